@@ -1,0 +1,62 @@
+"""Types, precision and indexing."""
+
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+
+def is_traced(*trees: PyTree) -> bool:
+    """Whether any leaf is hidden behind `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def array_module(*trees: PyTree) -> ModuleType:
+    """NumPy for concrete input, which then compiles nothing, and `jax.numpy` for traced."""
+    return jnp if is_traced(*trees) else np
+
+
+def float_dtype(*values: Any) -> np.dtype:
+    """The floating type of the arrays among `values`, or JAX's default if there is none."""
+    dtypes = [
+        jax.dtypes.canonicalize_dtype(value.dtype)
+        for value in values
+        if hasattr(value, "dtype")
+        and jnp.issubdtype(value.dtype, jnp.floating)
+        and not getattr(value, "weak_type", False)
+    ]
+    return jnp.result_type(jnp.float32, *dtypes) if dtypes else jnp.result_type(float)
+
+
+def to_device(value: Any, dtype: Any) -> Array:
+    """An array of exactly `dtype`, never weakly typed, that stays concrete inside `jit`."""
+    if is_traced(value):
+        return jnp.asarray(value, dtype)
+    if isinstance(value, jax.Array) and value.dtype == dtype and not value.weak_type:
+        return value
+    with jax.ensure_compile_time_eval():
+        # The copy matters: the CPU backend may share memory that the caller goes on to edit.
+        return jax.device_put(np.array(value, dtype))
+
+
+def as_float(value: Any) -> Array:
+    """A field converter, so that a new Python number does not cause a new compilation."""
+    return to_device(value, float_dtype(value))
+
+
+def unit_roundoff(dtype: Any) -> float:
+    """The largest relative error of one rounding."""
+    return float(jnp.finfo(dtype).eps) / 2
+
+
+def take(table: Array, index: Int[Array, "..."]) -> Array:
+    """`table[index]` for indices known to be in range, which skips the sign test."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def dot(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
+    """A matrix product in full precision; GPUs default to TF32."""
+    return jnp.matmul(a, b, precision="highest")

@@ -1,0 +1,109 @@
+"""What everything that acts has in common."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+
+from .._numerics.arrays import float_dtype
+from .._numerics.threefry import key_words
+from ._noise import draw
+from ._problem import overrides
+from ._spaces import Space
+
+Available = Bool[Array, " a"] | None
+
+
+class Spec(eqx.Module):
+    """All that a learner is told about a problem before it acts."""
+
+    action_space: Space
+    observation_space: Space
+    gamma: Float[Array, ""]
+    horizon: int | None = eqx.field(static=True, default=None)
+    player: int = eqx.field(static=True, default=0)
+
+
+class Transition(NamedTuple):
+    """One step of experience. Bootstrap from `next_observation` unless `terminated`."""
+
+    observation: PyTree
+    action: PyTree
+    reward: Float[Array, ""]
+    next_observation: PyTree
+    next_available: Available
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+
+
+class Agent(eqx.Module):
+    """A policy, planner or learner. Only `act` is required; whatever changes lives in `memory`.
+
+    The fast path is to define `noise` and `choose` in place of `act`. `rollout` and `learn` then
+    draw the noise in blocks.
+
+    Example:
+        >>> import jax, admjax as adm
+        >>> class Alternate(adm.Agent):
+        ...     def init(self, key, spec):
+        ...         return 0
+        ...     def act(self, key, memory, observation, available):
+        ...         return memory % 2, memory + 1
+        >>> drone, key = adm.problems.delivery_drone(), jax.random.key(0)
+        >>> adm.rollout(drone, Alternate(), key=key, steps=4, record=True).actions.tolist()
+        [[0, 1, 0, 1]]
+    """
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
+        """The memory before any experience."""
+        return None
+
+    def begin(self, key: PRNGKeyArray, memory: PyTree, observation: PyTree) -> PyTree:
+        """The memory at the start of an episode."""
+        return memory
+
+    def act(
+        self, key: PRNGKeyArray, memory: PyTree, observation: PyTree, available: Available
+    ) -> tuple[Any, PyTree]:
+        """An available action, and the memory after choosing it."""
+        noise = draw(self.noise(memory), key_words(key), 0, float_dtype())
+        return self.choose(memory, observation, available, noise)
+
+    def update(self, key: PRNGKeyArray, memory: PyTree, transition: Transition) -> PyTree:
+        """The memory after a step."""
+        return memory
+
+    def policy(self, memory: PyTree) -> "Agent":
+        """What has been learned, frozen. By default, this agent with its updates switched off."""
+        if not overrides(self, Agent, "update") or not jax.tree.leaves(memory):
+            return self
+        return Frozen(self, memory)
+
+    def noise(self, memory: PyTree) -> PyTree:
+        """The noise that `choose` takes: a `Uniform`, a `Normal`, or a pytree of them."""
+        return None
+
+    def choose(
+        self, memory: PyTree, observation: PyTree, available: Available, noise: PyTree
+    ) -> tuple[Any, PyTree]:
+        """`act`, as a function of the declared noise."""
+        raise NotImplementedError(f"{type(self).__name__} must define act or choose.")
+
+
+class Frozen(Agent):
+    """A learner that starts from `memory` and no longer updates it."""
+
+    agent: Agent
+    memory: PyTree
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
+        return self.memory
+
+    def begin(self, key: PRNGKeyArray, memory: PyTree, observation: PyTree) -> PyTree:
+        return self.agent.begin(key, memory, observation)
+
+    def act(
+        self, key: PRNGKeyArray, memory: PyTree, observation: PyTree, available: Available
+    ) -> tuple[Any, PyTree]:
+        return self.agent.act(key, memory, observation, available)

@@ -1,0 +1,64 @@
+"""Errors for bad arguments, and for failures that only show on the device."""
+
+import difflib
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool
+
+from .._numerics.control import on_host
+
+# A row of probabilities this close to 1 was rounded (0.333 three times); any other is a mistake.
+ROW_TOLERANCE = 1.001e-3
+
+_LARGEST_COUNT = 2**31 - 1
+
+
+def raise_if(failed: Bool[Array, ""], describe: Callable[..., str], *details: Any) -> None:
+    """Raise `RuntimeError(describe(*details))` if `failed`, also under `jit`, `vmap` and `grad`."""
+
+    def fail(*details: Any) -> None:
+        raise RuntimeError(describe(*jax.tree.map(np.asarray, details)))
+
+    on_host(failed, fail, *details)
+
+
+def as_count(name: str, value: Any, *, least: int = 1) -> int:
+    """`value` as a Python integer. Whole floats such as `1e5` are accepted."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise ValueError(
+            f"{name} must be a whole number known before tracing: {value!r}."
+        ) from None
+    if isinstance(value, bool) or not least <= count <= _LARGEST_COUNT:
+        raise ValueError(f"{name} must be from {least} to {_LARGEST_COUNT}, not {value!r}.")
+    return count
+
+
+def name_of(kind: str, labels: Sequence[Hashable], index: Any) -> str:
+    """`state 3`, or `state 3 ('low')` where the label says more than the index."""
+    index = int(index)
+    if isinstance(labels, range) or not 0 <= index < len(labels) or labels[index] == index:
+        return f"{kind} {index}"
+    label = repr(labels[index])
+    return f"{kind} {index} {label if label.startswith('(') else f'({label})'}"
+
+
+def name_of_pair(
+    states: Sequence[Hashable], actions: Sequence[Hashable], state: Any, action: Any
+) -> str:
+    """`state 3, action 1`, with labels where there are any."""
+    return f"{name_of('state', states, state)}, {name_of('action', actions, action)}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name or, if none is near, all of them."""
+    known = list(known)
+    nearest = difflib.get_close_matches(name.lower(), known, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."

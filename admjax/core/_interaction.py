@@ -1,0 +1,296 @@
+"""One agent meeting one problem: the step that `rollout` and `learn` share."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
+
+from .._numerics.arrays import float_dtype
+from .._numerics.control import select
+from .._numerics.threefry import Words, key_words, threefry
+from . import _noise
+from ._agent import Agent, Available, Spec, Transition
+from ._errors import name_of, raise_if
+from ._noise import Key
+from ._policies import NO_ACTION, FunctionPolicy, TimedPolicy
+from ._problem import FiniteProblem, Problem, is_distribution, overrides
+from ._spaces import Discrete
+
+_Carry = TypeVar("_Carry")
+_Result = TypeVar("_Result")
+
+# Noise is drawn for a block of steps at once, of about this many numbers, to stay in cache.
+_BLOCK_NUMBERS = 2**18
+_BLOCK_STEPS = (4, 256)
+# Steps are numbered below 2**31, so these addresses in a random stream are free.
+_SPLIT, _INIT, _FIRST_START = (np.uint32(2**32 - offset) for offset in (1, 2, 3))
+
+_BAD_ACTION, _BAD_REWARD = 1, 2
+
+
+class Draws(NamedTuple):
+    """The noise for each call that a step, and a restart after it, may make."""
+
+    reset: PyTree
+    move: PyTree
+    observe: PyTree
+    observe_start: PyTree
+    begin: PyTree
+    update: PyTree
+    act: PyTree
+
+
+class Episode(NamedTuple):
+    """Where an episode stands."""
+
+    state: PyTree
+    observation: PyTree
+    time: Int[Array, ""]
+
+
+class Mishap(NamedTuple):
+    """The first step that went wrong. `kind` is 0 while there is none."""
+
+    kind: Int[Array, ""]
+    observation: PyTree
+    action: PyTree
+
+
+class Interaction:
+    """Binds an agent to a problem while a loop is traced, choosing the fast path of each."""
+
+    def __init__(self, problem: Problem, agent: Agent) -> None:
+        self.problem, self.agent = problem, agent
+        self.dtype = float_dtype(problem.gamma)
+        self.gamma = jnp.asarray(problem.gamma, self.dtype)
+        self.spec = Spec(
+            problem.action_space, problem.observation_space, self.gamma, problem.horizon
+        )
+
+        if overrides(problem, Problem, "reset"):
+            self.reset_noise, self.reset = Key(), problem.reset
+        else:
+            self.reset_noise, self.reset = problem.reset_noise, problem._prepared_initial()
+        if overrides(problem, Problem, "step"):
+            self.move_noise = Key()
+            self.move = lambda state, action, key: problem.step(key, state, action)
+        else:
+            self.move_noise, self.move = problem.noise, problem._prepared_transition()
+
+    def streams(self, key: PRNGKeyArray, count: int) -> Words:
+        """Independent random streams. The first ones do not depend on `count`."""
+        return threefry(key_words(key), (jnp.asarray(_SPLIT), jnp.arange(count, dtype=jnp.uint32)))
+
+    def init(self, stream: Words) -> PyTree:
+        """The agent's first memory."""
+        return _arrays(self.agent.init(_noise.draw(Key(), stream, _INIT, self.dtype), self.spec))
+
+    def noise(self, stream: Words, time: Any, memory: PyTree) -> Draws:
+        """The noise at `time` in a stream."""
+        return _noise.draw(self._declared_noise(memory), stream, time, self.dtype)
+
+    def block_steps(self, memory: PyTree, streams: int) -> int:
+        """How many steps of noise to draw at once."""
+        numbers = streams * _noise.size(self._declared_noise(memory))
+        return int(np.clip(_BLOCK_NUMBERS // numbers, *_BLOCK_STEPS))
+
+    def first_episode(self, stream: Words, memory: PyTree) -> tuple[Episode, PyTree]:
+        """Start a stream's first episode."""
+        return self.restart(self.noise(stream, _FIRST_START, memory), memory)
+
+    def restart(self, noise: Draws, memory: PyTree) -> tuple[Episode, PyTree]:
+        """Start an episode."""
+        state = _arrays(self.reset(noise.reset))
+        observation = _arrays(self.problem.observe(noise.observe_start, state, None))
+        memory = _arrays(self.agent.begin(noise.begin, memory, observation))
+        return Episode(state, observation, jnp.int32(0)), memory
+
+    def step(
+        self, noise: Draws, episode: Episode, memory: PyTree, cut: Bool[Array, ""]
+    ) -> tuple[Episode, PyTree, Transition, Mishap]:
+        """Act, move and update. `cut` says that a step cap ends the episode here."""
+        problem, agent = self.problem, self.agent
+        available = self._available(episode.state)
+        if overrides(agent, Agent, "act"):
+            chosen = agent.act(noise.act, memory, episode.observation, available)
+        else:
+            chosen = agent.choose(memory, episode.observation, available, noise.act)
+        if not isinstance(chosen, tuple) or len(chosen) != 2:
+            raise TypeError(f"{type(agent).__name__}.act must return the pair (action, memory).")
+        action, memory = self._as_action(chosen[0]), chosen[1]
+
+        state, reward, terminated = self.move(episode.state, action, noise.move)
+        state, reward = _arrays(state), jnp.asarray(reward, self.dtype)
+        terminated = jnp.asarray(terminated, bool)
+        if reward.shape or terminated.shape:
+            raise ValueError(
+                "step must return one reward and one termination flag, but their shapes are "
+                f"{reward.shape} and {terminated.shape}."
+            )
+        time = episode.time + 1
+        if problem.horizon is not None:
+            terminated |= time >= problem.horizon
+        observation = _arrays(problem.observe(noise.observe, state, action))
+        transition = Transition(
+            episode.observation,
+            action,
+            reward,
+            observation,
+            self._available(state),
+            terminated,
+            cut & ~terminated,
+        )
+        memory = _arrays(agent.update(noise.update, memory, transition))
+
+        allowed = self._is_allowed(action, available) | problem.is_terminal(episode.state)
+        kind = jnp.where(allowed, jnp.where(jnp.isfinite(reward), 0, _BAD_REWARD), _BAD_ACTION)
+        mishap = Mishap(kind.astype(jnp.int32), episode.observation, action)
+        return Episode(state, observation, time), memory, transition, mishap
+
+    def settle(self, stream: Words, memory: PyTree) -> tuple[Episode, PyTree, Mishap]:
+        """The first episode, memory and an empty mishap, in the types that steps give them.
+
+        A loop's types cannot change, yet `reset` may well return 0 for a real state.
+        """
+        first = self.first_episode(stream, memory)
+
+        def trial(episode: Episode, memory: PyTree) -> tuple[Any, ...]:
+            return self.step(self.noise(stream, 0, memory), episode, memory, jnp.bool_(False))
+
+        *later, _, mishap = jax.eval_shape(trial, *first)
+        for name, before, after in zip(("state", "memory"), first, later, strict=True):
+            if jax.tree.map(jnp.shape, before) != jax.tree.map(jnp.shape, after):
+                raise ValueError(
+                    f"The {name} must keep its structure and shapes, but a step changes "
+                    f"{jax.tree.map(jnp.shape, before)} to {jax.tree.map(jnp.shape, after)}."
+                )
+        episode, memory = jax.tree.map(_promoted, first, tuple(later))
+        mishap = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), mishap)
+        return episode, memory, mishap._replace(observation=episode.observation)
+
+    def is_well_posed(self) -> Bool[Array, ""]:
+        """Whether `gamma` and the start distribution, which may have been traced, are valid."""
+        valid = (self.gamma >= 0) & (self.gamma <= 1)
+        if isinstance(self.problem, FiniteProblem):
+            valid &= is_distribution(jnp.asarray(self.problem.start))
+        return valid
+
+    def _declared_noise(self, memory: PyTree) -> Draws:
+        keyed = overrides(self.agent, Agent, "act")
+        # The agent's noise comes last, so two agents given one key meet the same problem noise.
+        act = Key() if keyed else self.agent.noise(memory)
+        return Draws(self.reset_noise, self.move_noise, Key(), Key(), Key(), Key(), act)
+
+    def _available(self, state: PyTree) -> Available:
+        mask, space = self.problem.available(state), self.spec.action_space
+        if not isinstance(space, Discrete):
+            return None
+        mask = jnp.ones(space.n, bool) if mask is None else jnp.asarray(mask, bool)
+        if mask.shape != (space.n,):
+            raise ValueError(f"available must have shape ({space.n},), not {mask.shape}.")
+        return mask
+
+    def _as_action(self, action: Any) -> Array:
+        action, space = jnp.asarray(action), self.spec.action_space
+        if action.shape != space.shape:
+            raise ValueError(f"An action must have shape {space.shape}, not {action.shape}.")
+        if not isinstance(space, Discrete):
+            return action.astype(float_dtype(action, self.gamma))
+        if jnp.issubdtype(action.dtype, jnp.inexact):
+            raise ValueError(f"A discrete action must be an integer, not {action.dtype}.")
+        return action.astype(jnp.int32)
+
+    def _is_allowed(self, action: Array, available: Available) -> Bool[Array, ""]:
+        if available is None:
+            return jnp.isfinite(action).all()
+        return self.spec.action_space.contains(action) & available[action]
+
+
+def first_mishap(earlier: Mishap, new: Mishap) -> Mishap:
+    """Keep a mishap once there is one."""
+    return select(earlier.kind != 0, earlier, like(new, earlier))
+
+
+def like(value: _Carry, model: _Carry) -> _Carry:
+    """`value` in the types of `model`."""
+    return jax.tree.map(lambda a, b: a if a.dtype == b.dtype else a.astype(b.dtype), value, model)
+
+
+def check_timed_policy(agent: Agent, *caps: int | None) -> None:
+    """Refuse a `TimedPolicy` that an episode could outlast."""
+    longest = min(cap for cap in (*caps, 2**31) if cap is not None)
+    if isinstance(agent, TimedPolicy) and longest > agent.horizon:
+        raise ValueError(
+            f"The TimedPolicy covers {agent.horizon} steps, but an episode may last longer. "
+            f"Limit episodes to {agent.horizon} steps."
+        )
+
+
+def run_compiled(
+    loop: Callable[..., _Result], problem: Problem, agent: Agent, *rest: Any
+) -> _Result:
+    """Run a loop compiled. A bare function is traced anew, as its closure may have changed."""
+    if not isinstance(problem, Problem):
+        raise TypeError(f"Expected a Problem, not {type(problem).__name__}.")
+    if not isinstance(agent, FunctionPolicy) or isinstance(
+        agent.function, eqx.Module | jax.tree_util.Partial
+    ):
+        return _cached(loop)(problem, agent, *rest)
+    arrays, static = eqx.partition((problem, agent, *rest), eqx.is_array)
+    return jax.jit(lambda arrays: loop(*eqx.combine(arrays, static)))(arrays)
+
+
+def raise_mishaps(problem: Problem, well_posed: Bool[Array, ""], mishap: Mishap) -> None:
+    """Raise the error that a loop recorded, if any."""
+    finite = isinstance(problem, FiniteProblem)
+    labels = (problem.states, problem.actions) if finite else (range(0), range(0))
+    sees_state = not overrides(problem, Problem, "observe")
+    describe = functools.partial(_describe, "state" if sees_state else "observation", *labels)
+    raise_if(~well_posed | (mishap.kind != 0), describe, well_posed, mishap)
+
+
+def worst(mishaps: Mishap) -> Mishap:
+    """The first real mishap of a batch."""
+    return jax.tree.map(lambda leaf: leaf[jnp.argmax(mishaps.kind != 0)], mishaps)
+
+
+_cached = functools.cache(eqx.filter_jit)
+
+
+def _arrays(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jnp.asarray(x), tree)
+
+
+def _promoted(first: Array, later: jax.ShapeDtypeStruct) -> Array:
+    if jnp.issubdtype(first.dtype, jax.dtypes.prng_key):
+        return first
+    return first.astype(jnp.result_type(first, later.dtype))
+
+
+def _describe(
+    seen: str, states: Sequence[Hashable], actions: Sequence[Hashable], well_posed: Any, mishap: Any
+) -> str:
+    if not well_posed:
+        return "The problem is not valid: gamma must be in [0, 1] and start a distribution."
+
+    def name(kind: str, labels: Sequence[Hashable], value: Any) -> str:
+        indexed = isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind == "i"
+        return name_of(kind, labels, value) if indexed else f"{kind} {value}"
+
+    place = name(seen, states if seen == "state" else range(0), mishap.observation)
+    action = name("action", actions, mishap.action)
+    if mishap.kind == _BAD_REWARD:
+        return (
+            f"The step from {place} with {action} has a reward that is not finite, "
+            "or probabilities or next states that are not valid."
+        )
+    hint = " A table gives -1 for a row that is no distribution."
+    return (
+        f"The agent chose {action} in {place}, where it is not available."
+        f"{hint if np.array_equal(mishap.action, NO_ACTION) else ''}"
+    )

@@ -1,0 +1,67 @@
+"""Declared noise, and the one way to draw it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PyTree
+
+from .._numerics.threefry import Words, threefry, to_key, to_normal, to_uniform
+
+
+def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
+    return tuple(shape) if isinstance(shape, Sequence) else (shape,)
+
+
+class _Noise(eqx.Module):
+    shape: tuple[int, ...] = eqx.field(static=True, default=(), converter=_as_shape)
+
+
+class Uniform(_Noise):
+    """Declares independent numbers on [0, 1), in an array of the given shape."""
+
+
+class Normal(_Noise):
+    """Declares independent standard normal numbers, in an array of the given shape."""
+
+
+class Key(_Noise):
+    """Declares a JAX key, for a method that draws for itself."""
+
+
+def _declared(declaration: PyTree) -> tuple[list[_Noise], Any]:
+    leaves, structure = jax.tree.flatten(declaration, lambda node: isinstance(node, _Noise))
+    for leaf in leaves:
+        if not isinstance(leaf, _Noise):
+            raise TypeError(
+                f"Noise is declared with Uniform(shape) and Normal(shape), not {leaf!r}."
+            )
+    return leaves, structure
+
+
+def size(declaration: PyTree) -> int:
+    """How many numbers one draw holds."""
+    return sum(math.prod(leaf.shape) for leaf in _declared(declaration)[0])
+
+
+def draw(declaration: PyTree, key: Words, time: Int[Array, ""] | int, dtype: Any) -> PyTree:
+    """Fill a declaration with the numbers at `time` in the stream of `key`.
+
+    Each number is addressed by its time and position, so it does not depend on how draws are
+    batched, and the compiler drops whatever is not used.
+    """
+    leaves, structure = _declared(declaration)
+    drawn, used = [], 0
+    for leaf in leaves:
+        count = math.prod(leaf.shape)
+        position = jnp.arange(used, used + count, dtype=jnp.uint32).reshape(leaf.shape)
+        words = threefry(key, (jnp.asarray(time, jnp.uint32), position))
+        if isinstance(leaf, Key):
+            drawn.append(to_key(words))
+        else:
+            drawn.append((to_normal if isinstance(leaf, Normal) else to_uniform)(words, dtype))
+        used += count
+    return jax.tree.unflatten(structure, drawn)

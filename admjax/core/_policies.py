@@ -1,0 +1,171 @@
+"""Policies that need no learning, and the forms in which a policy may be given."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
+
+from .._numerics import sampling
+from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
+from ._agent import Agent, Available, Spec
+from ._noise import Key, Normal, Uniform
+from ._problem import is_distribution
+from ._spaces import Box, Discrete
+
+Policy = Agent | ArrayLike | Sequence[Any] | Callable[[PRNGKeyArray, Any], Any]
+
+# What a table gives where it has no valid entry. The loop reports it.
+NO_ACTION = -1
+
+
+class RandomPolicy(Agent):
+    """Uniform over the available actions; on a `Box`, as `Box.sample`."""
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
+        return spec.action_space
+
+    def noise(self, memory: PyTree) -> PyTree:
+        return Normal(memory.shape) if isinstance(memory, Box) else Uniform()
+
+    def choose(
+        self, memory: PyTree, observation: PyTree, available: Available, noise: Array
+    ) -> tuple[Array, PyTree]:
+        if isinstance(memory, Box):
+            return memory._from_normal(noise), memory
+        weights = jnp.ones(memory.n, bool) if available is None else jnp.asarray(available)
+        return sampling.pick(weights.astype(noise.dtype), noise), memory
+
+    def log_prob(
+        self, observation: PyTree, action: Array, available: Available
+    ) -> Float[Array, ""]:
+        """The log-probability of a discrete action."""
+        if available is None:
+            raise ValueError("RandomPolicy.log_prob needs the mask of available actions.")
+        available = jnp.asarray(available)
+        return jnp.log(available[action] / available.sum())
+
+
+class TablePolicy(Agent):
+    """The policy that a table `actions[s]` or `probabilities[s, a]` stands for."""
+
+    table: Int[Array, " s"] | Float[Array, "s a"]
+
+    def __init__(self, table: ArrayLike | Sequence[Any]) -> None:
+        self.table = _as_table(table, ("state",))
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> None:
+        _check_fit(self.table.shape, spec)
+
+    def noise(self, memory: PyTree) -> PyTree:
+        return Uniform()
+
+    def choose(
+        self, memory: PyTree, observation: Array, available: Available, noise: Array
+    ) -> tuple[Int[Array, ""], PyTree]:
+        return _action_of(self.table[observation], noise), memory
+
+    def log_prob(self, observation: Array, action: Array, available: Available) -> Float[Array, ""]:
+        """The log-probability of `action`."""
+        entry = self.table[observation]
+        return jnp.log(entry[action] if entry.ndim else (entry == action).astype(float))
+
+
+class TimedPolicy(Agent):
+    """A table for each step of an episode: `actions[t, s]` or `probabilities[t, s, a]`.
+
+    Time counts from 0 at the episode's start. The memory is the time.
+    """
+
+    table: Int[Array, "t s"] | Float[Array, "t s a"]
+
+    def __init__(self, table: ArrayLike | Sequence[Any]) -> None:
+        self.table = _as_table(table, ("step", "state"))
+
+    @property
+    def horizon(self) -> int:
+        """The number of steps that the policy covers."""
+        return self.table.shape[-3 if jnp.issubdtype(self.table.dtype, jnp.floating) else -2]
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> Int[Array, ""]:
+        _check_fit(self.table.shape[1:], spec)
+        return jnp.int32(0)
+
+    def begin(self, key: PRNGKeyArray, memory: PyTree, observation: PyTree) -> Int[Array, ""]:
+        return jnp.int32(0)
+
+    def noise(self, memory: PyTree) -> PyTree:
+        return Uniform()
+
+    def choose(
+        self, memory: Int[Array, ""], observation: Array, available: Available, noise: Array
+    ) -> tuple[Int[Array, ""], Int[Array, ""]]:
+        action = _action_of(self.table[memory, observation], noise)
+        return jnp.where(memory < self.horizon, action, NO_ACTION), memory + 1
+
+
+class FunctionPolicy(Agent):
+    """The policy that a function `(key, observation) -> action` stands for."""
+
+    function: Callable[[PRNGKeyArray, Any], Any]
+
+    def noise(self, memory: PyTree) -> PyTree:
+        return Key()
+
+    def choose(
+        self, memory: PyTree, observation: PyTree, available: Available, noise: PRNGKeyArray
+    ) -> tuple[Any, PyTree]:
+        return self.function(noise, observation), memory
+
+
+def as_agent(policy: Policy) -> Agent:
+    """The agent that a table, a function or an agent stands for."""
+    if isinstance(policy, Agent):
+        return policy
+    if isinstance(policy, type):
+        raise TypeError(f"The policy is the class {policy.__name__}; call it to make an instance.")
+    if isinstance(policy, jax.tree_util.Partial | eqx.Partial):
+        # A Python float would be static, and each new one would compile again.
+        policy = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, float) else x, policy)
+    return FunctionPolicy(policy) if callable(policy) else TablePolicy(policy)
+
+
+def _action_of(entry: Array, noise: Float[Array, ""]) -> Int[Array, ""]:
+    if entry.ndim == 0:
+        return entry
+    return jnp.where(is_distribution(entry), sampling.pick(entry, noise), NO_ACTION)
+
+
+def _as_table(given: Any, axes: tuple[str, ...]) -> Array:
+    table = array_module(given).asarray(given)
+    whole = jnp.issubdtype(table.dtype, jnp.integer) or table.dtype == bool
+    if whole and table.ndim == len(axes):
+        return to_device(table, jnp.int32)
+    if table.ndim != len(axes) + 1 or not (whole or jnp.issubdtype(table.dtype, jnp.floating)):
+        index = ", ".join(axes)
+        raise ValueError(
+            f"A policy table is integer actions[{index}] or probabilities[{index}, action], "
+            f"but this is {type(given).__name__} with shape {table.shape} and type {table.dtype}."
+        )
+    if not is_traced(table):
+        for where in np.argwhere(~is_distribution(table))[:1]:
+            place = ", ".join(f"{axis} {index}" for axis, index in zip(axes, where, strict=True))
+            raise ValueError(
+                f"The policy's probabilities at {place} must be non-negative and sum to 1, "
+                f"but they are {table[tuple(where)]}."
+            )
+    return to_device(table, float_dtype(given))
+
+
+def _check_fit(shape: tuple[int, ...], spec: Spec) -> None:
+    observations, actions = spec.observation_space, spec.action_space
+    if not isinstance(observations, Discrete) or not isinstance(actions, Discrete):
+        raise ValueError("A policy table needs discrete observations and actions.")
+    if shape != (observations.n, actions.n)[: len(shape)]:
+        raise ValueError(
+            f"The policy table has shape {shape}, but the problem has {observations.n} states "
+            f"and {actions.n} actions."
+        )

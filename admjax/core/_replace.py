@@ -1,0 +1,32 @@
+"""Copying a model with some of its arguments changed."""
+
+import inspect
+from typing import Any, TypeVar
+
+from ._errors import suggestion
+
+_Model = TypeVar("_Model")
+
+
+def replace(model: _Model, /, **changes: Any) -> _Model:
+    """A copy of `model`, built and validated by its constructor with these arguments changed.
+
+    It works on any problem or agent that keeps each constructor argument under the same name.
+
+    Example:
+        >>> import admjax as adm
+        >>> adm.replace(adm.problems.hex_world(), horizon=5).horizon
+        5
+    """
+    kind = type(model)
+    if hasattr(model, "_arguments"):
+        arguments = model._arguments()  # pyright: ignore[reportAttributeAccessIssue]
+        names = list(arguments)
+    else:
+        names = list(inspect.signature(kind).parameters)
+        arguments = {name: getattr(model, name) for name in names if hasattr(model, name)}
+    for name in changes.keys() - names:
+        raise ValueError(f"{kind.__name__} has no argument {name!r}. {suggestion(name, names)}")
+    for name in set(names) - arguments.keys() - changes.keys():
+        raise ValueError(f"{kind.__name__} does not keep its argument {name!r}, so pass it too.")
+    return kind(**arguments | changes)

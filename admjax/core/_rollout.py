@@ -1,0 +1,200 @@
+"""Simulating many episodes at once."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from .._numerics.control import select
+from .._numerics.threefry import Words
+from . import _progress
+from ._agent import Agent
+from ._errors import as_count
+from ._interaction import (
+    Draws,
+    Episode,
+    Interaction,
+    Mishap,
+    check_timed_policy,
+    first_mishap,
+    like,
+    raise_mishaps,
+    run_compiled,
+    worst,
+)
+from ._policies import Policy, as_agent
+from ._problem import Problem
+
+
+class Rollouts(eqx.Module):
+    """Episodes of one policy. The last four fields are `None` unless they were recorded.
+
+    Attributes:
+        returns: The discounted return of each episode.
+        lengths: The number of steps that each episode took.
+        terminated: Whether it reached a terminal state or the problem's horizon.
+        truncated: Whether `steps` cut it short.
+        value: The mean return.
+        standard_error: The standard error of `value`; infinite for one episode.
+        states: The first state and each one reached. The last repeats after the end.
+        observations: What the agent saw of `states`.
+        actions: The actions taken; 0 after the end.
+        rewards: The undiscounted rewards; 0 after the end.
+    """
+
+    returns: Float[Array, " episode"]
+    lengths: Int[Array, " episode"]
+    terminated: Bool[Array, " episode"]
+    truncated: Bool[Array, " episode"]
+    value: Float[Array, ""]
+    standard_error: Float[Array, ""]
+    states: PyTree = None
+    observations: PyTree = None
+    actions: Array | None = None
+    rewards: Float[Array, "episode step"] | None = None
+
+
+class _Carry(NamedTuple):
+    episode: Episode
+    memory: PyTree
+    mishap: Mishap
+    terminated: Bool[Array, ""]
+    total: Float[Array, ""]
+
+
+def rollout(
+    problem: Problem,
+    policy: Policy,
+    *,
+    key: PRNGKeyArray,
+    steps: int | None = None,
+    episodes: int = 1,
+    record: bool = False,
+    progress: bool = False,
+) -> Rollouts:
+    """Run independent episodes and estimate the policy's value (book, section 10.1).
+
+    Episode `i` depends on `key` and `i` alone, and two policies given one key meet the same
+    problem noise. Returns are differentiable along the sampled path. Memory does not grow with
+    `steps` unless `record` is set.
+
+    Args:
+        problem: Any problem.
+        policy: An `Agent`, `actions[s]`, `probabilities[s, a]`, or a function
+            `(key, observation) -> action`. A bare function is traced on every call; a
+            `jax.tree_util.Partial` or an equinox module compiles once.
+        key: The source of all randomness.
+        steps: The cap on an episode's length. Defaults to the problem's horizon.
+        episodes: How many episodes to run.
+        record: Whether to keep every state, observation, action and reward.
+        progress: Whether to show a progress bar.
+
+    Raises:
+        RuntimeError: If an action is not available or a reward is not finite.
+
+    Example:
+        >>> import jax, admjax as adm
+        >>> cliff = adm.problems.cliff_walking()
+        >>> runs = adm.rollout(cliff, adm.solve(cliff).policy, key=jax.random.key(0), steps=50)
+        >>> runs.returns.tolist(), runs.lengths.tolist()
+        ([-13.0], [13])
+    """
+    agent, horizon = as_agent(policy), getattr(problem, "horizon", None)
+    if steps is None and horizon is None:
+        raise ValueError("rollout needs steps=, because the problem has no horizon.")
+    steps = as_count("steps", horizon if steps is None else steps)
+    check_timed_policy(agent, steps, horizon)
+    options = steps, as_count("episodes", episodes), bool(record), bool(progress)
+    result, well_posed, mishap = run_compiled(_rollout, problem, agent, key, *options)
+    raise_mishaps(problem, well_posed, mishap)
+    return result
+
+
+def _rollout(
+    problem: Problem,
+    agent: Agent,
+    key: PRNGKeyArray,
+    steps: int,
+    episodes: int,
+    record: bool,
+    progress: bool,
+) -> tuple[Rollouts, Bool[Array, ""], Mishap]:
+    loop = Interaction(problem, agent)
+    streams = loop.streams(key, episodes)
+
+    def start(stream: Words) -> _Carry:
+        episode, memory, mishap = loop.settle(stream, loop.init(stream))
+        over = jnp.asarray(problem.is_terminal(episode.state), bool)
+        return _Carry(episode, memory, mishap, over, jnp.zeros((), loop.dtype))
+
+    def step(old: _Carry, noise: Draws, time: Array, discount: Array) -> tuple[_Carry, Any]:
+        episode, memory, transition, mishap = loop.step(
+            noise, old.episode, old.memory, time == steps - 1
+        )
+        total = old.total + discount * transition.reward
+        new = _Carry(
+            episode, memory, first_mishap(old.mishap, mishap), transition.terminated, total
+        )
+        running = ~old.terminated & (time < steps)
+        new = select(running, like(new, old), old)
+        if not record:
+            return new, None
+        taken = (jnp.where(running, x, 0) for x in (transition.action, transition.reward))
+        return new, (new.episode.state, new.episode.observation, *taken)
+
+    first = jax.vmap(start)(streams)
+    memory = jax.tree.map(lambda leaf: leaf[0], first.memory)
+    blocks = -(-steps // loop.block_steps(memory, episodes))
+    block_steps = -(-steps // blocks)
+
+    def block(carry: _Carry, index: Int[Array, ""]) -> tuple[_Carry, Any]:
+        times = index * block_steps + jnp.arange(block_steps, dtype=jnp.int32)
+        draw = jax.vmap(jax.vmap(loop.noise, (0, None, None)), (None, 0, None))
+        step_all = jax.vmap(step, (0, 0, None, None))
+        # Summing each block from zero keeps long float32 returns accurate.
+        new, path = lax.scan(
+            lambda carry, inputs: step_all(carry, *inputs),
+            carry._replace(total=jnp.zeros_like(carry.total)),
+            (draw(streams, times, memory), times, loop.gamma**times),
+        )
+        return new._replace(total=carry.total + new.total), path
+
+    def block_if_running(carry: _Carry, index: Int[Array, ""]) -> tuple[_Carry, Any]:
+        if progress:
+            _progress.report("rollout", index / blocks, (index + 1) / blocks)
+        if record:
+            return block(carry, index)
+        return lax.cond(carry.terminated.all(), lambda c, _: (c, None), block, carry, index)
+
+    last, path = lax.scan(block_if_running, first, jnp.arange(blocks, dtype=jnp.int32))
+    if progress:
+        _progress.finish(last.terminated[0])
+
+    returns = last.total
+    spread = lax.stop_gradient(returns).std(ddof=1) if episodes > 1 else jnp.inf
+    result = Rollouts(
+        returns,
+        last.episode.time,
+        last.terminated,
+        ~last.terminated,
+        returns.mean(),
+        jnp.asarray(spread / episodes**0.5, loop.dtype),
+        *(_by_episode(first.episode, path, steps) if record else ()),
+    )
+    return result, loop.is_well_posed(), worst(last.mishap)
+
+
+def _by_episode(first: Episode, path: Any, steps: int) -> tuple[Any, ...]:
+    """Turn `[block, step, episode]` records into `[episode, step]`, with the start in front."""
+    states, observations, actions, rewards = jax.tree.map(
+        lambda leaf: lax.collapse(leaf, 0, 2)[:steps].swapaxes(0, 1), path
+    )
+    states, observations = jax.tree.map(
+        lambda start, rest: jnp.concatenate([start[:, None], rest], 1),
+        (first.state, first.observation),
+        (states, observations),
+    )
+    return states, observations, actions, rewards

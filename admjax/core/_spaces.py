@@ -1,0 +1,87 @@
+"""The sets that actions and observations come from."""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
+from ._errors import as_count
+
+
+class Discrete(eqx.Module):
+    """The integers from 0 to `n - 1`."""
+
+    n: int = eqx.field(static=True)
+
+    def __init__(self, n: int) -> None:
+        self.n = as_count("n", n)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one member."""
+        return ()
+
+    def sample(self, key: PRNGKeyArray) -> Int[Array, ""]:
+        """A uniformly drawn member."""
+        return jax.random.randint(key, (), 0, self.n, jnp.int32)
+
+    def contains(self, value: ArrayLike) -> Bool[Array, ""]:
+        """Whether `value` is a member."""
+        value = jnp.asarray(value)
+        if value.shape != () or not jnp.issubdtype(value.dtype, jnp.integer):
+            return jnp.bool_(False)
+        return (value >= 0) & (value <= min(self.n - 1, jnp.iinfo(value.dtype).max))
+
+
+class Box(eqx.Module):
+    """Real arrays between `low` and `high`, which broadcast to `shape` and may be infinite."""
+
+    low: Float[Array, "*shape"]
+    high: Float[Array, "*shape"]
+
+    def __init__(
+        self,
+        low: ArrayLike | Sequence[float],
+        high: ArrayLike | Sequence[float],
+        shape: tuple[int, ...] | None = None,
+    ) -> None:
+        xp, dtype = array_module(low, high), float_dtype(low, high)
+        bounds = xp.broadcast_arrays(xp.asarray(low), xp.asarray(high))
+        if shape is not None:
+            bounds = [xp.broadcast_to(bound, shape) for bound in bounds]
+        if not is_traced(bounds) and not np.all(bounds[0] <= bounds[1]):
+            raise ValueError(f"A Box needs low <= high, but low is {low} and high is {high}.")
+        self.low, self.high = (to_device(bound, dtype) for bound in bounds)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one member."""
+        return self.low.shape
+
+    def sample(self, key: PRNGKeyArray) -> Float[Array, "*shape"]:
+        """A member: uniform between two bounds, half-normal from one, and normal with none."""
+        return self._from_normal(jax.random.normal(key, self.shape, self.low.dtype))
+
+    def contains(self, value: ArrayLike) -> Bool[Array, ""]:
+        """Whether `value` is a member."""
+        value = jnp.asarray(value)
+        if value.shape != self.shape:
+            return jnp.bool_(False)
+        return jnp.all((value >= self.low) & (value <= self.high))
+
+    def _from_normal(self, normal: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        has_low, has_high = jnp.isfinite(self.low), jnp.isfinite(self.high)
+        low, high = jnp.where(has_low, self.low, 0), jnp.where(has_high, self.high, 0)
+        between = jnp.minimum(low + (high - low) * jax.scipy.special.ndtr(normal), high)
+        return jnp.select(
+            [has_low & has_high, has_low, has_high],
+            [between, low + abs(normal), high - abs(normal)],
+            normal,
+        ).astype(self.low.dtype)
+
+
+Space = Discrete | Box

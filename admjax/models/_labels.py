@@ -1,0 +1,74 @@
+"""Names for states and actions, and where states lie on a map."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Labels(tuple[Hashable, ...]):
+    """A tuple that hashes once and finds a label at once, since `jit` hashes it on every call."""
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    @functools.cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        return {label: position for position, label in enumerate(self)}
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or super().__eq__(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # String hashes differ between processes, so the cached one must not travel.
+        return Labels, (tuple(self),)
+
+    def index(self, label: Hashable) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """The position of `label`."""
+        if label not in self._positions:
+            raise ValueError(f"There is no label {label!r}.")
+        return self._positions[label]
+
+
+def as_labels(name: str, labels: Iterable[Hashable] | None, count: int) -> Sequence[Hashable]:
+    """`count` distinct labels; the indices themselves by default."""
+    if labels is None or (isinstance(labels, range) and labels == range(count)):
+        return range(count)
+    if not isinstance(labels, Labels):
+        labels = Labels(labels.tolist() if isinstance(labels, np.ndarray) else labels)
+    if len(labels) != count:
+        raise ValueError(f"{name} has {len(labels)} labels, but the tables have {count} {name}.")
+    try:
+        distinct = len(labels._positions)
+    except TypeError as error:
+        raise ValueError(f"Labels of {name} must be hashable, such as tuples: {error}.") from None
+    if distinct < count:
+        raise ValueError(f"{name} has the label {Counter(labels).most_common(1)[0][0]!r} twice.")
+    return labels
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Where a model's states lie, for drawing it.
+
+    Attributes:
+        cells: The `(row, column)` of each state, row 0 on top; `None` for one off the map.
+        arrows: One character for each action.
+        hexagonal: Whether odd rows sit half a cell to the right.
+    """
+
+    cells: Sequence[tuple[int, int] | None] = dataclasses.field(repr=False)
+    arrows: Sequence[str]
+    hexagonal: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.cells, Labels):
+            object.__setattr__(self, "cells", Labels(self.cells))
+        object.__setattr__(self, "arrows", tuple(self.arrows))

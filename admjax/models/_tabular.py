@@ -1,0 +1,191 @@
+"""What the dense and the sparse model share."""
+
+import abc
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from .._numerics.arrays import array_module, is_traced, take, to_device
+from ..core import FiniteProblem, Step
+from ..core._errors import as_count, name_of, name_of_pair
+from ..core._problem import overrides
+from . import _validation as validation
+from ._labels import Grid, as_labels
+
+# Dense tables are refused past this many entries (8 GB in float64), before any is allocated.
+MOST_DENSE_ENTRIES = 10**9
+
+# Draws the next state and the reward of row `state * n_actions + action`.
+RowSampler = Callable[[Int[Array, ""], Float[Array, ""]], tuple[Int[Array, ""], Float[Array, ""]]]
+
+
+class TabularMDP(FiniteProblem):
+    """A finite MDP that stores its tables: the base of `DiscreteMDP` and `SparseMDP`."""
+
+    rewards: Float[Array, "s a"] | Float[Array, "s a k"]
+    gamma: Float[Array, ""]
+    start: Float[Array, " s"]
+    terminal: Bool[Array, " s"]
+    # None when no mask was given, which lets loops skip it.
+    _mask: Bool[Array, "s a"] | None
+    states: Sequence[Hashable] = eqx.field(static=True)
+    actions: Sequence[Hashable] = eqx.field(static=True)
+    horizon: int | None = eqx.field(static=True)
+    grid: Grid | None = eqx.field(static=True)
+
+    @property
+    def n_states(self) -> int:
+        return len(self.states)
+
+    @property
+    def n_actions(self) -> int:
+        return len(self.actions)
+
+    @property
+    def mask(self) -> Bool[Array, "s a"]:
+        """Which actions each state offers."""
+        if self._mask is None:
+            return jnp.ones((*self.terminal.shape, self.n_actions), bool)
+        return self._mask
+
+    @property
+    def R(self) -> Float[Array, "s a"]:
+        """The expected reward of each action; 0 at terminal states."""
+        expected = self._expected_rewards() if self._pays_by_outcome else self.rewards
+        return jnp.where(self.terminal[..., None], 0, expected)
+
+    def is_terminal(self, state: Int[Array, ""]) -> Bool[Array, ""]:
+        return self.terminal[state]
+
+    def available(self, state: Int[Array, ""]) -> Bool[Array, " a"]:
+        return jnp.ones(self.n_actions, bool) if self._mask is None else self._mask[state]
+
+    def __repr__(self) -> str:
+        concrete = isinstance(self.gamma, Array) and not is_traced(self.gamma)
+        gamma = f", gamma={float(self.gamma):g}" if concrete and self.gamma.shape == () else ""
+        horizon = "" if self.horizon is None else f", horizon={self.horizon}"
+        sizes = f"{self.n_states} states, {self.n_actions} actions"
+        return f"{type(self).__name__}({sizes}{gamma}{horizon})"
+
+    @property
+    def _pays_by_outcome(self) -> bool:
+        return self.rewards.ndim == self.terminal.ndim + 2
+
+    @abc.abstractmethod
+    def _expected_rewards(self) -> Float[Array, "s a"]:
+        """The mean of rewards that are stored by outcome."""
+
+    @abc.abstractmethod
+    def _row_sampler(self) -> RowSampler:
+        """Tables for fast sampling. A row that is not valid pays NaN, which the loop reports."""
+
+    def _prepared_transition(self) -> Callable[[Any, Any, PyTree], Step]:
+        stored = next(kind for kind in type(self).__mro__ if "_row_sampler" in vars(kind))
+        if overrides(self, stored, "transition", "outcomes", "is_terminal"):
+            return self.transition
+        sample = self._row_sampler()
+
+        def transition(state: Array, action: Array, noise: Float[Array, ""]) -> Step:
+            # The loop reports an action out of range; this only keeps the read in bounds.
+            row = state * self.n_actions + jnp.clip(action, 0, self.n_actions - 1)
+            reached, reward = sample(row, noise)
+            return Step(reached, reward, take(self.terminal, reached))
+
+        return transition
+
+    def _paid(self, valid: Bool[Array, "s a"]) -> Array:
+        """`rewards` as they are paid: 0 at terminal states, and NaN where a row is not valid."""
+        rewards = self.rewards if self._pays_by_outcome else self.rewards[..., None]
+        rewards = jnp.where(valid[..., None], rewards, jnp.nan)
+        return jnp.where(self.terminal[:, None, None], 0, rewards).ravel()
+
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's arguments, for `replace`."""
+        return {"rewards": self.rewards, "gamma": self.gamma, **self._keywords()}
+
+    def _keywords(self) -> dict[str, Any]:
+        """The keyword arguments that both constructors take."""
+        names = ("start", "terminal", "states", "actions", "horizon", "grid")
+        return {"mask": self._mask} | {name: getattr(self, name) for name in names}
+
+    def _init_shared(
+        self,
+        shape: tuple[int, int],
+        dtype: Any,
+        gamma: Any,
+        start: Any,
+        terminal: Any,
+        mask: Any,
+        states: Iterable[Hashable] | None,
+        actions: Iterable[Hashable] | None,
+        horizon: int | None,
+        grid: Grid | None,
+    ) -> tuple[Any, Any]:
+        """Set all but the tables. Returns which `[s, a]` are terminal, and which unavailable."""
+        n_states, n_actions = shape
+        if n_states == 0 or n_actions == 0:
+            raise ValueError(f"A model needs a state and an action, but its shape is {shape}.")
+        self.states = as_labels("states", states, n_states)
+        self.actions = as_labels("actions", actions, n_actions)
+        self.horizon = None if horizon is None else as_count("horizon", horizon)
+        if grid is not None and (len(grid.cells), len(grid.arrows)) != shape:
+            raise ValueError(f"grid must have {n_states} cells and {n_actions} arrows.")
+        self.grid = grid
+        self.gamma = to_device(validation.checked_discount(gamma), dtype)
+        self.start = to_device(self._checked_start(start, dtype), dtype)
+
+        terminal = np.zeros(n_states, bool) if terminal is None else terminal
+        terminal = validation.as_flags("terminal", terminal, (n_states,))
+        self.terminal = to_device(terminal, bool)
+        at_end = array_module(terminal).broadcast_to(terminal[:, None], shape)
+        if mask is None:
+            self._mask = None
+            return at_end, np.zeros(shape, bool)
+        mask = validation.as_flags("mask", mask, shape)
+        mask = mask | (terminal & ~mask.any(1))[:, None]
+        validation.refuse(
+            ~mask.any(1),
+            lambda state: (
+                f"There is no available action at {self._state(state)}, and it is not terminal."
+            ),
+        )
+        self._mask = to_device(mask, bool)
+        return at_end, ~mask
+
+    def _checked_start(self, start: Any, dtype: Any) -> Any:
+        if start is None:
+            return np.full(self.n_states, 1 / self.n_states)
+        start = validation.as_array("start", start)
+        if start.shape == () and start.dtype.kind in "iu":
+            validation.refuse(
+                (start < 0) | (start >= self.n_states),
+                lambda: f"start is state {start}, outside 0 to {self.n_states - 1}.",
+            )
+            return array_module(start).arange(self.n_states) == start
+        if start.shape != (self.n_states,):
+            raise ValueError(
+                f"start must be a state's index or {self.n_states} probabilities, "
+                f"not an array of shape {start.shape} and type {start.dtype}."
+            )
+        start = validation.checked_probabilities("start", start, self._state)
+        return start / validation.row_scales("start", validation.row_sums(start), dtype, str)
+
+    def _state(self, state: Any) -> str:
+        return name_of("state", self.states, state)
+
+    def _pair(self, state: Any, action: Any) -> str:
+        return name_of_pair(self.states, self.actions, state, action)
+
+
+def refuse_huge_dense(n_states: int, n_actions: int) -> None:
+    """Refuse a dense table that could not reasonably fit."""
+    entries = n_states * n_actions * n_states
+    if entries > MOST_DENSE_ENTRIES:
+        raise ValueError(
+            f"A dense T for {n_states} states and {n_actions} actions has {entries:.3g} entries, "
+            f"past the limit of {MOST_DENSE_ENTRIES:.0e}. Keep the model sparse."
+        )

@@ -1,0 +1,122 @@
+"""Checks that constructors run on concrete input. Traced input is left to the solvers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import ArrayLike
+
+from .._numerics.arrays import array_module, is_traced
+from ..core._errors import ROW_TOLERANCE
+
+# Anything that NumPy reads as an array, or a traced JAX array.
+Table = ArrayLike | Sequence[Any]
+# Names the place of an entry from its indices, such as "state 3, action 1".
+Namer = Callable[..., str]
+
+
+def as_array(name: str, value: Any) -> Any:
+    """A NumPy array of real numbers, or a JAX one if `value` is traced."""
+    if hasattr(value, "tocoo"):
+        raise ValueError(f"{name} is a SciPy sparse matrix; use admjax.models.from_scipy.")
+    try:
+        array = array_module(value).asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+    return array
+
+
+def as_flags(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    """A Boolean array of exactly `shape`."""
+    flags = as_array(name, value)
+    if flags.shape != shape:
+        raise ValueError(f"{name} must be a Boolean array of shape {shape}, not {flags.shape}.")
+    if not is_traced(flags) and not np.isin(flags, (0, 1)).all():
+        raise ValueError(f"{name} must hold only True and False, not indices or weights.")
+    return flags.astype(bool)
+
+
+def refuse(faults: Any, describe: Callable[..., str]) -> None:
+    """Raise `describe(*index)` for the first true entry of `faults`, unless they are traced."""
+    if is_traced(faults) or not np.any(faults):
+        return
+    index = np.unravel_index(np.argmax(faults), np.shape(faults))
+    others = np.count_nonzero(faults) - 1
+    raise ValueError(describe(*index) + (f" There are {others} more like it." if others else ""))
+
+
+def checked_discount(gamma: Any) -> Any:
+    """`gamma` as a scalar in [0, 1]."""
+    gamma = as_array("gamma", gamma)
+    if gamma.shape != ():
+        raise ValueError(f"gamma must be one number, not an array of shape {gamma.shape}.")
+    refuse(~((gamma >= 0) & (gamma <= 1)), lambda: f"gamma must be in [0, 1], not {gamma}.")
+    return gamma
+
+
+def rows_to_replace(probs: Any, at_end: Any, unavailable: Any, spilled: Any = 0) -> Any:
+    """Rows that become self-loops: all at terminal states, and unavailable ones left unfilled."""
+    if not is_traced(unavailable) and not unavailable.any():
+        return at_end
+    filled = (probs.min(-1) >= 0) & (abs(row_sums(probs) + spilled - 1) <= ROW_TOLERANCE)
+    return at_end | (unavailable & ~filled)
+
+
+def checked_probabilities(name: str, probs: Any, place: Namer) -> Any:
+    """Refuse negative and non-finite entries. Those below 0 only by rounding become 0."""
+    xp = array_module(probs)
+    if xp is np and probs.min(initial=0) == 0 and np.isfinite(probs.max(initial=0)):
+        return probs
+    # 1 - 0.9 - 0.1 is a little below 0.
+    slack = 4 * float(jnp.finfo(probs.dtype).eps) if probs.dtype.kind == "f" else 0
+    refuse(
+        ~xp.isfinite(probs) | (probs < -slack),
+        lambda *at: f"{name} has the probability {probs[at]:g} at {place(*at)}.",
+    )
+    dust = xp.where((probs < 0) & (probs >= -slack), probs, 0)
+    return probs - (dust if xp is np else lax.stop_gradient(dust))
+
+
+def row_scales(name: str, sums: Any, dtype: Any, place: Namer) -> Any:
+    """What to divide rounded rows by; other rows that miss 1 are refused.
+
+    The scale carries no derivative, so gradients treat the entries as free. It is exactly 1 for a
+    row that is right to working precision, so building a model twice changes nothing.
+    """
+    xp = array_module(sums)
+    miss = abs(sums - 1)
+    refuse(
+        miss > ROW_TOLERANCE,
+        lambda *at: (
+            f"The probabilities in {name}{f' at {place(*at)}' if at else ''} "
+            f"sum to {sums[at]:.6g}, not 1."
+        ),
+    )
+    exact = max(float(jnp.finfo(dtype).eps), 16 * np.finfo(float).eps)
+    scales = xp.where((miss > exact) & (miss <= ROW_TOLERANCE), sums, 1)
+    return scales if xp is np else lax.stop_gradient(scales)
+
+
+def row_sums(probs: Any) -> Any:
+    """Sums over the last axis, in float64 on the host."""
+    return probs.sum(-1) if is_traced(probs) else probs.sum(-1, dtype=np.float64)
+
+
+def checked_rewards(rewards: Any, unused: Any, dtype: Any, place: Namer) -> Any:
+    """Refuse rewards that are not finite, but turn those that are never paid into 0."""
+    xp = array_module(rewards, unused)
+    faults = ~(abs(rewards) <= float(jnp.finfo(dtype).max))
+    if xp is np and not faults.any():
+        return rewards
+    refuse(
+        faults & ~unused,
+        lambda *at: (
+            f"The reward at {place(*at)} is {rewards[at]:g}, which is not finite in "
+            f"{np.dtype(dtype)}. To forbid an action, use mask=."
+        ),
+    )
+    return xp.where(faults & unused, 0, rewards)

@@ -1,0 +1,35 @@
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+# Nearly all of the suite's time is compilation, of programs too small to gain from tuning.
+jax.config.update("jax_optimization_level", "O0")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
+
+
+@pytest.fixture
+def float32():
+    """JAX's default precision. Tests run in float64 unless they ask for this."""
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture(params=["float64", "float32"])
+def precision(request):
+    with jax.enable_x64(request.param == "float64"):
+        yield request.param
