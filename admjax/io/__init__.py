@@ -1,1 +1,5 @@
-""""""
+"""Models in files."""
+
+from ._load import load
+
+__all__ = ["load"]

@@ -1,0 +1,73 @@
+"""One entry for every file format."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..core._errors import suggestion
+from ..models import DiscreteMDP, SparseMDP
+from ._csv import read_csv
+from ._npz import read_npz
+
+# A reader takes the path, the encoding, and the model keywords that the caller gave.
+READERS: dict[str, Callable[[Path, str, dict[str, Any]], DiscreteMDP | SparseMDP]] = {
+    ".csv": read_csv,
+    ".tsv": read_csv,
+    ".txt": read_csv,
+    ".npz": read_npz,
+}
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    gamma: Any = None,
+    start: Any = None,
+    terminal: Any = None,
+    horizon: int | None = None,
+    encoding: str = "utf-8-sig",
+) -> DiscreteMDP | SparseMDP:
+    """Read a model from a file, whose suffix gives the format. Runs on the host.
+
+    - `.csv`, `.tsv`, `.txt`: a row of `state, action, next_state, probability, reward` for each
+      outcome, as a spreadsheet saves it. An action with no row is unavailable, and a state with
+      no row is terminal. The result is a labelled `SparseMDP`.
+    - `.npz`: the arguments of `DiscreteMDP` or `SparseMDP`, each under its own name.
+
+    The keywords override what the file says, and supply what it lacks.
+
+    Args:
+        path: The file.
+        gamma: The discount. If the file has none either it is 1: the problem as written.
+        start: As for the constructors, but a CSV takes a state's label in place of its index.
+            It also takes a mapping from labels to probabilities.
+        terminal: As for the constructors. A CSV also takes a label or a list of labels, and its
+            states with no row stay terminal.
+        horizon: The number of steps after which every episode ends.
+        encoding: The encoding of a text file.
+
+    Raises:
+        ValueError: If the file is not a valid model. The message names the file, and the line
+            or the array.
+
+    Example:
+        >>> import pathlib, tempfile, admjax as adm
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "coin.csv")
+        ...     _ = path.write_text("play,toss,play,1/2,1\\nplay,toss,over,1/2,0")
+        ...     mdp = adm.load(path, gamma=0.9, start="play")
+        >>> mdp.states, mdp.terminal.tolist()
+        (('play', 'over'), [False, True])
+    """
+    path = Path(path)
+    given = {"gamma": gamma, "start": start, "terminal": terminal, "horizon": horizon}
+    keywords = {name: value for name, value in given.items() if value is not None}
+    try:
+        if (reader := READERS.get(path.suffix.lower())) is None:
+            raise ValueError(
+                f"No format has the suffix {path.suffix!r}. {suggestion(path.suffix, READERS)}"
+            )
+        return reader(path, encoding, keywords)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
