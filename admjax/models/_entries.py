@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from .._numerics.arrays import array_module
 from ..core import FiniteProblem
 from ..core._problem import Outcomes, action_mask, settled_outcomes
 from ._dense import DiscreteMDP
@@ -43,7 +44,10 @@ def refuse_huge_sparse(n_states: int, n_actions: int) -> None:
 def from_entries(
     entries: Entries, shape: tuple[int, int], gamma: Any, **keywords: Any
 ) -> SparseMDP:
-    """A validated model whose memory is in proportion to its pairs and outcomes."""
+    """A validated model whose memory is in proportion to its pairs and outcomes.
+
+    The probabilities and rewards may be traced.
+    """
     refuse_huge_sparse(*shape)
     n_rows = shape[0] * shape[1]
     rows = entries.states.astype(np.int64) * shape[1] + entries.actions
@@ -53,10 +57,12 @@ def from_entries(
     width = _padded_width(counts)
     padded, by_outcome = slots < width, entries.rewards.ndim == 1
 
-    def table(values: np.ndarray) -> np.ndarray:
-        filled = np.zeros((n_rows, width), values.dtype)
-        filled[rows[padded], slots[padded]] = values[order[padded]]
-        return filled.reshape(*shape, width)
+    # Padding reads the zero that `table` appends.
+    sources = np.full((n_rows, width), len(rows))
+    sources[rows[padded], slots[padded]] = order[padded]
+
+    def table(values: Any) -> Any:
+        return array_module(values).pad(values, (0, 1))[sources.reshape(*shape, width)]
 
     overflow = None
     if not padded.all():
@@ -80,9 +86,8 @@ def to_entries(model: DiscreteMDP | SparseMDP) -> Entries:
     )
     if isinstance(model, DiscreteMDP) or model.overflow is None:
         return entries
-    more = jax.tree.map(
-        lambda leaf: np.asarray(leaf)[np.asarray(model.overflow.probs) != 0], model.overflow
-    )  # pyright: ignore[reportOptionalMemberAccess]
+    possible = np.asarray(model.overflow.probs) != 0
+    more = jax.tree.map(lambda leaf: np.asarray(leaf)[possible], model.overflow)
     rest = (*np.divmod(more.rows, model.n_actions), more.successors, more.probs, more.rewards)
     return Entries(
         *(a if b is None else np.append(a, b) for a, b in zip(entries, rest, strict=True))

@@ -1,11 +1,14 @@
 """Names for states and actions, and where states lie on a map."""
 
+import contextlib
 import dataclasses
 import functools
+import operator
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 
@@ -26,15 +29,26 @@ class Labels(tuple[Hashable, ...]):
     def __eq__(self, other: object) -> bool:
         return self is other or super().__eq__(other)
 
+    def __contains__(self, label: object) -> bool:
+        try:
+            return label in self._positions
+        except TypeError:
+            return False
+
     def __reduce__(self) -> tuple[Any, ...]:
         # String hashes differ between processes, so the cached one must not travel.
         return Labels, (tuple(self),)
 
     def index(self, label: Hashable) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
         """The position of `label`."""
-        if label not in self._positions:
+        if label not in self:
             raise ValueError(f"There is no label {label!r}.")
         return self._positions[label]
+
+
+def as_list(labels: Iterable[Any]) -> list[Any]:
+    """Labels as plain Python values, also when they come in an array."""
+    return labels.tolist() if isinstance(labels, np.ndarray | jax.Array) else list(labels)
 
 
 def as_labels(name: str, labels: Iterable[Hashable] | None, count: int) -> Sequence[Hashable]:
@@ -42,7 +56,7 @@ def as_labels(name: str, labels: Iterable[Hashable] | None, count: int) -> Seque
     if labels is None or (isinstance(labels, range) and labels == range(count)):
         return range(count)
     if not isinstance(labels, Labels):
-        labels = Labels(labels.tolist() if isinstance(labels, np.ndarray) else labels)
+        labels = Labels(as_list(labels))
     if len(labels) != count:
         raise ValueError(f"{name} has {len(labels)} labels, but the tables have {count} {name}.")
     try:
@@ -52,6 +66,19 @@ def as_labels(name: str, labels: Iterable[Hashable] | None, count: int) -> Seque
     if distinct < count:
         raise ValueError(f"{name} has the label {Counter(labels).most_common(1)[0][0]!r} twice.")
     return labels
+
+
+def position(kind: str, labels: Sequence[Hashable], label: Any) -> int:
+    """The index of `label`, or `label` itself if it is not a label but is an index."""
+    if isinstance(labels, Labels) and label in labels:
+        return labels.index(label)
+    with contextlib.suppress(TypeError):
+        if 0 <= (index := operator.index(label)) < len(labels):
+            return index
+    raise ValueError(
+        f"There is no {kind} {label!r}. Give a label, such as {labels[0]!r}, "
+        f"or an index from 0 to {len(labels) - 1}."
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,8 @@ from ..core import FiniteProblem, Step
 from ..core._errors import as_count, name_of, name_of_pair
 from ..core._problem import overrides
 from . import _validation as validation
-from ._labels import Grid, as_labels
+from ._labels import Grid, as_labels, position
+from ._row import Row, merged_row
 
 # Dense tables are refused past this many entries (8 GB in float64), before any is allocated.
 MOST_DENSE_ENTRIES = 10**9
@@ -63,6 +64,28 @@ class TabularMDP(FiniteProblem):
 
     def available(self, state: Int[Array, ""]) -> Bool[Array, " a"]:
         return jnp.ones(self.n_actions, bool) if self._mask is None else self._mask[state]
+
+    def row(self, state: Any, action: Any) -> Row:
+        """Each `(next_state, probability, reward)` of one action, by label. It runs on the host.
+
+        Outcomes that reach the same state merge, and pay the weighted mean of their rewards.
+
+        Args:
+            state: A state's label, or its index if no label matches.
+            action: Likewise for an action that the state offers.
+
+        Example:
+            >>> import admjax as adm
+            >>> coin = adm.DiscreteMDP([[[0.5, 0.5]]] * 2, [[1], [0]], 0.9, states=["head", "tail"])
+            >>> coin.row("head", 0)
+            next state  probability  reward
+            head        0.5          1
+            tail        0.5          1
+        """
+        at = position("state", self.states, state), position("action", self.actions, action)
+        if self._mask is not None and not self._mask[at]:
+            raise ValueError(f"There is no row at {self._pair(*at)}: the action is not available.")
+        return merged_row(self.outcomes(*map(jnp.int32, at)), self.states)
 
     def __repr__(self) -> str:
         concrete = isinstance(self.gamma, Array) and not is_traced(self.gamma)
@@ -135,7 +158,7 @@ class TabularMDP(FiniteProblem):
         if grid is not None and (len(grid.cells), len(grid.arrows)) != shape:
             raise ValueError(f"grid must have {n_states} cells and {n_actions} arrows.")
         self.grid = grid
-        self.gamma = to_device(validation.checked_discount(gamma), dtype)
+        self.gamma = to_device(validation.checked_fraction("gamma", gamma), dtype)
         self.start = to_device(self._checked_start(start, dtype), dtype)
 
         terminal = np.zeros(n_states, bool) if terminal is None else terminal

@@ -49,13 +49,13 @@ def refuse(faults: Any, describe: Callable[..., str]) -> None:
     raise ValueError(describe(*index) + (f" There are {others} more like it." if others else ""))
 
 
-def checked_discount(gamma: Any) -> Any:
-    """`gamma` as a scalar in [0, 1]."""
-    gamma = as_array("gamma", gamma)
-    if gamma.shape != ():
-        raise ValueError(f"gamma must be one number, not an array of shape {gamma.shape}.")
-    refuse(~((gamma >= 0) & (gamma <= 1)), lambda: f"gamma must be in [0, 1], not {gamma}.")
-    return gamma
+def checked_fraction(name: str, value: Any) -> Any:
+    """`value` as a scalar in [0, 1]."""
+    value = as_array(name, value)
+    if value.shape != ():
+        raise ValueError(f"{name} must be one number, not an array of shape {value.shape}.")
+    refuse(~((value >= 0) & (value <= 1)), lambda: f"{name} must be in [0, 1], not {value}.")
+    return value
 
 
 def rows_to_replace(probs: Any, at_end: Any, unavailable: Any, spilled: Any = 0) -> Any:
@@ -109,7 +109,7 @@ def row_sums(probs: Any) -> Any:
 def checked_rewards(rewards: Any, unused: Any, dtype: Any, place: Namer) -> Any:
     """Refuse rewards that are not finite, but turn those that are never paid into 0."""
     xp = array_module(rewards, unused)
-    faults = ~(abs(rewards) <= float(jnp.finfo(dtype).max))
+    faults = ~(abs(rewards) <= jnp.finfo(dtype).max)
     if xp is np and not faults.any():
         return rewards
     refuse(
