@@ -148,9 +148,7 @@ def _refuse_lookalikes(kind: str, column: _Column, meant: Bool[np.ndarray, " lab
         twin = seen.setdefault(_SLIPS.sub("", str(label)).casefold(), index)
         if twin != index and not (meant[twin] and meant[index]):
             suspect, other = (twin, index) if meant[index] else (index, twin)
-            line, other_line = (
-                column.lines[(column.indices == i).argmax()] for i in (suspect, other)
-            )
+            line, other_line = (int(column.lines[column.indices == i][0]) for i in (suspect, other))
             raise line_error(
                 line,
                 f"The {kind}s {quoted(column.labels[suspect])} and {quoted(column.labels[other])} "

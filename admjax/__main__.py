@@ -1,0 +1,6 @@
+"""`python -m admjax`."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,66 @@
+"""What each command does."""
+
+import inspect
+import sys
+from typing import assert_never
+
+from rich.table import Table
+
+from .._front import solve
+from ..models import check
+from ._arguments import Check, Command, List, Solve
+from ._json import to_json
+from ._models import build, catalogue
+from ._page import Page
+from ._solution import describe
+from ._terminal import in_flags
+
+
+def run(command: Command) -> tuple[int, str]:
+    """The exit status and the output. Nothing is printed before the command has succeeded."""
+    match command:
+        case List():
+            return 0, _list()
+        case Check():
+            return _check(command)
+        case Solve():
+            return 0, _solve(command)
+        case _:
+            assert_never(command)
+
+
+def _list() -> str:
+    page, table = Page(), Table.grid(padding=(0, 2))
+    table.add_column(style="bold", overflow="fold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, constructor in catalogue().items():
+        summary = (inspect.getdoc(constructor) or "").partition("\n")[0]
+        table.add_row(name, page.text(summary.replace("`", "")))
+    return page.render(table)
+
+
+def _check(command: Check) -> tuple[int, str]:
+    report = check(build(command.model, command.settings()))
+    status = 0 if report.ok else 1
+    if command.json:
+        return status, to_json(
+            {"ok": report.ok, "errors": report.errors, "warnings": report.warnings}
+        )
+    page = Page()
+    return status, page.render(*(page.text(in_flags(line)) for line in str(report).splitlines()))
+
+
+def _solve(command: Solve) -> str:
+    problem = build(command.model, command.settings())
+    solution = solve(
+        problem,
+        horizon=command.horizon,
+        average=command.average,
+        tol=command.tol,
+        max_seconds=command.max_seconds,
+        progress=sys.stderr.isatty(),
+    )
+    if command.json:
+        return to_json(vars(solution) | {"states": problem.states, "actions": problem.actions})
+    page = Page()
+    return page.render(*describe(page, command.model, problem, solution))

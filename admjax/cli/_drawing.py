@@ -1,0 +1,71 @@
+"""A grid's values and policy, drawn in characters."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from rich.cells import cell_len
+from rich.text import Text
+
+from ..models import Grid
+from ._page import Page, aligned
+
+_MOST_LINES, _MOST_COLUMNS = 60, 200
+_TERMINAL, _INDIFFERENT, _WALL = "■", "·", "░"
+_MEANINGS = {_TERMINAL: "terminal", _INDIFFERENT: "any action"}
+_ASCII = str.maketrans(
+    dict(zip("←↑→↓↖↗↘↙", ["<", "^", ">", "v", "NW", "NE", "SE", "SW"], strict=True))
+    | {_TERMINAL: "*", _INDIFFERENT: ".", _WALL: "#"}
+)
+
+
+def draw(
+    page: Page,
+    grid: Grid,
+    U: Float[Array, " s"],
+    Q: Float[Array, "s a"],
+    policy: Int[np.ndarray, " s"],
+    terminal: Bool[Array, " s"],
+) -> Iterator[Text]:
+    """Each cell's value over its arrow, or the arrows alone where there is no room for both."""
+    state_at = {cell: state for state, cell in enumerate(grid.cells) if cell is not None}
+    rows, columns = (range(min(axis), max(axis) + 1) for axis in zip(*state_at, strict=True))
+    values = np.asarray(U)
+    marks = np.array(grid.arrows, object)[policy]
+    marks[np.asarray(Q).min(1) == np.asarray(Q).max(1)] = _INDIFFERENT
+    marks[np.asarray(terminal)] = _TERMINAL
+    symbols = {
+        mark: page.text(mark.translate(_ASCII) if page.console.options.ascii_only else mark).plain
+        for mark in (*grid.arrows, *_MEANINGS, _WALL)
+    }
+    arrows, numbers = [symbols[mark] for mark in marks], aligned(values, digits=3)
+
+    for layers, gap in (([numbers, arrows], 2), ([numbers, arrows], 1), ([arrows], 1)):
+        spaced = len(layers) > 1  # a blank line then shows which value an arrow belongs to
+        width = max(cell_len(text) for layer in layers for text in set(layer))
+        # Half a cell must be a whole number of characters.
+        step = width + gap + (grid.hexagonal and (width + gap) % 2)
+        across = step * (len(columns) - 1 + grid.hexagonal / 2) + width
+        down = len(rows) * (len(layers) + spaced)
+        if across <= min(page.console.width, _MOST_COLUMNS) and down <= _MOST_LINES:
+            break
+    else:
+        yield page.text(f"The {len(rows)} x {len(columns)} grid is too large to draw.", "dim")
+        return
+
+    def cell(layer: list[str], state: int | None) -> Text:
+        if state is None:
+            return Text(symbols[_WALL] * width, "dim")
+        colour = "green" if values[state] > 0 else "red" if values[state] < 0 else ""
+        return Text(f"{layer[state]:^{width}}", colour)
+
+    for row in rows:
+        indent = Text(" " * (step // 2) * (grid.hexagonal and row % 2))
+        states = [state_at.get((row, column)) for column in columns]
+        for layer in layers:
+            yield indent + Text(" " * (step - width)).join(cell(layer, state) for state in states)
+        if spaced:
+            yield Text()
+    drawn = {marks[state] for state in state_at.values()}
+    legend = (f"{symbols[mark]} {meaning}" for mark, meaning in _MEANINGS.items() if mark in drawn)
+    yield Text("  ".join(legend), "dim")

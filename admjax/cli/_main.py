@@ -1,0 +1,76 @@
+"""The process around a command: its errors, its interruption and its exit status."""
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from rich.console import Console
+
+from ._arguments import Command, UsageError, parse
+from ._terminal import in_flags, printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `admjax` command, in float64. Ctrl-C ends the process.
+
+    Args:
+        argv: The arguments after the program's name; by default those of the process.
+
+    Returns:
+        The exit status: 0, or 1 for a failure, or 2 for a malformed command line.
+    """
+    try:
+        status, output = _interruptible(parse(sys.argv[1:] if argv is None else argv))
+        print(output, end="", flush=True)
+        return status
+    except SystemExit:  # help was printed
+        return 0
+    except BrokenPipeError:
+        # The reader has what it wanted. Without this, Python complains as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        print(f"admjax: {printable(_one_line(error), sys.stderr.encoding)}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+
+
+def _interruptible(command: Command) -> tuple[int, str]:
+    """A compiled loop never sees a signal, so it runs on a thread while this one waits."""
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(_in_float64, command).result()
+        except KeyboardInterrupt:
+            Console(stderr=True).show_cursor()  # the progress bar hides it
+            # An orderly exit would wait for the loop.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
+            raise
+
+
+def _in_float64(command: Command) -> tuple[int, str]:
+    import jax
+
+    from ._commands import run
+
+    # Host callbacks run on other threads, which `with jax.enable_x64()` does not reach.
+    before = jax.enable_x64.value
+    jax.config.update("jax_enable_x64", True)
+    try:
+        return run(command)
+    finally:
+        jax.config.update("jax_enable_x64", before)
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    # An error raised in a host callback comes back with its traceback in the message.
+    message = " ".join(re.split(r"(?m)^RuntimeError: ", str(error))[-1].split())
+    if isinstance(error, ValueError | TypeError | RuntimeError):
+        return in_flags(message)
+    return f"{type(error).__name__}: {message}".removesuffix(": ")

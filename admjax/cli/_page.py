@@ -1,0 +1,48 @@
+"""Laying out text for whatever standard output is."""
+
+import math
+import sys
+
+import numpy as np
+from jaxtyping import Float
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from ._terminal import printable
+
+# Lines in a pipe are never wrapped, so that each holds a whole row for `grep`.
+_PIPE_WIDTH = 10_000
+
+
+class Page:
+    """Renders to a string that fits the width, colours and encoding of standard output."""
+
+    def __init__(self) -> None:
+        width = None if sys.stdout.isatty() else _PIPE_WIDTH
+        self.console = Console(width=width, markup=False, emoji=False, highlight=False)
+
+    def text(self, value: object, style: str = "") -> Text:
+        """A value as literal text: no markup or terminal escape in it takes effect."""
+        return Text(printable(value, self.console.encoding), style)
+
+    def render(self, *blocks: RenderableType) -> str:
+        """The blocks, one under another."""
+        with self.console.capture() as captured:
+            for block in blocks:
+                self.console.print(block)
+        # rich marks a cell that it had to cut with an ellipsis, which not every encoding has.
+        text = captured.get().encode(self.console.encoding, "replace").decode(self.console.encoding)
+        return "".join(line.rstrip() + "\n" for line in text.rstrip().splitlines())
+
+
+def aligned(values: Float[np.ndarray, " n"], digits: int) -> list[str]:
+    """Numbers with the same decimal places, enough to give the largest `digits` digits.
+
+    Example:
+        >>> aligned(np.array([12.345, -0.5, -1e-9]), digits=3)
+        ['12.3', '-0.5', '0.0']
+    """
+    largest = abs(values[np.isfinite(values)]).max(initial=0)
+    magnitude = math.floor(math.log10(largest or 1))
+    style = f".{max(digits - 1 - magnitude, 0)}f" if -4 <= magnitude < 12 else f".{digits - 1}e"
+    return [format(value, f"z{style}") for value in values.tolist()]

@@ -1,0 +1,81 @@
+"""A solution for a person to read."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from rich.console import RenderableType
+from rich.table import Table
+
+from ..core import FiniteProblem, TimedPolicy
+from ..mdps import AverageSolution, Solution
+from ._drawing import draw
+from ._page import Page, aligned
+
+# A model of more states than the first number shows as many as the second.
+_MOST_ROWS, _FIRST_ROWS = 50, 20
+
+
+def describe(
+    page: Page, name: str, problem: FiniteProblem, solution: Solution
+) -> Iterator[RenderableType]:
+    """A summary, a table of states, and a drawing if the problem has a grid."""
+    timed = solution.policy if isinstance(solution.policy, TimedPolicy) else None
+    policy = np.asarray(timed.table[0] if timed else solution.policy)
+    sizes = f"{_count(problem.n_states, 'state')}, {_count(problem.n_actions, 'action')}"
+    criterion = (
+        "average reward"
+        if isinstance(solution, AverageSolution)
+        else f"gamma {float(problem.gamma):.10g}"
+    )
+    horizon = f", horizon {timed.horizon}" if timed else ""
+    yield page.text(f"{name}: {sizes}, {criterion}{horizon}", "bold")
+    yield _summary(page, solution)
+    yield ""
+    yield _states(page, problem, solution, policy, "first action" if timed else "action")
+    if problem.n_states > _MOST_ROWS:
+        yield f"... and {problem.n_states - _FIRST_ROWS:,} more states; --json lists them all."
+    if grid := getattr(problem, "grid", None):
+        yield ""
+        yield from draw(page, grid, solution.U, solution.Q, policy, problem.terminal)  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _summary(page: Page, solution: Solution) -> Table:
+    table = Table.grid(padding=(0, 2))
+    if isinstance(solution, AverageSolution):
+        table.add_row("gain", f"{float(solution.gain):.8g} per step")
+    else:
+        table.add_row("value", f"{float(solution.value):.8g} at the start")
+    bound = float(solution.error_bound)
+    unbounded = f"none known (residual {float(solution.residual):.2g})"
+    table.add_row("error bound", f"{bound:.2g}" if math.isfinite(bound) else unbounded)
+    table.add_row("iterations", f"{int(solution.iterations):,}")
+    warning = page.text("NO: this is only the answer so far", "bold red")
+    table.add_row("converged", "yes" if solution.converged else warning)
+    return table
+
+
+def _states(
+    page: Page, problem: FiniteProblem, solution: Solution, policy: np.ndarray, action_heading: str
+) -> Table:
+    shown = problem.n_states if problem.n_states <= _MOST_ROWS else _FIRST_ROWS
+    numbers = {"value": solution.U}
+    if isinstance(solution, AverageSolution):
+        numbers = {"gain": solution.gains, "relative value": solution.U}
+    columns = [aligned(np.asarray(values)[:shown], digits=6) for values in numbers.values()]
+
+    table = Table(box=None, pad_edge=False)
+    table.add_column("state", overflow="fold")
+    for heading in numbers:
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column(action_heading, overflow="fold")
+    for state, cells in enumerate(zip(*columns, strict=True)):
+        action = page.text(problem.actions[policy[state]])
+        if problem.is_terminal(np.int32(state)):  # pyright: ignore[reportArgumentType]
+            action = page.text("(terminal)", "dim")
+        table.add_row(page.text(problem.states[state]), *cells, action)
+    return table
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
