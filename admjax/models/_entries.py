@@ -98,7 +98,9 @@ def outcome_tables(problem: FiniteProblem, states: Int[Array, " n"]) -> Outcomes
     """The settled outcomes of every action in these states, by `[state, action, outcome]`."""
     one = functools.partial(settled_outcomes, problem)
     actions = jnp.arange(problem.n_actions, dtype=jnp.int32)
-    return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(states, actions)
+    probs, successors, rewards = jax.vmap(jax.vmap(one, (None, 0)), (0, None))(states, actions)
+    # A formula need not be defined for an outcome that cannot happen.
+    return probs, successors, jnp.where((probs == 0) & ~jnp.isfinite(rewards), 0, rewards)
 
 
 def outcome_shape(problem: FiniteProblem) -> jax.ShapeDtypeStruct:

@@ -97,5 +97,6 @@ class Grid:
 
     def __post_init__(self) -> None:
         if not isinstance(self.cells, Labels):
-            object.__setattr__(self, "cells", Labels(self.cells))
+            cells = (cell and tuple(cell) for cell in as_list(self.cells))
+            object.__setattr__(self, "cells", Labels(cells))
         object.__setattr__(self, "arrows", tuple(self.arrows))

@@ -176,9 +176,9 @@ def _coordinates(name: str, value: Any) -> Any:
         coords = actions, *np.hstack([part.coords for part in parts])
         data = np.concatenate([part.data for part in parts])
         return coo_array((data, coords), shape=(len(parts), *parts[0].shape))
-    table = coo_array(value if _holds_sparse(value) else _dense(name, value), copy=True)
-    if table.ndim == 2:
-        # The way through CSR sorts and adds in linear time.
+    table: Any = coo_array(value if _holds_sparse(value) else _dense(name, value), copy=True)
+    if table.ndim == 2 and table.shape[0] <= table.nnz:
+        # The way through CSR sorts and adds in linear time, but stores a number for every row.
         table = table.tocsr().tocoo()
     else:
         table.sum_duplicates()

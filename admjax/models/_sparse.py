@@ -125,6 +125,8 @@ class SparseMDP(TabularMDP):
     @property
     def T(self) -> Float[Array, "s a s"]:
         """The dense table, built on request."""
+        if self._is_stack:
+            return jax.vmap(lambda model: model.T)(self)
         return self._scattered(self.probs, self.overflow and self.overflow.probs)
 
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
@@ -141,6 +143,11 @@ class SparseMDP(TabularMDP):
                 rewards = jnp.concatenate([rewards, more.rewards[window]])
         rewards = jnp.where(self.terminal[state], 0, rewards)
         return probs, reached, jnp.broadcast_to(rewards, probs.shape)
+
+    @property
+    def _is_stack(self) -> bool:
+        """Whether this holds several models, as `vmap` returns them."""
+        return self.terminal.ndim > 1
 
     def _scattered(self, values: Array, spilled: Array | None) -> Float[Array, "s a s"]:
         """Add up a number for each outcome in a dense table."""
@@ -160,6 +167,8 @@ class SparseMDP(TabularMDP):
         return to_device(table.reshape(self.n_states, self.n_actions, -1), values.dtype)
 
     def _expected_rewards(self) -> Float[Array, "s a"]:
+        if self._is_stack:
+            return jax.vmap(SparseMDP._expected_rewards)(self)
         expected, more = (self.probs * self.rewards).sum(-1), self.overflow
         if more is None or more.rewards is None:
             return expected

@@ -158,7 +158,7 @@ class TabularMDP(FiniteProblem):
         if grid is not None and (len(grid.cells), len(grid.arrows)) != shape:
             raise ValueError(f"grid must have {n_states} cells and {n_actions} arrows.")
         self.grid = grid
-        self.gamma = to_device(validation.checked_fraction("gamma", gamma), dtype)
+        self.gamma = to_device(validation.checked_discount(gamma), dtype)
         self.start = to_device(self._checked_start(start, dtype), dtype)
 
         terminal = np.zeros(n_states, bool) if terminal is None else terminal

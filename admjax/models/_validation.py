@@ -58,6 +58,11 @@ def checked_fraction(name: str, value: Any) -> Any:
     return value
 
 
+def checked_discount(gamma: Any) -> Any:
+    """`gamma` as a scalar in [0, 1]."""
+    return checked_fraction("gamma", gamma)
+
+
 def rows_to_replace(probs: Any, at_end: Any, unavailable: Any, spilled: Any = 0) -> Any:
     """Rows that become self-loops: all at terminal states, and unavailable ones left unfilled."""
     if not is_traced(unavailable) and not unavailable.any():
@@ -103,7 +108,9 @@ def row_scales(name: str, sums: Any, dtype: Any, place: Namer) -> Any:
 
 def row_sums(probs: Any) -> Any:
     """Sums over the last axis, in float64 on the host."""
-    return probs.sum(-1) if is_traced(probs) else probs.sum(-1, dtype=np.float64)
+    # Rows that are never used may hold anything, such as both infinities.
+    with np.errstate(invalid="ignore", over="ignore"):
+        return probs.sum(-1) if is_traced(probs) else probs.sum(-1, dtype=np.float64)
 
 
 def checked_rewards(rewards: Any, unused: Any, dtype: Any, place: Namer) -> Any:
