@@ -60,3 +60,8 @@ def take(table: Array, index: Int[Array, "..."]) -> Array:
 def dot(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
     """A matrix product in full precision; GPUs default to TF32."""
     return jnp.matmul(a, b, precision="highest")
+
+
+def frozen(tree: PyTree) -> PyTree:
+    """`stop_gradient` for a pytree whose leaves need not all be arrays."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, tree)

@@ -17,7 +17,7 @@ from .._numerics.arrays import is_traced
 
 
 def batch(
-    function: Callable[..., PyTree], in_axes: int | None | tuple[int | None, ...] = 0
+    function: Callable[..., PyTree], in_axes: int | tuple[int | None, ...] | None = 0
 ) -> Callable[..., PyTree]:
     """`jax.jit(jax.vmap(function, in_axes))`, computed in this backend's fastest way for solvers.
 

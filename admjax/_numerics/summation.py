@@ -1,0 +1,48 @@
+"""Sums along short rows, with a known worst-case rounding error."""
+
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .arrays import unit_roundoff
+
+_MOST_UNROLLED = 32
+
+
+def row_sum(term: Callable[..., Array], *tables: Array) -> Array:
+    """`term(*tables).sum(-1)` for an elementwise `term`.
+
+    A short row is added column by column, in pairs. XLA then fuses the whole sum into one pass,
+    where a reduction would first write every term to memory.
+    """
+    *shape, width = tables[0].shape
+    if width > _MOST_UNROLLED:
+        return term(*tables).sum(-1)
+    rows = [table.reshape(-1, width) for table in tables]
+    terms = [term(*(table[:, k] for table in rows)) for k in range(width)]
+    while len(terms) > 1:
+        terms = [sum(terms[k + 1 : k + 2], terms[k]) for k in range(0, len(terms), 2)]
+    return terms[0].reshape(shape)
+
+
+def roundings(width: int) -> int:
+    """The most roundings that one product suffers in a `row_sum` of this width."""
+    return width if width > _MOST_UNROLLED else 1 + math.ceil(math.log2(width))
+
+
+def miss_from_one(
+    probs: Float[Array, "*rows k"], extra: Array | float = 0
+) -> Float[Array, "*rows"]:
+    """An upper bound on `|sum(probs) + extra - 1|` in exact arithmetic."""
+    width, u = probs.shape[-1], unit_roundoff(probs.dtype)
+    if probs.dtype == jnp.float64:
+        return abs(row_sum(lambda p: p, probs) + extra - 1) + roundings(width) * u
+
+    # In float32 that allowance would swamp the miss. Multiples of 2**-22 add without rounding.
+    def coarse(p: Array) -> Array:
+        return jnp.round(p * 2**22) / 2**22
+
+    rest = row_sum(lambda p: p - coarse(p), probs)
+    return abs(row_sum(coarse, probs) - 1 + extra + rest) + 2 * (width * u) ** 2

@@ -1,0 +1,146 @@
+"""Long-run reward per step, by relative value iteration.
+
+Whatever `U` is, the best gain lies between the least and the greatest change that one backup
+makes (Odoni, 1969). The changes tend to the gain of each state.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from .._numerics.arrays import dot, unit_roundoff
+from .._numerics.control import when
+from ._graph import chosen, reaching
+from ._kernels import Actions, Table, Values, rows_of
+from ._loop import DEFAULT_ACCURACY, Answer, Settings, is_checkpoint, iterate
+from ._methods import Method, best_actions, magnitude
+from ._process import Process, Rounding, Scalar
+from ._solution import Trace
+from ._verdict import Code, Verdict
+
+_MOST_ITERATIONS = 10**7
+# Keeping a part of the old values makes every chain aperiodic and leaves the gain as it is.
+_STEP = 0.75
+
+
+class _Backup(NamedTuple):
+    before: Values
+    Q: Table
+    after: Values
+    residual: Scalar
+    noise: Scalar
+    tol: Scalar
+    several_gains: Array
+    distance: Scalar
+    verdict: Verdict
+    row: Trace | None
+
+
+def solve_average(
+    process: Process, rounding: Rounding, settings: Settings, outcome: Verdict
+) -> tuple[Answer, Values]:
+    """The bias, with the error bound of the gain from the start, and each state's gain."""
+    u = unit_roundoff(process.R.dtype)
+
+    def back_up(before: Values, old_residual: Scalar, iteration: Int[Array, ""]) -> _Backup:
+        Q = process.lookahead(before)
+        after, size = Q.max(1), magnitude(before)
+        change = after - before
+        out, span = magnitude(after), jnp.ptp(change)
+        noise = rounding.of_backup(size, out) + (rounding.miss + u) * size + u * magnitude(change)
+        scale = jnp.minimum(rounding.reward_size, size + out)
+        tol = DEFAULT_ACCURACY * scale if settings.tol is None else settings.tol
+        at_floor = (span <= 2 * u * out) | ((span <= 4 * noise) & (span >= old_residual))
+
+        judged = outcome.unless_decided(~jnp.isfinite(span + out), Code.OVERFLOW)
+        met = (span / 2 + noise <= tol) | (at_floor & (settings.tol is None))
+        judged = judged.unless_decided(met, Code.CONVERGED)
+        judged = judged.unless_decided(at_floor, Code.IMPRECISE, number=span / 2 + noise)
+        spread = when(
+            judged.running & is_checkpoint(iteration) & (span > 64 * noise),
+            lambda _: _spread_within_classes(process, change, best_actions(Q), noise),
+            jnp.inf + 0 * noise,
+        )
+        several_gains = spread <= 4 * noise
+        judged = judged.unless_decided(
+            several_gains & ((spread <= tol) | (settings.tol is None)), Code.CONVERGED
+        )
+        judged = judged.unless_decided(several_gains, Code.IMPRECISE, number=spread)
+        residual = jnp.where(several_gains, spread, span)
+        row = (
+            Trace(_relative(process, after), best_actions(Q), residual)
+            if settings.trace_rows
+            else None
+        )
+        return _Backup(
+            before, Q, after, residual, noise, tol, several_gains, span / tol, judged, row
+        )
+
+    def step(old: _Backup, iteration: Int[Array, ""]) -> _Backup:
+        U = old.before + _STEP * (old.after - old.before)
+        centre = jnp.where(process.terminal.any(), 0, U.max() / 2 + U.min() / 2)
+        return back_up(U - centre, old.residual, iteration)
+
+    U = jnp.zeros_like(process.start) if settings.initial is None else settings.initial
+    U, far = jnp.where(process.terminal, 0, U), jnp.inf + jnp.zeros_like(process.gamma)
+    row = Trace(U, best_actions(process.R), far) if settings.trace_rows else None
+    first = _Backup(U, process.R, U, far, far, far, jnp.bool_(False), far, outcome, row)
+    last, outcome, iterations, trace = iterate(
+        step, first, settings, counted=False, default_iterations=_MOST_ITERATIONS
+    )
+
+    change = last.after - last.before
+    policy = Method().policy(last.Q, 2 * jnp.minimum(last.noise, 4 * u * magnitude(last.after)))
+    gains = jnp.where(last.several_gains, change, change.max() / 2 + change.min() / 2)
+    bound = jnp.ptp(change) / 2 + last.noise
+    bound = when(last.several_gains, lambda _: _bound_at_start(process, last, policy), bound)
+    if settings.tol is not None:
+        bound = jnp.where(outcome.converged & (bound > settings.tol), jnp.inf, bound)
+    # A terminal state's gain is exactly 0, so if all gains are equal they are all 0.
+    exact = process.terminal.any() & outcome.converged & ~last.several_gains
+    gains = jnp.where(exact, 0, gains)
+    U = _relative(process, last.before)
+    Q = last.Q - (last.after - U)[:, None]
+    answer = Answer(
+        U, Q, policy, ~last.several_gains, bound, last.residual, iterations, outcome, trace
+    )
+    return answer, gains
+
+
+def _relative(process: Process, U: Values) -> Values:
+    return U - U[jnp.argmax(process.terminal)]
+
+
+def _spread_within_classes(
+    process: Process, gains: Values, actions: Actions, noise: Scalar
+) -> Scalar:
+    """How far these are from the gains of a model with several; infinite unless it has several.
+
+    True gains are their own best expectation, and the policy attains it (Puterman, section 9.1).
+    """
+    ahead = jnp.where(process.available, process.expect(gains), -jnp.inf)
+    spread = jnp.maximum(
+        magnitude(ahead.max(1) - gains), magnitude(rows_of(ahead, actions)[:, 0] - gains)
+    )
+
+    # A slowly mixing chain passes that test too, so the gap must also be proved to last.
+    def prove(spread: Scalar) -> Scalar:
+        third = jnp.ptp(gains) / 3
+        can_rise = reaching(process, process.available, gains > gains.min() + third)
+        can_fall = reaching(process, chosen(actions, process), gains < gains.max() - third)
+        return jnp.where(can_rise.all() | can_fall.all(), jnp.inf, spread)
+
+    return when(spread <= 4 * noise, prove, spread)
+
+
+def _bound_at_start(process: Process, last: _Backup, policy: Actions) -> Scalar:
+    """A bound on the gain from the start, if it can reach no better gain and risks no worse."""
+    gains = last.after - last.before
+    margin = jnp.maximum(last.tol / 2, 64 * last.noise)
+    excess = gains - dot(process.start, gains)
+    can_rise = reaching(process, process.available, excess > margin)
+    can_fall = reaching(process, chosen(policy, process), excess < -margin)
+    return jnp.where(
+        ((can_rise | can_fall) & (process.start > 0)).any(), jnp.inf, margin + 3 * last.noise
+    )

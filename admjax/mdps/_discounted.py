@@ -1,0 +1,238 @@
+"""Discounted values, certified by the bounds of MacQueen and Porteus.
+
+If one backup changes every value by between `low` and `high`, the fixed point lies between
+`c * low` and `c * high` above the result, with `c = gamma / (1 - gamma)`. That holds for any
+input, so a solver may take any shortcut between backups.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from .._numerics.arrays import unit_roundoff
+from ._kernels import Actions, Table, Values
+from ._loop import DEFAULT_ACCURACY, Answer, Settings, iterate
+from ._methods import Exact, GaussSeidel, Method, Modified, best_actions, is_slow, magnitude
+from ._process import Process, Rounding, Scalar
+from ._solution import Trace
+from ._verdict import Code, Verdict
+
+# The bounds shrink until rounding stops them, and that is noticed, so no cap is needed.
+_NO_CAP = 2**31 - 1
+
+
+class _Bounds(NamedTuple):
+    """The fixed point is within `bound` of the backup's output plus `shift`.
+
+    Attributes:
+        low, high: The least and the greatest change.
+        noise: The rounding error of one change.
+        size: The magnitude of the input.
+        scale: The magnitude of the fixed point.
+        tol: The bound to reach.
+    """
+
+    shift: Scalar
+    bound: Scalar
+    low: Scalar
+    high: Scalar
+    noise: Scalar
+    size: Scalar
+    scale: Scalar
+    tol: Scalar
+
+    @property
+    def span(self) -> Scalar:
+        return self.high - self.low
+
+
+class _Backup(NamedTuple):
+    """The loop's state.
+
+    Attributes:
+        actions: The policy to evaluate next.
+        offset: What was taken off the input to centre it.
+        stalled: Sweeps since the bound last fell, counted while rounding could be the cause.
+        slow: Whether the last evaluation used all its sweeps.
+    """
+
+    before: Values
+    Q: Table
+    after: Values
+    actions: Actions
+    bounds: _Bounds
+    residual: Scalar
+    offset: Scalar
+    least_bound: Scalar
+    stalled: Scalar
+    slow: Bool[Array, ""]
+    distance: Scalar
+    verdict: Verdict
+    row: Trace | None
+
+
+def solve_discounted(
+    process: Process, rounding: Rounding, method: Method, settings: Settings, outcome: Verdict
+) -> Answer:
+    """Iterate until the bounds meet the tolerance. Does nothing if `outcome` is decided."""
+    gamma, zero = process.gamma, jnp.zeros_like(process.gamma)
+    patience = 20 + 8 / (1 - gamma)
+    # Rounding scales with the input, so in float32 it pays to shift that to about 0.
+    centres = zero.dtype == jnp.float32 and not method.textbook and not settings.trace_rows
+
+    def back_up(
+        before: Values, Q: Table, old: _Backup | None, work: Array, offset: Scalar
+    ) -> _Backup:
+        after, actions = method.combine(Q, process), best_actions(Q)
+        bounds = _certify(process, rounding, method, settings, before, after)
+        residual = jnp.maximum(bounds.high, -bounds.low)
+        least, stalled, shown = jnp.inf + zero, zero, actions
+        if old is not None:
+            least, stalled = old.least_bound, old.stalled
+            if isinstance(method, GaussSeidel):
+                residual = magnitude(before - old.before)
+            shown = old.actions if isinstance(method, Exact) else actions
+        stuck = (bounds.bound >= least) & (bounds.span * (1 - gamma) <= 4 * bounds.noise)
+        stalled = jnp.where(stuck, stalled + work, 0)
+        judged = _judge(
+            outcome, settings, rounding, gamma, bounds, residual, stuck, stalled > patience
+        )
+        by_residual = settings.residual_tol is not None
+        row = Trace(before if method.shows_input else after, shown, residual)
+        return _Backup(
+            before=before,
+            Q=Q,
+            after=after,
+            actions=actions,
+            bounds=bounds,
+            residual=residual,
+            offset=offset,
+            least_bound=jnp.minimum(least, bounds.bound),
+            stalled=stalled,
+            slow=is_slow(work),
+            distance=residual / settings.residual_tol if by_residual else bounds.bound / bounds.tol,
+            verdict=judged,
+            row=row if settings.trace_rows else None,
+        )
+
+    def step(old: _Backup, iteration: Int[Array, ""]) -> _Backup:
+        U, work, offset = old.after, jnp.int32(1), zero
+        if isinstance(method, GaussSeidel):
+            U = method.sweep(process, old.before, jnp.full_like(U, -jnp.inf))
+        elif isinstance(method, Modified):
+            goal = old.bounds.tol * (1 - gamma)
+            U, work = method.evaluate(
+                process.under(old.actions), U, old.bounds.span, goal, old.slow
+            )
+            work += 1
+        if method.textbook:
+            # Rounding can hold a periodic chain in a cycle, which half steps break.
+            U = jnp.where(old.stalled > patience / 4, (old.before + U) / 2, U)
+        if centres:
+            offset = jnp.where(process.terminal.any(), 0, U.max() / 2 + U.min() / 2)
+        return back_up(U - offset, process.lookahead(U - offset), old, work, offset)
+
+    if settings.initial is None:
+        before, Q = jnp.zeros_like(process.start), process.R
+    else:
+        before = jnp.where(process.terminal, 0, settings.initial)
+        Q = process.lookahead(before)
+    first = back_up(before, Q, None, jnp.int32(1), zero)
+    if method.shows_input:
+        first = first._replace(verdict=outcome, least_bound=jnp.inf + zero)
+    if settings.initial_policy is not None:
+        first = first._replace(actions=settings.initial_policy)
+
+    last, outcome, iterations, trace = iterate(
+        step, first, settings, counted=not method.shows_input, default_iterations=_NO_CAP
+    )
+    U, Q, bound, residual = _estimate(process, method, settings, last, outcome.converged)
+    slack = 2 * (1 - gamma) * DEFAULT_ACCURACY * last.bounds.scale
+    policy = method.policy(Q, slack + 4 * unit_roundoff(zero.dtype) * last.bounds.scale)
+    return Answer(U, Q, policy, process.terminal, bound, residual, iterations, outcome, trace)
+
+
+def _certify(
+    process: Process,
+    rounding: Rounding,
+    method: Method,
+    settings: Settings,
+    before: Values,
+    after: Values,
+) -> _Bounds:
+    gamma, u = process.gamma, unit_roundoff(before.dtype)
+    change = after - before
+    low, high = change.min(), change.max()
+    largest_change, size = jnp.maximum(high, -low), magnitude(before)
+    least, greatest = after.min(), after.max()
+    out = jnp.maximum(greatest, -least)
+    noise = rounding.of_backup(size, out) + method.extra_rounding(process, out) + u * largest_change
+
+    c = gamma / (1 - gamma)
+    shift = c * (low + high) / 2
+    scale = jnp.maximum(greatest + shift, -least - shift)
+    # Rows that miss 1 contract at a slightly different rate.
+    gap = (1 - gamma) - gamma * rounding.miss
+    # The model's own numbers were rounded too: its probabilities and gamma move the values.
+    per_step = noise + c * rounding.miss * largest_change + 1.5 * u * scale
+    bound = c * (high - low) / 2 + per_step / gap + u * (scale + 4 * abs(shift))
+    tol = DEFAULT_ACCURACY * scale if settings.tol is None else settings.tol
+    return _Bounds(shift, jnp.where(gap > 0, bound, jnp.inf), low, high, noise, size, scale, tol)
+
+
+def _judge(
+    outcome: Verdict,
+    settings: Settings,
+    rounding: Rounding,
+    gamma: Scalar,
+    bounds: _Bounds,
+    residual: Scalar,
+    stuck: Bool[Array, ""],
+    given_up: Bool[Array, ""],
+) -> Verdict:
+    u = unit_roundoff(gamma.dtype)
+    at_floor = (bounds.span <= 2 * u * bounds.scale) | (stuck & (bounds.span <= 4 * bounds.noise))
+    # A warm start far above the answer has rounding of its own, which further sweeps remove.
+    at_floor &= bounds.size <= 2 * bounds.scale
+    if settings.residual_tol is not None:
+        met, hopeless = (
+            residual < settings.residual_tol,
+            given_up & (residual <= bounds.span + 4 * bounds.noise),
+        )
+    elif settings.tol is not None:
+        met = bounds.bound <= bounds.tol
+        hopeless = given_up | (at_floor & (1.5 * u * bounds.scale > bounds.tol * (1 - gamma)))
+    else:
+        hopeless = given_up | at_floor
+        says_something = bounds.bound <= bounds.scale + rounding.reward_size + rounding.cancelled
+        met = (bounds.bound <= bounds.tol) | (hopeless & says_something)
+    outcome = outcome.unless_decided(~jnp.isfinite(bounds.scale + bounds.span), Code.OVERFLOW)
+    outcome = outcome.unless_decided(met, Code.CONVERGED)
+    return outcome.unless_decided(hopeless, Code.IMPRECISE, number=bounds.bound)
+
+
+def _estimate(
+    process: Process, method: Method, settings: Settings, last: _Backup, converged: Array
+) -> tuple[Values, Table, Scalar, Scalar]:
+    """`U`, `Q`, their error bound and residual: at the middle of the bounds, or as iterated.
+
+    The plain iterate is often far better than its bound, and keeps exact zeros exact, so it is
+    preferred where it costs little. The book's methods also show it when they stop early.
+    """
+    gamma, bounds = process.gamma, last.bounds
+    plain = gamma * last.offset
+    plain_bound = bounds.bound + abs(bounds.shift - plain)
+    as_in_book = (~converged | (settings.residual_tol is not None)) & method.textbook
+    affordable = jnp.maximum(2 * bounds.bound, bounds.tol) if settings.tol is None else bounds.tol
+    keeps = as_in_book | (plain_bound <= affordable)
+    shift = jnp.where(keeps, plain, bounds.shift)
+    bound = jnp.where(keeps, plain_bound, bounds.bound)
+    U = jnp.where(process.terminal, 0, last.after + shift)
+    Q = jnp.where(process.terminal[:, None], last.Q, last.Q + shift)
+    drift = (1 - gamma) * shift
+    residual = jnp.maximum(gamma * bounds.high - drift, drift - gamma * bounds.low)
+    if isinstance(method, GaussSeidel):
+        U = jnp.where(as_in_book, last.before, U)
+        bound += jnp.where(as_in_book, jnp.maximum(bounds.high, -bounds.low), 0)
+    return U, Q, bound, jnp.where(as_in_book, last.residual, residual)

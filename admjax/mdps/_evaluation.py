@@ -1,0 +1,109 @@
+"""What a given policy earns, and where it goes."""
+
+from typing import Literal, Unpack, overload
+
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from ..core import FiniteProblem, TimedPolicy
+from ..core._policies import Policy
+from ..models._entries import outcome_shape
+from ._methods import Exact, Method
+from ._policy_tables import as_table
+from ._run import run
+from ._solution import AverageSolution, Solution
+from ._solvers import Options, checked, horizon_of
+
+
+@overload
+def policy_evaluation(
+    mdp: FiniteProblem, policy: Policy, *, average: Literal[True], **options: Unpack[Options]
+) -> AverageSolution: ...
+@overload
+def policy_evaluation(
+    mdp: FiniteProblem,
+    policy: Policy,
+    *,
+    horizon: int | None = None,
+    average: bool = False,
+    **options: Unpack[Options],
+) -> Solution: ...
+def policy_evaluation(
+    mdp: FiniteProblem,
+    policy: Policy,
+    *,
+    horizon: int | None = None,
+    average: bool = False,
+    **options: Unpack[Options],
+) -> Solution:
+    """The exact values of a policy, `U = (I - gamma T)^-1 R` (book, section 7.2).
+
+    A dense model takes a linear solve, and a sparse one sweeps down to rounding. The values are
+    differentiable in the model and in the policy's probabilities.
+
+    Args:
+        policy: `actions[s]`, `probabilities[s, a]`, a `TimedPolicy`, an `Agent` with `log_prob`,
+            or a function or agent that draws nothing and remembers nothing.
+        horizon: The number of steps; by default the problem's own, or else a `TimedPolicy`'s.
+        average: Whether to find the long-run reward per step.
+        options: See `Options`.
+
+    Example:
+        >>> import admjax as adm
+        >>> values = adm.mdps.policy_evaluation(adm.problems.delivery_drone(), [0, 0]).U
+        >>> [round(float(u), 2) for u in values]
+        [-25.22, -60.0]
+    """
+    table, horizon = _table_and_horizon(mdp, policy, horizon)
+    return run(mdp, Exact(), policy=table, horizon=horizon, average=average, **checked(options))
+
+
+def iterative_policy_evaluation(
+    mdp: FiniteProblem,
+    policy: Policy,
+    *,
+    residual_tol: ArrayLike | None = None,
+    **options: Unpack[Options],
+) -> Solution:
+    """Repeat `U = R + gamma T U` for a policy (book, section 7.2); it stops as `value_iteration`."""
+    table = as_table(mdp, policy)
+    return run(mdp, Method(), policy=table, residual_tol=residual_tol, **checked(options))
+
+
+def occupancy(
+    mdp: FiniteProblem, policy: Policy, *, horizon: int | None = None, average: bool = False
+) -> Float[Array, "s a"]:
+    """The expected discounted number of times that each action is taken, from the start.
+
+    `(occupancy * R).sum()` is the policy's value. It is not normalised, and terminal states count
+    0. With `average`, it is the long-run share of steps. It is differentiable.
+
+    Example:
+        >>> import admjax as adm
+        >>> chain = adm.DiscreteMDP([[[0, 1]], [[0, 1]]], [[0], [0]], 0.5, start=0)
+        >>> adm.mdps.occupancy(chain, [0, 0], horizon=3).tolist()
+        [[1.0], [0.75]]
+    """
+    table, horizon = _table_and_horizon(mdp, policy, horizon)
+
+    def value(rewards: Float[Array, "s a"]) -> Float[Array, ""]:
+        return run(
+            mdp, Exact(), policy=table, horizon=horizon, average=average, rewards=rewards
+        ).value
+
+    # The value is linear in the rewards. At a cost per step, counts that diverge are an error.
+    dtype = outcome_shape(mdp).dtype
+    return jax.grad(value)(jnp.full((mdp.n_states, mdp.n_actions), -1, dtype))
+
+
+def _table_and_horizon(
+    mdp: FiniteProblem, policy: Policy, horizon: int | None
+) -> tuple[Array | TimedPolicy, int | None]:
+    table, horizon = as_table(mdp, policy), horizon_of(mdp, horizon)
+    if isinstance(table, TimedPolicy):
+        if horizon is not None and horizon > table.horizon:
+            raise ValueError(f"The TimedPolicy covers {table.horizon} steps, not {horizon}.")
+        horizon = horizon or table.horizon
+    return table, horizon

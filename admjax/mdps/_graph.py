@@ -1,0 +1,78 @@
+"""Questions about which states can reach which, answered by sweeps on the device."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool
+
+from ._kernels import Actions
+from ._methods import best_actions, first_true
+from ._process import Process, States
+
+Pairs = Bool[Array, "s a"]
+
+
+def chosen(actions: Actions, process: Process) -> Pairs:
+    """Flags for the one action that each state takes."""
+    return actions[:, None] == jnp.arange(process.R.shape[1])[None]
+
+
+def can_enter(process: Process, states: States) -> Pairs:
+    """The actions that may lead into `states` in one step."""
+    return process.expect(states.astype(process.R.dtype)) > 0
+
+
+def reaching(process: Process, allowed: Pairs, targets: States) -> States:
+    """The states from which allowed actions may reach `targets`."""
+    return _settled(lambda found: found | (allowed & can_enter(process, found)).any(1), targets)
+
+
+def resting_states(process: Process, avoiding: States | None = None) -> tuple[States, Actions]:
+    """The states that can go on for ever with no reward, and the actions that do so."""
+    free = process.R == 0
+    if avoiding is not None:
+        free &= ~avoiding[:, None]
+
+    def staying(states: States) -> Pairs:
+        return free & ~can_enter(process, ~states)
+
+    states = _settled(lambda states: staying(states).any(1), free.any(1))
+    return states, first_true(staying(states))
+
+
+def route(
+    process: Process, stages: list[tuple[Pairs, States]], actions: Actions
+) -> tuple[Actions, States, States]:
+    """Actions that lead to a target, so that following them ends with probability 1.
+
+    Each stage gives allowed actions and targets for the states that earlier stages left. A state
+    takes the action most likely to get nearer. Returns the actions, which states have a route,
+    and which of those are targets.
+    """
+
+    def stage(carry: tuple[Actions, States, States], inputs: tuple[Pairs, States]) -> tuple:
+        (actions, found, ends), (allowed, targets) = carry, inputs
+
+        def grow(carry: tuple[Actions, States, Array]) -> tuple[Actions, States, Array]:
+            actions, found, _ = carry
+            chances = jnp.where(allowed, process.expect(found.astype(process.R.dtype)), 0)
+            new = ~found & (chances.max(1) > 0)
+            return jnp.where(new, best_actions(chances), actions), found | new, new.any()
+
+        ends |= targets & ~found
+        carry = actions, found | targets, jnp.bool_(True)
+        actions, found, _ = lax.while_loop(lambda carry: carry[2], grow, carry)
+        return (actions, found, ends), None
+
+    nowhere = jnp.zeros_like(process.terminal)
+    allowed, targets = (jnp.stack(parts) for parts in zip(*stages, strict=True))
+    return lax.scan(stage, (actions, nowhere, nowhere), (allowed, targets))[0]
+
+
+def _settled(change: Callable[[States], States], states: States) -> States:
+    def step(carry: tuple[States, Array]) -> tuple[States, Array]:
+        new = change(carry[0])
+        return new, (new != carry[0]).any()
+
+    return lax.while_loop(lambda carry: carry[1], step, (states, jnp.bool_(True)))[0]

@@ -1,0 +1,211 @@
+"""Expectations over next states, in the fastest form for each way of storing them."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from .._numerics.arrays import dot, take
+from .._numerics.summation import miss_from_one, roundings, row_sum
+from ..core import FiniteProblem
+from ..core._problem import Outcomes, settled_outcomes
+from ..models._entries import outcome_tables
+from ..models._sparse import Overflow
+
+Values = Float[Array, " s"]
+Table = Float[Array, "s a"]
+Actions = Int[Array, " s"]
+
+# A table-free problem lists about this many outcomes at a time, which stay in cache.
+_CHUNK_OUTCOMES = 2**18
+# One policy's outcomes are stored if there are at most this many, and else listed every sweep.
+_MOST_STORED_OUTCOMES = 2**25
+
+
+class Kernel(eqx.Module):
+    """Transition probabilities as a linear map. With one action, it is a Markov chain."""
+
+    @abc.abstractmethod
+    def expect(self, U: Values) -> Table:
+        """The expected `U` at the next state, for every state and action."""
+
+    @abc.abstractmethod
+    def follow(self, actions: Actions) -> "Kernel":
+        """The chain that takes these actions."""
+
+    def mix(self, probabilities: Table) -> "Kernel":
+        """The chain that draws its actions."""
+        return Mixed(self, probabilities)
+
+    def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
+        """One row of `expect`."""
+        return self.expect(U)[state]
+
+    def audit(self) -> tuple[Table, Array | int]:
+        """How far each row's sum may be from 1, and the most roundings in a term of `expect`.
+
+        The first is infinite or NaN for a row with a negative entry or an unknown successor.
+        """
+        raise NotImplementedError
+
+
+class Dense(Kernel):
+    """`T[s, a, s']`."""
+
+    T: Float[Array, "s a s"]
+
+    def expect(self, U: Values) -> Table:
+        return dot(self.T.reshape(-1, len(U)), U).reshape(self.T.shape[:2])
+
+    def follow(self, actions: Actions) -> Kernel:
+        return Dense(rows_of(self.T, actions))
+
+    def mix(self, probabilities: Table) -> Kernel:
+        return Dense(dot(probabilities[:, None, :], self.T))
+
+    def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
+        return dot(self.T[state], U)
+
+    def audit(self) -> tuple[Table, Array | int]:
+        miss = jnp.where(self.T.min(-1) >= 0, miss_from_one(self.T), jnp.inf)
+        if self.T.dtype == jnp.float64:
+            return miss, self.T.shape[-1]
+        # Adding a zero does not round. Only in float32 is that worth a pass over the table.
+        return miss, jnp.count_nonzero(self.T, -1).max()
+
+
+class Padded(Kernel):
+    """Lists of successors."""
+
+    successors: Int[Array, "s a k"]
+    probs: Float[Array, "s a k"]
+    overflow: Overflow | None = None
+
+    def expect(self, U: Values) -> Table:
+        expected = row_sum(lambda p, i: p * take(U, i), self.probs, self.successors)
+        if (more := self.overflow) is None:
+            return expected
+        return expected + more.total(more.probs * take(U, more.successors), expected.shape)
+
+    def follow(self, actions: Actions) -> Kernel:
+        if (more := self.overflow) is not None:
+            state, action = jnp.divmod(more.rows, self.probs.shape[1])
+            probs = jnp.where(actions[state] == action, more.probs, 0)
+            more = Overflow(state, more.successors, probs, None, more.width)
+        return Padded(rows_of(self.successors, actions), rows_of(self.probs, actions), more)
+
+    def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
+        expected = (self.probs[state] * take(U, self.successors[state])).sum(-1)
+        if (more := self.overflow) is None:
+            return expected
+        first_row = state * len(expected)
+        begin, end = jnp.searchsorted(more.rows, first_row + jnp.array([0, len(expected)]))
+
+        def add(entry: Array, expected: Array) -> Array:
+            term = more.probs[entry] * U[more.successors[entry]]
+            return expected.at[more.rows[entry] - first_row].add(term)
+
+        return lax.fori_loop(begin, end, add, expected)
+
+    def audit(self) -> tuple[Table, Array | int]:
+        def faulty(probs: Array, successors: Array) -> Array:
+            fine = (probs >= 0) & (successors >= 0) & (successors < len(self.probs))
+            return jnp.where(fine, 0, jnp.inf).astype(probs.dtype)
+
+        faults, terms = row_sum(faulty, self.probs, self.successors), roundings(self.probs.shape[2])
+        if (more := self.overflow) is None:
+            return miss_from_one(self.probs) + faults, terms
+        faults += more.total(faulty(more.probs, more.successors), faults.shape)
+        return miss_from_one(
+            self.probs, more.total(more.probs, faults.shape)
+        ) + faults, terms + more.width
+
+
+class Listed(Kernel):
+    """A problem's own `outcomes`, listed afresh for a chunk of states at a time.
+
+    Attributes:
+        scales: What renormalises each row.
+        actions: The one action of each state, if this is a chain.
+    """
+
+    problem: FiniteProblem
+    scales: Table
+    miss: Table
+    width: int = eqx.field(static=True)
+    actions: Actions | None = None
+
+    def expect(self, U: Values) -> Table:
+        def chunk(states: Int[Array, " n"]) -> Table:
+            probs, successors, _ = self._outcomes(states)
+            return row_sum(lambda p, i: p * take(U, i), probs, successors)
+
+        return self.scales * by_chunks(chunk, len(U), self.scales.shape[1] * self.width)
+
+    def follow(self, actions: Actions) -> Kernel:
+        if self.actions is not None:
+            return self
+        chain = Listed(self.problem, rows_of(self.scales, actions), self.miss, self.width, actions)
+        if len(actions) * self.width > _MOST_STORED_OUTCOMES:
+            return chain
+
+        def chunk(states: Int[Array, " n"]) -> tuple[Array, Array]:
+            probs, successors, _ = chain._outcomes(states)
+            return successors, probs * chain.scales[states, :, None]
+
+        return Padded(*by_chunks(chunk, len(actions), self.width))
+
+    def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
+        probs, successors, _ = self._outcomes(state[None])
+        return self.scales[state] * (probs[0] * take(U, successors[0])).sum(-1)
+
+    def audit(self) -> tuple[Table, Array | int]:
+        return self.miss, roundings(self.width) + 1
+
+    def _outcomes(self, states: Int[Array, " n"]) -> Outcomes:
+        if self.actions is None:
+            return outcome_tables(self.problem, states)
+        listed = jax.vmap(lambda s, a: settled_outcomes(self.problem, s, a))(
+            states, self.actions[states]
+        )
+        return jax.tree.map(lambda table: table[:, None], listed)
+
+
+class Mixed(Kernel):
+    """The chain of a stochastic policy, without merging its actions' successors."""
+
+    kernel: Kernel
+    probabilities: Table
+
+    def expect(self, U: Values) -> Table:
+        return row_sum(jnp.multiply, self.probabilities, self.kernel.expect(U))[:, None]
+
+    def follow(self, actions: Actions) -> Kernel:
+        return self
+
+
+def by_chunks(function: Callable[[Int[Array, " n"]], Any], n_states: int, outcomes: int) -> Any:
+    """`function(arange(n_states))`, a few states at a time; each state has so many `outcomes`."""
+    chunks = -(-n_states * outcomes // _CHUNK_OUTCOMES)
+    size = -(-n_states // chunks)
+    states = jnp.arange(size, dtype=jnp.int32)
+    # The checkpoint keeps reverse mode from storing every chunk's outcomes.
+    one = jax.checkpoint(
+        lambda first: function(jnp.minimum(first + states, n_states - 1)), prevent_cse=False
+    )  # pyright: ignore[reportPrivateImportUsage]
+    parts = lax.map(one, jnp.arange(0, n_states, size, dtype=jnp.int32))
+    return jax.tree.map(lambda part: lax.collapse(part, 0, 2)[:n_states], parts)
+
+
+def rows_of(table: Array, actions: Actions) -> Array:
+    """`table[s, actions[s]]` for every `s`, keeping an action axis of length 1."""
+    n_states, n_actions = table.shape[:2]
+    if n_actions == 1:
+        return table
+    rows = jnp.arange(n_states, dtype=jnp.int32) * n_actions + actions
+    return take(lax.collapse(table, 0, 2), rows)[:, None]

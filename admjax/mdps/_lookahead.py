@@ -1,0 +1,75 @@
+"""One step of lookahead on any values (book, sections 7.2 and 7.3)."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from .._numerics.arrays import frozen, unit_roundoff
+from ..core import FiniteProblem
+from ..models._convert import require_finite
+from ..models._validation import as_array
+from ._graph import resting_states, route
+from ._methods import first_true, magnitude, near_best
+from ._process import compile_problem
+from ._verdict import Code, Verdict, raise_failure
+
+_Values = Float[ArrayLike, " s"]
+
+
+def lookahead(mdp: FiniteProblem, U: _Values) -> Float[Array, "s a"]:
+    """`Q = R + gamma T U`: 0 at terminal states, minus infinity for unavailable actions.
+
+    Example:
+        >>> import admjax as adm
+        >>> adm.mdps.lookahead(adm.problems.delivery_drone(), [0.0, 0.0]).tolist()
+        [[10.0, 0.0], [-6.0, 0.0]]
+    """
+    return _look(mdp, U, greedy=False)
+
+
+def greedy_policy(mdp: FiniteProblem, U: _Values) -> Int[Array, " s"]:
+    """The action with the best `lookahead` in each state.
+
+    Ties, up to rounding, go to the lowest action; at `gamma=1`, first to actions that lead to
+    termination.
+    """
+    return _look(mdp, U, greedy=True)
+
+
+def advantage(mdp: FiniteProblem, U: _Values) -> Float[Array, "s a"]:
+    """`lookahead(mdp, U) - U`: how much better each action is than `U` says its state is."""
+    Q = lookahead(mdp, U)
+    return Q - jnp.asarray(U, Q.dtype)[:, None]
+
+
+def _look(mdp: FiniteProblem, U: _Values, greedy: bool) -> Array:
+    require_finite(mdp)
+    values = as_array("U", U)
+    if values.shape != (mdp.n_states,):
+        raise ValueError(f"U must have shape ({mdp.n_states},), not {values.shape}.")
+    result, outcome = _compiled(mdp, values, greedy)
+    raise_failure(mdp, outcome, result.dtype, anytime=False)
+    return result
+
+
+@eqx.filter_jit
+def _compiled(mdp: FiniteProblem, U: Array, greedy: bool) -> tuple[Array, Verdict]:
+    process, _, outcome = compile_problem(mdp)
+    finite = jnp.isfinite(U)
+    outcome = outcome.unless_decided(~finite.all(), Code.BAD_VALUES, state=jnp.argmin(finite))
+    Q = process.lookahead(U.astype(process.R.dtype))
+    if not greedy:
+        return Q, outcome
+
+    process, Q = frozen((process, Q))
+    best = Q.max(1)
+    slack = max(32 * unit_roundoff(Q.dtype), 1e-11) * magnitude(best)
+    tied = near_best(Q, slack)
+    routed = tied & (process.gamma == 1)
+    resting, idle_actions = resting_states(process)
+    stages = [
+        (routed, process.terminal),
+        (routed, resting & (abs(best) <= slack) & (process.gamma == 1)),
+    ]
+    actions, _, stopped = route(process, stages, first_true(tied))
+    return jnp.where(stopped, idle_actions, actions), outcome

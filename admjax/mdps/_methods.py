@@ -1,0 +1,186 @@
+"""How each solver moves from one Bellman backup to the next, and how it picks actions."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from .._numerics.arrays import unit_roundoff
+from .._numerics.control import when
+from ._kernels import Actions, Dense, Table, Values
+from ._process import Process, Scalar
+
+# Modified policy iteration sweeps a policy until its changes have shrunk this much, within a cap.
+_SHRINK, _MOST_SWEEPS = 30, 100
+_MOST_EXACT_SWEEPS = 10**5
+_BLOCK = 4
+# Up to the first size a linear solve beats sweeps outright; up to the second, slow sweeps.
+_ALWAYS_FACTORISE, MOST_FACTORISED = 64, 4096
+
+
+class Method(eqx.Module):
+    """Value iteration: the next input is the last output. Subclasses do more in between."""
+
+    # Whether the iterates are the book's, and so are never shifted.
+    textbook: ClassVar[bool] = True
+    # Whether the iterate that a user sees is the input of the last backup, not its output.
+    shows_input: ClassVar[bool] = False
+
+    def combine(self, Q: Table, process: Process) -> Values:
+        """State values from action values."""
+        return Q.max(1)
+
+    def policy(self, Q: Table, slack: Scalar) -> Actions | Table:
+        """The lowest action within `slack` of the best."""
+        return first_true(near_best(Q, slack))
+
+    def extra_rounding(self, process: Process, size: Scalar) -> Scalar | float:
+        """The rounding error of `combine`."""
+        return 0.0
+
+
+class Soft(Method):
+    """Value iteration with an entropy bonus."""
+
+    temperature: Scalar
+
+    def combine(self, Q: Table, process: Process) -> Values:
+        best, weights = self._weights(Q)
+        return jnp.where(process.terminal, 0, best + self.temperature * jnp.log(weights.sum(1)))
+
+    def policy(self, Q: Table, slack: Any = None) -> Table:
+        _, weights = self._weights(Q)
+        return weights / weights.sum(1, keepdims=True)
+
+    def extra_rounding(self, process: Process, size: Scalar) -> Scalar:
+        return unit_roundoff(size.dtype) * (
+            3 * size + self.temperature * 4 * (process.R.shape[1] + 2)
+        )
+
+    def _weights(self, Q: Table) -> tuple[Values, Table]:
+        best, available = lax.stop_gradient(Q.max(1)), ~jnp.isneginf(Q)
+        # Dividing minus infinity would make the temperature's derivative NaN.
+        gaps = jnp.where(available, Q - best[:, None], 0) / self.temperature
+        return best, jnp.where(available, jnp.exp(gaps), 0)
+
+
+class GaussSeidel(Method):
+    """Sweeps in place. The backup that follows each sweep only certifies it."""
+
+    shows_input = True
+
+    def sweep(self, process: Process, U: Values, floor: Values) -> Values:
+        """Update the states in order, to no less than `floor`."""
+
+        def update(state: Array, U: Values) -> Values:
+            Q = process.R[state] + process.gamma * process.kernel.expect_from(U, state)
+            best = jnp.maximum(Q.max(), floor[state])
+            return U.at[state].set(jnp.where(process.terminal[state], 0, best))
+
+        return lax.fori_loop(jnp.int32(0), jnp.int32(len(U)), update, U)
+
+
+class Modified(Method):
+    """Sweeps the greedy policy between backups: `sweeps` times, or adaptively if `None`."""
+
+    sweeps: Int[Array, ""] | None = None
+    textbook = False
+
+    def evaluate(
+        self, chain: Process, U: Values, span: Scalar, goal: Scalar, slow: Bool[Array, ""]
+    ) -> tuple[Values, Int[Array, ""]]:
+        """Move `U` towards the chain's values. Also returns the work, in sweeps.
+
+        Args:
+            span: The spread of the last backup's changes.
+            goal: The spread at which the solve will stop.
+            slow: Whether sweeps have made little headway.
+        """
+        if self.sweeps is not None:
+            return lax.fori_loop(0, self.sweeps, lambda _, U: chain.sweep(U), U), self.sweeps
+        if self.solves_directly(chain):
+            return _direct(chain, U), jnp.int32(_MOST_EXACT_SWEEPS)
+        if can_factorise(chain):
+            U = when(slow, lambda U: _direct(chain, U), U)
+        return relax(chain, U, jnp.maximum(span / _SHRINK, goal / 2), _MOST_SWEEPS)
+
+    def solves_directly(self, process: Process) -> bool:
+        """Whether every evaluation is a linear solve."""
+        return can_factorise(process) and len(process.R) <= _ALWAYS_FACTORISE
+
+
+class Exact(Modified):
+    """Policy iteration: evaluates each policy in full."""
+
+    shows_input = True
+
+    def evaluate(
+        self, chain: Process, U: Values, span: Scalar, goal: Scalar, slow: Bool[Array, ""]
+    ) -> tuple[Values, Int[Array, ""]]:
+        if can_factorise(chain):
+            return _direct(chain, U), jnp.int32(_MOST_EXACT_SWEEPS)
+        U, _ = relax(chain, U, jnp.zeros_like(goal), _MOST_EXACT_SWEEPS, to_rounding=True)
+        return U, jnp.int32(_MOST_EXACT_SWEEPS)
+
+
+def is_slow(work: Int[Array, ""]) -> Bool[Array, ""]:
+    """Whether an adaptive evaluation used all its sweeps."""
+    return work >= _MOST_SWEEPS
+
+
+def can_factorise(process: Process) -> bool:
+    """Whether linear solves are direct. A sparse model is never made dense for them."""
+    return isinstance(process.kernel, Dense) and len(process.R) <= MOST_FACTORISED
+
+
+def system_matrix(chain: Process) -> Array:
+    """`I - gamma T` for a dense chain."""
+    assert isinstance(chain.kernel, Dense)
+    T = jnp.where(chain.terminal[:, None], 0, chain.kernel.T[:, 0])
+    return jnp.eye(len(T), dtype=T.dtype) - chain.gamma * T
+
+
+def relax(
+    chain: Process, U: Values, span: Scalar, most: int, to_rounding: bool = False
+) -> tuple[Values, Int[Array, ""]]:
+    """Sweep a chain until its changes differ by at most `span`, or only by rounding."""
+
+    def block(carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
+        # One sweep per trip: XLA fuses two into gathers of gathers, which is far slower.
+        U = lax.fori_loop(1, _BLOCK, lambda _, U: chain.sweep(U), carry[0])
+        V = chain.sweep(U)
+        floor = 8 * unit_roundoff(V.dtype) * abs(V).max() if to_rounding else 0
+        return V, carry[1] + _BLOCK, jnp.ptp(V - U) > span + floor
+
+    U, sweeps, _ = lax.while_loop(
+        lambda carry: carry[2] & (carry[1] < most), block, (U, jnp.int32(0), jnp.bool_(True))
+    )
+    return U, sweeps
+
+
+def magnitude(U: Values) -> Scalar:
+    """`max|U|`."""
+    return abs(U).max()
+
+
+def near_best(Q: Table, slack: Scalar) -> Bool[Array, "s a"]:
+    """The actions that tie for best."""
+    return Q.max(1, keepdims=True) - slack <= Q
+
+
+def first_true(flags: Bool[Array, "s a"]) -> Actions:
+    """The lowest flagged action of each state."""
+    return lax.argmax(flags, 1, jnp.int32)
+
+
+def best_actions(Q: Table) -> Actions:
+    """The strictly best action of each state."""
+    return lax.argmax(Q, 1, jnp.int32)
+
+
+def _direct(chain: Process, U: Values) -> Values:
+    # Solving for the correction refines whatever accuracy `U` already has.
+    correction = jnp.linalg.solve(system_matrix(chain), chain.sweep(U) - U)
+    return jnp.where(chain.terminal, 0, U + correction)

@@ -1,0 +1,55 @@
+"""Turning any fixed policy into the table that exact evaluation needs."""
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters.partial_eval import dce_jaxpr
+from jaxtyping import Array
+
+from .._numerics.arrays import as_float
+from ..core import Agent, FiniteProblem, Problem, Spec, TablePolicy, TimedPolicy
+from ..core._policies import Policy, as_agent
+from ..core._problem import overrides
+from ..models._convert import require_finite
+from ..models._entries import state_flags
+from ._process import PolicyTable
+
+
+def as_table(problem: FiniteProblem, policy: Policy) -> PolicyTable | TimedPolicy:
+    """`actions[s]`, `probabilities[s, a]`, or a `TimedPolicy`."""
+    require_finite(problem)
+    if overrides(problem, Problem, "observe"):
+        raise ValueError("Exact evaluation needs a policy that sees the state. Use rollout.")
+    agent, key = as_agent(policy), jax.random.key(0)
+    spaces = problem.action_space, problem.observation_space
+    memory = agent.init(key, Spec(*spaces, as_float(problem.gamma), problem.horizon))
+    if isinstance(agent, TimedPolicy):
+        return agent
+    if isinstance(agent, TablePolicy):
+        return agent.table
+
+    states = jnp.arange(problem.n_states, dtype=jnp.int32)
+    _, mask = state_flags(problem)
+    if (log_prob := getattr(agent, "log_prob", None)) is not None:
+        actions = jnp.arange(problem.n_actions, dtype=jnp.int32)
+        by_action = jax.vmap(log_prob, (None, 0, None))
+        return jnp.exp(jax.vmap(by_action, (0, None, 0))(states, actions, mask))
+
+    def act(key: Array, memory: object, state: Array, available: Array) -> Array:
+        action, after = agent.act(key, memory, state, available)
+        unchanged = all(a is b for a, b in zip(*map(jax.tree.leaves, (memory, after)), strict=True))
+        if not unchanged or overrides(agent, Agent, "begin", "update"):
+            raise ValueError(f"{type(agent).__name__} has a memory that changes. Use rollout.")
+        action = jnp.asarray(action)
+        if action.shape or jnp.issubdtype(action.dtype, jnp.inexact):
+            raise ValueError(
+                f"An action must be one integer, not {action.dtype}{list(action.shape)}."
+            )
+        return action.astype(jnp.int32)
+
+    traced = jax.make_jaxpr(lambda key, *rest: act(key, memory, *rest))(key, states[0], mask[0])
+    if dce_jaxpr(traced.jaxpr, [True])[1][0]:
+        raise ValueError(
+            "The policy draws its actions, so exact evaluation needs their probabilities: pass "
+            "probabilities[s, a] or an Agent with log_prob, or use rollout."
+        )
+    return jax.vmap(lambda *rest: act(key, memory, *rest))(states, mask)

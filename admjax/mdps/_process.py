@@ -1,0 +1,211 @@
+"""Any finite problem as the solvers see it: a Bellman backup and its rounding error."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from .._numerics.arrays import float_dtype, frozen, unit_roundoff
+from .._numerics.control import when
+from .._numerics.summation import roundings, row_sum
+from ..core import FiniteProblem
+from ..core._errors import ROW_TOLERANCE
+from ..core._problem import is_distribution, overrides
+from ..models import DiscreteMDP, SparseMDP
+from ..models._entries import outcome_shape, outcome_tables, state_flags
+from ._kernels import Actions, Dense, Kernel, Listed, Padded, Table, Values, by_chunks, rows_of
+from ._verdict import Code, Verdict, verdict
+
+Scalar = Float[Array, ""]
+States = Bool[Array, " s"]
+PolicyTable = Actions | Table
+
+# A table-free problem with at most this many outcomes is tabulated for the length of a solve.
+_MOST_TABULATED = 2**22
+
+
+class Process(eqx.Module):
+    """An MDP, or with one action the chain of a policy. Terminal states are worth exactly 0.
+
+    Attributes:
+        R: Expected rewards; minus infinity where an action is not available.
+    """
+
+    kernel: Kernel
+    R: Table
+    gamma: Scalar
+    terminal: States
+    start: Values
+
+    @property
+    def available(self) -> Bool[Array, "s a"]:
+        return ~jnp.isneginf(self.R)
+
+    def expect(self, U: Values) -> Table:
+        """The expected `U` at the next state; 0 from a terminal state."""
+        return jnp.where(self.terminal[:, None], 0, self.kernel.expect(U))
+
+    def lookahead(self, U: Values) -> Table:
+        """`Q = R + gamma T U`."""
+        return self.R + self.gamma * self.expect(U)
+
+    def sweep(self, U: Values) -> Values:
+        """`lookahead` for a chain."""
+        return self.lookahead(U)[:, 0]
+
+    def under(self, policy: PolicyTable) -> "Process":
+        """The chain of `actions[s]` or `probabilities[s, a]`."""
+        if policy.ndim == 1:
+            return self.changed(kernel=self.kernel.follow(policy), R=rows_of(self.R, policy))
+        rewards = row_sum(jnp.multiply, policy, jnp.where(self.available, self.R, 0))
+        return self.changed(kernel=self.kernel.mix(policy), R=rewards[:, None])
+
+    def stopping(self, states: States) -> "Process":
+        """The same process with these states terminal too."""
+        R = jnp.where(states[:, None] & self.available, 0, self.R)
+        return self.changed(R=R, terminal=self.terminal | states)
+
+    def changed(self, **fields: Any) -> "Process":
+        return dataclasses.replace(self, **fields)
+
+
+class Rounding(NamedTuple):
+    """What bounds the rounding error of a backup.
+
+    Attributes:
+        miss: How far a row's sum may be from 1.
+        terms: The most roundings that a term of an expectation suffers.
+        reward_terms: The same for an expected reward, counting the rounding of the input.
+        reward_size: The largest expected reward, in magnitude.
+        cancelled: The most that cancels between the outcomes of an expected reward.
+    """
+
+    miss: Scalar
+    terms: Scalar
+    reward_terms: Scalar
+    reward_size: Scalar
+    cancelled: Scalar
+
+    def of_backup(self, before: Scalar, after: Scalar) -> Scalar:
+        """The most that a backup errs, given the largest magnitudes that go in and come out.
+
+        A huge penalty does not count: an action that attains the maximum has a reward no larger
+        than the two together.
+        """
+        reward = jnp.minimum(self.reward_size, before + after) + self.cancelled
+        count = (self.terms + 1) * before + after + self.reward_terms * reward
+        return 1.01 * unit_roundoff(before.dtype) * count
+
+    def under(self, process: Process, policy: PolicyTable) -> "Rounding":
+        """The same for the chain of a policy."""
+        if policy.ndim == 1:
+            return self
+        extra = policy.shape[1] + 1
+        rewards = jnp.where(process.available, process.R, 0)
+        return self._replace(
+            miss=self.miss + extra * unit_roundoff(policy.dtype),
+            terms=self.terms + extra,
+            reward_terms=self.reward_terms + extra,
+            cancelled=self.cancelled + _cancelled(policy, rewards).max(),
+        )
+
+
+def compile_problem(
+    problem: FiniteProblem, rewards: Table | None = None
+) -> tuple[Process, Rounding, Verdict]:
+    """The problem's process, its rounding, and a verdict if it is not valid."""
+    kind = next((kind for kind in (DiscreteMDP, SparseMDP) if isinstance(problem, kind)), None)
+    stored = kind and not overrides(problem, kind, "outcomes", "is_terminal", "available")
+    kernel, R, cancelled, terminal, mask = (_from_tables if stored else _from_outcomes)(problem)
+    gamma, start = jnp.asarray(problem.gamma, R.dtype), jnp.asarray(problem.start, R.dtype)
+    if start.shape != terminal.shape:
+        raise ValueError(f"start must have shape {terminal.shape}, not {start.shape}.")
+    R = jnp.where(terminal[:, None], 0, R if rewards is None else rewards)
+    process = Process(kernel, jnp.where(mask, R, -jnp.inf), gamma, terminal, start)
+
+    kernel, R, cancelled, gamma, start = frozen((kernel, R, cancelled, gamma, start))
+    miss, terms = kernel.audit()
+    used = mask & ~terminal[:, None]
+    # NaN becomes infinity, since a vectorised maximum need not pass NaN on.
+    miss = jnp.where(used, jnp.where(miss <= ROW_TOLERANCE, miss, jnp.inf), 0)
+    size = jnp.where(used, jnp.where(jnp.isfinite(R), abs(R), jnp.inf), 0)
+    terms = jnp.asarray(terms, R.dtype)
+    rounding = Rounding(
+        miss.max(),
+        terms,
+        jnp.ones_like(terms) if cancelled is None else terms + 1,
+        size.max(),
+        jnp.zeros_like(terms) if cancelled is None else jnp.where(used, cancelled, 0).max(),
+    )
+
+    def locate(outcome: Verdict) -> Verdict:
+        outcome = outcome.unless_decided(~gamma_is_valid, Code.BAD_GAMMA, number=gamma)
+        outcome = outcome.unless_decided(~is_distribution(start), Code.BAD_START)
+        faults = jnp.stack([jnp.isinf(miss), jnp.isinf(size), ~mask.any(1, keepdims=True) & ~mask])
+        kind, state, action = jnp.unravel_index(jnp.argmax(faults), faults.shape)
+        located = verdict(Code.BAD_ROW, state, action)
+        located = located._replace(code=located.code + kind.astype(jnp.int32))
+        return Verdict(
+            *(jnp.where(outcome.running, a, b) for a, b in zip(located, outcome, strict=True))
+        )
+
+    gamma_is_valid = (gamma >= 0) & (gamma <= 1)
+    valid = gamma_is_valid & is_distribution(start) & mask.any(1).all()
+    valid &= jnp.isfinite(rounding.miss) & jnp.isfinite(rounding.reward_size)
+    return process, rounding, when(~valid, locate, verdict())
+
+
+def _from_tables(model: Any) -> tuple[Kernel, Table, Table | None, States, Array]:
+    dense = isinstance(model, DiscreteMDP)
+    kernel = Dense(model.T) if dense else Padded(model.successors, model.probs, model.overflow)
+    R, cancelled = model.R, None
+    if model.rewards.ndim == 3:
+        cancelled = row_sum(
+            lambda p, r: p * abs(r), model.T if dense else model.probs, model.rewards
+        )
+        if not dense and (more := model.overflow) is not None:
+            cancelled += more.total(more.probs * abs(more.rewards), R.shape)
+        cancelled -= abs(R)
+    return kernel, R, cancelled, model.terminal, model.mask
+
+
+def _from_outcomes(problem: FiniteProblem) -> tuple[Kernel, Table, Table | None, States, Array]:
+    row = outcome_shape(problem)
+    width, dtype = row.shape[0], float_dtype(row)
+
+    def summarise(states: Array) -> tuple[Any, ...]:
+        probs, successors, rewards = outcome_tables(problem, states)
+        rewards = jnp.where((probs == 0) & ~jnp.isfinite(rewards), 0, rewards)
+        sums = lax.stop_gradient(row_sum(lambda p: p, probs))
+        scales = jnp.where(abs(sums - 1) <= ROW_TOLERANCE, 1 / sums, 1).astype(dtype)
+        R = scales * row_sum(jnp.multiply, probs, rewards)
+        return R, _cancelled(probs, rewards), scales, probs, successors
+
+    outcomes = problem.n_actions * width
+    if problem.n_states * outcomes <= _MOST_TABULATED:
+        states = jnp.arange(problem.n_states, dtype=jnp.int32)
+        R, cancelled, scales, probs, successors = summarise(states)
+        return Padded(successors, probs * scales[..., None]), R, cancelled, *state_flags(problem)
+
+    def chunk(states: Array) -> tuple[Any, ...]:
+        R, cancelled, scales, probs, successors = summarise(states)
+
+        def faulty(p: Array, successor: Array) -> Array:
+            return jnp.where(
+                (p >= 0) & (successor >= 0) & (successor < problem.n_states), p, jnp.inf
+            )
+
+        miss = abs(scales * row_sum(faulty, probs, successors) - 1)
+        return R, cancelled, scales, miss + (roundings(width) + 1) * unit_roundoff(dtype)
+
+    R, cancelled, scales, miss = by_chunks(chunk, problem.n_states, outcomes)
+    return Listed(problem, scales, frozen(miss), width), R, cancelled, *state_flags(problem)
+
+
+def _cancelled(probs: Array, rewards: Array) -> Array:
+    return row_sum(lambda p, r: p * abs(r), probs, rewards) - abs(
+        row_sum(jnp.multiply, probs, rewards)
+    )

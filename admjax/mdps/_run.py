@@ -1,0 +1,284 @@
+"""From a problem and options to a checked, differentiable solution, under any criterion."""
+
+import enum
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from .._numerics.arrays import dot, float_dtype, frozen, is_traced
+from .._numerics.control import when
+from .._numerics.implicit import with_derivatives
+from ..core import FiniteProblem, TimedPolicy
+from ..core._errors import as_count
+from ..core._problem import is_distribution
+from ..models._convert import require_finite
+from ..models._validation import as_array
+from . import _derivatives
+from ._average import solve_average
+from ._discounted import solve_discounted
+from ._horizon import solve_horizon
+from ._kernels import Table
+from ._loop import Answer, Settings
+from ._methods import Method, Soft
+from ._process import PolicyTable, Process, Rounding, compile_problem
+from ._solution import AverageSolution, Solution
+from ._total import solve_total
+from ._verdict import Code, Verdict, raise_failure
+
+# A trace, or a finite horizon's policy, holds a number for each state and iteration.
+_MOST_KEPT = 10**9
+_DEFAULT_TRACE_ROWS, _DEFAULT_TRACE_NUMBERS = 10_000, 10**7
+
+
+class _Criterion(enum.Enum):
+    DISCOUNTED = enum.auto()
+    TOTAL = enum.auto()
+    EITHER = enum.auto()  # gamma is traced
+    AVERAGE = enum.auto()
+    HORIZON = enum.auto()
+
+
+def run(
+    problem: FiniteProblem,
+    method: Method,
+    *,
+    policy: PolicyTable | TimedPolicy | None = None,
+    rewards: Table | None = None,
+    horizon: int | None = None,
+    average: bool = False,
+    tol: ArrayLike | None = None,
+    residual_tol: ArrayLike | None = None,
+    initial: ArrayLike | None = None,
+    initial_policy: PolicyTable | None = None,
+    max_iterations: int | None = None,
+    max_seconds: float | None = None,
+    trace: bool = False,
+    progress: bool = False,
+    throw: bool = True,
+) -> Any:
+    """Optimise or, given a policy, evaluate it; `rewards` stand in for the problem's own."""
+    require_finite(problem)
+    criterion = _criterion(problem, horizon, average, policy)
+    if tol is not None and residual_tol is not None:
+        raise ValueError("Give tol or residual_tol, not both.")
+    if initial is not None:
+        initial = as_array("initial", initial).astype(float_dtype())
+        if initial.shape != (problem.n_states,):  # pyright: ignore[reportAttributeAccessIssue]
+            raise ValueError(f"initial must hold one value for each of {problem.n_states} states.")
+    if max_iterations is not None and not is_traced(max_iterations):
+        max_iterations = as_count("max_iterations", max_iterations)
+
+    rows = 0
+    if horizon is not None:
+        rows = horizon if trace or policy is None else 0
+    elif trace:
+        rows = int(np.clip(_DEFAULT_TRACE_NUMBERS // problem.n_states, 100, _DEFAULT_TRACE_ROWS))
+        rows = max_iterations = (
+            rows if max_iterations is None else as_count("max_iterations", max_iterations)
+        )
+    if rows * problem.n_states > _MOST_KEPT:
+        raise ValueError(
+            f"Keeping {rows} steps of {problem.n_states} states is past the limit of "
+            f"{_MOST_KEPT:.0e} numbers."
+        )
+    settings = Settings(
+        positive("tol", tol),
+        positive("residual_tol", residual_tol),
+        initial,  # pyright: ignore[reportArgumentType]
+        initial_policy,
+        None if max_iterations is None else _number(max_iterations, np.int32),
+        positive("max_seconds", max_seconds),
+        rows if trace else 0,
+        bool(progress),
+    )
+    solution, outcome = _solve(problem, rewards, method, policy, settings, criterion, horizon)
+    if throw:
+        raise_failure(problem, outcome, solution.U.dtype, anytime=max_seconds is not None)
+    if trace and horizon is None and not is_traced(solution):
+        done = int(solution.iterations)
+        trimmed = jax.tree.map(lambda rows: jax.device_put(np.asarray(rows)[:done]), solution.trace)
+        solution = eqx.tree_at(lambda solution: solution.trace, solution, trimmed)
+    return solution
+
+
+def positive(name: str, value: Any) -> Any:
+    """An option as an array, checked here if it is concrete and on the device if not."""
+    if value is None:
+        return None
+    if np.shape(value) != () or not (
+        is_traced(value)
+        or (isinstance(value, int | float | np.number | np.ndarray | Array) and 0 < value < np.inf)
+    ):
+        raise ValueError(f"{name} must be one positive number, not {value!r}.")
+    return _number(value, float_dtype())
+
+
+def _number(value: Any, dtype: Any) -> Any:
+    return jnp.asarray(value, dtype) if is_traced(value) else np.asarray(value, dtype)
+
+
+def _criterion(
+    problem: FiniteProblem, horizon: int | None, average: bool, policy: Any
+) -> _Criterion:
+    if horizon is not None:
+        if average:
+            raise ValueError(
+                "average=True is for a problem that goes on for ever, with no horizon."
+            )
+        return _Criterion.HORIZON
+    if problem.horizon is not None:
+        raise ValueError(
+            f"This method is for an unlimited number of steps, but the problem has a horizon of "
+            f"{problem.horizon}. Use solve or evaluate, or replace(problem, horizon=None)."
+        )
+    if isinstance(policy, TimedPolicy):
+        raise ValueError("A TimedPolicy has a value only over a horizon.")
+    if np.shape(problem.gamma) != ():
+        raise ValueError(
+            f"gamma has shape {np.shape(problem.gamma)}; for many models, use batch or jax.vmap."
+        )
+    if average:
+        return _Criterion.AVERAGE
+    # The undiscounted solver takes longer to compile than the rest, so it is left out if it can be.
+    gamma = frozen(problem.gamma)
+    if is_traced(gamma):
+        return _Criterion.EITHER
+    return _Criterion.TOTAL if np.asarray(gamma, float_dtype(gamma)) == 1 else _Criterion.DISCOUNTED
+
+
+@eqx.filter_jit
+def _solve(
+    problem: FiniteProblem,
+    rewards: Table | None,
+    method: Method,
+    policy: PolicyTable | TimedPolicy | None,
+    settings: Settings,
+    criterion: _Criterion,
+    horizon: int | None,
+) -> tuple[Solution, Verdict]:
+    model, rounding, outcome = compile_problem(problem, rewards)
+    method, policy, settings = _in_dtype((method, policy, settings), model.R.dtype)
+    settings = frozen(settings)
+    outcome = _check_options(outcome, method, settings)
+    if settings.initial_policy is not None:
+        actions, outcome = _checked_policy(model, settings.initial_policy, outcome)
+        settings = eqx.tree_at(lambda settings: settings.initial_policy, settings, actions)
+    given = policy
+    if isinstance(policy, TimedPolicy):
+        table, outcomes = jax.vmap(_checked_policy, (None, 0, None))(
+            model, policy.table[:horizon], outcome
+        )
+        policy, outcome = (
+            TimedPolicy(table),
+            jax.tree.map(lambda x: x[jnp.argmax(outcomes.code)], outcomes),
+        )
+    elif policy is not None:
+        policy, outcome = _checked_policy(model, policy, outcome)
+    if horizon is not None:
+        return solve_horizon(model, rounding, method, settings, outcome, horizon, policy)
+
+    if criterion is _Criterion.AVERAGE:
+        model = model.changed(gamma=jnp.ones_like(model.gamma))
+    process = model
+    if policy is not None:
+        assert not isinstance(policy, TimedPolicy)
+        process, rounding = model.under(policy), rounding.under(*frozen((model, policy)))
+
+    if criterion is _Criterion.AVERAGE:
+        answer, gains = solve_average(frozen(process), rounding, settings, outcome)
+        known = _derivatives.Known(answer.policy, answer.stopped, answer.verdict.converged)
+        found = _blank_if_invalid(answer.verdict, (answer.U, answer.Q, gains))
+        U, Q, gains = with_derivatives(process, known, found, expression=_derivatives.gains)
+        if policy is not None:
+            Q = model.lookahead(U) - gains[:, None]
+        gain = dot(model.start, gains)
+        kind, extra = AverageSolution, {"value": gain, "gain": gain, "gains": gains}
+    else:
+        answer = _solve_stationary(
+            frozen(process), rounding, frozen(method), settings, outcome, criterion
+        )
+        known = _derivatives.Known(answer.policy, answer.stopped, answer.verdict.converged)
+        found = _blank_if_invalid(answer.verdict, (answer.U, answer.Q))
+        U, Q = with_derivatives((process, method), known, found, expression=_derivatives.values)
+        if policy is not None:
+            Q = model.lookahead(U)
+        kind, extra = Solution, {"value": dot(model.start, U)}
+
+    if given is None:
+        given = method.policy(Q) if isinstance(method, Soft) else answer.policy
+    failed = answer.verdict.code >= Code.OVERFLOW.value
+    solution = kind(
+        U=U,
+        Q=Q,
+        policy=given,
+        error_bound=jnp.where(failed | jnp.isnan(answer.error_bound), jnp.inf, answer.error_bound),
+        residual=answer.residual,
+        iterations=answer.iterations,
+        converged=answer.verdict.converged,
+        trace=answer.trace,
+        **extra,
+    )
+    return solution, answer.verdict
+
+
+def _solve_stationary(
+    process: Process,
+    rounding: Rounding,
+    method: Method,
+    settings: Settings,
+    outcome: Verdict,
+    criterion: _Criterion,
+) -> Answer:
+    if criterion is _Criterion.DISCOUNTED:
+        return solve_discounted(process, rounding, method, settings, outcome)
+    if criterion is _Criterion.TOTAL:
+        return solve_total(process, rounding, method, settings, outcome)
+
+    # Each solver does nothing once there is a verdict, which keeps it off the other's models.
+    def only_if(condition: Array) -> Verdict:
+        return outcome.unless_decided(~condition, Code.OUT_OF_ITERATIONS)
+
+    total = process.gamma == 1
+    answer = solve_discounted(process, rounding, method, settings, only_if(~total))
+    return when(
+        total, lambda _: solve_total(process, rounding, method, settings, only_if(total)), answer
+    )
+
+
+def _in_dtype(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
+def _check_options(outcome: Verdict, method: Method, settings: Settings) -> Verdict:
+    temperature = frozen(method.temperature) if isinstance(method, Soft) else None
+    for number in jax.tree.leaves((settings.tol, settings.residual_tol, temperature)):
+        outcome = outcome.unless_decided(~(number > 0), Code.BAD_OPTION)
+    if settings.initial is not None:
+        finite = jnp.isfinite(settings.initial)
+        outcome = outcome.unless_decided(~finite.all(), Code.BAD_VALUES, state=jnp.argmin(finite))
+    return outcome
+
+
+def _checked_policy(
+    process: Process, policy: PolicyTable, outcome: Verdict
+) -> tuple[PolicyTable, Verdict]:
+    """The policy with rounded rows renormalised, and any valid action where none counts."""
+    available, fallback = process.available, jnp.argmax(process.available, 1).astype(jnp.int32)
+    if policy.ndim == 1:
+        taken = policy[:, None] == jnp.arange(available.shape[1])[None]
+        valid = (taken & available).any(1)
+        policy = jnp.where(valid, policy, fallback)
+    else:
+        weights = frozen(policy)
+        valid = is_distribution(weights) & (available | (weights == 0)).all(1)
+        policy = jnp.where(valid[:, None], policy / jnp.where(valid, weights.sum(1), 1)[:, None], 0)
+    valid |= process.terminal
+    return policy, outcome.unless_decided(~valid.all(), Code.BAD_POLICY, state=jnp.argmin(valid))
+
+
+def _blank_if_invalid(outcome: Verdict, arrays: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.where(outcome.invalid, jnp.nan, x), arrays)

@@ -1,0 +1,115 @@
+"""How a solve ended, and the error that says so."""
+
+import enum
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from .._numerics.control import select
+from ..core import FiniteProblem
+from ..core._errors import name_of, raise_if
+
+
+class Code(enum.IntEnum):
+    """In order: fine, short of the tolerance, no finite answer, and not a valid question."""
+
+    RUNNING = 0
+    CONVERGED = enum.auto()
+    OUT_OF_ITERATIONS = enum.auto()
+    OUT_OF_TIME = enum.auto()
+    IMPRECISE = enum.auto()
+    OVERFLOW = enum.auto()
+    ENDLESS = enum.auto()
+    UNBOUNDED = enum.auto()
+    UNEARNED = enum.auto()
+    BAD_GAMMA = enum.auto()
+    BAD_START = enum.auto()
+    BAD_ROW = enum.auto()
+    BAD_REWARD = enum.auto()
+    NO_ACTION = enum.auto()
+    BAD_POLICY = enum.auto()
+    BAD_VALUES = enum.auto()
+    BAD_OPTION = enum.auto()
+
+
+_OTHER_CRITERIA = (
+    "Use average=True for the reward per step, horizon= for a fixed number of steps, or gamma < 1."
+)
+_MESSAGES = {
+    Code.OUT_OF_ITERATIONS: "Not converged: the residual is still {number:.3g} after the last "
+    "iteration. Raise max_iterations, or pass throw=False and read .converged.",
+    Code.IMPRECISE: "Not converged: rounding in {dtype} keeps the error from being certified "
+    "below {number:.3g}. Loosen tol{wider}.",
+    Code.OVERFLOW: "The values are too large for {dtype}. Scale the rewards down{wider}.",
+    Code.ENDLESS: "The values diverge at gamma=1: from {state} the episode never ends and "
+    f"rewards never stop. {_OTHER_CRITERIA}",
+    Code.UNBOUNDED: "The values diverge at gamma=1: from {state} a cycle earns reward for ever. "
+    f"{_OTHER_CRITERIA}",
+    Code.UNEARNED: "At gamma=1 the sweeps settled on values that no policy earns, held up by a "
+    "cycle through {state}. Use solve or policy_iteration, which approach from below.",
+    Code.BAD_GAMMA: "The model is not valid: gamma must be in [0, 1], not {number:g}.",
+    Code.BAD_START: "The model is not valid: start must be non-negative and sum to 1.",
+    Code.BAD_ROW: "The model is not valid: at {state}, {action}, the probabilities must be "
+    "non-negative, sum to 1 and lead to states that exist.",
+    Code.BAD_REWARD: "The model is not valid: the reward at {state}, {action} is not finite.",
+    Code.NO_ACTION: "The model is not valid: {state} has no available action and is not terminal.",
+    Code.BAD_POLICY: "The policy is not valid at {state}: it must choose among the available "
+    "actions, with probabilities that sum to 1.",
+    Code.BAD_VALUES: "The value given for {state} is not finite.",
+    Code.BAD_OPTION: "tol, residual_tol and temperature must be positive.",
+}
+
+
+class Verdict(NamedTuple):
+    """A code, with the place and the number that its message names."""
+
+    code: Int[Array, ""]
+    state: Int[Array, ""]
+    action: Int[Array, ""]
+    number: Float[Array, ""]
+
+    @property
+    def running(self) -> Bool[Array, ""]:
+        return self.code == Code.RUNNING.value
+
+    @property
+    def converged(self) -> Bool[Array, ""]:
+        return self.code == Code.CONVERGED.value
+
+    @property
+    def invalid(self) -> Bool[Array, ""]:
+        return self.code >= Code.BAD_GAMMA.value
+
+    def unless_decided(
+        self, condition: ArrayLike, code: Code, state: Any = 0, action: Any = 0, number: Any = 0
+    ) -> "Verdict":
+        """This verdict if there is one; otherwise `code` if `condition` holds."""
+        return select(self.running & condition, verdict(code, state, action, number), self)
+
+
+def verdict(code: Code = Code.RUNNING, state: Any = 0, action: Any = 0, number: Any = 0) -> Verdict:
+    """A verdict in the types that loops carry."""
+    whole = (jnp.asarray(value, jnp.int32) for value in (code.value, state, action))
+    return Verdict(*whole, jnp.asarray(number, jnp.float32))  # pyright: ignore[reportCallIssue]
+
+
+def raise_failure(problem: FiniteProblem, outcome: Verdict, dtype: Any, anytime: bool) -> None:
+    """Raise unless the solve converged or, if it is `anytime`, merely fell short."""
+    least = Code.OVERFLOW if anytime else Code.OUT_OF_ITERATIONS
+    describe = functools.partial(_describe, problem.states, problem.actions, jnp.dtype(dtype).name)
+    raise_if(outcome.code >= least.value, describe, outcome)
+
+
+def _describe(
+    states: Sequence[Hashable], actions: Sequence[Hashable], dtype: str, outcome: Any
+) -> str:
+    return _MESSAGES[Code(int(outcome.code))].format(
+        state=name_of("state", states, outcome.state),
+        action=name_of("action", actions, outcome.action),
+        number=float(outcome.number),
+        dtype=dtype,
+        wider=" or switch on jax_enable_x64" if dtype == "float32" else "",
+    )
