@@ -80,14 +80,14 @@ def parse(argv: Sequence[str]) -> Command:
 
 def _unboxed(box: str) -> str:
     """The gist of tyro's framed complaint: its first paragraph, and any flag that it suggests."""
-    text = re.sub(r"\x1b\[[\d;]*m|[│╭╮╰╯]", "", box)
-    title, _, body = text.partition("\n")
-    # Deeper lines repeat the help.
-    lines = [line for line in body.splitlines() if not line.startswith(" " * 8)]
-    gist = re.split(r"─|\n\s*\n", "\n".join(lines))[0].strip() or title
+    # Where standard output is not UTF-8, the frame is drawn in spaces and hyphens.
+    body = re.sub(r"\x1b\[[\d;]*m|[│╭╮╰╯]", "", box).partition("\n")[2].lstrip(" -")
+    # A paragraph ends at a rule, a blank line, or the deeply indented help of a flag.
+    gist = " ".join(re.split(r"─|-{4}|\n {8}", body)[0].split()).rstrip(".")
     nearest = re.search(r"Perhaps you meant:\s+(\S+)", body)
-    hint = f"Did you mean {nearest[1]}?" if nearest else "See admjax --help."
-    return f"{' '.join(gist.split()).rstrip('.')}. {hint}"
+    if nearest and nearest[1] not in gist.split():
+        return f"{gist}. Did you mean {nearest[1]}?"
+    return f"{gist}. See admjax --help."
 
 
 def _value(text: str) -> Any:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Int
 from rich.cells import cell_len
 from rich.text import Text
 
+from ..core import FiniteProblem
+from ..mdps import AverageSolution, Solution
 from ..models import Grid
 from ._page import Page, aligned
 
@@ -21,19 +23,20 @@ _ASCII = str.maketrans(
 
 def draw(
     page: Page,
+    problem: FiniteProblem,
     grid: Grid,
-    U: Float[Array, " s"],
-    Q: Float[Array, "s a"],
+    solution: Solution,
     policy: Int[np.ndarray, " s"],
-    terminal: Bool[Array, " s"],
 ) -> Iterator[Text]:
     """Each cell's value over its arrow, or the arrows alone where there is no room for both."""
     state_at = {cell: state for state, cell in enumerate(grid.cells) if cell is not None}
     rows, columns = (range(min(axis), max(axis) + 1) for axis in zip(*state_at, strict=True))
-    values = np.asarray(U)
+    values, Q = np.asarray(solution.U), np.asarray(solution.Q)
     marks = np.array(grid.arrows, object)[policy]
-    marks[np.asarray(Q).min(1) == np.asarray(Q).max(1)] = _INDIFFERENT
-    marks[np.asarray(terminal)] = _TERMINAL
+    # With no discount, an action that goes round for ever can tie with one that gets there.
+    if float(problem.gamma) < 1 and not isinstance(solution, AverageSolution):
+        marks[Q.min(1) == Q.max(1)] = _INDIFFERENT
+    marks[np.asarray(getattr(problem, "terminal", False))] = _TERMINAL
     symbols = {
         mark: page.text(mark.translate(_ASCII) if page.console.options.ascii_only else mark).plain
         for mark in (*grid.arrows, *_MEANINGS, _WALL)

@@ -1,5 +1,6 @@
 """The process around a command: its errors, its interruption and its exit status."""
 
+import io
 import os
 import re
 import signal
@@ -22,6 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     Returns:
         The exit status: 0, or 1 for a failure, or 2 for a malformed command line.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Help has bullets and tables have ellipses, which not every encoding can write.
+        sys.stdout.reconfigure(errors="replace")
     try:
         status, output = _interruptible(parse(sys.argv[1:] if argv is None else argv))
         print(output, end="", flush=True)

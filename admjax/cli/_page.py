@@ -30,9 +30,7 @@ class Page:
         with self.console.capture() as captured:
             for block in blocks:
                 self.console.print(block)
-        # rich marks a cell that it had to cut with an ellipsis, which not every encoding has.
-        text = captured.get().encode(self.console.encoding, "replace").decode(self.console.encoding)
-        return "".join(line.rstrip() + "\n" for line in text.rstrip().splitlines())
+        return "".join(line.rstrip() + "\n" for line in captured.get().rstrip().splitlines())
 
 
 def aligned(values: Float[np.ndarray, " n"], digits: int) -> list[str]:

@@ -37,7 +37,7 @@ def describe(
         yield f"... and {problem.n_states - _FIRST_ROWS:,} more states; --json lists them all."
     if grid := getattr(problem, "grid", None):
         yield ""
-        yield from draw(page, grid, solution.U, solution.Q, policy, problem.terminal)  # pyright: ignore[reportAttributeAccessIssue]
+        yield from draw(page, problem, grid, solution, policy)
 
 
 def _summary(page: Page, solution: Solution) -> Table:

@@ -51,6 +51,7 @@ def on_terminal(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(sys, "stdout", screen)
             assert main([str(argument) for argument in argv]) == 0
+            screen.flush()
         return screen.buffer.getvalue().decode(encoding)
 
     return on_terminal
@@ -138,6 +139,12 @@ def test_large_square_grid(run):
     assert [len(row) for row in words(out)[-16:-1]] == [11, 11, 0] * 5
 
 
+def test_ties_keep_their_arrows_without_a_discount(run):
+    out = run("solve", "hex_world", "--set", "gamma=1", "--horizon", 1)
+    assert "→" in out
+    assert "·" not in out
+
+
 def test_labels_stay_text(on_terminal, table):
     labelled = TABLE.replace("stay", "[bold]:smile:").replace("b,", "é\x1b[2J,")
     table.write_text(labelled, "utf-8")
@@ -194,6 +201,7 @@ def test_seed_becomes_the_key():
         ("solve m.csv --set gamma", 2, "NAME=VALUE"),
         ("solve m.csv --horizn 3", 2, "Did you mean --horizon?"),
         ("solve m.csv --tol x", 2, "--tol"),
+        ("--json", 2, "See admjax --help"),
         ("solve", 2, "MODEL"),
         ("slove m.csv", 2, "slove"),
     ],
@@ -204,6 +212,10 @@ def test_failures_are_one_line(capsys, monkeypatch, table, argv, status, message
     out, err = capsys.readouterr()
     assert (out, err.count("\n"), err.isascii()) == ("", 1, True)
     assert message in err
+
+
+def test_help_on_an_ascii_terminal(on_terminal):
+    assert "catalogue" in on_terminal(encoding="ascii")
 
 
 def test_help_does_not_import_jax():
