@@ -1,0 +1,86 @@
+"""From a constructor's parameters to a model, in NumPy unless a parameter is traced."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float, Int
+
+from .._numerics.arrays import array_module, float_dtype
+from ..models import DiscreteMDP, SparseMDP, to_dense
+from ..models._validation import Table, as_array, refuse
+
+# A continuous parameter: a Python number, or a scalar array that may be traced.
+Number = Float[ArrayLike, ""]
+Tabular = DiscreteMDP | SparseMDP
+
+_MOST_DENSE_STATES = 512
+
+
+def as_numbers(shapes: Mapping[str, tuple[int, ...]] | None = None, /, **values: Any) -> list[Any]:
+    """Finite arrays in the floating type they share. They are scalars unless `shapes` has them."""
+    dtype = float_dtype(*jax.tree.leaves(list(values.values())))
+
+    def checked(name: str, value: Any) -> Any:
+        array, shape = as_array(name, value), (shapes or {}).get(name, ())
+        if array.shape != shape:
+            wanted = f"have shape {shape}" if shape else "be one number"
+            raise ValueError(f"{name} must {wanted}, but its shape is {array.shape}.")
+        finite = abs(array) <= np.finfo(dtype).max
+        refuse(~finite.all(), lambda: f"{name} must be finite in {dtype}, not {value}.")
+        return array.astype(dtype)
+
+    return [checked(name, value) for name, value in values.items()]
+
+
+def require_range(name: str, value: Any, most: float = 1) -> None:
+    """Refuse a concrete value outside `[0, most]`."""
+    refuse((value < 0) | (value > most), lambda: f"{name} must be in [0, {most:g}], not {value:g}.")
+
+
+def vector(*items: Any) -> Any:
+    """Scalars as one array, which is traced only if one of them is."""
+    return array_module(items).asarray(items)
+
+
+def where(condition: Bool[np.ndarray, "..."], chosen: Any, otherwise: Any) -> Any:
+    """`where`, which is traced only if a choice is."""
+    return array_module(chosen, otherwise).where(condition, chosen, otherwise)
+
+
+def slips(p_intended: Any, n_slips: int) -> Any:
+    """`p_intended`, then an equal share of the rest for each slip."""
+    require_range("p_intended", p_intended)
+    return vector(p_intended, *[(1 - p_intended) / n_slips] * n_slips)
+
+
+def uniform(among: Bool[np.ndarray, " s"]) -> Float[np.ndarray, " s"]:
+    """The uniform distribution over the flagged states."""
+    return among / np.count_nonzero(among)
+
+
+def tabulate(
+    successors: Int[np.ndarray, "s a k"],
+    probs: Table,
+    rewards: Table,
+    gamma: Any,
+    *,
+    terminal: Bool[np.ndarray, " s"] | None = None,
+    **keywords: Any,
+) -> Tabular:
+    """A model in the type of `gamma`, which is dense if it is small.
+
+    `probs` broadcasts to `[s, a, k]`, and `rewards` to `[s, a]` or, with three axes, `[s, a, k]`.
+    """
+
+    def spread(table: Any, shape: tuple[int, ...]) -> Any:
+        xp = array_module(table)
+        return xp.broadcast_to(xp.asarray(table, gamma.dtype), shape)
+
+    probs = spread(probs, successors.shape)
+    paid = spread(rewards, successors.shape[: max(np.ndim(rewards), 2)])
+    if terminal is not None:
+        paid = where(terminal.reshape(-1, *[1] * (paid.ndim - 1)), 0, paid)
+    model = SparseMDP(successors, probs, paid, gamma, terminal=terminal, **keywords)
+    return to_dense(model) if model.n_states <= _MOST_DENSE_STATES else model

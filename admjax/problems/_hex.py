@@ -1,0 +1,96 @@
+"""Hex worlds."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+import numpy as np
+
+from ..core._errors import as_count
+from ._build import Number, Tabular, as_numbers, slips, tabulate, uniform, vector
+from ._maps import Cell, as_cells, labels, locate, move, with_end
+
+_COLUMNS = (range(10), (0, 1, 2, 4, 7, 8), (0, 1, 2, 3, 5, 6, 7, 9))
+_TILES = tuple((row, column) for row, columns in enumerate(_COLUMNS) for column in columns)
+_REWARDS = MappingProxyType({(1, 0): 5.0, (2, 2): -10.0, (2, 9): 10.0})
+
+_ACTIONS = ("east", "northeast", "northwest", "west", "southwest", "southeast")
+# By the parity of the row, then by direction.
+_OFFSETS = np.array(
+    [[(0, 1), (-1, odd), (-1, odd - 1), (0, -1), (1, odd - 1), (1, odd)] for odd in (0, 1)]
+)
+
+
+def hex_world(
+    tiles: Sequence[Cell] = _TILES,
+    rewards: Mapping[tuple[int, int], Number] = _REWARDS,
+    p_intended: Number = 0.7,
+    bump_cost: Number = 1.0,
+    gamma: Number = 0.9,
+) -> Tabular:
+    """Cross slippery hexagonal tiles to the best of a few rewards (book, appendix F).
+
+    The states are the tiles in the order given, then `"end"`. Odd rows sit half a tile to the
+    right. The six actions turn anticlockwise from east. The start is uniform over the tiles with
+    no reward, and a step pays the expected reward `R[s, a]`.
+
+    Args:
+        tiles: The `(row, column)` of each tile.
+        rewards: What acting on a tile pays. Every action there ends the episode.
+        p_intended: The chance of the chosen direction. The two beside it share the rest.
+        bump_cost: The cost of a move to a missing tile, which stays in place.
+        gamma: The discount.
+
+    Example:
+        >>> import admjax as adm
+        >>> mdp = adm.problems.hex_world()
+        >>> mdp.states[10], mdp.R[10, 0].item()
+        ((1, 0), 5.0)
+    """
+    if not isinstance(rewards, Mapping):
+        raise ValueError(f"rewards must map tiles to numbers, as {{(0, 1): 5}} does: {rewards!r}.")
+    cells = as_cells("tiles", tiles)
+    if len(cells) <= len(rewards):
+        raise ValueError("tiles must include one that is not in rewards, to start on.")
+    exits = locate("rewards", list(rewards), cells)
+    p_intended, bump_cost, gamma, *prizes = as_numbers(
+        p_intended=p_intended,
+        bump_cost=bump_cost,
+        gamma=gamma,
+        **{f"rewards[{tile}]": reward for tile, reward in rewards.items()},
+    )
+
+    directions = (np.arange(6)[:, None] + (0, 1, -1)) % 6
+    successors, terminal = with_end(move(cells, _OFFSETS[:, directions][cells[:, 0] % 2]), exits)
+    probs = slips(p_intended, 2)
+    bumped = successors == np.arange(len(successors))[:, None, None]
+    prize = np.zeros(len(successors), int)
+    prize[exits] = 1 + np.arange(len(exits))
+    return tabulate(
+        successors,
+        probs,
+        vector(0, *prizes)[prize, None] - bump_cost * (probs[None, None] * bumped).sum(-1),
+        gamma,
+        start=uniform((prize == 0) & ~terminal),
+        terminal=terminal,
+        **labels(cells, _ACTIONS, end=True, hexagonal=True),
+    )
+
+
+def straight_line_hex_world(
+    n: int = 7,
+    reward: Number = 10.0,
+    p_intended: Number = 0.7,
+    bump_cost: Number = 1.0,
+    gamma: Number = 0.9,
+) -> Tabular:
+    """Walk one row of hexagonal tiles to the reward at its east end (book, appendix F).
+
+    This is `hex_world` on the tiles `(0, 0)` to `(0, n - 1)`.
+
+    Example:
+        >>> import admjax as adm
+        >>> adm.problems.straight_line_hex_world(3).states
+        ((0, 0), (0, 1), (0, 2), 'end')
+    """
+    tiles = [(0, column) for column in range(as_count("n", n, least=2))]
+    return hex_world(tiles, {tiles[-1]: reward}, p_intended, bump_cost, gamma)
