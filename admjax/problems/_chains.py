@@ -32,8 +32,8 @@ def mountain_trail(
 
     Example:
         >>> import admjax as adm
-        >>> adm.solve(adm.problems.mountain_trail()).policy.tolist()
-        [1, 1, 1, 1, 1, 1]
+        >>> adm.problems.mountain_trail(3, p_up=0.5, p_slip=0.125).T[1, 1].tolist()
+        [0.125, 0.375, 0.5]
     """
     p_up, p_slip, rest_reward, summit_reward, gamma = as_numbers(
         p_up=p_up, p_slip=p_slip, rest_reward=rest_reward, summit_reward=summit_reward, gamma=gamma
@@ -65,8 +65,8 @@ def river_swim(
 
     Example:
         >>> import admjax as adm
-        >>> round(float(adm.solve(adm.problems.river_swim(), average=True).gain), 2)
-        0.91
+        >>> adm.problems.river_swim(gamma=0.95)
+        DiscreteMDP(6 states, 2 actions, gamma=0.95)
     """
     return ergodic_river_swim(n, p_right, p_back, left_reward, right_reward, 0.0, gamma)
 

@@ -32,8 +32,8 @@ def grid_world(
 
     Example:
         >>> import admjax as adm
-        >>> float(adm.solve(adm.problems.grid_world(gamma=1)).value)
-        2.0
+        >>> adm.problems.grid_world(2, 2).states
+        ((1, 0), (1, 1), (0, 0), (0, 1))
     """
     width, height = as_count("width", width), as_count("height", height)
     if width * height == 1:
@@ -67,8 +67,8 @@ def frozen_lake(
 
     Example:
         >>> import admjax as adm
-        >>> round(float(adm.solve(adm.problems.frozen_lake()).value), 2)
-        0.54
+        >>> adm.problems.frozen_lake(["SF", "HG"]).terminal.tolist()
+        [False, False, True, True]
     """
     p_intended, gamma = as_numbers(p_intended=p_intended, gamma=gamma)
     letters = read_layout(layout, "SFHG")
@@ -103,8 +103,8 @@ def cliff_walking(
 
     Example:
         >>> import admjax as adm
-        >>> float(adm.solve(adm.problems.cliff_walking()).value)
-        -13.0
+        >>> adm.problems.cliff_walking().R[36].tolist()
+        [-1.0, -100.0, -1.0, -1.0]
     """
     rows, cols = as_count("rows", rows, least=2), as_count("cols", cols, least=2)
     step_reward, fall_reward, gamma = as_numbers(

@@ -9,7 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module
+from .._numerics.threefry import key_words
 from ..core._errors import as_count
+from ..core._noise import Key, Uniform, draw
 from ..models import DiscreteMDP, SparseMDP
 from ..models._tabular import refuse_huge_dense
 from ._build import Number, as_numbers, require_range, slips, where
@@ -111,7 +113,7 @@ def large_grid(
     p, discount = as_numbers(p_intended=p_intended, gamma=gamma)
     probs, successors = slips(p, 2), walk(rectangle(size, size), NESW, AHEAD, LEFT, RIGHT)
     terminal = np.arange(size**2) == size**2 - 1
-    paid = jax.random.uniform(key, (size**2, 1), discount.dtype, -1.5, -0.5)
+    paid = _draw_rewards(key, size**2, discount.dtype)
     return SparseMDP(
         successors,
         array_module(probs).broadcast_to(probs, successors.shape),
@@ -123,15 +125,21 @@ def large_grid(
     )
 
 
+@functools.partial(jax.jit, static_argnames=("n_states", "dtype"))
+def _draw_rewards(key: PRNGKeyArray, n_states: int, dtype: Any) -> Float[Array, "s 1"]:
+    return -0.5 - draw(Uniform((n_states, 1)), key_words(key), 0, dtype)
+
+
 @functools.partial(jax.jit, static_argnames=("shape", "dtype"))
 def _draw_garnet(
     key: PRNGKeyArray, shape: tuple[int, ...], dtype: Any
 ) -> tuple[Int[Array, "s a k"], Float[Array, "s a k"], Float[Array, "s a"]]:
-    keys = jax.random.split(key, 3)
-    successors = jax.random.randint(keys[0], shape, 0, shape[0], jnp.int32)
-    # Normalised exponentials are Dirichlet(1). These are never 0, so neither is their sum.
-    weights = -jnp.log(jax.random.uniform(keys[1], shape, dtype, jnp.finfo(dtype).tiny))
-    rewards = jax.random.uniform(keys[2], shape[:2], dtype)
+    key, draws, rewards = draw(
+        (Key(), Uniform(shape), Uniform(shape[:2])), key_words(key), 0, dtype
+    )
+    successors = jax.random.randint(key, shape, 0, shape[0], jnp.int32)
+    # Normalised exponentials are Dirichlet(1). The offset keeps their sum from being 0.
+    weights = jnp.finfo(dtype).eps ** 2 - jnp.log(1 - draws)
     return successors, weights / weights.sum(-1, keepdims=True), rewards
 
 
@@ -147,15 +155,14 @@ def _draw_random_mdp(
     min_reward: Array,
 ) -> tuple[Float[Array, "s a s"], Float[Array, "s a"], Float[Array, " s"]]:
     n_states, n_pairs = shape[0], shape[0] * shape[1]
-    row_key, reward_key = jax.random.split(key)
-
     # The start is drawn as one more row.
+    noise = Uniform((n_pairs + 1, 3, n_states)), Uniform(shape), Uniform(shape)
+    draws, chance, size = draw(noise, key_words(key), 0, min_prob.dtype)
+
     density = jnp.append(jnp.full(n_pairs, transition_density), start_density)
-    draws = jax.random.uniform(row_key, (n_pairs + 1, 3, n_states), min_prob.dtype)
     rows = jax.vmap(_thinned_row, (0, 0, None))(draws, density, min_prob)
     T = (1 - ergodic) * rows[:-1].reshape(*shape, n_states) + ergodic / n_states
 
-    chance, size = jax.random.uniform(reward_key, (2, *shape), min_reward.dtype)
     # If no pair pays, the nearest miss does, and it is equally likely to be any of them.
     pays = (chance < reward_density) | (chance == chance.min())
     return T, jnp.where(pays, min_reward + size * (_LARGEST_REWARD - min_reward), 0), rows[-1]

@@ -31,8 +31,8 @@ def delivery_drone(gamma: Number = 0.9) -> Tabular:
 
     Example:
         >>> import admjax as adm
-        >>> adm.solve(adm.problems.delivery_drone()).policy.tolist()
-        [0, 1]
+        >>> adm.problems.delivery_drone().R.tolist()
+        [[10.0, 0.0], [-6.0, 0.0]]
     """
     T, R = [[(0.6, 0.4), (1, 0)], [(0, 1), (0.8, 0.2)]], [(10, 0), (-6, 0)]
     return _two_states(T, R, gamma, states=("high", "low"), actions=("deliver", "charge"))
@@ -63,8 +63,8 @@ def lake_single_owner(gamma: Number = 0.9) -> Tabular:
     Example:
         >>> import admjax as adm
         >>> lake = adm.problems.lake_single_owner()
-        >>> [lake.actions[action] for action in adm.solve(lake).policy]
-        ['light-light', 'light-light', 'heavy-heavy']
+        >>> lake.actions[1], lake.R[2, 1].item()
+        ('light-heavy', 8.0)
     """
     heavy_boats = np.array([0, 1, 1, 2])
     light, heavy = np.array([1, 2, 3]), np.array([2, 3.5, 5])
@@ -134,8 +134,8 @@ def slip_grid(
 
     Example:
         >>> import admjax as adm
-        >>> round(float(adm.solve(adm.problems.slip_grid()).value), 2)
-        -0.8
+        >>> adm.problems.slip_grid().states
+        ((0, 0), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1), (2, 2))
     """
     p_intended, step_reward, gamma = as_numbers(
         p_intended=p_intended, step_reward=step_reward, gamma=gamma
