@@ -4,28 +4,36 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
-from .arrays import unit_roundoff
+from .arrays import dot, unit_roundoff
 
 Vector = Float[Array, " n"]
 Linear = Callable[[Vector], Vector]
 # Solves `A x = b` given the product with `A`, `b`, and whether `A` is the transposed system.
 LinearSolver = Callable[[Linear, PyTree, bool], PyTree]
 
+_TOLERANCE = 5e-9
 _BLOCK = 8
 _MOST_BLOCKS = 10**7
 
 
 @eqx.filter_custom_jvp
 def with_derivatives(
-    inputs: PyTree, known: PyTree, values: PyTree, *, expression: Callable[..., PyTree]
+    inputs: PyTree,
+    values: PyTree,
+    known: PyTree,
+    trusted: Bool[Array, ""],
+    *,
+    expression: Callable[..., PyTree],
 ) -> PyTree:
-    """`values`, differentiated as if they were `expression(inputs, known, values)`.
+    """`values`, differentiated as if they were `expression(inputs, values, known)`.
 
-    `expression` is not even traced unless a derivative is taken. `known` is held constant.
+    Only `inputs` vary, and `expression` is not even traced unless a derivative is taken. The
+    derivative is NaN unless `trusted`.
     """
     return values
 
@@ -34,9 +42,17 @@ def with_derivatives(
 def _with_derivatives_jvp(
     primals: Any, tangents: Any, *, expression: Callable[..., PyTree]
 ) -> tuple[PyTree, PyTree]:
-    inputs, known, values = primals
-    _, tangent = eqx.filter_jvp(lambda x: expression(x, known, values), (inputs,), (tangents[0],))
-    return with_derivatives(*primals, expression=expression), tangent
+    inputs, values, known, trusted = primals
+    _, tangent = eqx.filter_jvp(
+        lambda x: expression(x, values, known), (inputs,), (nan_unless(trusted, tangents[0]),)
+    )
+    # Masks inside could hide the NaN of one side, so both sides carry it, for the two modes.
+    return with_derivatives(*primals, expression=expression), nan_unless(trusted, tangent)
+
+
+def nan_unless(condition: Bool[Array, ""], tree: PyTree) -> PyTree:
+    """`tree` if `condition`, else NaN in both value and derivative."""
+    return jax.tree.map(lambda x: x * jnp.where(condition, 1, jnp.nan).astype(x.dtype), tree)
 
 
 def root(function: Callable[[PyTree], PyTree], found: PyTree, solver: LinearSolver) -> PyTree:
@@ -50,14 +66,14 @@ def root(function: Callable[[PyTree], PyTree], found: PyTree, solver: LinearSolv
     return lax.custom_root(function, found, lambda _, guess: guess, solve_tangent)
 
 
-def series_solve(A: Linear, b: Vector, transposed: bool, deflation: Float[Array, ""]) -> Vector:
+def series_solve(A: Linear, b: Vector, transposed: bool) -> Vector:
     """Solve `A x = b` for `A = I - M`, with `M` a contraction, by the series `b + M b + ...`.
 
-    The terms shrink without a rounding floor. If `A` maps constants to `1 / deflation` of
-    themselves, that slowest mode is solved outright; otherwise pass 0. NaN if it never settles.
+    The terms shrink without a rounding floor. The sum of each block is stretched, by least squares,
+    to stand for the slow tail too, if that leaves a smaller term. NaN if the series never settles.
     """
-    of_ones = A(jnp.ones_like(b))
-    goal = max(1e-9, unit_roundoff(b.dtype)) * _norm(b, transposed)
+    size = _norm(b, transposed)
+    goal = max(_TOLERANCE, unit_roundoff(b.dtype))
 
     def add_term(_: Any, carry: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
         x, term = carry
@@ -65,15 +81,19 @@ def series_solve(A: Linear, b: Vector, transposed: bool, deflation: Float[Array,
 
     def block(carry: tuple[Vector, Vector, Array]) -> tuple[Vector, Vector, Array]:
         x, term, blocks = carry
-        level = deflation * term.mean()
-        return *lax.fori_loop(0, _BLOCK, add_term, (x + level, term - level * of_ones)), blocks + 1
+        step, left = lax.fori_loop(0, _BLOCK, add_term, (jnp.zeros_like(x), term))
+        used = term - left
+        stretch = dot(left, used) / dot(used, used)
+        helps = _norm(left - stretch * used, transposed) < _norm(left, transposed)
+        stretch = jnp.where(helps, stretch, 0)
+        return x + (1 + stretch) * step, left - stretch * used, blocks + 1
 
     x, term, _ = lax.while_loop(
         lambda carry: (_norm(carry[1], transposed) > goal) & (carry[2] < _MOST_BLOCKS),
         block,
-        (jnp.zeros_like(b), b, jnp.int32(0)),
+        (jnp.zeros_like(b), b / jnp.where(size > 0, size, 1), jnp.int32(0)),
     )
-    return jnp.where(_norm(term, transposed) <= goal, x, jnp.nan)
+    return jnp.where(_norm(term, transposed) <= goal, x * size, jnp.nan)
 
 
 def split_singular(A: Linear, b: Vector, transposed: bool) -> tuple[Vector, Vector]:

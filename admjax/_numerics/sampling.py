@@ -1,6 +1,7 @@
 """Sampling by the inverse distribution function. An outcome of probability 0 is never drawn."""
 
 import itertools
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import lax
@@ -28,24 +29,57 @@ def pick(weights: Float[Array, " k"], u: Float[Array, ""]) -> Int[Array, ""]:
     """Draw an index in proportion to `weights`, from a uniform number."""
     weights = lax.stop_gradient(weights)
     if weights.shape[0] > _SHORT_ROW:
-        return search(thresholds(weights), 0, weights.shape[0], u)
+        return (thresholds(weights) <= u).sum(dtype=jnp.int32)
     *sums, total = itertools.accumulate(jnp.unstack(weights))
     return sum(((partial <= u * total).astype(jnp.int32) for partial in sums), jnp.int32(0))
+
+
+def compacted(
+    weights: Float[Array, "*rows k"],
+) -> tuple[Float[Array, "*rows k"], Int[Array, "*rows k"], Int[Array, ""]]:
+    """Move each row's possible outcomes to its front, so that a search skips the others.
+
+    Returns their thresholds, their old indices, and the most that any row has.
+    """
+    possible, width = weights > 0, weights.shape[-1]
+    counts = jnp.cumsum(possible, -1, jnp.int32)
+    *rows, columns = jnp.indices(weights.shape, jnp.int32, sparse=True)
+    at = *rows, jnp.where(possible, counts - 1, width)
+    table = jnp.ones_like(weights).at[at].set(thresholds(weights), mode="drop")
+    indices = jnp.zeros_like(counts).at[at].set(columns, mode="drop")
+    return table, indices, jnp.maximum(counts[..., -1].max(), 1)
+
+
+def sampler(weights: Float[Array, " k"]) -> Callable[[Float[Array, ""]], Int[Array, ""]]:
+    """`pick` for weights that serve many draws."""
+    table, indices, count = compacted(weights)
+    return lambda u: take(indices, search(table, 0, count, u, last=count - 1))
 
 
 def search(
     table: Float[Array, " n"],
     first: Int[Array, ""] | int,
-    width: int,
+    width: Int[Array, ""] | int,
     u: Float[Array, ""],
-    count: Int[Array, ""] | None = None,
+    last: Int[Array, ""] | int | None = None,
 ) -> Int[Array, ""]:
-    """Bisect the `count` thresholds (default and at most `width`) that start at `table[first]`."""
-    last = (width if count is None else count) - 1
-    passed = jnp.int32(0)
-    for level in reversed(range((width - 1).bit_length())):
-        probe = passed + (2**level - 1)
-        if count is not None or width & (width - 1):
-            probe = jnp.minimum(probe, last)
-        passed = jnp.where(take(table, first + probe) <= u, passed + 2**level, passed)
-    return passed
+    """The index of the first threshold above `u`, among at most `width` from `table[first]`.
+
+    Without `last`, the index of the final one, the row must be padded to a power of two.
+    """
+    levels = 32 - lax.clz(jnp.asarray(width, jnp.int32) - 1)
+    u = lax.stop_gradient(u)
+
+    # As a loop, each read stays apart from the arithmetic, which XLA can then vectorise.
+    def halve(done: Array, at: Array) -> Array:
+        half = 1 << (levels - 1 - done)
+        passed = take(table, at if last is None else jnp.minimum(at, last)) <= u
+        return at + jnp.where(passed, (half + 1) // 2, -(half // 2))
+
+    middle = jnp.asarray(first, jnp.int32) + ((1 << levels) - 1) // 2
+    return lax.fori_loop(jnp.int32(0), levels, halve, middle)
+
+
+def padded_width(width: int) -> int:
+    """The least power of two that holds `width` thresholds."""
+    return 1 << (width - 1).bit_length()

@@ -33,16 +33,19 @@ def roundings(width: int) -> int:
 
 
 def miss_from_one(
-    probs: Float[Array, "*rows k"], extra: Array | float = 0
+    probs: Float[Array, "*rows k"], extra: Array | float = 0, *, tight: bool
 ) -> Float[Array, "*rows"]:
-    """An upper bound on `|sum(probs) + extra - 1|` in exact arithmetic."""
+    """An upper bound on `|sum(probs) + extra - 1|` in exact arithmetic.
+
+    The quick bound allows for the worst rounding of the sum, which may swamp the true miss.
+    """
     width, u = probs.shape[-1], unit_roundoff(probs.dtype)
-    if probs.dtype == jnp.float64:
+    if not tight:
         return abs(row_sum(lambda p: p, probs) + extra - 1) + roundings(width) * u
 
-    # In float32 that allowance would swamp the miss. Multiples of 2**-22 add without rounding.
     def coarse(p: Array) -> Array:
-        return jnp.round(p * 2**22) / 2**22
+        """The nearest multiple of `4 u`. Such numbers add up without rounding."""
+        return jnp.round(p / (4 * u)) * (4 * u)
 
     rest = row_sum(lambda p: p - coarse(p), probs)
     return abs(row_sum(coarse, probs) - 1 + extra + rest) + 2 * (width * u) ** 2

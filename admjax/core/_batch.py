@@ -1,10 +1,8 @@
 """Mapping a function over a batch in the way that suits the backend."""
 
 import functools
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,7 +11,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
-from .._numerics.arrays import is_traced
+from ._cores import for_members
+
+_Axes = tuple[int | None, ...]
 
 
 def batch(
@@ -41,84 +41,42 @@ def batch(
     def batched(*arguments: PyTree) -> PyTree:
         axes = tuple(in_axes) if isinstance(in_axes, tuple | list) else (in_axes,) * len(arguments)
         size = _batch_size(arguments, axes)
-        arrays, static = eqx.partition((function, arguments), eqx.is_array)
-        leaves, structure = jax.tree.flatten(static)
-        plan = _Plan(tuple(leaves), structure, axes)
-        if jax.default_backend() != "cpu" or size == 0:
-            return _vectorised(plan, arrays)
-        workers = min(_cores(), size)
-        if workers > 1 and not is_traced(arrays, jax.device_put(0)):
-            # Equal shares need one compilation; the last repeats a member to fill up.
-            members = np.minimum(np.arange(size + -size % workers, dtype=np.int32), size - 1)
-            shares = members.reshape(workers, -1)
-            traced = _in_turn.trace(plan, arrays, shares[0])
-            if not is_traced(traced.jaxpr.consts):
-                return _joined(_on_threads(traced.lower().compile(), arrays, shares), size)
-        return _in_turn(plan, arrays, np.arange(size, dtype=np.int32))
+        arguments = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, float) else x, arguments)
+        in_turn = jax.default_backend() == "cpu" and size > 0
+        way = _in_turn if in_turn else _at_once
+        return for_members(way, size, function, arguments, axes, shares=size)
 
     return batched
 
 
-class _Plan(NamedTuple):
-    """The hashable part of a call: all that is not an array, and the axes to map."""
-
-    leaves: tuple[Any, ...]
-    structure: Any
-    axes: tuple[int | None, ...]
-
-    def call(self, arrays: PyTree) -> PyTree:
-        function, arguments = eqx.combine(arrays, jax.tree.unflatten(self.structure, self.leaves))
-        return function(*arguments)
+def _at_once(
+    _: Array, function: Callable[..., PyTree], arguments: tuple[PyTree, ...], axes: _Axes
+) -> PyTree:
+    arrays, static = eqx.partition(arguments, eqx.is_array)
+    return jax.vmap(lambda arrays: function(*eqx.combine(arrays, static)), (axes,))(arrays)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _vectorised(plan: _Plan, arrays: PyTree) -> PyTree:
-    return jax.vmap(plan.call, ((None, plan.axes),))(arrays)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _in_turn(plan: _Plan, arrays: PyTree, members: Int[Array, " n"]) -> PyTree:
-    function, arguments = arrays
-
+def _in_turn(
+    members: Int[Array, " n"],
+    function: Callable[..., PyTree],
+    arguments: tuple[PyTree, ...],
+    axes: _Axes,
+) -> PyTree:
     def one(member: Int[Array, ""]) -> PyTree:
-        def part(argument: PyTree, axis: int | None) -> PyTree:
-            if axis is None:
-                return argument
-            return jax.tree.map(
-                lambda x: lax.dynamic_index_in_dim(
-                    x, member, axis % x.ndim, keepdims=False, allow_negative_indices=False
-                ),
-                argument,
+        def part(leaf: Any, axis: int | None) -> Any:
+            if axis is None or not eqx.is_array(leaf):
+                return leaf
+            return lax.dynamic_index_in_dim(
+                leaf, member, axis % leaf.ndim, False, allow_negative_indices=False
             )
 
-        return plan.call((function, tuple(map(part, arguments, plan.axes))))
+        pairs = zip(arguments, axes, strict=True)
+        return function(*(jax.tree.map(functools.partial(part, axis=axis), x) for x, axis in pairs))
 
     return lax.map(one, members)
 
 
-def _on_threads(
-    compiled: Callable[..., PyTree], arrays: PyTree, shares: np.ndarray
-) -> list[PyTree]:
-    arrays, wide = jax.device_put(arrays), jnp.result_type(float) == jnp.float64
-
-    def run(share: np.ndarray) -> PyTree:
-        with jax.enable_x64(wide):  # The setting is per thread.
-            return jax.block_until_ready(compiled(arrays, share))
-
-    with ThreadPoolExecutor(len(shares)) as pool:
-        return list(pool.map(run, shares))
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _joined(parts: list[PyTree], size: int) -> PyTree:
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[:size], *parts)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _batch_size(arguments: tuple[PyTree, ...], axes: tuple[int | None, ...]) -> int:
+def _batch_size(arguments: tuple[PyTree, ...], axes: _Axes) -> int:
     if len(axes) != len(arguments):
         raise ValueError(f"in_axes has {len(axes)} entries for {len(arguments)} arguments.")
     sizes = {

@@ -59,6 +59,7 @@ def name_of_pair(
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name or, if none is near, all of them."""
-    known = list(known)
-    nearest = difflib.get_close_matches(name.lower(), known, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+    spellings = {each.lower(): each for each in known}
+    for nearest in difflib.get_close_matches(name.lower(), spellings, n=1):
+        return f"Did you mean {spellings[nearest]!r}?"
+    return f"Choose from: {', '.join(spellings.values())}."

@@ -1,6 +1,7 @@
 """One agent meeting one problem: the step that `rollout` and `learn` share."""
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from .._numerics.control import select
 from .._numerics.threefry import Words, key_words, threefry
 from . import _noise
 from ._agent import Agent, Available, Spec, Transition
+from ._cores import for_members
 from ._errors import name_of, raise_if
 from ._noise import Key
 from ._policies import NO_ACTION, FunctionPolicy, TimedPolicy
@@ -25,12 +27,15 @@ _Carry = TypeVar("_Carry")
 _Result = TypeVar("_Result")
 
 # Noise is drawn for a block of steps at once, of about this many numbers, to stay in cache.
-_BLOCK_NUMBERS = 2**18
+_BLOCK_NUMBERS = 2**19
 _BLOCK_STEPS = (4, 256)
 # Steps are numbered below 2**31, so these addresses in a random stream are free.
 _SPLIT, _INIT, _FIRST_START = (np.uint32(2**32 - offset) for offset in (1, 2, 3))
 
-_BAD_ACTION, _BAD_REWARD = 1, 2
+# A thread of its own pays once it has this many episodes or runs.
+_LEAST_SHARE = 256
+
+_BAD_PROBLEM, _BAD_ACTION, _BAD_REWARD = 1, 2, 3
 
 
 class Draws(NamedTuple):
@@ -82,9 +87,9 @@ class Interaction:
         else:
             self.move_noise, self.move = problem.noise, problem._prepared_transition()
 
-    def streams(self, key: PRNGKeyArray, count: int) -> Words:
-        """Independent random streams. The first ones do not depend on `count`."""
-        return threefry(key_words(key), (jnp.asarray(_SPLIT), jnp.arange(count, dtype=jnp.uint32)))
+    def streams(self, key: PRNGKeyArray, members: Int[Array, " n"]) -> Words:
+        """An independent random stream for each episode or run, given by its number."""
+        return threefry(key_words(key), (jnp.asarray(_SPLIT), members.astype(jnp.uint32)))
 
     def init(self, stream: Words) -> PyTree:
         """The agent's first memory."""
@@ -94,10 +99,15 @@ class Interaction:
         """The noise at `time` in a stream."""
         return _noise.draw(self._declared_noise(memory), stream, time, self.dtype)
 
-    def block_steps(self, memory: PyTree, streams: int) -> int:
-        """How many steps of noise to draw at once."""
+    def block_noise(self, streams: Words, times: Int[Array, "t n"], memory: PyTree) -> Draws:
+        """The noise of many streams at many times, with time as the first axis."""
+        return jax.vmap(jax.vmap(self.noise, (0, 0, None)), (None, 0, None))(streams, times, memory)
+
+    def block_steps(self, memory: PyTree, streams: int, steps: int | None) -> int:
+        """How many steps of noise to draw at once, so that whole blocks just cover `steps`."""
         numbers = streams * _noise.size(self._declared_noise(memory))
-        return int(np.clip(_BLOCK_NUMBERS // numbers, *_BLOCK_STEPS))
+        longest = int(np.clip(_BLOCK_NUMBERS // numbers, *_BLOCK_STEPS))
+        return longest if steps is None else math.ceil(steps / math.ceil(steps / longest))
 
     def first_episode(self, stream: Words, memory: PyTree) -> tuple[Episode, PyTree]:
         """Start a stream's first episode."""
@@ -171,9 +181,10 @@ class Interaction:
                 )
         episode, memory = jax.tree.map(_promoted, first, tuple(later))
         mishap = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), mishap)
-        return episode, memory, mishap._replace(observation=episode.observation)
+        kind = jnp.where(self._is_well_posed(), mishap.kind, _BAD_PROBLEM)
+        return episode, memory, Mishap(kind, episode.observation, mishap.action)
 
-    def is_well_posed(self) -> Bool[Array, ""]:
+    def _is_well_posed(self) -> Bool[Array, ""]:
         """Whether `gamma` and the start distribution, which may have been traced, are valid."""
         valid = (self.gamma >= 0) & (self.gamma <= 1)
         if isinstance(self.problem, FiniteProblem):
@@ -231,35 +242,38 @@ def check_timed_policy(agent: Agent, *caps: int | None) -> None:
         )
 
 
-def run_compiled(
-    loop: Callable[..., _Result], problem: Problem, agent: Agent, *rest: Any
+def simulate(
+    loop: Callable[..., tuple[_Result, Mishap]],
+    count: int,
+    problem: Problem,
+    agent: Agent,
+    key: PRNGKeyArray,
+    *rest: Any,
+    progress: bool,
 ) -> _Result:
-    """Run a loop compiled. A bare function is traced anew, as its closure may have changed."""
+    """Run `loop(members, problem, agent, key, *rest, progress)` compiled, and raise its mishaps."""
     if not isinstance(problem, Problem):
         raise TypeError(f"Expected a Problem, not {type(problem).__name__}.")
-    if not isinstance(agent, FunctionPolicy) or isinstance(
+    # A bare function is traced anew, as what it closes over may have changed.
+    bare = isinstance(agent, FunctionPolicy) and not isinstance(
         agent.function, eqx.Module | jax.tree_util.Partial
-    ):
-        return _cached(loop)(problem, agent, *rest)
-    arrays, static = eqx.partition((problem, agent, *rest), eqx.is_array)
-    return jax.jit(lambda arrays: loop(*eqx.combine(arrays, static)))(arrays)
-
-
-def raise_mishaps(problem: Problem, well_posed: Bool[Array, ""], mishap: Mishap) -> None:
-    """Raise the error that a loop recorded, if any."""
+    )
+    shares = 1 if progress else count // _LEAST_SHARE
+    result, mishaps = for_members(
+        loop, count, problem, agent, key, *rest, bool(progress), shares=shares, cached=not bare
+    )
     finite = isinstance(problem, FiniteProblem)
     labels = (problem.states, problem.actions) if finite else (range(0), range(0))
-    sees_state = not overrides(problem, Problem, "observe")
-    describe = functools.partial(_describe, "state" if sees_state else "observation", *labels)
-    raise_if(~well_posed | (mishap.kind != 0), describe, well_posed, mishap)
+    seen = "observation" if overrides(problem, Problem, "observe") else "state"
+    failed, mishap = _worst(mishaps)
+    raise_if(failed, functools.partial(_describe, seen, *labels), mishap)
+    return result
 
 
-def worst(mishaps: Mishap) -> Mishap:
-    """The first real mishap of a batch."""
-    return jax.tree.map(lambda leaf: leaf[jnp.argmax(mishaps.kind != 0)], mishaps)
-
-
-_cached = functools.cache(eqx.filter_jit)
+@jax.jit
+def _worst(mishaps: Mishap) -> tuple[Bool[Array, ""], Mishap]:
+    failed = mishaps.kind != 0
+    return failed.any(), jax.tree.map(lambda leaf: leaf[jnp.argmax(failed)], mishaps)
 
 
 def _arrays(tree: PyTree) -> PyTree:
@@ -273,9 +287,9 @@ def _promoted(first: Array, later: jax.ShapeDtypeStruct) -> Array:
 
 
 def _describe(
-    seen: str, states: Sequence[Hashable], actions: Sequence[Hashable], well_posed: Any, mishap: Any
+    seen: str, states: Sequence[Hashable], actions: Sequence[Hashable], mishap: Any
 ) -> str:
-    if not well_posed:
+    if mishap.kind == _BAD_PROBLEM:
         return "The problem is not valid: gamma must be in [0, 1] and start a distribution."
 
     def name(kind: str, labels: Sequence[Hashable], value: Any) -> str:

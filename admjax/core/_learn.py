@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import take
 from .._numerics.control import select
 from .._numerics.threefry import Words
 from . import _progress
@@ -24,9 +23,7 @@ from ._interaction import (
     check_timed_policy,
     first_mishap,
     like,
-    raise_mishaps,
-    run_compiled,
-    worst,
+    simulate,
 )
 from ._policies import Policy, as_agent
 from ._problem import Problem
@@ -43,7 +40,7 @@ class Checkpoints(eqx.Module):
 
 
 class Learning(eqx.Module):
-    """Independent runs of one agent. Every array has the run as its first axis.
+    """Independent runs of one agent. The run is the first axis of every result.
 
     Attributes:
         total_reward: The undiscounted reward of each run.
@@ -51,7 +48,6 @@ class Learning(eqx.Module):
         episodes: The number of episodes that it finished.
         history: The same three at each checkpoint.
         memory: The agent's last memory. Pass it as `memory=` to go on.
-        policy: What each run learned; `vmap` over it.
     """
 
     total_reward: Float[Array, " run"]
@@ -59,7 +55,16 @@ class Learning(eqx.Module):
     episodes: Int[Array, " run"]
     history: Checkpoints
     memory: PyTree
-    policy: Agent
+    _agent: Agent
+
+    @property
+    def policy(self) -> Agent:
+        """What each run learned; `vmap` over it. Built on request, as it copies a fixed table."""
+        if self.steps.ndim > 1:
+            return eqx.filter_vmap(lambda result: result.policy)(self)
+        return eqx.filter_vmap(
+            lambda memory: self._agent.policy(memory), axis_size=len(self.steps)
+        )(self.memory)
 
 
 class _Run(NamedTuple):
@@ -135,12 +140,11 @@ def learn(
 
     marks = _positions(checkpoints, budget)
     cap = None if cap is None else np.asarray(cap, np.int32)
-    options = runs, episodes is not None, bool(progress)
-    result, well_posed, mishap = run_compiled(
-        _learn, problem, agent, key, memory, marks, cap, *options
+    spacing = None if steps is None else int(np.diff(marks, prepend=0).max())
+    options = memory, marks, cap, spacing
+    return Learning(
+        *simulate(_learn, runs, problem, agent, key, *options, progress=progress), agent
     )
-    raise_mishaps(problem, well_posed, mishap)
-    return result
 
 
 def _positions(checkpoints: int | Sequence[int] | None, budget: int) -> np.ndarray:
@@ -157,17 +161,18 @@ def _positions(checkpoints: int | Sequence[int] | None, budget: int) -> np.ndarr
 
 
 def _learn(
+    members: Int[Array, " run"],
     problem: Problem,
     agent: Agent,
     key: PRNGKeyArray,
     memory: PyTree,
     marks: Int[Array, " checkpoint"],
     cap: Int[Array, ""] | None,
-    runs: int,
-    by_episode: bool,
+    spacing: int | None,
     progress: bool,
-) -> tuple[Learning, Bool[Array, ""], Mishap]:
-    loop = Interaction(problem, agent)
+) -> tuple[tuple[PyTree, ...], Mishap]:
+    """`spacing` is the most steps between checkpoints, or `None` on a budget of episodes."""
+    loop, by_episode = Interaction(problem, agent), spacing is None
 
     def step(old: _Run, noise: Draws) -> _Run:
         cut = jnp.bool_(False) if cap is None else old.episode.time + 1 >= cap
@@ -178,46 +183,63 @@ def _learn(
             episode=episode,
             memory=memory,
             mishap=first_mishap(old.mishap, mishap),
-            steps=old.steps + 1,
+            steps=old.steps + 1 if by_episode else old.steps,
             episodes=old.episodes + ended,
             pending=old.pending + transition.reward,
         )
         return like(new, old)
 
-    def spent(run: _Run) -> Int[Array, ""]:
+    def spent(run: _Run) -> Int[Array, "..."]:
         return run.episodes if by_episode else run.steps
 
-    def one_run(stream: Words, memory: PyTree) -> tuple[_Run, Checkpoints]:
+    def start(stream: Words, memory: PyTree) -> _Run:
         memory = loop.init(stream) if memory is None else memory
-        block_steps = loop.block_steps(memory, runs)
-
-        def block(old: _Run, mark: Int[Array, ""]) -> _Run:
-            times = old.steps + jnp.arange(block_steps, dtype=jnp.int32)
-            noise = jax.vmap(loop.noise, (None, 0, None))(stream, times, memory)
-            new = lax.while_loop(
-                lambda run: (spent(run) < mark) & (run.steps - old.steps < block_steps),
-                lambda run: step(
-                    run, jax.tree.map(lambda x: take(x, run.steps - old.steps), noise)
-                ),
-                old,
-            )
-            if progress:
-                _progress.report("learn", spent(old) / marks[-1], spent(new) / marks[-1])
-            total = new.total + new.pending
-            return new._replace(total=total, pending=new.pending - (total - new.total))
-
-        def until(run: _Run, mark: Int[Array, ""]) -> tuple[_Run, Checkpoints]:
-            run = lax.while_loop(lambda run: spent(run) < mark, lambda run: block(run, mark), run)
-            return run, Checkpoints(run.total, run.steps, run.episodes)
-
         count, reward = jnp.int32(0), jnp.zeros((), loop.dtype)
-        return lax.scan(
-            until, _Run(*loop.settle(stream, memory), count, count, reward, reward), marks
-        )
+        return _Run(*loop.settle(stream, memory), count, count, reward, reward)
 
-    last, history = jax.vmap(one_run)(loop.streams(key, runs), memory)
+    streams = loop.streams(key, members)
+    first = jax.vmap(start)(streams, jax.tree.map(lambda leaf: jnp.asarray(leaf)[members], memory))
+    example = jax.tree.map(lambda leaf: leaf[0], first.memory)
+    block_steps = loop.block_steps(example, len(members), spacing)
+
+    def block(old: _Run, mark: Int[Array, ""]) -> _Run:
+        times = old.steps[None] + jnp.arange(block_steps, dtype=jnp.int32)[:, None]
+        noise = loop.block_noise(streams, times, example)
+
+        def step_if_due(run: _Run, noise: Draws) -> _Run:
+            # On a budget of episodes, a run that has reached the checkpoint waits for the others.
+            new = step(run, noise)
+            return select(run.episodes < mark, new, run) if by_episode else new
+
+        def step_all(carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
+            all_runs, index = carry
+            now = jax.tree.map(
+                lambda x: lax.dynamic_index_in_dim(
+                    x, index, keepdims=False, allow_negative_indices=False
+                ),
+                noise,
+            )
+            return jax.vmap(step_if_due)(all_runs, now), index + 1
+
+        def due(carry: tuple[_Run, Array]) -> Array:
+            all_runs, index = carry
+            least = all_runs.episodes.min() if by_episode else old.steps[0] + index
+            return (least < mark) & (index < block_steps)
+
+        new, taken = lax.while_loop(due, step_all, (old, jnp.int32(0)))
+        if not by_episode:
+            new = new._replace(steps=old.steps + taken)
+        if progress:
+            _progress.report("learn", *(spent(run).min() / marks[-1] for run in (old, new)))
+        total = new.total + new.pending
+        return new._replace(total=total, pending=new.pending - (total - new.total))
+
+    def until(run: _Run, mark: Int[Array, ""]) -> tuple[_Run, Checkpoints]:
+        run = lax.while_loop(lambda run: spent(run).min() < mark, lambda run: block(run, mark), run)
+        return run, Checkpoints(run.total, run.steps, run.episodes)
+
+    last, history = lax.scan(until, first, marks)
+    history = jax.tree.map(jnp.transpose, history)
     if progress:
         _progress.finish(last.steps[0])
-    policy = eqx.filter_vmap(lambda memory: agent.policy(memory), axis_size=runs)(last.memory)
-    result = Learning(last.total, last.steps, last.episodes, history, last.memory, policy)
-    return result, loop.is_well_posed(), worst(last.mishap)
+    return (last.total, last.steps, last.episodes, history, last.memory), last.mishap

@@ -36,8 +36,11 @@ class RandomPolicy(Agent):
     ) -> tuple[Array, PyTree]:
         if isinstance(memory, Box):
             return memory._from_normal(noise), memory
-        weights = jnp.ones(memory.n, bool) if available is None else jnp.asarray(available)
-        return sampling.pick(weights.astype(noise.dtype), noise), memory
+        available = jnp.ones(memory.n, bool) if available is None else jnp.asarray(available)
+        # Where the problem has no mask, the compiler keeps only the first of these.
+        unmasked = (noise * len(available)).astype(jnp.int32)
+        masked = sampling.pick(available.astype(noise.dtype), noise)
+        return jnp.where(available.all(), unmasked, masked), memory
 
     def log_prob(
         self, observation: PyTree, action: Array, available: Available

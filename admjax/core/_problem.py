@@ -192,7 +192,7 @@ class FiniteProblem(Problem):
         """Each outcome's probability, next state and reward. A state may appear twice."""
 
     def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
-        return self._start_sampler()(noise)
+        return sampling.pick(jnp.asarray(self.start, float_dtype(self.start)), noise)
 
     def transition(self, state: ArrayLike, action: ArrayLike, noise: Float[Array, ""]) -> Step:
         """Pick an outcome by `noise`. Traced input that is not valid gives a reward of NaN."""
@@ -216,11 +216,9 @@ class FiniteProblem(Problem):
         return Step(states[drawn], reward, jnp.asarray(self.is_terminal(states[drawn])))
 
     def _prepared_initial(self) -> Callable[[PyTree], PyTree]:
-        return self.initial if overrides(self, FiniteProblem, "initial") else self._start_sampler()
-
-    def _start_sampler(self) -> Callable[[Float[Array, ""]], Int[Array, ""]]:
-        table = sampling.thresholds(jnp.asarray(self.start, float_dtype(self.start)))
-        return lambda u: sampling.search(table, 0, self.n_states, u)
+        if overrides(self, FiniteProblem, "initial"):
+            return self.initial
+        return sampling.sampler(jnp.asarray(self.start, float_dtype(self.start)))
 
 
 def is_distribution(probs: Float[Array, "*rows k"]) -> Bool[Array, "*rows"]:

@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool
+from jaxtyping import Array, ArrayLike
 
 from .._numerics.control import on_host
 
@@ -59,6 +59,6 @@ def report(label: str, before: ArrayLike, after: ArrayLike) -> None:
     on_host(moved | (before == 0), functools.partial(_bar.update, label), after)
 
 
-def finish(token: Bool[Array, ""]) -> None:
+def finish(token: Array) -> None:
     """Remove the bar once `token`, any output of the loop, has been computed."""
     on_host(jnp.bool_(True), lambda _: _bar.close(), token)

@@ -20,7 +20,7 @@ def replace(model: _Model, /, **changes: Any) -> _Model:
     """
     kind = type(model)
     if hasattr(model, "_arguments"):
-        arguments = model._arguments()  # pyright: ignore[reportAttributeAccessIssue]
+        arguments = model._arguments(changes)  # pyright: ignore[reportAttributeAccessIssue]
         names = list(arguments)
     else:
         names = list(inspect.signature(kind).parameters)

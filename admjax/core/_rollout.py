@@ -21,9 +21,7 @@ from ._interaction import (
     check_timed_policy,
     first_mishap,
     like,
-    raise_mishaps,
-    run_compiled,
-    worst,
+    simulate,
 )
 from ._policies import Policy, as_agent
 from ._problem import Problem
@@ -107,23 +105,30 @@ def rollout(
         raise ValueError("rollout needs steps=, because the problem has no horizon.")
     steps = as_count("steps", horizon if steps is None else steps)
     check_timed_policy(agent, steps, horizon)
-    options = steps, as_count("episodes", episodes), bool(record), bool(progress)
-    result, well_posed, mishap = run_compiled(_rollout, problem, agent, key, *options)
-    raise_mishaps(problem, well_posed, mishap)
-    return result
+    episodes = as_count("episodes", episodes)
+    return _summary(
+        *simulate(_rollout, episodes, problem, agent, key, steps, bool(record), progress=progress)
+    )
+
+
+@jax.jit
+def _summary(returns: Array, lengths: Array, terminated: Array, *records: PyTree) -> Rollouts:
+    spread = lax.stop_gradient(returns).std(ddof=1) if len(returns) > 1 else jnp.inf
+    error = jnp.asarray(spread / len(returns) ** 0.5, returns.dtype)
+    return Rollouts(returns, lengths, terminated, ~terminated, returns.mean(), error, *records)
 
 
 def _rollout(
+    members: Int[Array, " episode"],
     problem: Problem,
     agent: Agent,
     key: PRNGKeyArray,
     steps: int,
-    episodes: int,
     record: bool,
     progress: bool,
-) -> tuple[Rollouts, Bool[Array, ""], Mishap]:
-    loop = Interaction(problem, agent)
-    streams = loop.streams(key, episodes)
+) -> tuple[tuple[PyTree, ...], Mishap]:
+    loop, episodes = Interaction(problem, agent), len(members)
+    streams = loop.streams(key, members)
 
     def start(stream: Words) -> _Carry:
         episode, memory, mishap = loop.settle(stream, loop.init(stream))
@@ -147,18 +152,18 @@ def _rollout(
 
     first = jax.vmap(start)(streams)
     memory = jax.tree.map(lambda leaf: leaf[0], first.memory)
-    blocks = -(-steps // loop.block_steps(memory, episodes))
-    block_steps = -(-steps // blocks)
+    block_steps = loop.block_steps(memory, episodes, steps)
+    blocks = -(-steps // block_steps)
 
     def block(carry: _Carry, index: Int[Array, ""]) -> tuple[_Carry, Any]:
         times = index * block_steps + jnp.arange(block_steps, dtype=jnp.int32)
-        draw = jax.vmap(jax.vmap(loop.noise, (0, None, None)), (None, 0, None))
+        noise = loop.block_noise(streams, times[:, None].repeat(episodes, 1), memory)
         step_all = jax.vmap(step, (0, 0, None, None))
         # Summing each block from zero keeps long float32 returns accurate.
         new, path = lax.scan(
             lambda carry, inputs: step_all(carry, *inputs),
             carry._replace(total=jnp.zeros_like(carry.total)),
-            (draw(streams, times, memory), times, loop.gamma**times),
+            (noise, times, loop.gamma**times),
         )
         return new._replace(total=carry.total + new.total), path
 
@@ -173,18 +178,8 @@ def _rollout(
     if progress:
         _progress.finish(last.terminated[0])
 
-    returns = last.total
-    spread = lax.stop_gradient(returns).std(ddof=1) if episodes > 1 else jnp.inf
-    result = Rollouts(
-        returns,
-        last.episode.time,
-        last.terminated,
-        ~last.terminated,
-        returns.mean(),
-        jnp.asarray(spread / episodes**0.5, loop.dtype),
-        *(_by_episode(first.episode, path, steps) if record else ()),
-    )
-    return result, loop.is_well_posed(), worst(last.mishap)
+    records = _by_episode(first.episode, path, steps) if record else ()
+    return (last.total, last.episode.time, last.terminated, *records), last.mishap
 
 
 def _by_episode(first: Episode, path: Any, steps: int) -> tuple[Any, ...]:

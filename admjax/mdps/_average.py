@@ -12,10 +12,10 @@ from jaxtyping import Array, Int
 from .._numerics.arrays import dot, unit_roundoff
 from .._numerics.control import when
 from ._graph import chosen, reaching
-from ._kernels import Actions, Table, Values, rows_of
-from ._loop import DEFAULT_ACCURACY, Answer, Settings, is_checkpoint, iterate
+from ._kernels import Actions, Scalar, Table, Values, rows_of
+from ._loop import Answer, Settings, is_checkpoint, iterate
 from ._methods import Method, best_actions, magnitude
-from ._process import Process, Rounding, Scalar
+from ._process import DEFAULT_ACCURACY, Process, Rounding
 from ._solution import Trace
 from ._verdict import Code, Verdict
 
@@ -103,7 +103,7 @@ def solve_average(
     U = _relative(process, last.before)
     Q = last.Q - (last.after - U)[:, None]
     answer = Answer(
-        U, Q, policy, ~last.several_gains, bound, last.residual, iterations, outcome, trace
+        U, Q, policy, process.terminal, bound, last.residual, iterations, outcome, trace
     )
     return answer, gains
 

@@ -3,14 +3,19 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
-from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool
 
 from .._numerics.arrays import frozen
-from .._numerics.implicit import Linear, LinearSolver, root, series_solve, split_singular
+from .._numerics.implicit import (
+    Linear,
+    LinearSolver,
+    nan_unless,
+    root,
+    series_solve,
+    split_singular,
+)
 from ._kernels import Table, Values
-from ._methods import Method, Soft, can_factorise, system_matrix
+from ._methods import Method, Soft, can_factorise, factorise
 from ._process import PolicyTable, Process, States
 
 # A direct solve costs the cube of the size; past this, the series is faster on most models.
@@ -26,7 +31,7 @@ class Known(NamedTuple):
 
 
 def values(
-    inputs: tuple[Process, Method], known: Known, found: tuple[Values, Table]
+    inputs: tuple[Process, Method], found: tuple[Values, Table], known: Known
 ) -> tuple[Values, Table]:
     """`U` and `Q` as differentiable functions of the process."""
     process, method = inputs
@@ -39,54 +44,47 @@ def values(
             return U - method.combine(stopping.lookahead(U), stopping)
         return U - chain.sweep(U)
 
-    U = root(change, found[0], _linear_solver(frozen(chain))) * _nan_unless(
-        known.converged, found[0]
-    )
+    U = root(change, found[0], _linear_solver(frozen(chain)))
     return U, process.lookahead(U)
 
 
 def gains(
-    process: Process, known: Known, found: tuple[Values, Table, Values]
+    process: Process, found: tuple[Values, Table, Values], known: Known
 ) -> tuple[Values, Table, Values]:
     """The bias, its `Q` and the gains as differentiable functions of the process.
 
-    `known.stopped` says that there is a single gain. With several, the bias is not unique and its
-    derivative is NaN.
+    Where the gains differ, the bias is not unique and its derivative is NaN.
     """
     U, _, gains = found
-    chain = process.stopping(jnp.broadcast_to(~known.converged, U.shape)).under(known.policy)
-    level = lax.stop_gradient(jnp.where(known.stopped, gains[0], 0))
+    chain = process.stopping(known.stopped | ~known.converged).under(known.policy)
+    equal = jnp.ptp(gains) == 0
+    level = jnp.where(equal, gains[0], 0)
 
-    def imbalance(pair: tuple[Values, Values]) -> tuple[Values, Values]:
+    def imbalance(pair: Array) -> Array:
         # Measured from their level, equal gains add nothing when a row's sum is varied.
         gains, U = pair
-        return gains - level - chain.expect(gains - level)[:, 0], gains + U - chain.sweep(U)
+        drift = gains - level - chain.expect(gains - level)[:, 0]
+        return jnp.stack([drift, gains + U - chain.sweep(U)])
 
-    def solver(A: Linear, b: tuple[Values, Values], transposed: bool) -> tuple[Values, Values]:
+    def solver(A: Linear, b: Array, transposed: bool) -> Array:
         """Solve `[[L, 0], [I, L]] x = b`, or its transpose, where `L = I - T` is singular."""
-        order = slice(None, None, -1 if transposed else 1)
 
         def L(x: Values) -> Values:
-            return A((x, jnp.zeros_like(x))[order])[order][0]  # pyright: ignore[reportArgumentType]
+            return A(jnp.stack([x, x]).at[int(not transposed)].set(0))[int(transposed)]
 
-        first, second = b[order]
+        first, second = b[::-1] if transposed else b
         _, particular = split_singular(L, first, transposed)
         limit, rest = split_singular(L, second - particular, transposed)
-        return (particular + limit, rest)[order]  # pyright: ignore[reportReturnType]
+        x = jnp.stack([particular + limit, rest])
+        return x[::-1] if transposed else x
 
-    gains, U = root(imbalance, (gains, U), solver)
-    gains = gains * _nan_unless(known.converged, U)
-    U = (U - U[jnp.argmax(process.terminal)]) * _nan_unless(known.converged & known.stopped, U)
+    gains, U = root(imbalance, jnp.stack([gains, U]), solver)
+    U = nan_unless(equal, U - U[jnp.argmax(process.terminal)])
     return U, process.lookahead(U) - gains[:, None], gains
 
 
 def _linear_solver(chain: Process) -> LinearSolver:
     if can_factorise(chain) and len(chain.R) <= _MOST_FACTORISED:
-        factors = lu_factor(system_matrix(chain))
-        return lambda _, b, transposed: lu_solve(factors, b, trans=int(transposed))
-    deflation = jnp.where(chain.terminal.any(), 0, 1 / (1 - chain.gamma))
-    return lambda A, b, transposed: series_solve(A, b, transposed, deflation)
-
-
-def _nan_unless(condition: Array, like: Array) -> Array:
-    return jnp.where(condition, 1, jnp.nan).astype(like.dtype)
+        solve = factorise(chain)
+        return lambda _, b, transposed: solve(b, transposed)
+    return series_solve

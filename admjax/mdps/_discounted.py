@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
-from ._kernels import Actions, Table, Values
-from ._loop import DEFAULT_ACCURACY, Answer, Settings, iterate
+from .._numerics.control import when
+from ._kernels import Actions, Dense, Scalar, Table, Values
+from ._loop import Answer, Settings, iterate
 from ._methods import Exact, GaussSeidel, Method, Modified, best_actions, is_slow, magnitude
-from ._process import Process, Rounding, Scalar
+from ._process import DEFAULT_ACCURACY, Process, Rounding
 from ._solution import Trace
 from ._verdict import Code, Verdict
 
@@ -53,8 +54,9 @@ class _Backup(NamedTuple):
     Attributes:
         actions: The policy to evaluate next.
         offset: What was taken off the input to centre it.
-        stalled: Sweeps since the bound last fell, counted while rounding could be the cause.
+        stalled: Sweeps since the error last fell, counted while rounding could be the cause.
         slow: Whether the last evaluation used all its sweeps.
+        brisk: Whether backups alone have so far shrunk the span tenfold each.
     """
 
     before: Values
@@ -64,9 +66,10 @@ class _Backup(NamedTuple):
     bounds: _Bounds
     residual: Scalar
     offset: Scalar
-    least_bound: Scalar
+    least_error: Scalar
     stalled: Scalar
     slow: Bool[Array, ""]
+    brisk: Bool[Array, ""]
     distance: Scalar
     verdict: Verdict
     row: Trace | None
@@ -78,8 +81,9 @@ def solve_discounted(
     """Iterate until the bounds meet the tolerance. Does nothing if `outcome` is decided."""
     gamma, zero = process.gamma, jnp.zeros_like(process.gamma)
     patience = 20 + 8 / (1 - gamma)
-    # Rounding scales with the input, so in float32 it pays to shift that to about 0.
-    centres = zero.dtype == jnp.float32 and not method.textbook and not settings.trace_rows
+    # Rounding scales with the input, so where there is much of it, the input is shifted to about 0.
+    rounds_much = zero.dtype == jnp.float32 or isinstance(process.kernel, Dense)
+    centres = rounds_much and not method.textbook and not settings.trace_rows
 
     def back_up(
         before: Values, Q: Table, old: _Backup | None, work: Array, offset: Scalar
@@ -89,16 +93,17 @@ def solve_discounted(
         residual = jnp.maximum(bounds.high, -bounds.low)
         least, stalled, shown = jnp.inf + zero, zero, actions
         if old is not None:
-            least, stalled = old.least_bound, old.stalled
+            least, stalled = old.least_error, old.stalled
             if isinstance(method, GaussSeidel):
                 residual = magnitude(before - old.before)
             shown = old.actions if isinstance(method, Exact) else actions
-        stuck = (bounds.bound >= least) & (bounds.span * (1 - gamma) <= 4 * bounds.noise)
+        by_residual = settings.residual_tol is not None
+        error, spread = (residual, residual) if by_residual else (bounds.bound, bounds.span)
+        stuck = (error >= least) & (spread * (1 - gamma) <= 4 * bounds.noise)
         stalled = jnp.where(stuck, stalled + work, 0)
         judged = _judge(
             outcome, settings, rounding, gamma, bounds, residual, stuck, stalled > patience
         )
-        by_residual = settings.residual_tol is not None
         row = Trace(before if method.shows_input else after, shown, residual)
         return _Backup(
             before=before,
@@ -108,24 +113,33 @@ def solve_discounted(
             bounds=bounds,
             residual=residual,
             offset=offset,
-            least_bound=jnp.minimum(least, bounds.bound),
+            least_error=jnp.minimum(least, error),
             stalled=stalled,
             slow=is_slow(work),
-            distance=residual / settings.residual_tol if by_residual else bounds.bound / bounds.tol,
+            brisk=jnp.bool_(True)
+            if old is None
+            else old.brisk & (10 * bounds.span < old.bounds.span),
+            distance=error
+            / (bounds.tol if settings.residual_tol is None else settings.residual_tol),
             verdict=judged,
             row=row if settings.trace_rows else None,
         )
+
+    def evaluate(method: Modified, old: _Backup) -> tuple[Values, Array]:
+        def run(carry: tuple[Values, Array]) -> tuple[Values, Array]:
+            span, goal = old.bounds.span, old.bounds.tol * (1 - gamma)
+            U, work = method.evaluate(process.under(old.actions), carry[0], span, goal, old.slow)
+            return U, work + 1
+
+        untouched = old.after, jnp.int32(1)
+        return when(~old.brisk, run, untouched) if method.may_skip(process) else run(untouched)
 
     def step(old: _Backup, iteration: Int[Array, ""]) -> _Backup:
         U, work, offset = old.after, jnp.int32(1), zero
         if isinstance(method, GaussSeidel):
             U = method.sweep(process, old.before, jnp.full_like(U, -jnp.inf))
         elif isinstance(method, Modified):
-            goal = old.bounds.tol * (1 - gamma)
-            U, work = method.evaluate(
-                process.under(old.actions), U, old.bounds.span, goal, old.slow
-            )
-            work += 1
+            U, work = evaluate(method, old)
         if method.textbook:
             # Rounding can hold a periodic chain in a cycle, which half steps break.
             U = jnp.where(old.stalled > patience / 4, (old.before + U) / 2, U)
@@ -140,7 +154,7 @@ def solve_discounted(
         Q = process.lookahead(before)
     first = back_up(before, Q, None, jnp.int32(1), zero)
     if method.shows_input:
-        first = first._replace(verdict=outcome, least_bound=jnp.inf + zero)
+        first = first._replace(verdict=outcome, least_error=jnp.inf + zero)
     if settings.initial_policy is not None:
         first = first._replace(actions=settings.initial_policy)
 
@@ -196,10 +210,7 @@ def _judge(
     # A warm start far above the answer has rounding of its own, which further sweeps remove.
     at_floor &= bounds.size <= 2 * bounds.scale
     if settings.residual_tol is not None:
-        met, hopeless = (
-            residual < settings.residual_tol,
-            given_up & (residual <= bounds.span + 4 * bounds.noise),
-        )
+        met, hopeless = residual < settings.residual_tol, given_up
     elif settings.tol is not None:
         met = bounds.bound <= bounds.tol
         hopeless = given_up | (at_floor & (1.5 * u * bounds.scale > bounds.tol * (1 - gamma)))

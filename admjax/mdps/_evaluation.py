@@ -2,7 +2,6 @@
 
 from typing import Literal, Unpack, overload
 
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -67,7 +66,7 @@ def iterative_policy_evaluation(
     residual_tol: ArrayLike | None = None,
     **options: Unpack[Options],
 ) -> Solution:
-    """Repeat `U = R + gamma T U` for a policy (book, section 7.2); it stops as `value_iteration`."""
+    """Repeat `U = R + gamma T U` for a policy (book, section 7.2), as `value_iteration`."""
     table = as_table(mdp, policy)
     return run(mdp, Method(), policy=table, residual_tol=residual_tol, **checked(options))
 

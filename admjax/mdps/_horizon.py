@@ -10,10 +10,10 @@ from jaxtyping import Array
 from .._numerics.arrays import dot, frozen, unit_roundoff
 from .._numerics.summation import row_sum
 from ..core import TimedPolicy, _progress
-from ._kernels import Table, Values, rows_of
+from ._kernels import Scalar, Table, Values, rows_of
 from ._loop import Settings
 from ._methods import Method, Soft, magnitude
-from ._process import PolicyTable, Process, Rounding, Scalar
+from ._process import PolicyTable, Process, Rounding
 from ._solution import Solution, Trace
 from ._verdict import Code, Verdict
 

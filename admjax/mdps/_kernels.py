@@ -8,19 +8,23 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from .._numerics.arrays import dot, take
+from .._numerics.arrays import dot, take, unit_roundoff
+from .._numerics.control import when
 from .._numerics.summation import miss_from_one, roundings, row_sum
 from ..core import FiniteProblem
 from ..core._problem import Outcomes, settled_outcomes
 from ..models._entries import outcome_tables
 from ..models._sparse import Overflow
 
+Scalar = Float[Array, ""]
 Values = Float[Array, " s"]
 Table = Float[Array, "s a"]
 Actions = Int[Array, " s"]
 
+# The roundoffs by which a constructor lets a row miss 1, beyond those of adding it up.
+_CHECKED_MISS = 33
 # A table-free problem lists about this many outcomes at a time, which stay in cache.
 _CHUNK_OUTCOMES = 2**18
 # One policy's outcomes are stored if there are at most this many, and else listed every sweep.
@@ -46,18 +50,20 @@ class Kernel(eqx.Module):
         """One row of `expect`."""
         return self.expect(U)[state]
 
-    def audit(self) -> tuple[Table, Array | int]:
+    def audit(self, needed: Scalar) -> tuple[Table, Array | int]:
         """How far each row's sum may be from 1, and the most roundings in a term of `expect`.
 
         The first is infinite or NaN for a row with a negative entry or an unknown successor.
+        Both may be generous while they come to less than the relative accuracy `needed`.
         """
         raise NotImplementedError
 
 
 class Dense(Kernel):
-    """`T[s, a, s']`."""
+    """`T[s, a, s']`. If a constructor has `checked` it, the audit need not read it twice more."""
 
     T: Float[Array, "s a s"]
+    checked: Bool[Array, ""] | bool = False
 
     def expect(self, U: Values) -> Table:
         return dot(self.T.reshape(-1, len(U)), U).reshape(self.T.shape[:2])
@@ -71,12 +77,22 @@ class Dense(Kernel):
     def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
         return dot(self.T[state], U)
 
-    def audit(self) -> tuple[Table, Array | int]:
-        miss = jnp.where(self.T.min(-1) >= 0, miss_from_one(self.T), jnp.inf)
-        if self.T.dtype == jnp.float64:
-            return miss, self.T.shape[-1]
-        # Adding a zero does not round. Only in float32 is that worth a pass over the table.
-        return miss, jnp.count_nonzero(self.T, -1).max()
+    def audit(self, needed: Scalar) -> tuple[Table, Array | int]:
+        width, u = self.T.shape[-1], unit_roundoff(self.T.dtype)
+
+        def signed(miss: Table) -> Table:
+            return jnp.where(self.T.min(-1) >= 0, miss, jnp.inf)
+
+        def tight(_: Any) -> tuple[Table, Array]:
+            # Adding a zero does not round.
+            terms = (self.T != 0).sum(-1, dtype=jnp.int32).max()
+            return signed(miss_from_one(self.T, tight=True)), terms
+
+        rough_will_do = (width + _CHECKED_MISS) * u <= needed
+        miss = jnp.full(self.T.shape[:2], (width + _CHECKED_MISS) * u, self.T.dtype)
+        unread = rough_will_do & ~jnp.asarray(self.checked)
+        miss = when(unread, lambda _: signed(miss_from_one(self.T, tight=False)), miss)
+        return when(~rough_will_do, tight, (miss, jnp.int32(width)))
 
 
 class Padded(Kernel):
@@ -112,18 +128,18 @@ class Padded(Kernel):
 
         return lax.fori_loop(begin, end, add, expected)
 
-    def audit(self) -> tuple[Table, Array | int]:
+    def audit(self, needed: Scalar) -> tuple[Table, Array | int]:
         def faulty(probs: Array, successors: Array) -> Array:
             fine = (probs >= 0) & (successors >= 0) & (successors < len(self.probs))
             return jnp.where(fine, 0, jnp.inf).astype(probs.dtype)
 
         faults, terms = row_sum(faulty, self.probs, self.successors), roundings(self.probs.shape[2])
-        if (more := self.overflow) is None:
-            return miss_from_one(self.probs) + faults, terms
-        faults += more.total(faulty(more.probs, more.successors), faults.shape)
-        return miss_from_one(
-            self.probs, more.total(more.probs, faults.shape)
-        ) + faults, terms + more.width
+        spilled = 0
+        if (more := self.overflow) is not None:
+            faults += more.total(faulty(more.probs, more.successors), faults.shape)
+            spilled, terms = more.total(more.probs, faults.shape), terms + more.width
+        tight = self.probs.dtype == jnp.float32
+        return miss_from_one(self.probs, spilled, tight=tight) + faults, terms
 
 
 class Listed(Kernel):
@@ -164,7 +180,7 @@ class Listed(Kernel):
         probs, successors, _ = self._outcomes(state[None])
         return self.scales[state] * (probs[0] * take(U, successors[0])).sum(-1)
 
-    def audit(self) -> tuple[Table, Array | int]:
+    def audit(self, needed: Scalar) -> tuple[Table, Array | int]:
         return self.miss, roundings(self.width) + 1
 
     def _outcomes(self, states: Int[Array, " n"]) -> Outcomes:

@@ -12,18 +12,15 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ..core import _progress
-from ._kernels import Actions, Table, Values
-from ._process import Scalar, States
+from ._kernels import Actions, Scalar, Table, Values
+from ._process import States
 from ._solution import Trace
 from ._verdict import Code, Verdict
-
-# The default tolerance, as a share of the largest value.
-DEFAULT_ACCURACY = 5e-9
 
 _CLOCK_START = time.monotonic()
 
 
-class Settings(eqx.Module):
+class Settings(NamedTuple):
     """The options that the iterative solvers share. Numbers are arrays, so none recompiles."""
 
     tol: Scalar | None = None
@@ -32,12 +29,12 @@ class Settings(eqx.Module):
     initial_policy: Actions | None = None
     max_iterations: Int[Array, ""] | None = None
     max_seconds: Float[Array, ""] | None = None
-    trace_rows: int = eqx.field(static=True, default=0)
-    progress: bool = eqx.field(static=True, default=False)
+    trace_rows: int = 0
+    progress: bool = False
 
 
 class Answer(NamedTuple):
-    """What a criterion's solver finds. `stopped` marks where the policy has nothing left to earn."""
+    """What a solver finds. `stopped` marks where the policy has nothing left to earn."""
 
     U: Values
     Q: Table
@@ -104,7 +101,7 @@ def iterate(
     carry = first, done, trace, jnp.bool_(True), jnp.ones_like(first.distance)
     last, done, trace, in_time, _ = lax.while_loop(proceed, body, carry)
     if settings.progress:
-        _progress.finish(in_time)
+        _progress.finish(done)
     if trace is not None:
         rows = jnp.clip(jnp.arange(settings.trace_rows), 0, done - 1)
         trace = jax.tree.map(lambda table: table[rows], trace)

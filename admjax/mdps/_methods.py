@@ -1,21 +1,23 @@
 """How each solver moves from one Bellman backup to the next, and how it picks actions."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import when
-from ._kernels import Actions, Dense, Table, Values
-from ._process import Process, Scalar
+from ._kernels import Actions, Dense, Scalar, Table, Values
+from ._process import Process
 
 # Modified policy iteration sweeps a policy until its changes have shrunk this much, within a cap.
-_SHRINK, _MOST_SWEEPS = 30, 100
+_SHRINK, _MOST_SWEEPS = 30, 96
 _MOST_EXACT_SWEEPS = 10**5
-_BLOCK = 4
+_BLOCK, _LONGEST_BLOCK = 6, 64
 # Up to the first size a linear solve beats sweeps outright; up to the second, slow sweeps.
 _ALWAYS_FACTORISE, MOST_FACTORISED = 64, 4096
 
@@ -99,22 +101,25 @@ class Modified(Method):
             slow: Whether sweeps have made little headway.
         """
         if self.sweeps is not None:
-            return lax.fori_loop(0, self.sweeps, lambda _, U: chain.sweep(U), U), self.sweeps
-        if self.solves_directly(chain):
+            return _sweeps(chain, U, self.sweeps), self.sweeps
+        if can_factorise(chain) and _is_tiny(chain):
             return _direct(chain, U), jnp.int32(_MOST_EXACT_SWEEPS)
         if can_factorise(chain):
             U = when(slow, lambda U: _direct(chain, U), U)
         return relax(chain, U, jnp.maximum(span / _SHRINK, goal / 2), _MOST_SWEEPS)
 
-    def solves_directly(self, process: Process) -> bool:
-        """Whether every evaluation is a linear solve."""
-        return can_factorise(process) and len(process.R) <= _ALWAYS_FACTORISE
+    def may_skip(self, process: Process) -> bool:
+        """Whether to try backups alone first: wide rows often mix at once, and are slow to copy."""
+        return self.sweeps is None and isinstance(process.kernel, Dense) and not _is_tiny(process)
 
 
 class Exact(Modified):
     """Policy iteration: evaluates each policy in full."""
 
     shows_input = True
+
+    def may_skip(self, process: Process) -> bool:
+        return False
 
     def evaluate(
         self, chain: Process, U: Values, span: Scalar, goal: Scalar, slow: Bool[Array, ""]
@@ -135,11 +140,13 @@ def can_factorise(process: Process) -> bool:
     return isinstance(process.kernel, Dense) and len(process.R) <= MOST_FACTORISED
 
 
-def system_matrix(chain: Process) -> Array:
-    """`I - gamma T` for a dense chain."""
+def factorise(chain: Process) -> Callable[[Values, bool], Values]:
+    """A function of `b` and `transposed` that solves `(I - gamma T) x = b` for a dense chain."""
     assert isinstance(chain.kernel, Dense)
     T = jnp.where(chain.terminal[:, None], 0, chain.kernel.T[:, 0])
-    return jnp.eye(len(T), dtype=T.dtype) - chain.gamma * T
+    # LAPACK works by columns, so the transpose is the matrix that needs no reordering.
+    factors = lu_factor((jnp.eye(len(T), dtype=T.dtype) - chain.gamma * T).T)
+    return lambda b, transposed: lu_solve(factors, b, trans=int(not transposed))
 
 
 def relax(
@@ -148,11 +155,12 @@ def relax(
     """Sweep a chain until its changes differ by at most `span`, or only by rounding."""
 
     def block(carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
-        # One sweep per trip: XLA fuses two into gathers of gathers, which is far slower.
-        U = lax.fori_loop(1, _BLOCK, lambda _, U: chain.sweep(U), carry[0])
-        V = chain.sweep(U)
-        floor = 8 * unit_roundoff(V.dtype) * abs(V).max() if to_rounding else 0
-        return V, carry[1] + _BLOCK, jnp.ptp(V - U) > span + floor
+        # Each block is as long as all before it, so tests are few and at most half is wasted.
+        count = jnp.clip(carry[1], _BLOCK, jnp.minimum(_LONGEST_BLOCK, most - carry[1]))
+        U = _sweeps(chain, carry[0], count - 1)
+        V = _sweeps(chain, U, jnp.minimum(count, 1))
+        floor = 8 * unit_roundoff(V.dtype) * magnitude(V) if to_rounding else 0
+        return V, carry[1] + count, jnp.ptp(V - U) > span + floor
 
     U, sweeps, _ = lax.while_loop(
         lambda carry: carry[2] & (carry[1] < most), block, (U, jnp.int32(0), jnp.bool_(True))
@@ -180,7 +188,16 @@ def best_actions(Q: Table) -> Actions:
     return lax.argmax(Q, 1, jnp.int32)
 
 
+def _is_tiny(process: Process) -> bool:
+    return len(process.R) <= _ALWAYS_FACTORISE
+
+
+def _sweeps(chain: Process, U: Values, count: Int[Array, ""]) -> Values:
+    # One sweep a trip, and a count that XLA cannot see, keep each sweep in a fusion of its own.
+    # Otherwise it is computed again for each use, or fused into gathers of gathers.
+    return lax.fori_loop(0, count, lambda _, U: chain.sweep(U), U)
+
+
 def _direct(chain: Process, U: Values) -> Values:
     # Solving for the correction refines whatever accuracy `U` already has.
-    correction = jnp.linalg.solve(system_matrix(chain), chain.sweep(U) - U)
-    return jnp.where(chain.terminal, 0, U + correction)
+    return jnp.where(chain.terminal, 0, U + factorise(chain)(chain.sweep(U) - U, False))

@@ -6,23 +6,35 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from .._numerics.arrays import float_dtype, frozen, unit_roundoff
 from .._numerics.control import when
 from .._numerics.summation import roundings, row_sum
 from ..core import FiniteProblem
 from ..core._errors import ROW_TOLERANCE
-from ..core._problem import is_distribution, overrides
-from ..models import DiscreteMDP, SparseMDP
-from ..models._entries import outcome_shape, outcome_tables, state_flags
-from ._kernels import Actions, Dense, Kernel, Listed, Padded, Table, Values, by_chunks, rows_of
+from ..core._problem import is_distribution
+from ..models import DiscreteMDP
+from ..models._entries import is_stored, outcome_shape, outcome_tables, state_flags
+from ._kernels import (
+    Actions,
+    Dense,
+    Kernel,
+    Listed,
+    Padded,
+    Scalar,
+    Table,
+    Values,
+    by_chunks,
+    rows_of,
+)
 from ._verdict import Code, Verdict, verdict
 
-Scalar = Float[Array, ""]
 States = Bool[Array, " s"]
 PolicyTable = Actions | Table
 
+# The default tolerance, as a share of the largest value.
+DEFAULT_ACCURACY = 5e-9
 # A table-free problem with at most this many outcomes is tabulated for the length of a solve.
 _MOST_TABULATED = 2**22
 
@@ -114,12 +126,20 @@ class Rounding(NamedTuple):
 
 
 def compile_problem(
-    problem: FiniteProblem, rewards: Table | None = None
+    problem: FiniteProblem,
+    rewards: Table | None = None,
+    tol: Scalar | None = None,
+    checked: Array | bool = False,
 ) -> tuple[Process, Rounding, Verdict]:
-    """The problem's process, its rounding, and a verdict if it is not valid."""
-    kind = next((kind for kind in (DiscreteMDP, SparseMDP) if isinstance(problem, kind)), None)
-    stored = kind and not overrides(problem, kind, "outcomes", "is_terminal", "available")
-    kernel, R, cancelled, terminal, mask = (_from_tables if stored else _from_outcomes)(problem)
+    """The problem's process, its rounding, and a verdict if it is not valid.
+
+    Args:
+        rewards: Stand in for the problem's own.
+        tol: The accuracy that the rounding must allow.
+        checked: Whether a dense table is known to be valid.
+    """
+    source = _from_tables if is_stored(problem) else _from_outcomes
+    kernel, R, cancelled, terminal, mask = source(problem)
     gamma, start = jnp.asarray(problem.gamma, R.dtype), jnp.asarray(problem.start, R.dtype)
     if start.shape != terminal.shape:
         raise ValueError(f"start must have shape {terminal.shape}, not {start.shape}.")
@@ -127,11 +147,14 @@ def compile_problem(
     process = Process(kernel, jnp.where(mask, R, -jnp.inf), gamma, terminal, start)
 
     kernel, R, cancelled, gamma, start = frozen((kernel, R, cancelled, gamma, start))
-    miss, terms = kernel.audit()
     used = mask & ~terminal[:, None]
     # NaN becomes infinity, since a vectorised maximum need not pass NaN on.
-    miss = jnp.where(used, jnp.where(miss <= ROW_TOLERANCE, miss, jnp.inf), 0)
     size = jnp.where(used, jnp.where(jnp.isfinite(R), abs(R), jnp.inf), 0)
+    accuracy = DEFAULT_ACCURACY if tol is None else frozen(tol) * (1 - gamma) / size.max()
+    if isinstance(kernel, Dense):
+        kernel = Dense(kernel.T, checked)
+    miss, terms = kernel.audit(accuracy * (1 - gamma) / 10)
+    miss = jnp.where(used, jnp.where(miss <= ROW_TOLERANCE, miss, jnp.inf), 0)
     terms = jnp.asarray(terms, R.dtype)
     rounding = Rounding(
         miss.max(),
@@ -178,7 +201,6 @@ def _from_outcomes(problem: FiniteProblem) -> tuple[Kernel, Table, Table | None,
 
     def summarise(states: Array) -> tuple[Any, ...]:
         probs, successors, rewards = outcome_tables(problem, states)
-        rewards = jnp.where((probs == 0) & ~jnp.isfinite(rewards), 0, rewards)
         sums = lax.stop_gradient(row_sum(lambda p: p, probs))
         scales = jnp.where(abs(sums - 1) <= ROW_TOLERANCE, 1 / sums, 1).astype(dtype)
         R = scales * row_sum(jnp.multiply, probs, rewards)

@@ -15,8 +15,9 @@ from .._numerics.implicit import with_derivatives
 from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count
 from ..core._problem import is_distribution
+from ..models import DiscreteMDP
 from ..models._convert import require_finite
-from ..models._validation import as_array
+from ..models._validation import as_array, was_checked
 from . import _derivatives
 from ._average import solve_average
 from ._discounted import solve_discounted
@@ -95,7 +96,10 @@ def run(
         rows if trace else 0,
         bool(progress),
     )
-    solution, outcome = _solve(problem, rewards, method, policy, settings, criterion, horizon)
+    checked = np.bool_(isinstance(problem, DiscreteMDP) and was_checked(problem.T))
+    solution, outcome = _solve(
+        problem, checked, rewards, method, policy, settings, criterion, horizon
+    )
     if throw:
         raise_failure(problem, outcome, solution.U.dtype, anytime=max_seconds is not None)
     if trace and horizon is None and not is_traced(solution):
@@ -153,6 +157,7 @@ def _criterion(
 @eqx.filter_jit
 def _solve(
     problem: FiniteProblem,
+    checked: Array,
     rewards: Table | None,
     method: Method,
     policy: PolicyTable | TimedPolicy | None,
@@ -160,13 +165,13 @@ def _solve(
     criterion: _Criterion,
     horizon: int | None,
 ) -> tuple[Solution, Verdict]:
-    model, rounding, outcome = compile_problem(problem, rewards)
+    model, rounding, outcome = compile_problem(problem, rewards, settings.tol, checked)
     method, policy, settings = _in_dtype((method, policy, settings), model.R.dtype)
     settings = frozen(settings)
     outcome = _check_options(outcome, method, settings)
     if settings.initial_policy is not None:
         actions, outcome = _checked_policy(model, settings.initial_policy, outcome)
-        settings = eqx.tree_at(lambda settings: settings.initial_policy, settings, actions)
+        settings = settings._replace(initial_policy=actions)
     given = policy
     if isinstance(policy, TimedPolicy):
         table, outcomes = jax.vmap(_checked_policy, (None, 0, None))(
@@ -192,7 +197,9 @@ def _solve(
         answer, gains = solve_average(frozen(process), rounding, settings, outcome)
         known = _derivatives.Known(answer.policy, answer.stopped, answer.verdict.converged)
         found = _blank_if_invalid(answer.verdict, (answer.U, answer.Q, gains))
-        U, Q, gains = with_derivatives(process, known, found, expression=_derivatives.gains)
+        U, Q, gains = with_derivatives(
+            process, found, known, known.converged, expression=_derivatives.gains
+        )
         if policy is not None:
             Q = model.lookahead(U) - gains[:, None]
         gain = dot(model.start, gains)
@@ -203,7 +210,9 @@ def _solve(
         )
         known = _derivatives.Known(answer.policy, answer.stopped, answer.verdict.converged)
         found = _blank_if_invalid(answer.verdict, (answer.U, answer.Q))
-        U, Q = with_derivatives((process, method), known, found, expression=_derivatives.values)
+        U, Q = with_derivatives(
+            (process, method), found, known, known.converged, expression=_derivatives.values
+        )
         if policy is not None:
             Q = model.lookahead(U)
         kind, extra = Solution, {"value": dot(model.start, U)}

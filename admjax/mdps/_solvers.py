@@ -101,7 +101,8 @@ def policy_iteration(
     Example:
         >>> import admjax as adm
         >>> drone = adm.problems.delivery_drone()
-        >>> adm.mdps.policy_iteration(drone, initial_policy=[0, 0], trace=True).trace.policy.tolist()
+        >>> solution = adm.mdps.policy_iteration(drone, initial_policy=[0, 0], trace=True)
+        >>> solution.trace.policy.tolist()
         [[0, 0], [1, 1], [0, 1]]
     """
     actions = None if initial_policy is None else as_table(mdp, initial_policy)

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Int
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import select, when
 from ._graph import Pairs, chosen, reaching, resting_states, route
-from ._kernels import Actions, Table, Values, rows_of
+from ._kernels import Actions, Scalar, Table, Values, rows_of
 from ._loop import Answer, Settings, is_checkpoint, iterate
 from ._methods import (
     Exact,
@@ -25,12 +25,12 @@ from ._methods import (
     Soft,
     best_actions,
     can_factorise,
+    factorise,
     is_slow,
     magnitude,
     near_best,
-    system_matrix,
 )
-from ._process import Process, Rounding, Scalar, States
+from ._process import Process, Rounding, States
 from ._solution import Trace
 from ._verdict import Code, Verdict
 
@@ -110,10 +110,10 @@ def solve_total(
     tied = near_best(last.Q, slack)
     # Stopping early may leave the way out a little behind a free cycle, so look wider if need be.
     slack += jnp.where(outcome.converged, last.residual, 0)
-    nearly = near_best(last.Q, slack) | (
-        chosen(last.actions, process) & isinstance(method, Modified)
-    )
-    at_rest = resting & (U <= slack)
+    nearly = near_best(last.Q, slack)
+    if isinstance(method, Modified):
+        nearly |= chosen(last.actions, process) & ~last.stopped[:, None]
+    at_rest = resting & (slack >= U)
     stages = [(tied, process.terminal), (nearly, process.terminal), (nearly, at_rest)]
     policy, earned, stopped = route(process, stages, method.policy(last.Q, slack))
     policy = jnp.where(stopped, idle_actions, policy)
@@ -244,7 +244,7 @@ def _steps_to_end(chain: Process) -> Values:
     """`N` with `N >= 1 + T N`, up to rounding: at least the expected length of an episode."""
     ones = (~chain.terminal).astype(chain.R.dtype)
     if can_factorise(chain):
-        return jnp.where(chain.terminal, 0, jnp.linalg.solve(system_matrix(chain), ones))
+        return jnp.where(chain.terminal, 0, factorise(chain)(ones, False))
 
     def extend(carry: tuple[Values, Scalar, Array]) -> tuple[Values, Scalar, Array]:
         steps = ones + chain.expect(carry[0])[:, 0]

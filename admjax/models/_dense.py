@@ -1,19 +1,19 @@
 """The finite MDP with a full transition table."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._numerics import sampling
-from .._numerics.arrays import array_module, float_dtype, is_traced, take, to_device
+from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ..core._errors import name_of
-from ..core._problem import Outcomes, is_distribution
+from ..core._problem import Outcomes
 from . import _validation as validation
 from ._labels import Grid
-from ._tabular import RowSampler, TabularMDP
+from ._samplers import RowSampler, dense_sampler
+from ._tabular import TabularMDP
 from ._validation import Table
 
 
@@ -87,6 +87,7 @@ class DiscreteMDP(TabularMDP):
             probs = probs / scales[..., None]
         # An array that needed no repair is kept, not copied.
         self.T = to_device(T if probs is given else probs, dtype)
+        validation.remember_as_checked(self.T)
 
         unused = at_end | unavailable
         unused, place = (unused, self._pair) if paid.ndim == 2 else (unused[..., None], self._entry)
@@ -101,17 +102,10 @@ class DiscreteMDP(TabularMDP):
         return (self.T * self.rewards).sum(-1)
 
     def _row_sampler(self) -> RowSampler:
-        table, rewards = sampling.thresholds(self.T).ravel(), self._paid(is_distribution(self.T))
-        width = self.n_states
+        return dense_sampler(self)
 
-        def sample(row: Array, u: Array) -> tuple[Array, Array]:
-            reached = sampling.search(table, row * width, width, u)
-            return reached, take(rewards, row * width + reached if self._pays_by_outcome else row)
-
-        return sample
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"T": self.T, **super()._arguments()}
+    def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return {"T": self.T, **super()._arguments(changes)}
 
     def _entry(self, state: Any, action: Any, reached: Any) -> str:
         return f"{self._pair(state, action)}, {name_of('next state', self.states, reached)}"

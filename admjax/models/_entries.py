@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import array_module
 from ..core import FiniteProblem
-from ..core._problem import Outcomes, action_mask, settled_outcomes
+from ..core._problem import Outcomes, action_mask, overrides, settled_outcomes
 from ._dense import DiscreteMDP
 from ._sparse import Overflow, SparseMDP
 
@@ -19,7 +19,7 @@ from ._sparse import Overflow, SparseMDP
 _MOST_PADDING = 4
 _ALWAYS_PAD_SLOTS = 2**16
 # Solutions hold a number for each state and action, so their count is limited too.
-MOST_PAIRS = 2 * 10**8
+MOST_PAIRS = 10**8
 
 
 class Entries(NamedTuple):
@@ -91,6 +91,15 @@ def to_entries(model: DiscreteMDP | SparseMDP) -> Entries:
     rest = (*np.divmod(more.rows, model.n_actions), more.successors, more.probs, more.rewards)
     return Entries(
         *(a if b is None else np.append(a, b) for a, b in zip(entries, rest, strict=True))
+    )
+
+
+def is_stored(problem: FiniteProblem) -> bool:
+    """Whether the problem's tables are its dynamics: no subclass has redefined them."""
+    return any(
+        isinstance(problem, kind)
+        and not overrides(problem, kind, "outcomes", "is_terminal", "available")
+        for kind in (DiscreteMDP, SparseMDP)
     )
 
 

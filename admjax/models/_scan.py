@@ -10,10 +10,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from ..core import FiniteProblem
-from ..core._problem import overrides
 from ._dense import DiscreteMDP
-from ._entries import Entries, outcome_shape, outcome_tables, state_flags
-from ._sparse import SparseMDP
+from ._entries import Entries, is_stored, outcome_shape, outcome_tables, state_flags
 
 # Blocks of this many outcomes stay in the processor's cache.
 _BLOCK_OUTCOMES = 2**17
@@ -35,11 +33,7 @@ class Scan:
 
     def __init__(self, problem: FiniteProblem) -> None:
         self._problem: Any = problem
-        self.stored = any(
-            isinstance(problem, kind)
-            and not overrides(problem, kind, "outcomes", "is_terminal", "available")
-            for kind in (DiscreteMDP, SparseMDP)
-        )
+        self.stored = is_stored(problem)
         self._tables = _stored_tables(problem) if self.stored else None
         width = (self._tables[0] if self._tables else outcome_shape(problem)).shape[-1]
         self._block_states = max(_BLOCK_OUTCOMES // (problem.n_actions * width), 1)

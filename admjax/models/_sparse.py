@@ -1,23 +1,23 @@
 """The finite MDP that lists each action's successors."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._numerics import sampling
-from .._numerics.arrays import array_module, float_dtype, is_traced, take, to_device
-from ..core._errors import ROW_TOLERANCE
+from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ..core._problem import Outcomes
 from . import _validation as validation
 from ._labels import Grid
-from ._tabular import RowSampler, TabularMDP, refuse_huge_dense
+from ._samplers import RowSampler, sparse_sampler
+from ._tabular import TabularMDP, refuse_huge_dense
 from ._validation import Table
+
+_NEEDS_PAIR_REWARDS = "This model has overflow rows, so give its rewards by [state, action]."
 
 
 class Overflow(eqx.Module):
@@ -175,44 +175,14 @@ class SparseMDP(TabularMDP):
         return expected + more.total(more.probs * more.rewards, expected.shape)
 
     def _row_sampler(self) -> RowSampler:
-        pairs, width, more = self.probs.shape[:2], self.probs.shape[2], self.overflow
-        spilled = (
-            jnp.zeros(pairs, self.probs.dtype) if more is None else more.total(more.probs, pairs)
-        )
-        valid = (
-            (abs(self.probs.sum(-1) + spilled - 1) <= ROW_TOLERANCE)
-            & (self.probs.min(-1) >= 0)
-            & ((self.successors >= 0) & (self.successors < self.n_states)).all(-1)
-        )
-        if more is not None:
-            valid &= more.total(1.0 * (more.probs < 0), pairs) == 0
-        rewards, successors = self._paid(valid), jnp.clip(self.successors, 0, pairs[0] - 1).ravel()
-        # With an overflow, one more outcome in each row stands for all of its part there.
-        weights = self.probs if more is None else jnp.dstack([self.probs, spilled])
-        table, stride = sampling.thresholds(weights).ravel(), weights.shape[2]
-        sample_overflow = more and _overflow_sampler(more, pairs[0] * pairs[1])
+        return sparse_sampler(self)
 
-        def sample(row: Array, u: Array) -> tuple[Array, Array]:
-            slot = sampling.search(table, row * stride, stride, u)
-            entry = row * width + (slot if more is None else jnp.minimum(slot, width - 1))
-            reached = take(successors, entry)
-            reward = take(rewards, entry if self._pays_by_outcome else row)
-            if more is None or sample_overflow is None:
-                return reached, reward
-            below = take(table, row * stride + width - 1)
-            extra = sample_overflow(row, (u - below) / (1 - below))
-            if self._pays_by_outcome:
-                assert more.rewards is not None
-                reward = jnp.where(
-                    (slot == width) & ~jnp.isnan(reward), more.rewards[extra], reward
-                )
-            return jnp.where(slot == width, more.successors[extra], reached), reward
-
-        return sample
-
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        by_outcome = getattr(changes.get("rewards"), "ndim", 0) == 3
+        if self.overflow is not None and by_outcome and "overflow" not in changes:
+            raise ValueError(_NEEDS_PAIR_REWARDS)
         tables = {"successors": self.successors, "probs": self.probs, "overflow": self.overflow}
-        return tables | super()._arguments()
+        return tables | super()._arguments(changes)
 
     def _checked_successors(self, reached: Any, place: validation.Namer) -> Array:
         validation.refuse(
@@ -264,28 +234,4 @@ def _check_shapes(successors: Any, probs: Any, rewards: Any, overflow: Overflow 
     if probs.size >= 2**31:
         raise ValueError(f"The model has {probs.size} outcomes, past the limit of 2**31 - 1.")
     if overflow is not None and rewards.ndim == 3 and overflow.rewards is None:
-        raise ValueError("This model has overflow rows, so give its rewards by [state, action].")
-
-
-def _overflow_sampler(more: Overflow, n_rows: int) -> Any:
-    """Draws an entry of the overflow, given a row that has some and a uniform number."""
-
-    def within_rows(combine: Any, values: Array) -> Array:
-        def join(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
-            return right[0], jnp.where(left[0] == right[0], combine(left[1], right[1]), right[1])
-
-        return lax.associative_scan(join, (more.rows, values))[1]
-
-    probs = lax.stop_gradient(more.probs)
-    sums = within_rows(jnp.maximum, jnp.where(probs > 0, within_rows(jnp.add, probs), 0))
-    counts = jnp.bincount(more.rows, length=n_rows).astype(jnp.int32)
-    ends = jnp.cumsum(counts)
-    totals = sums[ends[more.rows] - 1]
-    table = jnp.where(sums >= totals, 2, sums / totals)
-
-    def sample(row: Array, u: Array) -> Array:
-        count = jnp.maximum(take(counts, row), 1)
-        first = jnp.maximum(take(ends, row) - count, 0)
-        return first + sampling.search(table, first, more.width, u, count)
-
-    return sample
+        raise ValueError(_NEEDS_PAIR_REWARDS)

@@ -1,7 +1,7 @@
 """What the dense and the sparse model share."""
 
 import abc
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -16,12 +16,10 @@ from ..core._problem import overrides
 from . import _validation as validation
 from ._labels import Grid, as_labels, position
 from ._row import Row, merged_row
+from ._samplers import RowSampler
 
 # Dense tables are refused past this many entries (8 GB in float64), before any is allocated.
 MOST_DENSE_ENTRIES = 10**9
-
-# Draws the next state and the reward of row `state * n_actions + action`.
-RowSampler = Callable[[Int[Array, ""], Float[Array, ""]], tuple[Int[Array, ""], Float[Array, ""]]]
 
 
 class TabularMDP(FiniteProblem):
@@ -104,7 +102,7 @@ class TabularMDP(FiniteProblem):
 
     @abc.abstractmethod
     def _row_sampler(self) -> RowSampler:
-        """Tables for fast sampling. A row that is not valid pays NaN, which the loop reports."""
+        """The fast way to draw from the tables in a loop."""
 
     def _prepared_transition(self) -> Callable[[Any, Any, PyTree], Step]:
         stored = next(kind for kind in type(self).__mro__ if "_row_sampler" in vars(kind))
@@ -120,14 +118,8 @@ class TabularMDP(FiniteProblem):
 
         return transition
 
-    def _paid(self, valid: Bool[Array, "s a"]) -> Array:
-        """`rewards` as they are paid: 0 at terminal states, and NaN where a row is not valid."""
-        rewards = self.rewards if self._pays_by_outcome else self.rewards[..., None]
-        rewards = jnp.where(valid[..., None], rewards, jnp.nan)
-        return jnp.where(self.terminal[:, None, None], 0, rewards).ravel()
-
-    def _arguments(self) -> dict[str, Any]:
-        """The constructor's arguments, for `replace`."""
+    def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The constructor's arguments, for `replace` to update with `changes`."""
         return {"rewards": self.rewards, "gamma": self.gamma, **self._keywords()}
 
     def _keywords(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Checks that constructors run on concrete input. Traced input is left to the solvers."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,21 @@ Table = ArrayLike | Sequence[Any]
 Namer = Callable[..., str]
 
 
+# JAX arrays never change, so a table that is still the same object needs no second check.
+_checked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def remember_as_checked(table: Any) -> None:
+    """Note that every row of a concrete table is a distribution to working precision."""
+    if not is_traced(table):
+        _checked[id(table)] = table
+
+
+def was_checked(table: Any) -> bool:
+    """Whether `table` is the very array that a constructor checked."""
+    return _checked.get(id(table)) is table
+
+
 def as_array(name: str, value: Any) -> Any:
     """A NumPy array of real numbers, or a JAX one if `value` is traced."""
     if hasattr(value, "tocoo"):
@@ -26,7 +42,8 @@ def as_array(name: str, value: Any) -> Any:
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+        found = repr(value) if array.ndim == 0 else array.dtype
+        raise ValueError(f"{name} must hold real numbers, not {found}.")
     return array
 
 

@@ -1,6 +1,6 @@
 """A park whose rewards are linear in its terrain, for imitation and inverse learning."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,8 +51,8 @@ class Park(DiscreteMDP):
             raise ValueError(f"beta must have shape [state, action, feature]: {features.shape}.")
         self.beta = to_device(features, self.T.dtype)
 
-    def _arguments(self) -> dict[str, Any]:
-        return super()._arguments() | {"beta": self.beta}
+    def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return super()._arguments(changes) | {"beta": self.beta}
 
 
 def park(
@@ -95,4 +95,4 @@ def park(
         terminal=terminal,
         **labels(cells, NESW, end=True),
     )
-    return Park(**to_dense(model)._arguments(), beta=beta)
+    return Park(**to_dense(model)._arguments({}), beta=beta)

@@ -1,0 +1,85 @@
+"""Compiling a computation over many independent members, and sharing it among the CPU's cores.
+
+XLA spreads single large operations over threads, but not a loop of small ones. A share of the
+members on each core is up to that many times faster.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PyTree
+
+from .._numerics.arrays import is_traced
+
+
+class _Static(NamedTuple):
+    """The hashable part of a call: the function, and all of its arguments that are not arrays."""
+
+    function: Callable[..., PyTree]
+    leaves: tuple[Any, ...]
+    structure: Any
+
+
+def for_members(
+    function: Callable[..., PyTree], size: int, *arguments: PyTree, shares: int, cached: bool = True
+) -> PyTree:
+    """`function(arange(size), *arguments)`, compiled. Every result has the member as first axis.
+
+    Args:
+        shares: The most threads worth using. Only a call on the CPU, outside any JAX
+            transformation, uses more than one.
+        cached: Whether a compilation may serve later calls.
+    """
+    arrays, static = eqx.partition(arguments, eqx.is_array)
+    leaves, structure = jax.tree.flatten(static)
+    static = _Static(function, tuple(leaves), structure)
+    # A new function object has a cache of its own, which goes when it does.
+    call = _jitted if cached else jax.jit(functools.partial(_call), static_argnums=0)
+
+    shares = min(shares, size, _cores()) if jax.default_backend() == "cpu" else 1
+    if shares > 1 and not is_traced(arrays, jax.device_put(0)):
+        # Equal shares need one compilation, so the last member is repeated to fill them.
+        members = np.minimum(np.arange(size + -size % shares, dtype=np.int32), size - 1)
+        members = members.reshape(shares, -1)
+        traced = call.trace(static, members[0], arrays)
+        # Traced values that a function closes over show up as further inputs.
+        if len(traced.jaxpr.in_avals) == 1 + len(jax.tree.leaves(arrays)):
+            return _joined(_on_threads(traced.lower().compile(), members, arrays), size)
+    return call(static, np.arange(size, dtype=np.int32), arrays)
+
+
+def _call(static: _Static, members: Int[Array, " n"], arrays: PyTree) -> PyTree:
+    rest = jax.tree.unflatten(static.structure, static.leaves)
+    return static.function(members, *eqx.combine(arrays, rest))
+
+
+_jitted = jax.jit(_call, static_argnums=0)
+
+
+def _on_threads(
+    compiled: Callable[..., PyTree], shares: np.ndarray, arrays: PyTree
+) -> list[PyTree]:
+    arrays, wide = jax.device_put(arrays), jnp.result_type(float) == jnp.float64
+
+    def run(members: np.ndarray) -> PyTree:
+        with jax.enable_x64(wide):  # The setting is per thread.
+            return jax.block_until_ready(compiled(members, arrays))
+
+    with ThreadPoolExecutor(len(shares)) as pool:
+        return list(pool.map(run, shares))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _joined(parts: list[PyTree], size: int) -> PyTree:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[:size], *parts)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""admjax beside its peers. Run `python -m benchmarks --help`."""
