@@ -36,6 +36,7 @@ class Row(NamedTuple):
 
 def race(contenders: Mapping[Hashable, Callable[[], Any]], rounds: int = 5) -> dict[Any, Timing]:
     """Call each once to compile it, then time them in turn. A slow one is timed once."""
+    jax.clear_caches()
     first, results, best = {}, {}, dict.fromkeys(contenders, np.inf)
     for name, call in contenders.items():
         first[name], results[name] = timed(call)

@@ -151,7 +151,9 @@ def _criterion(
     gamma = frozen(problem.gamma)
     if is_traced(gamma):
         return _Criterion.EITHER
-    return _Criterion.TOTAL if np.asarray(gamma, float_dtype(gamma)) == 1 else _Criterion.DISCOUNTED
+    stored = np.asarray(gamma)
+    total = stored.astype(jax.dtypes.canonicalize_dtype(stored.dtype)) == 1
+    return _Criterion.TOTAL if total else _Criterion.DISCOUNTED
 
 
 @eqx.filter_jit

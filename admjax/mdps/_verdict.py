@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from .._numerics.arrays import array_module
 from .._numerics.control import select
 from ..core import FiniteProblem
 from ..core._errors import name_of, raise_if
@@ -100,7 +101,7 @@ def raise_failure(problem: FiniteProblem, outcome: Verdict, dtype: Any, anytime:
     """Raise unless the solve converged or, if it is `anytime`, merely fell short."""
     least = Code.OVERFLOW if anytime else Code.OUT_OF_ITERATIONS
     describe = functools.partial(_describe, problem.states, problem.actions, jnp.dtype(dtype).name)
-    raise_if(outcome.code >= least.value, describe, outcome)
+    raise_if(array_module(outcome.code).asarray(outcome.code) >= least.value, describe, outcome)
 
 
 def _describe(

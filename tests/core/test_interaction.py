@@ -64,7 +64,9 @@ class Targets(adm.Agent):
 def test_the_estimate_agrees_with_the_exact_value(key, form):
     model = getattr(CASE, form)(0.9)
     runs = adm.rollout(model, adm.RandomPolicy(), key=key, steps=300, episodes=20_000)
-    assert abs(runs.value - float(policy_values(CASE, 0.9, UNIFORM).mean())) < 5 * runs.standard_error
+    assert (
+        abs(runs.value - float(policy_values(CASE, 0.9, UNIFORM).mean())) < 5 * runs.standard_error
+    )
     assert runs.standard_error == pytest.approx(np.std(runs.returns, ddof=1) / 20_000**0.5)
     assert (runs.lengths == 0).mean() == pytest.approx(1 / S, abs=0.015)
 
@@ -111,7 +113,9 @@ def test_checkpoints_by_episode_and_resuming(key):
     options = {"key": key, "episodes": 5, "episode_steps": 9, "runs": 2, "checkpoints": [1, 3]}
     result = adm.learn(Counter(4), Targets(), **options)
     assert result.history.episodes.tolist() == [[1, 3, 5]] * 2
-    assert result.history.steps.tolist() == result.history.total_reward.tolist() == [[4, 12, 20]] * 2
+    assert (
+        result.history.steps.tolist() == result.history.total_reward.tolist() == [[4, 12, 20]] * 2
+    )
     resumed = adm.learn(Counter(4), Targets(), memory=result.memory, **options)
     assert resumed.memory["begun"].tolist() == [12, 12]
     frozen = jax.vmap(lambda policy: adm.learn(Counter(4), policy, key=key, steps=1).memory)
@@ -130,12 +134,18 @@ def test_learn_restarts_and_earns_the_gain(key):
 
 def test_a_long_float32_run_loses_no_reward(key, float32):
     model = adm.DiscreteMDP([[[1]]], [[0.1]], 1)
-    assert adm.learn(model, [0], key=key, steps=10**6).total_reward[0] == pytest.approx(1e5, rel=1e-5)
+    assert adm.learn(model, [0], key=key, steps=10**6).total_reward[0] == pytest.approx(
+        1e5, rel=1e-5
+    )
 
 
 def test_memory_does_not_grow_with_steps(key):
     def scratch(steps):
-        run = jax.jit(lambda key: adm.rollout(Drift(), adm.RandomPolicy(), key=key, steps=steps, episodes=64).value)
+        run = jax.jit(
+            lambda key: (
+                adm.rollout(Drift(), adm.RandomPolicy(), key=key, steps=steps, episodes=64).value
+            )
+        )
         return run.lower(key).compile().memory_analysis().temp_size_in_bytes
 
     assert scratch(2**20) < 1.5 * scratch(2**10)
@@ -146,7 +156,9 @@ def test_a_bare_function_never_goes_stale_and_a_partial_compiles_once(key, compi
         return push
 
     for push in 0.0, 1.0:
-        assert adm.rollout(Drift(), policy, key=key, steps=2).value == pytest.approx(-1 - 0.9 * (1 + push) ** 2)
+        assert adm.rollout(Drift(), policy, key=key, steps=2).value == pytest.approx(
+            -1 - 0.9 * (1 + push) ** 2
+        )
 
     def scaled(gain, key, state):
         return gain * state

@@ -48,7 +48,12 @@ OBJECTIVES = {
     "table-free": ("table_free", 0.9, 1, lambda model, _: everything(adm.solve(model, tol=1e-12))),
     "undiscounted": ("sparse", 1.0, 1, lambda model, _: everything(adm.solve(model))),
     "horizon": ("sparse", 0.9, 1, lambda model, _: everything(adm.solve(model, horizon=7))),
-    "average": ("sparse", 1.0, 0, lambda model, _: everything(adm.solve(model, average=True, tol=1e-13))),
+    "average": (
+        "sparse",
+        1.0,
+        0,
+        lambda model, _: everything(adm.solve(model, average=True, tol=1e-13)),
+    ),
     "soft": ("sparse", 0.9, 1, soft),
     "policy": ("sparse", 0.9, 0, softmax_policy),
     "occupancy": ("dense", 0.9, 1, occupancy),
@@ -74,7 +79,11 @@ def test_both_modes_match_central_differences(name):
     def with_derivatives(x):
         value, forward = jax.linearize(function, x)
         (gradient,) = jax.linear_transpose(forward, x)(1.0)
-        return value, forward(direction), sum(map(jnp.vdot, gradient.values(), map(direction.get, gradient)))
+        return (
+            value,
+            forward(direction),
+            sum(map(jnp.vdot, gradient.values(), map(direction.get, gradient))),
+        )
 
     expected = central_difference(lambda x: with_derivatives(x)[0], point, direction)
     _, forward, reverse = with_derivatives(point)
@@ -90,7 +99,9 @@ def test_the_entries_of_T_are_free():
     policy = np.eye(A)[solution.policy]
     visits = np.linalg.solve(np.eye(S) - 0.9 * np.einsum("sa,sat->ts", policy, case.T), model.start)
     weights = (visits * ~case.terminal)[:, None] * policy
-    np.testing.assert_allclose(gradient, 0.9 * weights[..., None] * np.asarray(solution.U)[None, None], atol=1e-9)
+    np.testing.assert_allclose(
+        gradient, 0.9 * weights[..., None] * np.asarray(solution.U)[None, None], atol=1e-9
+    )
 
     def value(T):
         return adm.solve(eqx.tree_at(lambda model: model.T, model, T)).value

@@ -51,7 +51,10 @@ def test_discounted(precision, solver, form, seed, gamma):
     assert error(solution.U, U) <= bound
     Q = case.R + gamma * case.T @ U
     used = case.mask & ~case.terminal[:, None]
-    assert error(solution.Q[used], Q[used]) <= bound + 8 * np.finfo(precision).eps * abs(case.rewards).max()
+    assert (
+        error(solution.Q[used], Q[used])
+        <= bound + 8 * np.finfo(precision).eps * abs(case.rewards).max()
+    )
     assert np.isneginf(solution.Q[~case.mask]).all()
 
     scale = max(abs(U).max(), abs(case.rewards).max())

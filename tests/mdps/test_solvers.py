@@ -1,6 +1,5 @@
 """Options, errors and the paths that only large models take."""
 
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -26,7 +25,9 @@ def sweep(U):
 def test_lookahead_greedy_policy_and_advantage():
     np.testing.assert_allclose(mdps.lookahead(MODEL, BEST), Q)
     np.testing.assert_allclose(mdps.advantage(MODEL, BEST), Q - BEST[:, None], atol=1e-9)
-    np.testing.assert_allclose(policy_values(CASE, 0.9, mdps.greedy_policy(MODEL, BEST)).astype(float), BEST)
+    np.testing.assert_allclose(
+        policy_values(CASE, 0.9, mdps.greedy_policy(MODEL, BEST)).astype(float), BEST
+    )
     with pytest.raises(RuntimeError, match="state 2 is not finite"):
         mdps.lookahead(MODEL, np.where(np.arange(S) == 2, np.nan, BEST))
 
@@ -74,7 +75,9 @@ def test_max_seconds_returns_what_it_has_and_shows_progress(monkeypatch):
     assert not solution.converged
     assert abs(solution.U[0] - 0.5e9) <= solution.error_bound
     shown.clear()
-    assert mdps.value_iteration(adm.replace(swap, gamma=0.9), max_seconds=600, progress=True).converged
+    assert mdps.value_iteration(
+        adm.replace(swap, gamma=0.9), max_seconds=600, progress=True
+    ).converged
     jax.effects_barrier()
     assert shown == sorted(shown)
     assert shown[0] < 0.1 < 0.9 < shown[-1]
@@ -153,7 +156,9 @@ class Counting(adm.Agent):
 def test_every_form_of_policy_is_evaluated_or_refused():
     first = CASE.mask.argmax(1)
     for policy in first, first.tolist(), Timid(), lambda key, s: jnp.asarray(first)[s]:
-        np.testing.assert_allclose(adm.evaluate(MODEL, policy).U, policy_values(CASE, 0.9, first).astype(float))
+        np.testing.assert_allclose(
+            adm.evaluate(MODEL, policy).U, policy_values(CASE, 0.9, first).astype(float)
+        )
     with pytest.raises(ValueError, match="draws its actions"):
         adm.evaluate(MODEL, lambda key, s: jax.random.randint(key, (), 0, A))
     with pytest.raises(ValueError, match="memory that changes"):
@@ -165,7 +170,11 @@ def test_every_form_of_policy_is_evaluated_or_refused():
 def test_at_gamma_one_the_policy_earns_the_value(key):
     lake = adm.problems.frozen_lake(p_intended=1, gamma=1)
     solution = adm.solve(lake)
-    for policy in solution.policy, mdps.value_iteration(lake).policy, mdps.greedy_policy(lake, solution.U):
+    for policy in (
+        solution.policy,
+        mdps.value_iteration(lake).policy,
+        mdps.greedy_policy(lake, solution.U),
+    ):
         runs = adm.rollout(lake, policy, key=key, steps=100)
         assert (solution.value, runs.returns[0], runs.lengths[0]) == pytest.approx((1, 1, 6))
 
