@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
@@ -5,7 +7,10 @@ from hypothesis import HealthCheck, settings
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Nearly all of the suite's time is compilation, of programs too small to gain from tuning.
-jax.config.update("jax_optimization_level", "O0")
+# XLA reads this when it first starts, which importing JAX does not do.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+)
 
 settings.register_profile(
     "seeded",

@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, Float, Int, PyTree
 
 
 def is_traced(*trees: PyTree) -> bool:
     """Whether any leaf is hidden behind `jit`, `vmap` or `grad`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def array_module(*trees: PyTree) -> ModuleType:
@@ -42,9 +43,9 @@ def to_device(value: Any, dtype: Any) -> Array:
         return jax.device_put(np.array(value, dtype))
 
 
-def as_float(value: Any) -> Array:
-    """A field converter, so that a new Python number does not cause a new compilation."""
-    return to_device(value, float_dtype(value))
+def floats_as_arrays(tree: PyTree) -> PyTree:
+    """Python floats as array leaves, so that a new one does not cause a new compilation."""
+    return jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, float) else x, tree)
 
 
 def unit_roundoff(dtype: Any) -> float:

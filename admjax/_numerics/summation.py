@@ -1,5 +1,6 @@
 """Sums along short rows, with a known worst-case rounding error."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -23,7 +24,7 @@ def row_sum(term: Callable[..., Array], *tables: Array) -> Array:
     rows = [table.reshape(-1, width) for table in tables]
     terms = [term(*(table[:, k] for table in rows)) for k in range(width)]
     while len(terms) > 1:
-        terms = [sum(terms[k + 1 : k + 2], terms[k]) for k in range(0, len(terms), 2)]
+        terms = [functools.reduce(jnp.add, terms[k : k + 2]) for k in range(0, len(terms), 2)]
     return terms[0].reshape(shape)
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
+from .._numerics.arrays import floats_as_arrays
 from ._cores import for_members
 
 _Axes = tuple[int | None, ...]
@@ -41,7 +41,7 @@ def batch(
     def batched(*arguments: PyTree) -> PyTree:
         axes = tuple(in_axes) if isinstance(in_axes, tuple | list) else (in_axes,) * len(arguments)
         size = _batch_size(arguments, axes)
-        arguments = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, float) else x, arguments)
+        arguments = floats_as_arrays(arguments)
         in_turn = jax.default_backend() == "cpu" and size > 0
         way = _in_turn if in_turn else _at_once
         return for_members(way, size, function, arguments, axes, shares=size)

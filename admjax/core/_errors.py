@@ -28,10 +28,9 @@ def raise_if(failed: Bool[Array, ""], describe: Callable[..., str], *details: An
 
 def as_count(name: str, value: Any, *, least: int = 1) -> int:
     """`value` as a Python integer. Whole floats such as `1e5` are accepted."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
+    whole: Any = int(value) if isinstance(value, float) and value.is_integer() else value
     try:
-        count = operator.index(value)
+        count = operator.index(whole)
     except TypeError:
         raise ValueError(
             f"{name} must be a whole number known before tracing: {value!r}."

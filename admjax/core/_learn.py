@@ -142,9 +142,8 @@ def learn(
     cap = None if cap is None else np.asarray(cap, np.int32)
     spacing = None if steps is None else int(np.diff(marks, prepend=0).max())
     options = memory, marks, cap, spacing
-    return Learning(
-        *simulate(_learn, runs, problem, agent, key, *options, progress=progress), agent
-    )
+    results = simulate(_learn, runs, problem, agent, key, *options, progress=progress)
+    return Learning(*results, _agent=agent)
 
 
 def _positions(checkpoints: int | Sequence[int] | None, budget: int) -> np.ndarray:

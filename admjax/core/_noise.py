@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import ArrayLike, Int, PyTree
 
 from .._numerics.threefry import Words, threefry, to_key, to_normal, to_uniform
 
@@ -47,7 +47,7 @@ def size(declaration: PyTree) -> int:
     return sum(math.prod(leaf.shape) for leaf in _declared(declaration)[0])
 
 
-def draw(declaration: PyTree, key: Words, time: Int[Array, ""] | int, dtype: Any) -> PyTree:
+def draw(declaration: PyTree, key: Words, time: Int[ArrayLike, ""], dtype: Any) -> PyTree:
     """Fill a declaration with the numbers at `time` in the stream of `key`.
 
     Each number is addressed by its time and position, so it does not depend on how draws are

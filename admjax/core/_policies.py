@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
-from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
+from .._numerics.arrays import array_module, float_dtype, floats_as_arrays, is_traced, to_device
 from ._agent import Agent, Available, Spec
 from ._noise import Key, Normal, Uniform
 from ._problem import is_distribution
@@ -130,10 +130,11 @@ def as_agent(policy: Policy) -> Agent:
         return policy
     if isinstance(policy, type):
         raise TypeError(f"The policy is the class {policy.__name__}; call it to make an instance.")
+    if not callable(policy):
+        return TablePolicy(policy)
     if isinstance(policy, jax.tree_util.Partial | eqx.Partial):
-        # A Python float would be static, and each new one would compile again.
-        policy = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, float) else x, policy)
-    return FunctionPolicy(policy) if callable(policy) else TablePolicy(policy)
+        return FunctionPolicy(floats_as_arrays(policy))
+    return FunctionPolicy(policy)
 
 
 def _action_of(entry: Array, noise: Float[Array, ""]) -> Int[Array, ""]:

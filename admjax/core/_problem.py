@@ -256,6 +256,8 @@ def listed_outcomes(problem: FiniteProblem, state: Array, action: Array) -> Outc
 def settled_outcomes(problem: FiniteProblem, state: Array, action: Array) -> Outcomes:
     """`listed_outcomes`, with a free self-loop at a terminal state or an unavailable action."""
     probs, states, rewards = listed_outcomes(problem, state, action)
+    if not overrides(problem, Problem, "is_terminal", "available"):
+        return probs, states, rewards
     unused = problem.is_terminal(state) | ~action_mask(problem, state)[action]
     return (
         jnp.where(unused, jnp.arange(len(probs)) == 0, probs),

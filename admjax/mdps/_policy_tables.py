@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
 
-from .._numerics.arrays import as_float
 from ..core import Agent, FiniteProblem, Problem, Spec, TablePolicy, TimedPolicy
 from ..core._policies import Policy, as_agent
 from ..core._problem import overrides
@@ -21,7 +20,7 @@ def as_table(problem: FiniteProblem, policy: Policy) -> PolicyTable | TimedPolic
         raise ValueError("Exact evaluation needs a policy that sees the state. Use rollout.")
     agent, key = as_agent(policy), jax.random.key(0)
     spaces = problem.action_space, problem.observation_space
-    memory = agent.init(key, Spec(*spaces, as_float(problem.gamma), problem.horizon))
+    memory = agent.init(key, Spec(*spaces, jnp.asarray(problem.gamma, float), problem.horizon))
     if isinstance(agent, TimedPolicy):
         return agent
     if isinstance(agent, TablePolicy):

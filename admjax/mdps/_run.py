@@ -66,10 +66,9 @@ def run(
     criterion = _criterion(problem, horizon, average, policy)
     if tol is not None and residual_tol is not None:
         raise ValueError("Give tol or residual_tol, not both.")
-    if initial is not None:
-        initial = as_array("initial", initial).astype(float_dtype())
-        if initial.shape != (problem.n_states,):  # pyright: ignore[reportAttributeAccessIssue]
-            raise ValueError(f"initial must hold one value for each of {problem.n_states} states.")
+    values = None if initial is None else as_array("initial", initial).astype(float_dtype())
+    if values is not None and values.shape != (problem.n_states,):
+        raise ValueError(f"initial must hold one value for each of {problem.n_states} states.")
     if max_iterations is not None and not is_traced(max_iterations):
         max_iterations = as_count("max_iterations", max_iterations)
 
@@ -89,14 +88,14 @@ def run(
     settings = Settings(
         positive("tol", tol),
         positive("residual_tol", residual_tol),
-        initial,  # pyright: ignore[reportArgumentType]
+        values,
         initial_policy,
         None if max_iterations is None else _number(max_iterations, np.int32),
         positive("max_seconds", max_seconds),
         rows if trace else 0,
         bool(progress),
     )
-    checked = np.bool_(isinstance(problem, DiscreteMDP) and was_checked(problem.T))
+    checked = _number(isinstance(problem, DiscreteMDP) and was_checked(problem.T), bool)
     solution, outcome = _solve(
         problem, checked, rewards, method, policy, settings, criterion, horizon
     )

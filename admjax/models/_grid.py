@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 
 import numpy as np
-from jaxtyping import ArrayLike, Shaped
+from jaxtyping import ArrayLike, Int, Shaped
 
 from .._numerics.arrays import array_module
 from . import _validation as validation
@@ -72,12 +72,7 @@ def from_grid(
     if not at_start.any():
         raise ValueError("The map has no cell to start in: all are walls or terminal.")
 
-    own = np.arange(len(cells))
-    index = np.full(np.add(is_open.shape, 2), -1)
-    index[*(cells + 1).T] = own
-    neighbours = index[*(cells[:, None] + 1 + _OFFSETS).T].T
-    successors = np.where(neighbours < 0, own[:, None], neighbours)[:, _DIRECTIONS]
-
+    successors = move(cells, _OFFSETS[_DIRECTIONS][None])
     p = validation.checked_fraction("p_intended", p_intended)
     xp = array_module(p)
     probs = xp.broadcast_to(xp.stack([p, (1 - p) / 2, (1 - p) / 2]), successors.shape)
@@ -96,6 +91,19 @@ def from_grid(
         horizon=horizon,
         grid=Grid(labels, _ARROWS),  # pyright: ignore[reportArgumentType]
     )
+
+
+def move(
+    cells: Int[np.ndarray, "s 2"], offsets: Int[np.ndarray, "#s a k 2"]
+) -> Int[np.ndarray, "s a k"]:
+    """The state one step away by each offset. A move to a missing cell stays in place."""
+    # A margin of one cell keeps every step inside the table.
+    height, width = cells.max(0) + 3
+    places, own = np.dot(cells + 1, (width, 1)), np.arange(len(cells), dtype=np.int32)
+    occupant = np.full(height * width, -1, np.int32)
+    occupant[places] = own
+    reached = occupant[places[:, None, None] + np.dot(offsets, (width, 1))]
+    return np.where(reached < 0, own[:, None, None], reached)
 
 
 def _parse(text: str | Iterable[str], known: set[str]) -> Shaped[np.ndarray, "row column"]:

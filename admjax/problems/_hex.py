@@ -6,8 +6,9 @@ from types import MappingProxyType
 import numpy as np
 
 from ..core._errors import as_count
+from ..models._grid import move
 from ._build import Number, Tabular, as_numbers, slips, tabulate, uniform, vector
-from ._maps import Cell, as_cells, labels, locate, move, with_end
+from ._maps import Cell, as_cells, labels, locate, with_end
 
 _COLUMNS = (range(10), (0, 1, 2, 4, 7, 8), (0, 1, 2, 3, 5, 6, 7, 9))
 _TILES = tuple((row, column) for row, columns in enumerate(_COLUMNS) for column in columns)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from ..models import Grid
+from ..models._grid import move
 
 Cell = Sequence[int]
 Cells = Int[np.ndarray, "s 2"]
@@ -67,17 +68,6 @@ def read_layout(layout: str | Sequence[str], letters: str) -> Shaped[np.ndarray,
 def rectangle(rows: int, columns: int) -> Cells:
     """Every cell, in row-major order."""
     return np.indices((rows, columns)).reshape(2, -1).T
-
-
-def move(cells: Cells, offsets: Int[np.ndarray, "#s a k 2"]) -> Int[np.ndarray, "s a k"]:
-    """The state one step away by each offset. A move to a missing cell stays in place."""
-    # A margin of one cell keeps every step inside the table.
-    height, width = cells.max(0) + 3
-    places, own = np.dot(cells + 1, (width, 1)), np.arange(len(cells), dtype=np.int32)
-    occupant = np.full(height * width, -1, np.int32)
-    occupant[places] = own
-    reached = occupant[places[:, None, None] + np.dot(offsets, (width, 1))]
-    return np.where(reached < 0, own[:, None, None], reached)
 
 
 def walk(cells: Cells, actions: Sequence[str], *turns: complex) -> Int[np.ndarray, "s a k"]:
