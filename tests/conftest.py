@@ -8,9 +8,11 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Nearly all of the suite's time is compilation, of programs too small to gain from tuning.
 # XLA reads this when it first starts, which importing JAX does not do.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-)
+flags = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):
+    # The older code generator compiles twice as fast. Later versions refuse the flag.
+    flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", flags)
 
 settings.register_profile(
     "seeded",

@@ -13,6 +13,15 @@ from .arrays import is_traced
 Tree = TypeVar("Tree")
 
 
+def on_cpu() -> bool:
+    """Whether to make the CPU's choices.
+
+    An accelerator waits for the host at every test of a loop whose length is not fixed, so there
+    the inner loops have fixed lengths.
+    """
+    return jax.default_backend() == "cpu"
+
+
 def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
     """`jnp.where` over pytrees. A leaf that both share, such as a large table, is not copied."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), chosen, otherwise)

@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .arrays import take
+from .control import on_cpu
 
 _SHORT_ROW = 8
 
@@ -36,10 +37,10 @@ def pick(weights: Float[Array, " k"], u: Float[Array, ""]) -> Int[Array, ""]:
 
 def compacted(
     weights: Float[Array, "*rows k"],
-) -> tuple[Float[Array, "*rows k"], Int[Array, "*rows k"], Int[Array, ""]]:
+) -> tuple[Float[Array, "*rows k"], Int[Array, "*rows k"], Int[Array, ""] | int]:
     """Move each row's possible outcomes to its front, so that a search skips the others.
 
-    Returns their thresholds, their old indices, and the most that any row has.
+    Returns their thresholds, their old indices, and how many of each row to search.
     """
     possible, width = weights > 0, weights.shape[-1]
     counts = jnp.cumsum(possible, -1, jnp.int32)
@@ -47,7 +48,7 @@ def compacted(
     at = *rows, jnp.where(possible, counts - 1, width)
     table = jnp.ones_like(weights).at[at].set(thresholds(weights), mode="drop")
     indices = jnp.zeros_like(counts).at[at].set(columns, mode="drop")
-    return table, indices, jnp.maximum(counts[..., -1].max(), 1)
+    return table, indices, jnp.maximum(counts[..., -1].max(), 1) if on_cpu() else width
 
 
 def sampler(weights: Float[Array, " k"]) -> Callable[[Float[Array, ""]], Int[Array, ""]]:
@@ -67,17 +68,18 @@ def search(
 
     Without `last`, the index of the final one, the row must be padded to a power of two.
     """
-    levels = 32 - lax.clz(jnp.asarray(width, jnp.int32) - 1)
+    fixed = isinstance(width, int)
+    levels = (width - 1).bit_length() if fixed else 32 - lax.clz(width - 1)
     u = lax.stop_gradient(u)
 
-    # As a loop, each read stays apart from the arithmetic, which XLA can then vectorise.
     def halve(done: Array, at: Array) -> Array:
-        half = 1 << (levels - 1 - done)
+        half = jnp.int32(1 << (levels - 1 - done))
         passed = take(table, at if last is None else jnp.minimum(at, last)) <= u
         return at + jnp.where(passed, (half + 1) // 2, -(half // 2))
 
     middle = jnp.asarray(first, jnp.int32) + ((1 << levels) - 1) // 2
-    return lax.fori_loop(jnp.int32(0), levels, halve, middle)
+    # On a CPU the loop keeps each read apart from the arithmetic, which XLA can then vectorise.
+    return lax.fori_loop(0, levels, halve, middle, unroll=fixed and not on_cpu())
 
 
 def padded_width(width: int) -> int:

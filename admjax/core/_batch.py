@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Int, PyTree
 
 from .._numerics.arrays import floats_as_arrays
+from .._numerics.control import on_cpu
 from ._cores import for_members
 
 _Axes = tuple[int | None, ...]
@@ -42,7 +43,7 @@ def batch(
         axes = tuple(in_axes) if isinstance(in_axes, tuple | list) else (in_axes,) * len(arguments)
         size = _batch_size(arguments, axes)
         arguments = floats_as_arrays(arguments)
-        in_turn = jax.default_backend() == "cpu" and size > 0
+        in_turn = on_cpu() and size > 0
         way = _in_turn if in_turn else _at_once
         return for_members(way, size, function, arguments, axes, shares=size)
 

@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Array, Int, PyTree
 
 from .._numerics.arrays import is_traced
+from .._numerics.control import on_cpu
 
 
 class _Static(NamedTuple):
@@ -43,7 +44,7 @@ def for_members(
     # A new function object has a cache of its own, which goes when it does.
     call = _jitted if cached else jax.jit(functools.partial(_call), static_argnums=0)
 
-    shares = min(shares, size, _cores()) if jax.default_backend() == "cpu" else 1
+    shares = min(shares, size, _cores()) if on_cpu() else 1
     if shares > 1 and not is_traced(arrays, jax.device_put(0)):
         # Equal shares need one compilation, so the last member is repeated to fill them.
         members = np.minimum(np.arange(size + -size % shares, dtype=np.int32), size - 1)

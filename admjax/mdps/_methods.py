@@ -10,14 +10,14 @@ from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import when
+from .._numerics.control import on_cpu, when
 from ._kernels import Actions, Dense, Scalar, Table, Values
 from ._process import Process
 
 # Modified policy iteration sweeps a policy until its changes have shrunk this much, within a cap.
 _SHRINK, _MOST_SWEEPS = 30, 96
 _MOST_EXACT_SWEEPS = 10**5
-_BLOCK, _LONGEST_BLOCK = 6, 64
+_BLOCK, _LONGEST_BLOCK, _ACCELERATOR_BLOCK = 6, 64, 16
 # Up to the first size a linear solve beats sweeps outright; up to the second, slow sweeps.
 _ALWAYS_FACTORISE, MOST_FACTORISED = 64, 4096
 
@@ -155,10 +155,13 @@ def relax(
     """Sweep a chain until its changes differ by at most `span`, or only by rounding."""
 
     def block(carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
-        # Each block is as long as all before it, so tests are few and at most half is wasted.
-        count = jnp.clip(carry[1], _BLOCK, jnp.minimum(_LONGEST_BLOCK, most - carry[1]))
+        count, one = _ACCELERATOR_BLOCK, 1
+        if on_cpu():
+            # Each block is as long as all before it, so tests are few and at most half is wasted.
+            count = jnp.clip(carry[1], _BLOCK, jnp.minimum(_LONGEST_BLOCK, most - carry[1]))
+            one = jnp.minimum(count, 1)
         U = _sweeps(chain, carry[0], count - 1)
-        V = _sweeps(chain, U, jnp.minimum(count, 1))
+        V = _sweeps(chain, U, one)
         floor = 8 * unit_roundoff(V.dtype) * magnitude(V) if to_rounding else 0
         return V, carry[1] + count, jnp.ptp(V - U) > span + floor
 
@@ -192,7 +195,7 @@ def _is_tiny(process: Process) -> bool:
     return len(process.R) <= _ALWAYS_FACTORISE
 
 
-def _sweeps(chain: Process, U: Values, count: Int[Array, ""]) -> Values:
+def _sweeps(chain: Process, U: Values, count: Int[Array, ""] | int) -> Values:
     # One sweep a trip, and a count that XLA cannot see, keep each sweep in a fusion of its own.
     # Otherwise it is computed again for each use, or fused into gathers of gathers.
     return lax.fori_loop(0, count, lambda _, U: chain.sweep(U), U)

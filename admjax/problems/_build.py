@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from .._numerics.arrays import array_module, float_dtype
+from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ..models import DiscreteMDP, SparseMDP, to_dense
-from ..models._validation import Table, as_array, refuse
+from ..models._validation import Table, as_array, checked_fraction, refuse
 
 # A continuous parameter: a Python number, or a scalar array that may be traced.
 Number = Float[ArrayLike, ""]
@@ -74,6 +75,22 @@ def tabulate(
     `probs` broadcasts to `[s, a, k]`, and `rewards` to `[s, a]` or, with three axes, `[s, a, k]`.
     """
 
+    if len(successors) > _MOST_DENSE_STATES or not is_traced(probs, rewards):
+        return _built(successors, probs, rewards, gamma, terminal, keywords)
+    # Outside `jit`, `grad` would compile each of the constructors' operations on its own.
+    model = _compiled(successors, probs, rewards, gamma, terminal, keywords)
+    gamma = to_device(checked_fraction("gamma", gamma), gamma.dtype)
+    return eqx.tree_at(lambda model: model.gamma, model, gamma)
+
+
+def _built(
+    successors: Any,
+    probs: Table,
+    rewards: Table,
+    gamma: Any,
+    terminal: Any,
+    keywords: dict[str, Any],
+) -> Tabular:
     def spread(table: Any, shape: tuple[int, ...]) -> Any:
         xp = array_module(table)
         return xp.broadcast_to(xp.asarray(table, gamma.dtype), shape)
@@ -81,6 +98,10 @@ def tabulate(
     probs = spread(probs, successors.shape)
     paid = spread(rewards, successors.shape[: max(np.ndim(rewards), 2)])
     if terminal is not None:
-        paid = where(terminal.reshape(-1, *[1] * (paid.ndim - 1)), 0, paid)
+        ends = terminal.reshape(-1, *[1] * (paid.ndim - 1))
+        paid = array_module(ends, paid).where(ends, 0, paid)
     model = SparseMDP(successors, probs, paid, gamma, terminal=terminal, **keywords)
     return to_dense(model) if model.n_states <= _MOST_DENSE_STATES else model
+
+
+_compiled = eqx.filter_jit(_built)
