@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Bool
 
 from .arrays import is_traced
@@ -38,6 +39,12 @@ def when(condition: Bool[Array, ""], change: Callable[[Tree], Tree], value: Tree
         lambda carry: (jnp.bool_(False), change(carry[1])),
         (jnp.asarray(condition), value),
     )[1]
+
+
+def depends_on_first(function: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether the result is computed from the first argument, which is one array."""
+    jaxpr = jax.make_jaxpr(lambda *arguments: function(*arguments))(*arguments).jaxpr
+    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][0]
 
 
 def on_host(condition: Bool[Array, ""], function: Callable[..., None], *values: Any) -> None:

@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype
 from .._numerics.threefry import key_words
 from ._noise import draw
-from ._problem import overrides
 from ._spaces import Space
+from ._subclassing import hook, overrides
 
 Available = Bool[Array, " a"] | None
 
@@ -76,14 +76,18 @@ class Agent(eqx.Module):
 
     def policy(self, memory: PyTree) -> "Agent":
         """What has been learned, frozen. By default, this agent with its updates switched off."""
-        if not overrides(self, Agent, "update") or not jax.tree.leaves(memory):
+        arrays, rest = eqx.partition(self, eqx.is_array)
+        leaves, structure = jax.tree.flatten(rest)
+        if not leaves and not overrides(self, Agent, "update"):
             return self
-        return Frozen(self, memory)
+        return Frozen(arrays, memory, tuple(leaves), structure)
 
+    @hook
     def noise(self, memory: PyTree) -> PyTree:
         """The noise that `choose` takes: a `Uniform`, a `Normal`, or a pytree of them."""
         return None
 
+    @hook
     def choose(
         self, memory: PyTree, observation: PyTree, available: Available, noise: PyTree
     ) -> tuple[Any, PyTree]:
@@ -94,8 +98,15 @@ class Agent(eqx.Module):
 class Frozen(Agent):
     """A learner that starts from `memory` and no longer updates it."""
 
-    agent: Agent
+    arrays: Agent
     memory: PyTree
+    # The agent's other leaves are static, so that `vmap` can map over the result.
+    leaves: tuple[Any, ...] = eqx.field(static=True)
+    structure: Any = eqx.field(static=True)
+
+    @property
+    def agent(self) -> Agent:
+        return eqx.combine(self.arrays, jax.tree.unflatten(self.structure, self.leaves))
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
         return self.memory

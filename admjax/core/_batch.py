@@ -1,6 +1,8 @@
 """Mapping a function over a batch in the way that suits the backend."""
 
 import functools
+import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,14 +14,15 @@ from jaxtyping import Array, Int, PyTree
 
 from .._numerics.arrays import floats_as_arrays
 from .._numerics.control import on_cpu
-from ._cores import for_members
+from ._cores import for_members, new_compiler
 
 _Axes = tuple[int | None, ...]
 
+# A function's compilations last as long as it does.
+_compilers: weakref.WeakKeyDictionary[Callable[..., PyTree], Any] = weakref.WeakKeyDictionary()
 
-def batch(
-    function: Callable[..., PyTree], in_axes: int | tuple[int | None, ...] | None = 0
-) -> Callable[..., PyTree]:
+
+def batch(function: Callable[..., PyTree], in_axes: PyTree = 0) -> Callable[..., PyTree]:
     """`jax.jit(jax.vmap(function, in_axes))`, computed in this backend's fastest way for solvers.
 
     Under `vmap` a solver runs every member until the slowest has converged. That suits a GPU. On
@@ -27,9 +30,8 @@ def batch(
     As with `jit`, `function` is traced once for each set of shapes, so it must be pure.
 
     Args:
-        function: A function of positional arguments.
-        in_axes: The axis to map over, or `None` for an argument that all members share: one for
-            all arguments or a tuple with one for each.
+        function: The function to map.
+        in_axes: As for `jax.vmap`. Keyword arguments are mapped over their first axis.
 
     Example:
         >>> import jax.numpy as jnp, admjax as adm
@@ -39,56 +41,86 @@ def batch(
     """
 
     @functools.wraps(function)
-    def batched(*arguments: PyTree) -> PyTree:
-        axes = tuple(in_axes) if isinstance(in_axes, tuple | list) else (in_axes,) * len(arguments)
+    def batched(*positional: PyTree, **keywords: PyTree) -> PyTree:
+        arguments = floats_as_arrays((positional, keywords))
+        prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes, 0
+        axes = _axis_of_each_leaf(prefix, arguments)
         size = _batch_size(arguments, axes)
-        arguments = floats_as_arrays(arguments)
-        in_turn = on_cpu() and size > 0
-        way = _in_turn if in_turn else _at_once
-        return for_members(way, size, function, arguments, axes, shares=size)
+        way = _in_turn if on_cpu() and size > 0 else _at_once
+        if type(function) not in (types.FunctionType, functools.partial):
+            return for_members(way, size, function, arguments, axes, shares=size)
+        compiler = _compilers.get(function) or _compilers.setdefault(function, new_compiler())
+        return for_members(
+            way, size, _Weak(function), arguments, axes, shares=size, compiler=compiler
+        )
 
     return batched
 
 
-def _at_once(
-    _: Array, function: Callable[..., PyTree], arguments: tuple[PyTree, ...], axes: _Axes
-) -> PyTree:
-    arrays, static = eqx.partition(arguments, eqx.is_array)
-    return jax.vmap(lambda arrays: function(*eqx.combine(arrays, static)), (axes,))(arrays)
+class _Weak:
+    """Calls a function without keeping it, and all that it closes over, alive in a cache."""
+
+    def __init__(self, function: Callable[..., PyTree]) -> None:
+        self.reference: Any = weakref.ref(function)
+
+    def __call__(self, *positional: Any, **keywords: Any) -> PyTree:
+        return self.reference()(*positional, **keywords)
+
+    def __hash__(self) -> int:
+        return hash(self.reference)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Weak) and self.reference == other.reference
+
+
+def _at_once(_: Array, function: Callable[..., PyTree], arguments: PyTree, axes: _Axes) -> PyTree:
+    leaves = jax.tree.leaves(arguments)
+    mapped = [None if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
+    return jax.vmap(lambda parts: _call(function, arguments, parts), (list(axes),))(mapped)
 
 
 def _in_turn(
-    members: Int[Array, " n"],
-    function: Callable[..., PyTree],
-    arguments: tuple[PyTree, ...],
-    axes: _Axes,
+    members: Int[Array, " n"], function: Callable[..., PyTree], arguments: PyTree, axes: _Axes
 ) -> PyTree:
     def one(member: Int[Array, ""]) -> PyTree:
-        def part(leaf: Any, axis: int | None) -> Any:
-            if axis is None or not eqx.is_array(leaf):
-                return leaf
+        def part(leaf: Any, axis: int | None) -> Array | None:
+            if axis is None:
+                return None
             return lax.dynamic_index_in_dim(
                 leaf, member, axis % leaf.ndim, False, allow_negative_indices=False
             )
 
-        pairs = zip(arguments, axes, strict=True)
-        return function(*(jax.tree.map(functools.partial(part, axis=axis), x) for x, axis in pairs))
+        return _call(function, arguments, list(map(part, jax.tree.leaves(arguments), axes)))
 
     return lax.map(one, members)
 
 
-def _batch_size(arguments: tuple[PyTree, ...], axes: _Axes) -> int:
-    if len(axes) != len(arguments):
-        raise ValueError(f"in_axes has {len(axes)} entries for {len(arguments)} arguments.")
+def _call(function: Callable[..., PyTree], arguments: PyTree, parts: list[Array | None]) -> PyTree:
+    """Call with one member's `parts` in place of the mapped leaves."""
+    leaves, structure = jax.tree.flatten(arguments)
+    leaves = [leaf if part is None else part for leaf, part in zip(leaves, parts, strict=True)]
+    positional, keywords = jax.tree.unflatten(structure, leaves)
+    return function(*positional, **keywords)
+
+
+def _axis_of_each_leaf(prefix: PyTree, arguments: PyTree) -> _Axes:
+    """A leaf that is not an array is shared, whatever `prefix` says."""
+    axes, structure = jax.tree.flatten(prefix, lambda axis: axis is None)
+    return tuple(
+        axis if eqx.is_array(leaf) else None
+        for axis, part in zip(axes, structure.flatten_up_to(arguments), strict=True)
+        for leaf in jax.tree.leaves(part)
+    )
+
+
+def _batch_size(arguments: PyTree, axes: _Axes) -> int:
     sizes = {
         leaf.shape[axis] if -leaf.ndim <= axis < leaf.ndim else None
-        for argument, axis in zip(arguments, axes, strict=True)
+        for leaf, axis in zip(jax.tree.leaves(arguments), axes, strict=True)
         if axis is not None
-        for leaf in jax.tree.leaves(argument)
-        if eqx.is_array(leaf)
     }
     size = sizes.pop() if len(sizes) == 1 else None
     if size is None:
-        shapes = jax.tree.map(np.shape, arguments)
+        shapes = [np.shape(leaf) for leaf in jax.tree.leaves(arguments)]
         raise ValueError(f"batch needs arrays of one length along the mapped axis, not {shapes}.")
     return size

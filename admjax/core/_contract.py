@@ -18,9 +18,10 @@ from ._contract_finite import check_samples, checked_tables
 from ._contract_rules import as_key, broken, compiled, place, random_words, require, require_each
 from ._errors import as_count
 from ._interaction import like
-from ._problem import FiniteProblem, Problem, Step, overrides
+from ._problem import FiniteProblem, Problem, Step, require_problem
 from ._replace import replace
 from ._spaces import Discrete, Space
+from ._subclassing import overrides
 
 # Plain calls compile each operation apart, so only the first steps of one episode are replayed.
 _PLAIN_STEPS = 3
@@ -83,8 +84,7 @@ def check_contract(
         >>> import admjax as adm
         >>> adm.check_contract(adm.problems.delivery_drone())
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"Expected a Problem, not {type(problem).__name__}.")
+    require_problem(problem)
     episodes, samples = as_count("episodes", episodes), as_count("samples", samples)
     steps = min(as_count("steps", steps), problem.horizon or steps)
     rng = np.random.default_rng(0 if key is None else [int(word) for word in key_words(key)])

@@ -20,10 +20,11 @@ from ._problem import (
     Problem,
     Step,
     action_mask,
+    given_start,
     is_distribution,
-    overrides,
     settled_outcomes,
 )
+from ._subclassing import overrides
 
 _MOST_OUTCOMES = 2**21
 _LEAST_DRAWS_PER_ROW = 2**10
@@ -43,7 +44,7 @@ class Tables(NamedTuple):
 
 def checked_tables(problem: FiniteProblem, rng: np.random.Generator) -> Tables:
     """The rows of every state, or of a sample if there are many, once they have proved valid."""
-    start = np.asarray(problem.start)
+    start = given_start(problem)
     fault = f"it has shape {start.shape}, sum {start.sum():g} and least entry {start.min():g}"
     require(start.shape == (problem.n_states,) and is_distribution(start), rules.START, fault)  # pyright: ignore[reportArgumentType]
 
@@ -96,7 +97,7 @@ def check_samples(
             require_each(holds.all(1), rule, lambda row, at=at, fault=fault: f"{at(row)} {fault}")
         rewards = np.where(tables.probs > 0, tables.rewards, 0)
         _compare(tables.probs, tables.successors + 1j * rewards, reached + 1j * paid, at)
-    start, states = np.asarray(problem.start)[None], np.arange(problem.n_states)[None]
+    start, states = given_start(problem)[None], np.arange(problem.n_states)[None]
     for method, drawn in starts.items():
         _compare(start, states + 0j, drawn[None] + 0j, lambda _, method=method: method)
 
@@ -129,10 +130,12 @@ def _draws(problem: FiniteProblem, words: Array, states: Array, actions: Array) 
     steps: dict[str, Callable[..., Step]] = {"step": problem.step}
     if not overrides(problem, Problem, "reset"):
         initial = problem._prepared_initial()
-        resets["the loop's reset"] = lambda key: initial(noise(problem.reset_noise, key))
+        resets["the loop's reset"] = lambda key: initial(noise(problem._initial_noise(), key))
     if not overrides(problem, Problem, "step"):
         move = problem._prepared_transition()
-        steps["the loop's step"] = lambda key, s, a: move(s, a, noise(problem.noise, key))
+        steps["the loop's step"] = lambda key, s, a: move(
+            s, a, noise(problem._transition_noise(), key)
+        )
 
     def sampled(method: Callable[..., Step]) -> Any:
         def one(key: Array, state: Array, action: Array) -> tuple[Step, Array]:

@@ -29,20 +29,23 @@ class _Static(NamedTuple):
 
 
 def for_members(
-    function: Callable[..., PyTree], size: int, *arguments: PyTree, shares: int, cached: bool = True
+    function: Callable[..., PyTree],
+    size: int,
+    *arguments: PyTree,
+    shares: int,
+    compiler: Any = None,
 ) -> PyTree:
     """`function(arange(size), *arguments)`, compiled. Every result has the member as first axis.
 
     Args:
         shares: The most threads worth using. Only a call on the CPU, outside any JAX
             transformation, uses more than one.
-        cached: Whether a compilation may serve later calls.
+        compiler: From `new_compiler`, to keep the compilation out of the lasting cache.
     """
     arrays, static = eqx.partition(arguments, eqx.is_array)
     leaves, structure = jax.tree.flatten(static)
     static = _Static(function, tuple(leaves), structure)
-    # A new function object has a cache of its own, which goes when it does.
-    call = _jitted if cached else jax.jit(functools.partial(_call), static_argnums=0)
+    call = compiler or _jitted
 
     shares = min(shares, size, _cores()) if on_cpu() else 1
     if shares > 1 and not is_traced(arrays, jax.device_put(0)):
@@ -61,7 +64,12 @@ def _call(static: _Static, members: Int[Array, " n"], arrays: PyTree) -> PyTree:
     return static.function(members, *eqx.combine(arrays, rest))
 
 
-_jitted = jax.jit(_call, static_argnums=0)
+def new_compiler() -> Any:
+    """A `jit` with a cache of its own, which goes when it does."""
+    return jax.jit(functools.partial(_call), static_argnums=0)
+
+
+_jitted = new_compiler()
 
 
 def _on_threads(

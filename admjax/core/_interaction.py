@@ -16,12 +16,13 @@ from .._numerics.control import select
 from .._numerics.threefry import Words, key_words, threefry
 from . import _noise
 from ._agent import Agent, Available, Spec, Transition
-from ._cores import for_members
+from ._cores import for_members, new_compiler
 from ._errors import name_of, raise_if
 from ._noise import Key
 from ._policies import NO_ACTION, FunctionPolicy, TimedPolicy
-from ._problem import FiniteProblem, Problem, is_distribution, overrides
+from ._problem import FiniteProblem, Problem, is_distribution, start_distribution
 from ._spaces import Discrete
+from ._subclassing import overrides
 
 _Carry = TypeVar("_Carry")
 _Result = TypeVar("_Result")
@@ -80,12 +81,12 @@ class Interaction:
         if overrides(problem, Problem, "reset"):
             self.reset_noise, self.reset = Key(), problem.reset
         else:
-            self.reset_noise, self.reset = problem.reset_noise, problem._prepared_initial()
+            self.reset_noise, self.reset = problem._initial_noise(), problem._prepared_initial()
         if overrides(problem, Problem, "step"):
             self.move_noise = Key()
             self.move = lambda state, action, key: problem.step(key, state, action)
         else:
-            self.move_noise, self.move = problem.noise, problem._prepared_transition()
+            self.move_noise, self.move = problem._transition_noise(), problem._prepared_transition()
 
     def streams(self, key: PRNGKeyArray, members: Int[Array, " n"]) -> Words:
         """An independent random stream for each episode or run, given by its number."""
@@ -187,8 +188,10 @@ class Interaction:
     def _is_well_posed(self) -> Bool[Array, ""]:
         """Whether `gamma` and the start distribution, which may have been traced, are valid."""
         valid = (self.gamma >= 0) & (self.gamma <= 1)
-        if isinstance(self.problem, FiniteProblem):
-            valid &= is_distribution(jnp.asarray(self.problem.start))
+        if isinstance(self.problem, FiniteProblem) and not overrides(
+            self.problem, FiniteProblem, "reset", "initial"
+        ):
+            valid &= is_distribution(start_distribution(self.problem))
         return valid
 
     def _declared_noise(self, memory: PyTree) -> Draws:
@@ -252,15 +255,21 @@ def simulate(
     progress: bool,
 ) -> _Result:
     """Run `loop(members, problem, agent, key, *rest, progress)` compiled, and raise its mishaps."""
-    if not isinstance(problem, Problem):
-        raise TypeError(f"Expected a Problem, not {type(problem).__name__}.")
     # A bare function is traced anew, as what it closes over may have changed.
     bare = isinstance(agent, FunctionPolicy) and not isinstance(
         agent.function, eqx.Module | jax.tree_util.Partial
     )
     shares = 1 if progress else count // _LEAST_SHARE
     result, mishaps = for_members(
-        loop, count, problem, agent, key, *rest, bool(progress), shares=shares, cached=not bare
+        loop,
+        count,
+        problem,
+        agent,
+        key,
+        *rest,
+        bool(progress),
+        shares=shares,
+        compiler=new_compiler() if bare else None,
     )
     finite = isinstance(problem, FiniteProblem)
     labels = (problem.states, problem.actions) if finite else (range(0), range(0))
@@ -303,7 +312,7 @@ def _describe(
             f"The step from {place} with {action} has a reward that is not finite, "
             "or probabilities or next states that are not valid."
         )
-    hint = " A table gives -1 for a row that is no distribution."
+    hint = " A table gives -1 where it has no row, or one that is no distribution."
     return (
         f"The agent chose {action} in {place}, where it is not available."
         f"{hint if np.array_equal(mishap.action, NO_ACTION) else ''}"

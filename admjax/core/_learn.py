@@ -10,7 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics.control import select
+from .._numerics.arrays import floats_as_arrays
+from .._numerics.control import on_cpu, select
 from .._numerics.threefry import Words
 from . import _progress
 from ._agent import Agent
@@ -26,9 +27,10 @@ from ._interaction import (
     simulate,
 )
 from ._policies import Policy, as_agent
-from ._problem import Problem
+from ._problem import Problem, require_problem
 
 _DEFAULT_CHECKPOINTS = 100
+_MOST_WAITING_NUMBERS = 4096
 
 
 class Checkpoints(eqx.Module):
@@ -63,7 +65,7 @@ class Learning(eqx.Module):
         if self.steps.ndim > 1:
             return eqx.filter_vmap(lambda result: result.policy)(self)
         return eqx.filter_vmap(
-            lambda memory: self._agent.policy(memory), axis_size=len(self.steps)
+            lambda memory: floats_as_arrays(self._agent.policy(memory)), axis_size=len(self.steps)
         )(self.memory)
 
 
@@ -119,11 +121,8 @@ def learn(
         >>> result.total_reward.tolist(), result.episodes.tolist()
         ([-130.0, -130.0], [10, 10])
     """
-    agent, runs, horizon = (
-        as_agent(agent),
-        as_count("runs", runs),
-        getattr(problem, "horizon", None),
-    )
+    require_problem(problem)
+    agent, runs, horizon = as_agent(agent), as_count("runs", runs), problem.horizon
     if (steps is None) == (episodes is None):
         raise ValueError("learn needs a budget: either steps= or episodes=.")
     budget = as_count("steps", steps) if episodes is None else as_count("episodes", episodes)
@@ -173,11 +172,12 @@ def _learn(
     """`spacing` is the most steps between checkpoints, or `None` on a budget of episodes."""
     loop, by_episode = Interaction(problem, agent), spacing is None
 
-    def step(old: _Run, noise: Draws) -> _Run:
+    def step(old: _Run, noise: Draws, time: Int[Array, ""]) -> _Run:
         cut = jnp.bool_(False) if cap is None else old.episode.time + 1 >= cap
         episode, memory, transition, mishap = loop.step(noise, old.episode, old.memory, cut)
         ended = transition.terminated | transition.truncated
-        episode, memory = select(ended, loop.restart(noise, memory), (episode, memory))
+        goes_on = (old.episodes if by_episode else time) + 1 < marks[-1]
+        episode, memory = select(ended & goes_on, loop.restart(noise, memory), (episode, memory))
         new = old._replace(
             episode=episode,
             memory=memory,
@@ -199,16 +199,22 @@ def _learn(
     streams = loop.streams(key, members)
     first = jax.vmap(start)(streams, jax.tree.map(lambda leaf: jnp.asarray(leaf)[members], memory))
     example = jax.tree.map(lambda leaf: leaf[0], first.memory)
+    bulky = sum(leaf.size for leaf in jax.tree.leaves(example)) > _MOST_WAITING_NUMBERS
+    if by_episode and bulky and len(members) > 1 and on_cpu():
+        # Making a run wait copies its memory at every step, so these go one after another.
+        rest = problem, agent, key, memory, marks, cap, spacing, progress
+        results = lax.map(lambda member: _learn(member, *rest), members[:, None])
+        return jax.tree.map(lambda leaf: leaf[:, 0], results)
     block_steps = loop.block_steps(example, len(members), spacing)
 
     def block(old: _Run, mark: Int[Array, ""]) -> _Run:
         times = old.steps[None] + jnp.arange(block_steps, dtype=jnp.int32)[:, None]
         noise = loop.block_noise(streams, times, example)
 
-        def step_if_due(run: _Run, noise: Draws) -> _Run:
+        def step_if_due(run: _Run, noise: Draws, time: Array) -> _Run:
             # On a budget of episodes, a run that has reached the checkpoint waits for the others.
-            new = step(run, noise)
-            return select(run.episodes < mark, new, run) if by_episode else new
+            new = step(run, noise, time)
+            return select(run.episodes < mark, new, run) if by_episode and len(members) > 1 else new
 
         def step_all(carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
             all_runs, index = carry
@@ -218,7 +224,9 @@ def _learn(
                 ),
                 noise,
             )
-            return jax.vmap(step_if_due)(all_runs, now), index + 1
+            return jax.vmap(step_if_due, (0, 0, None))(
+                all_runs, now, old.steps[0] + index
+            ), index + 1
 
         def due(carry: tuple[_Run, Array]) -> Array:
             all_runs, index = carry

@@ -49,7 +49,7 @@ class RandomPolicy(Agent):
         if available is None:
             raise ValueError("RandomPolicy.log_prob needs the mask of available actions.")
         available = jnp.asarray(available)
-        return jnp.log(available[action] / available.sum())
+        return _log_prob(available / available.sum(), action)
 
 
 class TablePolicy(Agent):
@@ -69,12 +69,11 @@ class TablePolicy(Agent):
     def choose(
         self, memory: PyTree, observation: Array, available: Available, noise: Array
     ) -> tuple[Int[Array, ""], PyTree]:
-        return _action_of(self.table[observation], noise), memory
+        return _action_of(self.table, observation, noise), memory
 
     def log_prob(self, observation: Array, action: Array, available: Available) -> Float[Array, ""]:
         """The log-probability of `action`."""
-        entry = self.table[observation]
-        return jnp.log(entry[action] if entry.ndim else (entry == action).astype(float))
+        return _log_prob(self.table[observation], action)
 
 
 class TimedPolicy(Agent):
@@ -106,8 +105,14 @@ class TimedPolicy(Agent):
     def choose(
         self, memory: Int[Array, ""], observation: Array, available: Available, noise: Array
     ) -> tuple[Int[Array, ""], Int[Array, ""]]:
-        action = _action_of(self.table[memory, observation], noise)
+        action = _action_of(self.table, observation, noise, memory)
         return jnp.where(memory < self.horizon, action, NO_ACTION), memory + 1
+
+    def log_prob(
+        self, observation: Array, action: Array, available: Available, *, time: ArrayLike
+    ) -> Float[Array, ""]:
+        """The log-probability of `action` at this step of an episode."""
+        return _log_prob(self.table[time, observation], action)
 
 
 class FunctionPolicy(Agent):
@@ -137,10 +142,19 @@ def as_agent(policy: Policy) -> Agent:
     return FunctionPolicy(policy)
 
 
-def _action_of(entry: Array, noise: Float[Array, ""]) -> Int[Array, ""]:
+def _action_of(table: Array, observation: Array, noise: Array, *time: Array) -> Int[Array, ""]:
+    entry = table[*time, observation]
+    known = Discrete(table.shape[len(time)]).contains(observation)
     if entry.ndim == 0:
-        return entry
-    return jnp.where(is_distribution(entry), sampling.pick(entry, noise), NO_ACTION)
+        return jnp.where(known, entry, NO_ACTION)
+    return jnp.where(known & is_distribution(entry), sampling.pick(entry, noise), NO_ACTION)
+
+
+def _log_prob(entry: Array, action: ArrayLike) -> Float[Array, ""]:
+    """From a table's entry for one observation. An action that does not exist has no chance."""
+    if entry.ndim == 0:
+        return jnp.log((entry == action).astype(float))
+    return jnp.log(jnp.where(Discrete(len(entry)).contains(action), entry[action], 0))
 
 
 def _as_table(given: Any, axes: tuple[str, ...]) -> Array:

@@ -2,21 +2,22 @@
 
 import abc
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
-from .._numerics.arrays import float_dtype, is_traced
+from .._numerics.arrays import array_module, float_dtype, is_traced
+from .._numerics.control import depends_on_first
 from .._numerics.threefry import key_words
 from ._errors import ROW_TOLERANCE
 from ._noise import Uniform, draw
 from ._spaces import Discrete, Space
-
-_Value = TypeVar("_Value")
+from ._subclassing import default, hook, method, overrides
 
 Outcomes = tuple[Float[Array, " k"], Int[Array, " k"], Float[Array, " k"]]
 
@@ -27,28 +28,6 @@ class Step(NamedTuple):
     state: PyTree
     reward: Float[Array, ""]
     terminated: Bool[Array, ""]
-
-
-class default(Generic[_Value]):
-    """A property that a subclass may replace with a field, a class attribute or a property.
-
-    A plain property would block the field's assignment, and a dataclass would take it as the
-    field's default value.
-    """
-
-    def __init__(self, compute: Callable[[Any], _Value]) -> None:
-        self.compute = compute
-        self.__doc__ = compute.__doc__
-
-    def __get__(self, instance: Any, owner: type | None = None) -> _Value:
-        if instance is None:
-            raise AttributeError("This default belongs to instances.")
-        return self.compute(instance)
-
-
-def overrides(instance: object, base: type, *methods: str) -> bool:
-    """Whether the class of `instance` replaces any of these methods of `base`."""
-    return any(getattr(type(instance), name) is not getattr(base, name) for name in methods)
 
 
 class Problem(eqx.Module):
@@ -99,22 +78,25 @@ class Problem(eqx.Module):
         """The noise that `initial` takes."""
         return None
 
+    @hook
     def initial(self, noise: PyTree) -> PyTree:
         """The first state, as a function of the declared `reset_noise`."""
         raise NotImplementedError(f"{type(self).__name__} must define reset or initial.")
 
+    @hook
     def transition(self, state: Any, action: Any, noise: PyTree) -> Step:
         """The next state, reward and termination, as a function of the declared `noise`."""
         raise NotImplementedError(f"{type(self).__name__} must define step or transition.")
 
     def reset(self, key: PRNGKeyArray) -> PyTree:
         """Draw a first state."""
-        return self.initial(draw(self.reset_noise, key_words(key), 0, float_dtype(self.gamma)))
+        noise = draw(self._initial_noise(), key_words(key), 0, float_dtype(self.gamma))
+        return method(self, "initial")(noise)
 
     def step(self, key: PRNGKeyArray, state: Any, action: Any) -> Step:
         """Take an action. A terminal state absorbs and pays 0; `step` never resets."""
-        noise = draw(self.noise, key_words(key), 0, float_dtype(self.gamma))
-        return Step(*self.transition(state, action, noise))
+        noise = draw(self._transition_noise(), key_words(key), 0, float_dtype(self.gamma))
+        return Step(*method(self, "transition")(state, action, noise))
 
     def observe(self, key: PRNGKeyArray, state: Any, action: Any = None) -> PyTree:
         """What the agent sees of `state`, reached by `action` (`None` at the start)."""
@@ -131,11 +113,23 @@ class Problem(eqx.Module):
 
     def _prepared_initial(self) -> Callable[[PyTree], PyTree]:
         """`initial` for use in a loop, with any tables worked out beforehand."""
-        return self.initial
+        return method(self, "initial")
 
     def _prepared_transition(self) -> Callable[[Any, Any, PyTree], Step]:
         """`transition` for use in a loop, with any tables worked out beforehand."""
-        return self.transition
+        return method(self, "transition")
+
+    def _initial_noise(self) -> PyTree:
+        return self.reset_noise
+
+    def _transition_noise(self) -> PyTree:
+        return self.noise
+
+    def __check_init__(self) -> None:
+        # A NumPy integer would be traced like an array, but sizes must stay known.
+        for name in ("horizon", "n_states", "n_actions"):
+            if isinstance(size := vars(self).get(name), np.integer):
+                object.__setattr__(self, name, int(size))
 
 
 class FiniteProblem(Problem):
@@ -161,13 +155,25 @@ class FiniteProblem(Problem):
     n_states: eqx.AbstractVar[int]
     n_actions: eqx.AbstractVar[int]
 
-    noise = Uniform()  # pyright: ignore[reportAssignmentType]
-    reset_noise = Uniform()  # pyright: ignore[reportAssignmentType]
+    @default
+    def noise(self) -> PyTree:
+        return Uniform()
+
+    @default
+    def reset_noise(self) -> PyTree:
+        return Uniform()
 
     @default
     def start(self) -> Float[Array, " s"]:
-        """The distribution of the first state; uniform unless given."""
-        return jnp.full(self.n_states, 1 / self.n_states, float_dtype(self.gamma))
+        """The distribution of the first state, or its index. Uniform unless `reset` fixes it."""
+        dtype, key = float_dtype(self.gamma), jax.random.key(0)
+        if not overrides(self, FiniteProblem, "reset", "initial"):
+            return jnp.full(self.n_states, 1 / self.n_states, dtype)
+        if depends_on_first(self.reset, key):
+            raise ValueError(
+                f"{type(self).__name__} draws its own first state, so it must define start too."
+            )
+        return (jnp.arange(self.n_states) == self.reset(key)).astype(dtype)
 
     @default
     def states(self) -> Sequence[Hashable]:
@@ -179,11 +185,11 @@ class FiniteProblem(Problem):
         """A label for each action."""
         return range(self.n_actions)
 
-    @property
+    @default
     def action_space(self) -> Discrete:
         return Discrete(self.n_actions)
 
-    @property
+    @default
     def observation_space(self) -> Discrete:
         return Discrete(self.n_states)
 
@@ -191,9 +197,11 @@ class FiniteProblem(Problem):
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
         """Each outcome's probability, next state and reward. A state may appear twice."""
 
+    @hook
     def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
-        return sampling.pick(jnp.asarray(self.start, float_dtype(self.start)), noise)
+        return sampling.pick(start_distribution(self), noise)
 
+    @hook
     def transition(self, state: ArrayLike, action: ArrayLike, noise: Float[Array, ""]) -> Step:
         """Pick an outcome by `noise`. Traced input that is not valid gives a reward of NaN."""
         for name, index, count in (
@@ -217,8 +225,43 @@ class FiniteProblem(Problem):
 
     def _prepared_initial(self) -> Callable[[PyTree], PyTree]:
         if overrides(self, FiniteProblem, "initial"):
-            return self.initial
-        return sampling.sampler(jnp.asarray(self.start, float_dtype(self.start)))
+            return method(self, "initial")
+        return sampling.sampler(start_distribution(self))
+
+    # A subclass that keeps these methods is free to give the noise's names to fields of its own.
+    def _initial_noise(self) -> PyTree:
+        return self.reset_noise if overrides(self, FiniteProblem, "initial") else Uniform()
+
+    def _transition_noise(self) -> PyTree:
+        return self.noise if overrides(self, FiniteProblem, "transition") else Uniform()
+
+
+def require_problem(problem: Any, kind: type[Problem] = Problem) -> None:
+    """Refuse anything but a problem of this kind whose sizes are known."""
+    if not isinstance(problem, kind):
+        hint = " Call it to make the problem." if callable(problem) else ""
+        raise TypeError(f"Expected a {kind.__name__}, not {type(problem).__name__}.{hint}")
+    for name in ("horizon", "n_states", "n_actions"):
+        if isinstance(vars(problem).get(name), Array):
+            raise ValueError(f"{name} must be an int, declared with eqx.field(static=True).")
+
+
+def given_start(problem: FiniteProblem) -> Any:
+    """`problem.start` unchecked, but with one state's index turned into probabilities."""
+    start = problem.start
+    xp = array_module(start)
+    start = xp.asarray(start)
+    if start.shape == () and start.dtype.kind in "iu":
+        return (xp.arange(problem.n_states) == start).astype(float_dtype(problem.gamma))
+    return start
+
+
+def start_distribution(problem: FiniteProblem) -> Float[Array, " s"]:
+    """The probability of each first state."""
+    start = given_start(problem)
+    if start.shape != (problem.n_states,):
+        raise ValueError(f"start must have shape ({problem.n_states},), not {start.shape}.")
+    return jnp.asarray(start, float_dtype(start, problem.gamma))
 
 
 def is_distribution(probs: Float[Array, "*rows k"]) -> Bool[Array, "*rows"]:

@@ -24,7 +24,7 @@ from ._interaction import (
     simulate,
 )
 from ._policies import Policy, as_agent
-from ._problem import Problem
+from ._problem import Problem, require_problem
 
 
 class Rollouts(eqx.Module):
@@ -100,7 +100,8 @@ def rollout(
         >>> runs.returns.tolist(), runs.lengths.tolist()
         ([-13.0], [13])
     """
-    agent, horizon = as_agent(policy), getattr(problem, "horizon", None)
+    require_problem(problem)
+    agent, horizon = as_agent(policy), problem.horizon
     if steps is None and horizon is None:
         raise ValueError("rollout needs steps=, because the problem has no horizon.")
     steps = as_count("steps", horizon if steps is None else steps)
@@ -135,15 +136,19 @@ def _rollout(
         over = jnp.asarray(problem.is_terminal(episode.state), bool)
         return _Carry(episode, memory, mishap, over, jnp.zeros((), loop.dtype))
 
-    def step(old: _Carry, noise: Draws, time: Array, discount: Array) -> tuple[_Carry, Any]:
+    def step(
+        old: _Carry, origin: Episode, noise: Draws, time: Array, discount: Array
+    ) -> tuple[_Carry, Any]:
+        running = ~old.terminated & (time < steps)
+        # An idle step is discarded, but one from the last state could put NaN in the gradient.
+        episode = select(running, old.episode, origin)
         episode, memory, transition, mishap = loop.step(
-            noise, old.episode, old.memory, time == steps - 1
+            noise, episode, old.memory, time == steps - 1
         )
         total = old.total + discount * transition.reward
         new = _Carry(
             episode, memory, first_mishap(old.mishap, mishap), transition.terminated, total
         )
-        running = ~old.terminated & (time < steps)
         new = select(running, like(new, old), old)
         if not record:
             return new, None
@@ -158,10 +163,10 @@ def _rollout(
     def block(carry: _Carry, index: Int[Array, ""]) -> tuple[_Carry, Any]:
         times = index * block_steps + jnp.arange(block_steps, dtype=jnp.int32)
         noise = loop.block_noise(streams, times[:, None].repeat(episodes, 1), memory)
-        step_all = jax.vmap(step, (0, 0, None, None))
+        step_all = jax.vmap(step, (0, 0, 0, None, None))
         # Summing each block from zero keeps long float32 returns accurate.
         new, path = lax.scan(
-            lambda carry, inputs: step_all(carry, *inputs),
+            lambda carry, inputs: step_all(carry, first.episode, *inputs),
             carry._replace(total=jnp.zeros_like(carry.total)),
             (noise, times, loop.gamma**times),
         )

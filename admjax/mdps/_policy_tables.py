@@ -2,12 +2,12 @@
 
 import jax
 import jax.numpy as jnp
-from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
 
+from .._numerics.control import depends_on_first
 from ..core import Agent, FiniteProblem, Problem, Spec, TablePolicy, TimedPolicy
 from ..core._policies import Policy, as_agent
-from ..core._problem import overrides
+from ..core._subclassing import overrides
 from ..models._convert import require_finite
 from ..models._entries import state_flags
 from ._process import PolicyTable
@@ -34,9 +34,9 @@ def as_table(problem: FiniteProblem, policy: Policy) -> PolicyTable | TimedPolic
         return jnp.exp(jax.vmap(by_action, (0, None, 0))(states, actions, mask))
 
     def act(key: Array, memory: object, state: Array, available: Array) -> Array:
-        action, after = agent.act(key, memory, state, available)
+        action, after = agent.act(key, agent.begin(key, memory, state), state, available)
         unchanged = all(a is b for a, b in zip(*map(jax.tree.leaves, (memory, after)), strict=True))
-        if not unchanged or overrides(agent, Agent, "begin", "update"):
+        if not unchanged or overrides(agent, Agent, "update"):
             raise ValueError(f"{type(agent).__name__} has a memory that changes. Use rollout.")
         action = jnp.asarray(action)
         if action.shape or jnp.issubdtype(action.dtype, jnp.inexact):
@@ -45,8 +45,7 @@ def as_table(problem: FiniteProblem, policy: Policy) -> PolicyTable | TimedPolic
             )
         return action.astype(jnp.int32)
 
-    traced = jax.make_jaxpr(lambda key, *rest: act(key, memory, *rest))(key, states[0], mask[0])
-    if dce_jaxpr(traced.jaxpr, [True])[1][0]:
+    if depends_on_first(lambda key, *rest: act(key, memory, *rest), key, states[0], mask[0]):
         raise ValueError(
             "The policy draws its actions, so exact evaluation needs their probabilities: pass "
             "probabilities[s, a] or an Agent with log_prob, or use rollout."

@@ -13,7 +13,7 @@ from .._numerics.control import when
 from .._numerics.summation import roundings, row_sum
 from ..core import FiniteProblem
 from ..core._errors import ROW_TOLERANCE
-from ..core._problem import is_distribution
+from ..core._problem import is_distribution, start_distribution
 from ..models import DiscreteMDP
 from ..models._entries import is_stored, outcome_shape, outcome_tables, state_flags
 from ._kernels import (
@@ -140,9 +140,7 @@ def compile_problem(
     """
     source = _from_tables if is_stored(problem) else _from_outcomes
     kernel, R, cancelled, terminal, mask = source(problem)
-    gamma, start = jnp.asarray(problem.gamma, R.dtype), jnp.asarray(problem.start, R.dtype)
-    if start.shape != terminal.shape:
-        raise ValueError(f"start must have shape {terminal.shape}, not {start.shape}.")
+    gamma, start = jnp.asarray(problem.gamma, R.dtype), start_distribution(problem).astype(R.dtype)
     R = jnp.where(terminal[:, None], 0, R if rewards is None else rewards)
     process = Process(kernel, jnp.where(mask, R, -jnp.inf), gamma, terminal, start)
 

@@ -9,6 +9,7 @@ from jaxtyping import Bool
 from .._numerics.arrays import is_traced
 from ..core import FiniteProblem
 from ..core._errors import ROW_TOLERANCE, name_of, name_of_pair
+from ..core._problem import given_start
 from . import _cycles
 from ._convert import require_finite
 from ._entries import Entries
@@ -65,7 +66,7 @@ def check(problem: FiniteProblem) -> Report:
             f"{MOST_OUTCOMES:.0e} for check. Check a smaller instance of it."
         )
 
-    gamma, start = np.asarray(problem.gamma), np.asarray(problem.start)
+    gamma, start = np.asarray(problem.gamma), given_start(problem)
     endless = gamma.shape == () and gamma == 1 and problem.horizon is None
     with np.errstate(invalid="ignore", over="ignore"):
         start_errors = _start_errors(problem, start)

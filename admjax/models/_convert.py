@@ -9,7 +9,8 @@ from jax import lax
 
 from .._numerics.arrays import array_module, is_traced
 from ..core import FiniteProblem, Problem
-from ..core._problem import overrides
+from ..core._problem import require_problem
+from ..core._subclassing import overrides
 from ._dense import DiscreteMDP
 from ._entries import from_entries, outcome_shape, outcome_tables, state_flags, to_entries
 from ._sparse import SparseMDP
@@ -82,11 +83,7 @@ def to_dense(problem: FiniteProblem) -> DiscreteMDP:
 
 def require_finite(problem: Any) -> None:
     """Refuse anything that does not list its outcomes."""
-    if not isinstance(problem, FiniteProblem):
-        raise TypeError(
-            "Expected a DiscreteMDP, a SparseMDP or another FiniteProblem, "
-            f"not {type(problem).__name__}."
-        )
+    require_problem(problem, FiniteProblem)
 
 
 @eqx.filter_jit

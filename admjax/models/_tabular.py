@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from .._numerics.arrays import array_module, is_traced, take, to_device
 from ..core import FiniteProblem, Step
 from ..core._errors import as_count, name_of, name_of_pair
-from ..core._problem import overrides
+from ..core._subclassing import overrides
 from . import _validation as validation
 from ._labels import Grid, as_labels, position
 from ._row import Row, merged_row
@@ -107,7 +107,7 @@ class TabularMDP(FiniteProblem):
     def _prepared_transition(self) -> Callable[[Any, Any, PyTree], Step]:
         stored = next(kind for kind in type(self).__mro__ if "_row_sampler" in vars(kind))
         if overrides(self, stored, "transition", "outcomes", "is_terminal"):
-            return self.transition
+            return super()._prepared_transition()
         sample = self._row_sampler()
 
         def transition(state: Array, action: Array, noise: Float[Array, ""]) -> Step:

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,8 +19,8 @@ X, TREE = jnp.arange(10.0).reshape(2, 5), {"b": jnp.arange(5.0)}
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_it_gives_what_vmap_gives(monkeypatch, backend):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    axes = (1, 0, None)
-    found, expected = (way(affine, axes)(X, TREE, 2.0) for way in (adm.batch, jax.vmap))
+    axes = (1, {"b": None})
+    found, expected = (way(affine, axes)(X, TREE, scale=X[0]) for way in (adm.batch, jax.vmap))
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 
@@ -58,3 +61,14 @@ def test_a_failure_in_any_member_is_raised_every_time():
 def test_arguments_of_different_lengths_are_refused():
     with pytest.raises(ValueError, match="one length"):
         adm.batch(jnp.add)(jnp.ones(3), jnp.ones(4))
+
+
+def test_a_function_is_not_kept_alive():
+    def closure(table):
+        return lambda x: table[x]
+
+    table = jnp.arange(5.0)
+    assert adm.batch(closure(table))(jnp.arange(2)).tolist() == [0, 1]
+    table = weakref.ref(table)
+    gc.collect()
+    assert table() is None

@@ -98,7 +98,7 @@ def test_returns_are_differentiable_along_the_path(key):
 def test_a_cut_episode_bootstraps_and_an_ended_one_does_not(key, problem, cap, target):
     result = adm.learn(problem, Targets(), key=key, steps=6, episode_steps=cap)
     assert result.memory["target"] == pytest.approx([target])
-    assert (result.episodes[0], result.memory["begun"][0]) == (2, 3)
+    assert (result.episodes[0], result.memory["begun"][0]) == (2, 2)
 
 
 def test_the_trajectory_keeps_the_state_reached(key):
@@ -117,7 +117,7 @@ def test_checkpoints_by_episode_and_resuming(key):
         result.history.steps.tolist() == result.history.total_reward.tolist() == [[4, 12, 20]] * 2
     )
     resumed = adm.learn(Counter(4), Targets(), memory=result.memory, **options)
-    assert resumed.memory["begun"].tolist() == [12, 12]
+    assert resumed.memory["begun"].tolist() == [10, 10]
     frozen = jax.vmap(lambda policy: adm.learn(Counter(4), policy, key=key, steps=1).memory)
     assert frozen(result.policy)["target"].tolist() == [[1], [1]]
 
@@ -246,3 +246,56 @@ def test_a_space_contains_its_samples(key, space):
     assert jax.vmap(space.contains)(samples).all()
     assert (samples.std(0) > 0.5).all()
     assert not space.contains(samples[0] - 9)
+
+
+class Tank(Drift):
+    def reset(self, key):
+        return 256.5
+
+    def step(self, key, state, action):
+        return state - action, jnp.sqrt(state * action), False
+
+
+def test_steps_that_never_happen_stay_out_of_the_gradient(key):
+    slope = jax.grad(lambda a: adm.rollout(Tank(), lambda k, s: a, key=key, steps=257).value)(1.0)
+    times = np.arange(257)
+    assert slope == pytest.approx(
+        (0.9**times * (256.5 - 2 * times) / (2 * np.sqrt(256.5 - times))).sum()
+    )
+
+
+class Tally(adm.Agent):
+    """Has a Python float, a bulky memory, and no `policy` of its own."""
+
+    step_size: float = 0.5
+
+    def init(self, key, spec):
+        return jnp.zeros((S, 1000))
+
+    def act(self, key, memory, observation, available):
+        return jnp.where(available, memory[observation, :A], jnp.inf).argmin(), memory
+
+    def update(self, key, memory, transition):
+        return memory.at[transition.observation, transition.action].add(self.step_size)
+
+
+def test_the_default_learned_policy_can_be_mapped_and_evaluated(key):
+    result = adm.learn(MODEL, Tally(), key=key, episodes=7, episode_steps=5, runs=3)
+    np.testing.assert_array_equal(result.memory.sum((1, 2)), 0.5 * result.steps)
+    values = jax.vmap(lambda policy: adm.evaluate(MODEL, policy).U)(result.policy)
+    for U, memory in zip(values, result.memory, strict=True):
+        greedy = np.where(CASE.mask, memory[:, :A], np.inf).argmin(1)
+        np.testing.assert_allclose(U, policy_values(CASE, 0.9, greedy).astype(float))
+
+
+def test_a_table_has_no_action_for_an_observation_outside_it(key):
+    with pytest.raises(RuntimeError, match=r"in state 100.*no row"):
+        adm.rollout(Counter(200), [0] * 100, key=key, steps=101)
+
+
+def test_log_probabilities():
+    available = jnp.array([True, False, True])
+    chances = [jnp.exp(adm.RandomPolicy().log_prob(0, action, available)) for action in (0, 1, 7)]
+    np.testing.assert_allclose(chances, [0.5, 0, 0])
+    assert adm.TablePolicy([[0.25, 0.75]]).log_prob(0, 1, None) == np.log(0.75)
+    assert adm.TimedPolicy([[0], [1]]).log_prob(0, 1, None, time=1) == 0
