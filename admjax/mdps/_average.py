@@ -11,6 +11,7 @@ from jaxtyping import Array, Int
 
 from .._numerics.arrays import dot, unit_roundoff
 from .._numerics.control import when
+from .._numerics.implicit import split_singular
 from ._graph import chosen, reaching
 from ._kernels import Actions, Scalar, Table, Values, rows_of
 from ._loop import Answer, Settings, is_checkpoint, iterate
@@ -32,6 +33,8 @@ class _Backup(NamedTuple):
     noise: Scalar
     tol: Scalar
     several_gains: Array
+    # The changes at the last checkpoint.
+    earlier: Values
     distance: Scalar
     verdict: Verdict
     row: Trace | None
@@ -43,7 +46,7 @@ def solve_average(
     """The bias, with the error bound of the gain from the start, and each state's gain."""
     u = unit_roundoff(process.R.dtype)
 
-    def back_up(before: Values, old_residual: Scalar, iteration: Int[Array, ""]) -> _Backup:
+    def back_up(before: Values, old: _Backup, iteration: Int[Array, ""]) -> _Backup:
         Q = process.lookahead(before)
         after, size = Q.max(1), magnitude(before)
         change = after - before
@@ -51,17 +54,20 @@ def solve_average(
         noise = rounding.of_backup(size, out) + (rounding.miss + u) * size + u * magnitude(change)
         scale = jnp.minimum(rounding.reward_size, size + out)
         tol = DEFAULT_ACCURACY * scale if settings.tol is None else settings.tol
-        at_floor = (span <= 2 * u * out) | ((span <= 4 * noise) & (span >= old_residual))
+        at_floor = (span <= 2 * u * out) | ((span <= 4 * noise) & (span >= old.residual))
 
         judged = outcome.unless_decided(~jnp.isfinite(span + out), Code.OVERFLOW)
         met = (span / 2 + noise <= tol) | (at_floor & (settings.tol is None))
         judged = judged.unless_decided(met, Code.CONVERGED)
         judged = judged.unless_decided(at_floor, Code.IMPRECISE, number=span / 2 + noise)
+        # A slow leak barely shows in one step, so the changes must have held since half-way.
+        drift, checkpoint = magnitude(change - old.earlier), is_checkpoint(iteration)
         spread = when(
-            judged.running & is_checkpoint(iteration) & (span > 64 * noise),
+            judged.running & checkpoint & (span > 64 * noise) & (drift <= 4 * noise),
             lambda _: _spread_within_classes(process, change, best_actions(Q), noise),
             jnp.inf + 0 * noise,
         )
+        spread, earlier = jnp.maximum(spread, drift), jnp.where(checkpoint, change, old.earlier)
         several_gains = spread <= 4 * noise
         judged = judged.unless_decided(
             several_gains & ((spread <= tol) | (settings.tol is None)), Code.CONVERGED
@@ -74,29 +80,37 @@ def solve_average(
             else None
         )
         return _Backup(
-            before, Q, after, residual, noise, tol, several_gains, span / tol, judged, row
+            before, Q, after, residual, noise, tol, several_gains, earlier, span / tol, judged, row
         )
 
     def step(old: _Backup, iteration: Int[Array, ""]) -> _Backup:
         U = old.before + _STEP * (old.after - old.before)
         centre = jnp.where(process.terminal.any(), 0, U.max() / 2 + U.min() / 2)
-        return back_up(U - centre, old.residual, iteration)
+        return back_up(U - centre, old, iteration)
 
     U = jnp.zeros_like(process.start) if settings.initial is None else settings.initial
     U, far = jnp.where(process.terminal, 0, U), jnp.inf + jnp.zeros_like(process.gamma)
     row = Trace(U, best_actions(process.R), far) if settings.trace_rows else None
-    first = _Backup(U, process.R, U, far, far, far, jnp.bool_(False), far, outcome, row)
+    first = _Backup(U, process.R, U, far, far, far, jnp.bool_(False), U + far, far, outcome, row)
     last, outcome, iterations, trace = iterate(
         step, first, settings, counted=False, default_iterations=_MOST_ITERATIONS
     )
 
     change = last.after - last.before
     policy = Method().policy(last.Q, 2 * jnp.minimum(last.noise, 4 * u * magnitude(last.after)))
-    gains = jnp.where(last.several_gains, change, change.max() / 2 + change.min() / 2)
-    bound = jnp.ptp(change) / 2 + last.noise
-    bound = when(last.several_gains, lambda _: _bound_at_start(process, last, policy), bound)
+
+    def by_state(_: object) -> tuple[Values, Scalar]:
+        # `U` has grown with the gains, and its rounding too, so they are found from the rewards.
+        chain = process.under(policy)
+        gains, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], chain.R[:, 0], False)
+        return gains, _bound_at_start(process, last, policy, dot(process.start, gains))
+
+    middle = jnp.full_like(change, change.max() / 2 + change.min() / 2)
+    gains, bound = when(last.several_gains, by_state, (middle, jnp.ptp(change) / 2 + last.noise))
     if settings.tol is not None:
-        bound = jnp.where(outcome.converged & (bound > settings.tol), jnp.inf, bound)
+        outcome = outcome.revoked_if(
+            jnp.isfinite(bound) & (bound > settings.tol), Code.IMPRECISE, number=bound
+        )
     # A terminal state's gain is exactly 0, so if all gains are equal they are all 0.
     exact = process.terminal.any() & outcome.converged & ~last.several_gains
     gains = jnp.where(exact, 0, gains)
@@ -134,11 +148,9 @@ def _spread_within_classes(
     return when(spread <= 4 * noise, prove, spread)
 
 
-def _bound_at_start(process: Process, last: _Backup, policy: Actions) -> Scalar:
+def _bound_at_start(process: Process, last: _Backup, policy: Actions, gain: Scalar) -> Scalar:
     """A bound on the gain from the start, if it can reach no better gain and risks no worse."""
-    gains = last.after - last.before
-    margin = jnp.maximum(last.tol / 2, 64 * last.noise)
-    excess = gains - dot(process.start, gains)
+    margin, excess = jnp.maximum(last.tol / 2, 16 * last.noise), last.after - last.before - gain
     can_rise = reaching(process, process.available, excess > margin)
     can_fall = reaching(process, chosen(policy, process), excess < -margin)
     return jnp.where(

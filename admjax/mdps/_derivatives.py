@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from .._numerics.arrays import frozen
+from .._numerics.control import when
 from .._numerics.implicit import (
     Linear,
     LinearSolver,
@@ -14,6 +15,7 @@ from .._numerics.implicit import (
     series_solve,
     split_singular,
 )
+from ._graph import absorbing_states, reaching
 from ._kernels import Table, Values
 from ._methods import Method, Soft, can_factorise, factorise
 from ._process import PolicyTable, Process, States
@@ -28,6 +30,7 @@ class Known(NamedTuple):
     policy: PolicyTable
     stopped: States
     converged: Bool[Array, ""]
+    undiscounted: bool
 
 
 def values(
@@ -35,8 +38,18 @@ def values(
 ) -> tuple[Values, Table]:
     """`U` and `Q` as differentiable functions of the process."""
     process, method = inputs
+
+    def without_passers(stopped: States) -> States:
+        """A state that rests only because it leads to an absorbing one still has a derivative."""
+        chain = frozen(process).under(known.policy)
+        absorbing = stopped & absorbing_states(chain)
+        return stopped & (absorbing | ~reaching(chain, chain.available, absorbing))
+
+    stopped = known.stopped
+    if known.undiscounted:
+        stopped = when((stopped & ~process.terminal).any(), without_passers, stopped)
     # Without convergence the linear system may be singular, so it is made trivial.
-    stopping = process.stopping(known.stopped | ~known.converged)
+    stopping = process.stopping(stopped | ~known.converged)
     chain = stopping.under(known.policy)
 
     def change(U: Values) -> Values:

@@ -162,8 +162,9 @@ def solve_discounted(
         step, first, settings, counted=not method.shows_input, default_iterations=_NO_CAP
     )
     U, Q, bound, residual = _estimate(process, method, settings, last, outcome.converged)
-    slack = 2 * (1 - gamma) * DEFAULT_ACCURACY * last.bounds.scale
-    policy = method.policy(Q, slack + 4 * unit_roundoff(zero.dtype) * last.bounds.scale)
+    # By each state's own value, so that a huge one elsewhere does not make ties of small choices.
+    slack = 2 * (1 - gamma) * jnp.minimum(DEFAULT_ACCURACY * abs(U), last.bounds.tol)
+    policy = method.policy(Q, slack + 4 * unit_roundoff(U.dtype) * abs(U))
     return Answer(U, Q, policy, process.terminal, bound, residual, iterations, outcome, trace)
 
 

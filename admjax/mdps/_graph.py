@@ -41,6 +41,19 @@ def resting_states(process: Process, avoiding: States | None = None) -> tuple[St
     return states, first_true(staying(states))
 
 
+def absorbing_states(chain: Process) -> States:
+    """The states that a chain never leaves: no step changes any bit of their index."""
+    index = jnp.arange(len(chain.R))
+
+    def keeps(bit: Array, absorbing: States) -> States:
+        is_set = (index >> bit) & 1 == 1
+        return absorbing & ~jnp.where(
+            is_set, can_enter(chain, ~is_set)[:, 0], can_enter(chain, is_set)[:, 0]
+        )
+
+    return lax.fori_loop(0, len(index).bit_length(), keeps, jnp.ones(len(index), bool))
+
+
 def route(
     process: Process, stages: list[tuple[Pairs, States]], actions: Actions
 ) -> tuple[Actions, States, States]:

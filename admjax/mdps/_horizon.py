@@ -8,10 +8,11 @@ from jax import lax
 from jaxtyping import Array
 
 from .._numerics.arrays import dot, frozen, unit_roundoff
+from .._numerics.implicit import with_derivatives
 from .._numerics.summation import row_sum
 from ..core import TimedPolicy, _progress
 from ._kernels import Scalar, Table, Values, rows_of
-from ._loop import Settings
+from ._loop import Settings, clock
 from ._methods import Method, Soft, magnitude
 from ._process import PolicyTable, Process, Rounding
 from ._solution import Solution, Trace
@@ -31,7 +32,7 @@ def solve_horizon(
     u = unit_roundoff(process.R.dtype)
     fixed = frozen(process)
 
-    def decide(Q: Table, time: Array, noise: Scalar) -> tuple[Values, PolicyTable, Scalar | float]:
+    def decide(Q: Table, time: Array) -> tuple[Values, PolicyTable, Scalar | float]:
         """The values and policy of one step, and what choosing them adds to the error."""
         if policy is not None:
             table = policy.table[time] if isinstance(policy, TimedPolicy) else policy
@@ -39,7 +40,7 @@ def solve_horizon(
             U = method.combine(Q, process)
             return U, method.policy(Q), frozen(method).extra_rounding(fixed, magnitude(frozen(U)))
         else:
-            table = method.policy(frozen(Q), 2 * noise)
+            table = method.policy(frozen(Q), 4 * u * abs(frozen(Q).max(1)))
             # The derivative follows the chosen action, and the value is the best.
             U = rows_of(Q, table)[:, 0]
             return U + frozen(Q.max(1) - U), table, 0.0
@@ -52,7 +53,7 @@ def solve_horizon(
     def step(carry: tuple[Values, Scalar], time: Array) -> tuple[tuple[Values, Scalar], Any]:
         later, bound = carry
         Q, size = process.lookahead(later), magnitude(frozen(later))
-        U, table, extra = decide(Q, time, 2 * u * magnitude(frozen(Q).max(1)))
+        U, table, extra = decide(Q, time)
         # The rounding of the model's own numbers counts too.
         noise = rounding.of_backup(size, magnitude(frozen(U))) + 1.5 * u * size + extra
         if settings.progress:
@@ -62,31 +63,37 @@ def solve_horizon(
         bound = fixed.gamma * (1 + rounding.miss) * bound + noise
         return (U, bound), (table if policy is None else None, row)
 
+    def step_in_time(carry: tuple[Values, Scalar], time: Array) -> Any:
+        """Once the time is up, the bound is infinite and the earlier steps are left empty."""
+        empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, carry, time)[1])
+        late = (carry[0], jnp.inf + 0 * fixed.gamma), empty
+        return lax.cond(clock(carry[1] + time) < deadline, lambda: step(carry, time), lambda: late)
+
     times = jnp.arange(horizon, dtype=jnp.int32)
     first = jnp.zeros_like(process.start), jnp.zeros_like(process.gamma)
-    (later, bound), rest = lax.scan(
-        jax.checkpoint(step, prevent_cse=False), first, times[1:], reverse=True
-    )  # pyright: ignore[reportPrivateImportUsage]
+    deadline = None if settings.max_seconds is None else clock(first[1]) + settings.max_seconds
+    body = jax.checkpoint(step if deadline is None else step_in_time, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+    (later, bound), rest = lax.scan(body, first, times[1:], reverse=True)
     (U, bound), top = step((later, bound), times[0])
     tables, trace = jax.tree.map(lambda top, rest: jnp.concatenate([top[None], rest]), top, rest)
     if settings.progress:
-        _progress.finish(jnp.isfinite(bound))
+        _progress.finish(bound)
 
     outcome = outcome.unless_decided(~jnp.isfinite(U).all(), Code.OVERFLOW)
+    if deadline is not None:
+        outcome = outcome.unless_decided(~jnp.isfinite(bound), Code.OUT_OF_TIME)
     if settings.tol is not None:
         outcome = outcome.unless_decided(bound > settings.tol, Code.IMPRECISE, number=bound)
     outcome = outcome.unless_decided(True, Code.CONVERGED)
-    valid = jnp.where(outcome.invalid, jnp.nan, 1).astype(U.dtype)
+    found = U, process.lookahead(later)
+    values = outcome.blank_if_invalid(found)
+    U, Q = with_derivatives(found, values, None, outcome.converged, expression=lambda x, *_: x)
     solution = Solution(
-        U=U * valid,
-        Q=jnp.where(
-            process.available,
-            jnp.where(process.available, process.lookahead(later), 0) * valid,
-            -jnp.inf,
-        ),
+        U=U,
+        Q=Q,
         policy=TimedPolicy(tables) if policy is None else policy,
-        value=dot(process.start, U) * valid,
-        error_bound=jnp.where(outcome.code >= Code.OVERFLOW.value, jnp.inf, bound),
+        value=dot(process.start, U),
+        error_bound=outcome.vouched(bound),
         residual=jnp.zeros_like(bound),
         iterations=jnp.int32(horizon),
         converged=outcome.converged,

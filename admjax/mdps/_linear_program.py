@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._numerics.arrays import frozen, is_traced
+from .._numerics.control import when
 from .._numerics.linear_program import minimize
 from ..core import FiniteProblem
 from ..models import DiscreteMDP, SparseMDP, to_sparse
@@ -44,7 +45,8 @@ def linear_program(
 @eqx.filter_jit
 def _rewards_and_resting(model: DiscreteMDP | SparseMDP) -> tuple[Array, Array, Array]:
     process, _, outcome = compile_problem(model)
-    return process.R, resting_states(process)[0], outcome.running
+    resting = when(process.gamma == 1, lambda _: resting_states(process)[0], process.terminal)
+    return process.R, resting, outcome.running
 
 
 def _optimum(

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.arrays import frozen, unit_roundoff
+from .._numerics.control import when
 from ..core import FiniteProblem
 from ..models._convert import require_finite
 from ..models._validation import as_array
 from ._graph import resting_states, route
-from ._methods import first_true, magnitude, near_best
+from ._methods import first_true, near_best
 from ._process import compile_problem
 from ._verdict import Code, Verdict, raise_failure
 
@@ -63,13 +64,17 @@ def _compiled(mdp: FiniteProblem, U: Array, greedy: bool) -> tuple[Array, Verdic
 
     process, Q = frozen((process, Q))
     best = Q.max(1)
-    slack = max(32 * unit_roundoff(Q.dtype), 1e-11) * magnitude(best)
-    tied = near_best(Q, slack)
-    routed = tied & (process.gamma == 1)
-    resting, idle_actions = resting_states(process)
-    stages = [
-        (routed, process.terminal),
-        (routed, resting & (abs(best) <= slack) & (process.gamma == 1)),
-    ]
-    actions, _, stopped = route(process, stages, first_true(tied))
-    return jnp.where(stopped, idle_actions, actions), outcome
+    slack = max(8 * unit_roundoff(Q.dtype), 1e-11) * abs(best)
+
+    def towards_the_end(actions: Array) -> Array:
+        resting, idle_actions = resting_states(process)
+        nearly, at_rest = near_best(Q, 4 * slack.max()), resting & (abs(best) <= 4 * slack.max())
+        stages = [
+            (near_best(Q, slack), process.terminal),
+            (nearly, process.terminal),
+            (nearly, at_rest),
+        ]
+        actions, _, stopped = route(process, stages, actions)
+        return jnp.where(stopped, idle_actions, actions)
+
+    return when(process.gamma == 1, towards_the_end, first_true(near_best(Q, slack))), outcome

@@ -78,7 +78,7 @@ def iterate(
             lambda x: jnp.broadcast_to(x, (settings.trace_rows, *x.shape)), first.row
         )
     if settings.max_seconds is not None:
-        deadline = _clock(first.distance) + settings.max_seconds
+        deadline = clock(first.distance) + settings.max_seconds
 
     def proceed(carry: Any) -> Array:
         state, done, _, in_time, _ = carry
@@ -90,7 +90,7 @@ def iterate(
         if trace is not None:
             trace = jax.tree.map(lambda rows, row: rows.at[done].set(row), trace, new.row)
         if deadline is not None:
-            in_time = _clock(new.distance) < deadline
+            in_time = clock(new.distance) < deadline
         if settings.progress:
             before, after = (jnp.log(jnp.clip(s.distance, 1, 1e30)) for s in (old, new))
             farthest = jnp.maximum(farthest, jnp.where(jnp.isfinite(new.distance), after, 0))
@@ -114,7 +114,7 @@ def is_checkpoint(iteration: Int[Array, ""]) -> Array:
     return iteration & (iteration - 1) == 0
 
 
-def _clock(after: Array) -> Float[Array, ""]:
+def clock(after: Array) -> Float[Array, ""]:
     """Seconds on the host's clock, read once `after` has been computed."""
     return jax.pure_callback(
         lambda after: np.full(np.shape(after), time.monotonic() - _CLOCK_START, np.float32),

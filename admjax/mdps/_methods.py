@@ -34,7 +34,7 @@ class Method(eqx.Module):
         """State values from action values."""
         return Q.max(1)
 
-    def policy(self, Q: Table, slack: Scalar) -> Actions | Table:
+    def policy(self, Q: Table, slack: Scalar | Values) -> Actions | Table:
         """The lowest action within `slack` of the best."""
         return first_true(near_best(Q, slack))
 
@@ -176,9 +176,9 @@ def magnitude(U: Values) -> Scalar:
     return abs(U).max()
 
 
-def near_best(Q: Table, slack: Scalar) -> Bool[Array, "s a"]:
+def near_best(Q: Table, slack: Scalar | Values) -> Bool[Array, "s a"]:
     """The actions that tie for best."""
-    return Q.max(1, keepdims=True) - slack <= Q
+    return (Q.max(1) - slack)[:, None] <= Q
 
 
 def first_true(flags: Bool[Array, "s a"]) -> Actions:

@@ -109,7 +109,8 @@ class Rounding(NamedTuple):
         """
         reward = jnp.minimum(self.reward_size, before + after) + self.cancelled
         count = (self.terms + 1) * before + after + self.reward_terms * reward
-        return 1.01 * unit_roundoff(before.dtype) * count
+        underflow = jnp.where(count > 0, (self.terms + 3) * jnp.finfo(before.dtype).tiny, 0)
+        return 1.01 * unit_roundoff(before.dtype) * count + underflow
 
     def under(self, process: Process, policy: PolicyTable) -> "Rounding":
         """The same for the chain of a policy."""

@@ -24,9 +24,9 @@ from ._discounted import solve_discounted
 from ._horizon import solve_horizon
 from ._kernels import Table
 from ._loop import Answer, Settings
-from ._methods import Method, Soft
+from ._methods import Method, Soft, best_actions
 from ._process import PolicyTable, Process, Rounding, compile_problem
-from ._solution import AverageSolution, Solution
+from ._solution import AverageSolution, Solution, Trace
 from ._total import solve_total
 from ._verdict import Code, Verdict, raise_failure
 
@@ -66,6 +66,8 @@ def run(
     criterion = _criterion(problem, horizon, average, policy)
     if tol is not None and residual_tol is not None:
         raise ValueError("Give tol or residual_tol, not both.")
+    if horizon is not None and (initial is not None or max_iterations is not None):
+        raise ValueError("initial and max_iterations do not apply to a horizon.")
     values = None if initial is None else as_array("initial", initial).astype(float_dtype())
     if values is not None and values.shape != (problem.n_states,):
         raise ValueError(f"initial must hold one value for each of {problem.n_states} states.")
@@ -189,15 +191,17 @@ def _solve(
 
     if criterion is _Criterion.AVERAGE:
         model = model.changed(gamma=jnp.ones_like(model.gamma))
-    process = model
+    process, undiscounted = model, criterion is not _Criterion.DISCOUNTED
     if policy is not None:
         assert not isinstance(policy, TimedPolicy)
         process, rounding = model.under(policy), rounding.under(*frozen((model, policy)))
 
     if criterion is _Criterion.AVERAGE:
         answer, gains = solve_average(frozen(process), rounding, settings, outcome)
-        known = _derivatives.Known(answer.policy, answer.stopped, answer.verdict.converged)
-        found = _blank_if_invalid(answer.verdict, (answer.U, answer.Q, gains))
+        known = _derivatives.Known(
+            answer.policy, answer.stopped, answer.verdict.converged, undiscounted
+        )
+        found = answer.verdict.blank_if_invalid((answer.U, answer.Q, gains))
         U, Q, gains = with_derivatives(
             process, found, known, known.converged, expression=_derivatives.gains
         )
@@ -209,8 +213,10 @@ def _solve(
         answer = _solve_stationary(
             frozen(process), rounding, frozen(method), settings, outcome, criterion
         )
-        known = _derivatives.Known(answer.policy, answer.stopped, answer.verdict.converged)
-        found = _blank_if_invalid(answer.verdict, (answer.U, answer.Q))
+        known = _derivatives.Known(
+            answer.policy, answer.stopped, answer.verdict.converged, undiscounted
+        )
+        found = answer.verdict.blank_if_invalid((answer.U, answer.Q))
         U, Q = with_derivatives(
             (process, method), found, known, known.converged, expression=_derivatives.values
         )
@@ -220,16 +226,20 @@ def _solve(
 
     if given is None:
         given = method.policy(Q) if isinstance(method, Soft) else answer.policy
-    failed = answer.verdict.code >= Code.OVERFLOW.value
+    trace = answer.trace
+    if trace is not None and policy is not None:
+        # A chain has one action, so the trace shows the policy's likeliest in its place.
+        actions = policy if policy.ndim == 1 else best_actions(frozen(policy))
+        trace = Trace(trace.U, jnp.broadcast_to(actions, trace.policy.shape), trace.residual)
     solution = kind(
         U=U,
         Q=Q,
         policy=given,
-        error_bound=jnp.where(failed | jnp.isnan(answer.error_bound), jnp.inf, answer.error_bound),
+        error_bound=answer.verdict.vouched(answer.error_bound),
         residual=answer.residual,
         iterations=answer.iterations,
         converged=answer.verdict.converged,
-        trace=answer.trace,
+        trace=trace,
         **extra,
     )
     return solution, answer.verdict
@@ -288,7 +298,3 @@ def _checked_policy(
         policy = jnp.where(valid[:, None], policy / jnp.where(valid, weights.sum(1), 1)[:, None], 0)
     valid |= process.terminal
     return policy, outcome.unless_decided(~valid.all(), Code.BAD_POLICY, state=jnp.argmin(valid))
-
-
-def _blank_if_invalid(outcome: Verdict, arrays: Any) -> Any:
-    return jax.tree.map(lambda x: jnp.where(outcome.invalid, jnp.nan, x), arrays)

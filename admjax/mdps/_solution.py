@@ -29,7 +29,8 @@ class Solution(eqx.Module):
         policy: `actions[s]` or `probabilities[s, a]`; with a horizon, a `TimedPolicy`.
         value: The value at the start distribution.
         error_bound: A true bound on the error in `U`, `Q` and `value`, rounding included.
-            Infinite where none is known.
+            An entry of `Q` far larger than any value has its own rounding on top. Infinite
+            where no bound is known.
         residual: The most that one more sweep would change a value.
         iterations: Sweeps or, in the policy iteration methods, rounds of improvement.
         converged: Whether the tolerance was met.

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -23,6 +24,7 @@ class Code(enum.IntEnum):
     OUT_OF_TIME = enum.auto()
     IMPRECISE = enum.auto()
     OVERFLOW = enum.auto()
+    TOO_LONG = enum.auto()
     ENDLESS = enum.auto()
     UNBOUNDED = enum.auto()
     UNEARNED = enum.auto()
@@ -45,6 +47,7 @@ _MESSAGES = {
     Code.IMPRECISE: "Not converged: rounding in {dtype} keeps the error from being certified "
     "below {number:.3g}. Loosen tol{wider}.",
     Code.OVERFLOW: "The values are too large for {dtype}. Scale the rewards down{wider}.",
+    Code.TOO_LONG: "The episodes last too long to add up in {dtype}. Use gamma < 1{wider}.",
     Code.ENDLESS: "The values diverge at gamma=1: from {state} the episode never ends and "
     f"rewards never stop. {_OTHER_CRITERIA}",
     Code.UNBOUNDED: "The values diverge at gamma=1: from {state} a cycle earns reward for ever. "
@@ -89,6 +92,18 @@ class Verdict(NamedTuple):
     ) -> "Verdict":
         """This verdict if there is one; otherwise `code` if `condition` holds."""
         return select(self.running & condition, verdict(code, state, action, number), self)
+
+    def blank_if_invalid(self, arrays: Any) -> Any:
+        """NaN in place of the answers to a question that was not valid."""
+        return jax.tree.map(lambda x: jnp.where(self.invalid, jnp.nan, x), arrays)
+
+    def vouched(self, bound: Array) -> Array:
+        """`bound`, or infinity if there is no finite answer to bound."""
+        return jnp.where((self.code >= Code.OVERFLOW.value) | jnp.isnan(bound), jnp.inf, bound)
+
+    def revoked_if(self, condition: ArrayLike, code: Code, **details: Any) -> "Verdict":
+        """`code` in place of convergence if `condition` holds."""
+        return select(self.converged & condition, verdict(code, **details), self)
 
 
 def verdict(code: Code = Code.RUNNING, state: Any = 0, action: Any = 0, number: Any = 0) -> Verdict:

@@ -136,7 +136,9 @@ def test_a_long_ring_is_never_made_dense():
     n = 200_000
     successors = ((np.arange(n) + 1) % n).reshape(n, 1, 1)
     ring = adm.SparseMDP(successors, np.ones((n, 1, 1)), np.eye(n, 1), 0.9)
-    np.testing.assert_allclose(adm.solve(ring).U[np.array([0, -1, -2])], [1, 0.9, 0.81], atol=1e-7)
+    solution = adm.solve(ring)
+    np.testing.assert_allclose(solution.U[np.array([0, -1, -2])], [1, 0.9, 0.81], atol=1e-7)
+    assert not mdps.greedy_policy(ring, solution.U).any()
 
 
 def test_ties_settle_at_once_and_alike_under_jit():

@@ -1,0 +1,102 @@
+"""How long undiscounted episodes last, which is what bounds their values and their errors."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from .._numerics.arrays import unit_roundoff
+from .._numerics.control import when
+from ._kernels import Actions, Scalar, Table, Values, rows_of
+from ._methods import best_actions, can_factorise, factorise, magnitude
+from ._process import Process, Rounding, States
+
+_MOST_SWEEPS = 10**7
+
+
+def longest_episode(dtype: jnp.dtype) -> float:
+    """Past this many steps, one step's reward drowns in the rounding of the total."""
+    return 0.02 / unit_roundoff(dtype)
+
+
+def steps_to_end(chain: Process, most_sweeps: int) -> Values:
+    """`N` with `N >= 1 + T N`, up to rounding; infinite if it is too large to find."""
+    if not can_factorise(chain):
+        return _count_steps(chain, most_sweeps)[0]
+    steps = factorise(chain)((~chain.terminal).astype(chain.R.dtype), False)
+    steps = jnp.where(chain.terminal, 0, steps)
+    return jnp.where(((steps >= 0) & (steps <= longest_episode(steps.dtype))).all(), steps, jnp.inf)
+
+
+def prompt_policy(
+    process: Process, actions: Actions, stopped: States, resting: States
+) -> tuple[Actions, States, Values]:
+    """This policy if it ends soon enough, or else one of the quickest; and its `steps_to_end`.
+
+    A policy can end with probability 1 and yet take exponentially long.
+    """
+
+    def quickest(_: object) -> tuple[Actions, States, Values]:
+        steps, actions = _count_steps(process.stopping(resting), _MOST_SWEEPS)
+        return actions, resting, steps
+
+    steps = steps_to_end(process.under(actions).stopping(stopped), 1000 + 4 * len(actions))
+    return when(jnp.isinf(steps).any(), quickest, (actions, stopped, steps))
+
+
+def _count_steps(process: Process, most_sweeps: int) -> tuple[Values, Actions]:
+    """Minimise the steps by value iteration, until half of all episodes have ended."""
+    ones = (~process.terminal).astype(process.R.dtype)
+    most_sweeps = int(min(most_sweeps, longest_episode(ones.dtype)))
+
+    def later(steps: Values) -> Table:
+        return jnp.where(process.available, process.expect(steps), jnp.inf)
+
+    def extend(carry: tuple[Values, Values, Array]) -> tuple[Values, Values, Array]:
+        return carry[1], ones + later(carry[1]).min(1), carry[2] + 1
+
+    earlier, steps, _ = lax.while_loop(
+        lambda carry: ((carry[1] - carry[0]).max() > 0.5) & (carry[2] < most_sweeps),
+        extend,
+        (jnp.zeros_like(ones), ones, jnp.int32(0)),
+    )
+    surviving = (steps - earlier).max()
+    bound = jnp.where(surviving <= 0.5, earlier / (1 - surviving), jnp.inf)
+    return bound, best_actions(-later(earlier))
+
+
+def error_bound(
+    process: Process,
+    rounding: Rounding,
+    U: Values,
+    Q: Table,
+    noise: Scalar,
+    policy: Actions,
+    stopped: States,
+    resting: States,
+) -> Scalar:
+    """Find `e` such that `U - e N` and `U + e N` enclose the optimum; infinite if there is none.
+
+    `Q` is the backup of `U`, and `N` bounds the policy's steps to the end. The lower side needs a
+    backup of the policy not to lower it, and the upper side a backup of any action not to raise
+    it. That fails where an action ties with the best and brings the end no nearer.
+    """
+    u = unit_roundoff(U.dtype)
+    steps = steps_to_end(process.under(policy).stopping(stopped), _MOST_SWEEPS)
+    later = process.expect(steps)
+    nearer = steps[:, None] - later - (rounding.terms + 2) * u * steps.max()
+    noise = noise + u * magnitude(U)
+    gain = Q - U[:, None]
+
+    # Among stopped states the values are exactly 0, so a free action is not in doubt.
+    in_doubt = process.available & ~(stopped[:, None] & (later == 0) & (process.R <= 0))
+    rate = jnp.where(in_doubt & (nearer > 0), (gain + noise) / nearer, 0).max()
+    above = jnp.all(~in_doubt | (nearer > 0) | (gain + noise <= rate * nearer))
+    gain, nearer = rows_of(gain, policy)[:, 0], rows_of(nearer, policy)[:, 0]
+    rate = jnp.maximum(rate, jnp.where(stopped, 0, (noise - gain) / nearer).max())
+    below = jnp.all(stopped | (nearer > 0))
+    exact_at_rest = jnp.all(jnp.where(stopped, U == 0, ~resting | (U + rate * steps >= 0)))
+    return jnp.where(
+        above & below & exact_at_rest & jnp.isfinite(steps).all(),
+        rate * steps.max() + noise,
+        jnp.inf,
+    )
