@@ -1,5 +1,6 @@
 """A fixed number of steps, by backward induction."""
 
+import functools
 from typing import Any
 
 import jax
@@ -63,7 +64,7 @@ def solve_horizon(
         bound = fixed.gamma * (1 + rounding.miss) * bound + noise
         return (U, bound), (table if policy is None else None, row)
 
-    def step_in_time(carry: tuple[Values, Scalar], time: Array) -> Any:
+    def step_in_time(deadline: Array, carry: tuple[Values, Scalar], time: Array) -> Any:
         """Once the time is up, the bound is infinite and the earlier steps are left empty."""
         empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, carry, time)[1])
         late = (carry[0], jnp.inf + 0 * fixed.gamma), empty
@@ -71,8 +72,10 @@ def solve_horizon(
 
     times = jnp.arange(horizon, dtype=jnp.int32)
     first = jnp.zeros_like(process.start), jnp.zeros_like(process.gamma)
-    deadline = None if settings.max_seconds is None else clock(first[1]) + settings.max_seconds
-    body = jax.checkpoint(step if deadline is None else step_in_time, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+    body = step
+    if settings.max_seconds is not None:
+        body = functools.partial(step_in_time, clock(first[1]) + settings.max_seconds)
+    body = jax.checkpoint(body, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
     (later, bound), rest = lax.scan(body, first, times[1:], reverse=True)
     (U, bound), top = step((later, bound), times[0])
     tables, trace = jax.tree.map(lambda top, rest: jnp.concatenate([top[None], rest]), top, rest)
@@ -80,7 +83,7 @@ def solve_horizon(
         _progress.finish(bound)
 
     outcome = outcome.unless_decided(~jnp.isfinite(U).all(), Code.OVERFLOW)
-    if deadline is not None:
+    if settings.max_seconds is not None:
         outcome = outcome.unless_decided(~jnp.isfinite(bound), Code.OUT_OF_TIME)
     if settings.tol is not None:
         outcome = outcome.unless_decided(bound > settings.tol, Code.IMPRECISE, number=bound)
