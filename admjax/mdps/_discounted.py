@@ -128,7 +128,9 @@ def solve_discounted(
     def evaluate(method: Modified, old: _Backup) -> tuple[Values, Array]:
         def run(carry: tuple[Values, Array]) -> tuple[Values, Array]:
             span, goal = old.bounds.span, old.bounds.tol * (1 - gamma)
-            U, work = method.evaluate(process.under(old.actions), carry[0], span, goal, old.slow)
+            U, work = method.evaluate(
+                process.under(old.actions), carry[0], span, goal, old.slow, old.before
+            )
             return U, work + 1
 
         untouched = old.after, jnp.int32(1)

@@ -26,7 +26,7 @@ Actions = Int[Array, " s"]
 # The roundoffs by which a constructor lets a row miss 1, beyond those of adding it up.
 _CHECKED_MISS = 33
 # A table-free problem lists about this many outcomes at a time, which stay in cache.
-_CHUNK_OUTCOMES = 2**18
+_CHUNK_OUTCOMES = 2**20
 # One policy's outcomes are stored if there are at most this many, and else listed every sweep.
 _MOST_STORED_OUTCOMES = 2**25
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
@@ -11,13 +12,15 @@ from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import on_cpu, when
-from ._kernels import Actions, Dense, Scalar, Table, Values
+from ._kernels import Actions, Dense, Padded, Scalar, Table, Values
 from ._process import Process
 
 # Modified policy iteration sweeps a policy until its changes have shrunk this much, within a cap.
 _SHRINK, _MOST_SWEEPS = 30, 96
 _MOST_EXACT_SWEEPS = 10**5
 _BLOCK, _LONGEST_BLOCK, _ACCELERATOR_BLOCK = 6, 64, 16
+# A chain with this many outcomes no longer fits the fast caches.
+_LEAST_COARSE = 2**16
 # Up to the first size a linear solve beats sweeps outright; up to the second, slow sweeps.
 _ALWAYS_FACTORISE, MOST_FACTORISED = 64, 4096
 
@@ -91,7 +94,13 @@ class Modified(Method):
     textbook = False
 
     def evaluate(
-        self, chain: Process, U: Values, span: Scalar, goal: Scalar, slow: Bool[Array, ""]
+        self,
+        chain: Process,
+        U: Values,
+        span: Scalar,
+        goal: Scalar,
+        slow: Bool[Array, ""],
+        source: Values | None = None,
     ) -> tuple[Values, Int[Array, ""]]:
         """Move `U` towards the chain's values. Also returns the work, in sweeps.
 
@@ -99,6 +108,7 @@ class Modified(Method):
             span: The spread of the last backup's changes.
             goal: The spread at which the solve will stop.
             slow: Whether sweeps have made little headway.
+            source: What the chain swept to give `U`, if that is known and `gamma < 1`.
         """
         if self.sweeps is not None:
             return _sweeps(chain, U, self.sweeps), self.sweeps
@@ -106,7 +116,11 @@ class Modified(Method):
             return _direct(chain, U), jnp.int32(_MOST_EXACT_SWEEPS)
         if can_factorise(chain):
             U = when(slow, lambda U: _direct(chain, U), U)
-        return relax(chain, U, jnp.maximum(span / _SHRINK, goal / 2), _MOST_SWEEPS)
+        span = jnp.maximum(span / _SHRINK, goal / 2)
+        large = isinstance(chain.kernel, Padded) and chain.kernel.probs.size >= _LEAST_COARSE
+        if source is not None and large and U.dtype == jnp.float64:
+            return relax_coarsely(chain, source, U, span)
+        return relax(chain, U, span, _MOST_SWEEPS)
 
     def may_skip(self, process: Process) -> bool:
         """Whether to try backups alone first: wide rows often mix at once, and are slow to copy."""
@@ -122,7 +136,13 @@ class Exact(Modified):
         return False
 
     def evaluate(
-        self, chain: Process, U: Values, span: Scalar, goal: Scalar, slow: Bool[Array, ""]
+        self,
+        chain: Process,
+        U: Values,
+        span: Scalar,
+        goal: Scalar,
+        slow: Bool[Array, ""],
+        source: Values | None = None,
     ) -> tuple[Values, Int[Array, ""]]:
         if can_factorise(chain):
             return _direct(chain, U), jnp.int32(_MOST_EXACT_SWEEPS)
@@ -169,6 +189,25 @@ def relax(
         lambda carry: carry[2] & (carry[1] < most), block, (U, jnp.int32(0), jnp.bool_(True))
     )
     return U, sweeps
+
+
+def relax_coarsely(
+    chain: Process, before: Values, after: Values, span: Scalar
+) -> tuple[Values, Int[Array, ""]]:
+    """`relax` from `after`, the sweep of `before`, with half the memory traffic.
+
+    What further sweeps add depends linearly on the last change, and is needed to a few digits
+    only, so float32 can find it.
+    """
+    change = after - before
+    level = jnp.where(chain.terminal.any(), 0, change.max() / 2 + change.min() / 2)
+    unit = jnp.maximum(magnitude(change - level), jnp.finfo(change.dtype).tiny)
+    coarse = chain.changed(R=((change - level) / unit)[:, None])
+    coarse = jax.tree.map(lambda x: x.astype(jnp.float32) if eqx.is_inexact_array(x) else x, coarse)
+    added, sweeps = relax(coarse, coarse.R[:, 0], (span / unit).astype(jnp.float32), _MOST_SWEEPS)
+    drift = level * (1 - chain.gamma ** (sweeps + 1)) / (1 - chain.gamma)
+    # Outside a loop, XLA would redo this sum for every outcome that the next backup reads.
+    return when(sweeps > 0, lambda _: before + unit * added + drift, after), sweeps
 
 
 def magnitude(U: Values) -> Scalar:

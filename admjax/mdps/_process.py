@@ -62,7 +62,8 @@ class Process(eqx.Module):
 
     def lookahead(self, U: Values) -> Table:
         """`Q = R + gamma T U`."""
-        return self.R + self.gamma * self.expect(U)
+        discounts = jnp.where(self.terminal, 0, self.gamma)
+        return self.R + discounts[:, None] * self.kernel.expect(U)
 
     def sweep(self, U: Values) -> Values:
         """`lookahead` for a chain."""

@@ -258,3 +258,14 @@ def test_a_problem_too_large_to_tabulate(monkeypatch, stored):
         return adm.solve(problem).value
 
     assert jax.value_and_grad(value)(jnp.float64(1)) == pytest.approx((BEST.mean(), BEST.mean()))
+
+
+@pytest.mark.parametrize(("ends", "unit"), [(0, 1.0), (50, 1e-60), (0, 1e60)])
+def test_a_large_model_loses_nothing_to_float32_sweeps(key, ends, unit):
+    model = adm.problems.garnet(key, 2**14, 3, 4, 0.99)
+    model = adm.replace(model, rewards=unit * model.rewards, terminal=np.arange(2**14) < ends)
+    solution = adm.solve(model, tol=1e-10 * unit)
+    U = np.asarray(solution.U)
+    swept = model.R + 0.99 * (model.probs * U[model.successors]).sum(-1)
+    assert abs(swept.max(1) - U).max() <= 2e-12 * unit
+    assert solution.iterations < 20
