@@ -1,6 +1,5 @@
 """Random play against gymnax, in float32, restarting at each episode's end."""
 
-import gymnax
 import jax
 import jax.numpy as jnp
 
@@ -13,6 +12,8 @@ RUNS, STEPS = 4096, 1000
 
 def frozen_lake() -> Row:
     with jax.enable_x64(False):
+        import gymnax  # It fixes the types of some tables as it is imported.
+
         lake, key = adm.problems.frozen_lake(), jax.random.key(0)
         environment, parameters = gymnax.make("FrozenLake-misc")
 

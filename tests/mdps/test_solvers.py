@@ -268,4 +268,5 @@ def test_a_large_model_loses_nothing_to_float32_sweeps(key, ends, unit):
     U = np.asarray(solution.U)
     swept = model.R + 0.99 * (model.probs * U[model.successors]).sum(-1)
     assert abs(swept.max(1) - U).max() <= 2e-12 * unit
-    assert solution.iterations < 20
+    # Each round sweeps up to 96 times, and 0.99 ** (96 * 30) is below 1e-12.
+    assert solution.iterations < 40
