@@ -55,6 +55,7 @@ class _Backup(NamedTuple):
         actions: The policy to evaluate next.
         offset: What was taken off the input to centre it.
         stalled: Sweeps since the error last fell, counted while rounding could be the cause.
+        damped: Whether to take half steps, which break a cycle that rounding holds a chain in.
         slow: Whether the last evaluation used all its sweeps.
         brisk: Whether backups alone have so far shrunk the span tenfold each.
     """
@@ -68,6 +69,7 @@ class _Backup(NamedTuple):
     offset: Scalar
     least_error: Scalar
     stalled: Scalar
+    damped: Bool[Array, ""]
     slow: Bool[Array, ""]
     brisk: Bool[Array, ""]
     distance: Scalar
@@ -100,7 +102,7 @@ def solve_discounted(
         by_residual = settings.residual_tol is not None
         error, spread = (residual, residual) if by_residual else (bounds.bound, bounds.span)
         stuck = (error >= least) & (spread * (1 - gamma) <= 4 * bounds.noise)
-        stalled = jnp.where(stuck, stalled + work, 0)
+        stalled = jnp.where(stuck, stalled + jnp.minimum(work, patience / 3), 0)
         judged = _judge(
             outcome, settings, rounding, gamma, bounds, residual, stuck, stalled > patience
         )
@@ -115,6 +117,7 @@ def solve_discounted(
             offset=offset,
             least_error=jnp.minimum(least, error),
             stalled=stalled,
+            damped=(stalled > patience / 4) | (old is not None and old.damped),
             slow=is_slow(work),
             brisk=jnp.bool_(True)
             if old is None
@@ -133,8 +136,8 @@ def solve_discounted(
             )
             return U, work + 1
 
-        untouched = old.after, jnp.int32(1)
-        return when(~old.brisk, run, untouched) if method.may_skip(process) else run(untouched)
+        skips = old.damped | (old.brisk & method.may_skip(process))
+        return when(~skips, run, (old.after, jnp.int32(1)))
 
     def step(old: _Backup, iteration: Int[Array, ""]) -> _Backup:
         U, work, offset = old.after, jnp.int32(1), zero
@@ -142,9 +145,7 @@ def solve_discounted(
             U = method.sweep(process, old.before, jnp.full_like(U, -jnp.inf))
         elif isinstance(method, Modified):
             U, work = evaluate(method, old)
-        if method.textbook:
-            # Rounding can hold a periodic chain in a cycle, which half steps break.
-            U = jnp.where(old.stalled > patience / 4, (old.before + U) / 2, U)
+        U = jnp.where(old.damped, (old.before + U) / 2, U)
         if centres:
             offset = jnp.where(process.terminal.any(), 0, U.max() / 2 + U.min() / 2)
         return back_up(U - offset, process.lookahead(U - offset), old, work, offset)

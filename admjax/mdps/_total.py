@@ -161,9 +161,7 @@ def _step(
     noise = rounding.of_backup(magnitude(before), size) + method.extra_rounding(process, size)
     residual = magnitude(before - old.before if isinstance(method, GaussSeidel) else change)
     actions, stopped = best_actions(Q), resting & (after <= 0)
-    # A soft policy all but drops the actions that would leave a cycle whose values run away.
-    likely = method.policy(Q) > 1e-12 if isinstance(method, Soft) else chosen(actions, process)
-    likely, pays = likely & ~stopped[:, None], (process.R > 0) | isinstance(method, Soft)
+    greedy = actions, stopped
     if isinstance(method, Modified):
         # Only a clear gain changes the policy; so it keeps ending unless a cycle pays.
         current = jnp.where(old.stopped, 0, rows_of(Q, old.actions)[:, 0])
@@ -171,16 +169,23 @@ def _step(
         actions, stopped = select(gains, (actions, stopped), (old.actions, old.stopped))
 
     checkpoint = is_checkpoint(iteration)
+    # One plain sweep may lower the residual by less than rounding, so it is judged over many.
+    stalled = (residual <= 4 * noise) & (
+        checkpoint & (residual >= old.earlier) if method.textbook else residual >= old.residual
+    )
     if settings.residual_tol is not None:
-        goal, met = settings.residual_tol, residual < settings.residual_tol
-        at_floor = (residual <= 4 * noise) & checkpoint & (residual >= old.earlier)
+        goal, met, at_floor = settings.residual_tol, residual < settings.residual_tol, stalled
     else:
         tol = jnp.inf if settings.tol is None else settings.tol
         goal = jnp.minimum(_DEFAULT_RESIDUAL * size, _MARGIN * tol)
-        at_floor = residual <= 2 * unit_roundoff(size.dtype) * size
-        at_floor |= (residual <= 4 * noise) & (residual >= old.residual)
+        at_floor = stalled | (residual <= 2 * unit_roundoff(size.dtype) * size)
         met = (residual <= goal) | (at_floor & (residual <= tol))
 
+    # The kept policy does not stray down a tie; the greedy one shows a gain too small to switch to.
+    followed, rests = select(met, greedy, (actions, stopped))
+    # A soft policy all but drops the actions that would leave a cycle whose values run away.
+    likely = method.policy(Q) > 1e-12 if isinstance(method, Soft) else chosen(followed, process)
+    likely, pays = likely & ~rests[:, None], (process.R > 0) | isinstance(method, Soft)
     outcome = old.verdict.unless_decided(~jnp.isfinite(size + residual), Code.OVERFLOW)
     outcome = when(
         outcome.running & (checkpoint | met) & (likely & pays).any(),

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from reference import (
     A,
@@ -42,6 +42,7 @@ def error(found, truth):
 @pytest.mark.parametrize(("solver", "form"), PAIRINGS)
 @many
 @given(seeds, discounts)
+@example(seed=646, gamma=0.999)  # Rounding holds a periodic chain in a cycle.
 def test_discounted(precision, solver, form, seed, gamma):
     case = random_case(seed)
     solution, U = solver(getattr(case, form)(gamma)), optimal_values(case, gamma)
@@ -101,6 +102,9 @@ REWARDS_AT_ONE = {
 )
 @many
 @given(seeds, st.sampled_from(list(REWARDS_AT_ONE)))
+@example(seed=50, kind="mixed")  # A periodic cycle pays, and a free loop ties with it.
+@example(seed=166, kind="mixed")
+@example(seed=1007, kind="mixed")  # Episodes are long, so each sweep gains little.
 def test_undiscounted(precision, solver, form, seed, kind):
     case = random_case(seed, terminal=1, rewards=REWARDS_AT_ONE[kind])
     policies, T, R = all_policies(case)
