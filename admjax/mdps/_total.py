@@ -169,10 +169,13 @@ def _step(
         actions, stopped = select(gains, (actions, stopped), (old.actions, old.stopped))
 
     checkpoint = is_checkpoint(iteration)
-    # One plain sweep may lower the residual by less than rounding, so it is judged over many.
-    stalled = (residual <= 4 * noise) & (
-        checkpoint & (residual >= old.earlier) if method.textbook else residual >= old.residual
+    # A few sweeps may lower the residual by less than rounding, so it is judged over many.
+    level = (
+        residual >= old.residual
+        if isinstance(method, Exact)
+        else checkpoint & (residual >= old.earlier)
     )
+    stalled = level & (residual <= 4 * noise)
     if settings.residual_tol is not None:
         goal, met, at_floor = settings.residual_tol, residual < settings.residual_tol, stalled
     else:
