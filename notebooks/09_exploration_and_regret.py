@@ -70,9 +70,9 @@ plt.show()
 #
 # ## How much to explore
 #
-# For short horizons there is no need to sample. `bandits.evaluate` sums over every possible count
-# of wins and losses, and `vmap` sweeps a setting. Take two arms whose chances are drawn uniformly,
-# and 50 pulls. `BayesOptimal` is the best that any strategy can do there.
+# For short horizons there is no need to sample. `bandits.policy_evaluation` sums over every
+# possible count of wins and losses, and `vmap` sweeps a setting. Take two arms whose chances are
+# drawn uniformly, and 50 pulls. `BayesOptimal` is the best that any strategy can do there.
 
 # %%
 PULLS = 50
@@ -80,7 +80,7 @@ settings = np.linspace(0, 0.6, 25)
 
 
 def exact_regret(strategy: bandits.Strategy) -> jax.Array:
-    return bandits.evaluate(2, strategy, horizon=PULLS).regret
+    return bandits.policy_evaluation(2, strategy, horizon=PULLS).regret
 
 
 sweeps = {

@@ -58,7 +58,7 @@ class BayesOptimal(Scored):
     Example:
         >>> import admjax as adm
         >>> best = adm.bandits.BayesOptimal(2, horizon=2)
-        >>> round(12 * float(adm.bandits.evaluate(2, best, horizon=2).value))
+        >>> round(12 * float(adm.bandits.policy_evaluation(2, best, horizon=2).value))
         13
     """
 
@@ -87,7 +87,7 @@ class BayesOptimal(Scored):
         return belief
 
 
-def evaluate(
+def policy_evaluation(
     bandit: FiniteProblem | Belief | int, strategy: Strategy, *, horizon: int
 ) -> Evaluation:
     """A strategy's exact wins and regret in `horizon` pulls (book, section 15.5).
@@ -103,7 +103,8 @@ def evaluate(
 
     Example:
         >>> import admjax as adm
-        >>> round(float(adm.bandits.evaluate(2, adm.bandits.Greedy(), horizon=10).regret), 3)
+        >>> exact = adm.bandits.policy_evaluation(2, adm.bandits.Greedy(), horizon=10)
+        >>> round(float(exact.regret), 3)
         0.661
     """
     if not isinstance(strategy, Strategy):

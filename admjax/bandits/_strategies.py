@@ -35,7 +35,7 @@ class Strategy(Agent):
         >>> class InProportion(adm.bandits.Strategy):
         ...     def probabilities(self, belief, available=None):
         ...         return belief.mean / belief.mean.sum()
-        >>> round(float(adm.bandits.evaluate(2, InProportion(), horizon=2).value), 3)
+        >>> round(float(adm.bandits.policy_evaluation(2, InProportion(), horizon=2).value), 3)
         1.014
     """
 

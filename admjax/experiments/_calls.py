@@ -14,7 +14,7 @@ from ..core._errors import suggestion
 _PACKAGES = "bandits filters games mdps networks planning policy_search pomdps rl"
 # It would wait for a person.
 _LEFT_OUT = {"rl.Human"}
-_MODEL_NAMES = {"problem", "model", "mdp", "pomdp", "game", "team", "net", "network"}
+_MODEL_NAMES = {"problem", "model", "mdp", "pomdp", "game", "team", "network"}
 _SUPPLIED = {*_MODEL_NAMES, "key", "space", "progress"}
 
 Arguments = Mapping[str, Any]

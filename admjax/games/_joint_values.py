@@ -31,7 +31,7 @@ _MOST_DIRECT = 256
 _BATCH_NUMBERS = 2**21
 
 
-class JointValues(eqx.Module):
+class Evaluation(eqx.Module):
     """What a joint policy earns. A `DecPOMDP` has one value for all, and so no player axis.
 
     Attributes:
@@ -63,7 +63,7 @@ class Machine(NamedTuple):
 
 def evaluate_controllers(
     game: POMG, policy: Sequence[Any], *, horizon: int | None = None, throw: bool = True
-) -> JointValues:
+) -> Evaluation:
     """The exact values of one plan or controller for each player (book, section 26.2).
 
     It works under `jit` and `vmap`, and is differentiable in the model and in the controllers.
@@ -147,7 +147,7 @@ def start_value(game: POMG, U: Values) -> Float[Array, " payee"]:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _evaluate(game: POMG, machines: list[Machine], horizon: int | None) -> JointValues:
+def _evaluate(game: POMG, machines: list[Machine], horizon: int | None) -> Evaluation:
     valid = game._is_valid() & ((game.gamma < 1) | (horizon is not None))
     for machine, n_actions in zip(machines, game.n_actions, strict=True):
         valid &= _is_valid(machine, n_actions, horizon)
@@ -159,7 +159,7 @@ def _evaluate(game: POMG, machines: list[Machine], horizon: int | None) -> Joint
     if isinstance(game, DecPOMDP):
         value, U = value[0], U[0]
     valid &= jnp.isfinite(U).all()
-    return JointValues(U, value, jnp.where(valid, bound, jnp.inf), valid)
+    return Evaluation(U, value, jnp.where(valid, bound, jnp.inf), valid)
 
 
 def _error_bound(game: POMG, machines: list[Machine], U: Values, horizon: int | None) -> Array:

@@ -81,17 +81,17 @@ class _Ascent(NamedTuple):
 class GradientAscent(Learner):
     """Climb one's own reward against the others' last actions (book, sections 24.9 and 25.5).
 
-    Step `t` adds `rate / sqrt(t)` times each action's value to the policy, and projects it back
-    onto the simplex. In a simple game the values are the rewards. In a Markov game they are
+    Step `t` adds `learning_rate / sqrt(t)` times each action's value to the policy, and projects
+    it back onto the simplex. In a simple game the values are the rewards. In a Markov game they are
     Q-learned from experience alone, with a step size and an exploration rate of `1 / sqrt(t)`.
     """
 
     game: Game
-    rate: Float[Array, ""]
+    learning_rate: Float[Array, ""]
 
-    def __init__(self, game: Game, *, rate: ArrayLike = 1.0) -> None:
+    def __init__(self, game: Game, *, learning_rate: ArrayLike = 1.0) -> None:
         require_game(game, SimpleGame, MarkovGame)
-        self.game, self.rate = game, as_real("rate", rate, above=0)
+        self.game, self.learning_rate = game, as_real("learning_rate", learning_rate, above=0)
 
     def _first(self, sizes: tuple[int, ...], spec: Spec) -> _Ascent:
         tables = _fitting(self.game, sizes)
@@ -109,7 +109,9 @@ class GradientAscent(Learner):
             ahead = _alternatives(Q[transition.next_observation], joint, player).max()
             target = transition.reward[player] + self.game.gamma * ahead * ~transition.terminated
             Q = increment(Q, state, *joint, by=decay * (target - Q[state, *joint]))
-        moved = own.policy[state] + self.rate * decay * _alternatives(Q[state], joint, player)
+        moved = own.policy[state] + self.learning_rate * decay * _alternatives(
+            Q[state], joint, player
+        )
         return _Ascent(write(own.policy, (state,), _onto_simplex(moved)), Q, own.steps + 1)
 
     def _learned(self, own: _Ascent, player: int) -> Array:

@@ -39,7 +39,7 @@ class PlanResponse(NamedTuple):
 
 
 def plan_response(
-    game: POMG, policy: Sequence[Any], player: int, *, horizon: int | None = None
+    game: POMG, policy: Sequence[Any], *, player: int, horizon: int | None = None
 ) -> PlanResponse:
     """The best plan of one player when the others keep their policies. It runs on the host.
 
@@ -52,7 +52,7 @@ def plan_response(
     Example:
         >>> import admjax as adm
         >>> care, ignore = adm.problems.multicaregiver(), adm.pomdps.Controller([2], [[0, 0]])
-        >>> best = adm.games.plan_response(care, (ignore, ignore), 0, horizon=2)
+        >>> best = adm.games.plan_response(care, (ignore, ignore), player=0, horizon=2)
         >>> round(float(best.value), 2), round(float(best.regret), 2)
         (-7.5, 4.25)
     """

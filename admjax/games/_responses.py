@@ -73,7 +73,7 @@ def softmax_response(
 def iterated_best_response(
     game: Game,
     *,
-    rounds: int,
+    iterations: int,
     initial_policy: Sequence[Any] | None = None,
     tol: ArrayLike | None = None,
     trace: bool = False,
@@ -83,7 +83,7 @@ def iterated_best_response(
     It may cycle for ever, which is no error: `.converged` tells whether it is at an equilibrium.
 
     Args:
-        rounds: How many rounds to play.
+        iterations: How many rounds to play.
         initial_policy: The joint policy of round 0. Uniform by default.
         tol: As for `nash_equilibrium`.
         trace: Whether to return every round from 1, along a new first axis.
@@ -91,14 +91,14 @@ def iterated_best_response(
     Example:
         >>> import admjax as adm
         >>> game = adm.problems.rock_paper_scissors()
-        >>> each = adm.games.iterated_best_response(game, rounds=7, trace=True)
+        >>> each = adm.games.iterated_best_response(game, iterations=7, trace=True)
         >>> each.policy[0].argmax(-1).tolist()
         [0, 1, 2, 0, 1, 2, 0]
     """
     tables, tol = tables_of(game), checked_tol(tol)
     first = profile_of(game, [None] * game.n_players if initial_policy is None else initial_policy)
     answer(tables, first, tol, throw=True)
-    return _iterate(tables, first, tol, as_count("rounds", rounds), bool(trace))
+    return _iterate(tables, first, tol, as_count("iterations", iterations), bool(trace))
 
 
 def hierarchical_softmax(game: Game, *, precision: ArrayLike, level: int) -> TabularSolution:
@@ -161,13 +161,13 @@ def _responses(tables: Tables, profile: Profile, precision: Array | None) -> Pro
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _iterate(
-    tables: Tables, first: Profile, tol: Array | None, rounds: int, trace: bool
+    tables: Tables, first: Profile, tol: Array | None, iterations: int, trace: bool
 ) -> TabularSolution:
     def respond(profile: Profile, _: None) -> tuple[Profile, Any]:
         profile = _responses(tables, profile, None)
         return profile, measured(tables, profile, tol)[0] if trace else None
 
-    last, each = lax.scan(respond, first, length=rounds)
+    last, each = lax.scan(respond, first, length=iterations)
     return each if trace else measured(tables, last, tol)[0]
 
 

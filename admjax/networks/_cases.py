@@ -98,17 +98,17 @@ def read_cases(structure: Structure, evidence: Data) -> Cases:
 
 
 def read_query(
-    net: BayesNet, query: Variables | None, evidence: Data
+    network: BayesNet, query: Variables | None, evidence: Data
 ) -> tuple[tuple[int, ...], Cases]:
     """The query, which by default is every variable, and the evidence."""
-    structure = structure_of(net)
+    structure = structure_of(network)
     names = structure.variables
     asked, cases = (
         positions(names, names if query is None else query),
         read_cases(structure, evidence),
     )
-    if net._decisions:
-        for v in structure.ancestors(asked + cases.observed).intersection(net._decisions):
+    if network._decisions:
+        for v in structure.ancestors(asked + cases.observed).intersection(network._decisions):
             message = f"The answer depends on the decision {names[v]!r}, so set it in the evidence."
             if v not in cases.observed:
                 raise ValueError(message)
@@ -116,26 +116,26 @@ def read_query(
     return asked, cases
 
 
-def one_case(net: BayesNet, cases: Cases) -> Int[Any, " variables"]:
+def one_case(network: BayesNet, cases: Cases) -> Int[Any, " variables"]:
     """The value of every variable, for a method that takes its cases one at a time."""
     if cases.shape:
         raise ValueError(
             f"This method takes one case, not columns of shape {cases.shape}. Pass one row, such "
             "as frame.iloc[0], or use jax.vmap."
         )
-    return cases.filled(len(net.variables))[:, 0]
+    return cases.filled(len(network.variables))[:, 0]
 
 
-def structure_of(net: BayesNet) -> Structure:
-    if not isinstance(net, BayesNet):
-        raise TypeError(f"This needs a BayesNet, not a {type(net).__name__}.")
-    return net._structure
+def structure_of(network: BayesNet) -> Structure:
+    if not isinstance(network, BayesNet):
+        raise TypeError(f"This needs a BayesNet, not a {type(network).__name__}.")
+    return network._structure
 
 
-def checked_tables(net: BayesNet) -> list[Any]:
+def checked_tables(network: BayesNet) -> list[Any]:
     """The tables, once any that the constructor did not see are checked. A decision's is all 1."""
-    structure = net._structure
-    tables: list[Any] = list(net._tables)
+    structure = network._structure
+    tables: list[Any] = list(network._tables)
     unseen = {v: table for v, table in enumerate(tables) if not was_checked(table)}
     for v, table in unseen.items():
         traced = is_traced(table)
@@ -155,7 +155,7 @@ def checked_tables(net: BayesNet) -> list[Any]:
             ),
             faults,
         )
-    for v in net._decisions:
+    for v in network._decisions:
         tables[v] = np.ones(tables[v].shape, tables[v].dtype)
     return tables
 

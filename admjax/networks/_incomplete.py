@@ -212,29 +212,31 @@ def _expected_counts(
     return counts, (weights * xp.where(weights > 0, logs, 0)).sum()
 
 
-def impute(data: Data, net: BayesNet | None = None) -> Data:
+def impute(data: Data, network: BayesNet | None = None) -> Data:
     """The data with its gaps filled, in the form that it came in (book, section 4.4.1).
 
     Estimates from filled data are biased, so prefer `expectation_maximization` for tables.
 
     Args:
         data: As for `expectation_maximization`.
-        net: Fill each record with its most probable explanation under this network. By default a
-            gap takes the commonest value of its column, or the first of those that tie.
+        network: Fill each record with its most probable explanation under this network. By default
+            a gap takes the commonest value of its column, or the first of those that tie.
     """
-    if net is None and is_traced(data):
+    if network is None and is_traced(data):
         raise ValueError("Modes are found on the host, so call this outside jit and vmap.")
-    columns = columns_of(data, None if net is None else structure_of(net).variables)
-    structure, cases = read_data(dict.fromkeys(columns, ()) if net is None else net, columns, None)
+    columns = columns_of(data, None if network is None else structure_of(network).variables)
+    structure, cases = read_data(
+        dict.fromkeys(columns, ()) if network is None else network, columns, None
+    )
     records = cases.filled(len(structure.sizes))
-    xp = array_module(records, net)
-    if net is None:
+    xp = array_module(records, network)
+    if network is None:
         seen = zip(records, structure.sizes, strict=True)
         modes = [np.bincount(row[row != GAP], minlength=size).argmax() for row, size in seen]
         filled = structure.by_name(np.where(records == GAP, np.array(modes)[:, None], records))
     else:
-        known = {name: columns[name] for name in columns if name in net.variables}
-        filled = most_probable_explanation(net, known).assignment
+        known = {name: columns[name] for name in columns if name in network.variables}
+        filled = most_probable_explanation(network, known).assignment
     labels = structure.by_name(structure.labels)
 
     def restored(name: Any) -> Any:

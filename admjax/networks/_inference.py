@@ -110,8 +110,8 @@ def infer(
 
     Example:
         >>> import admjax as adm
-        >>> net = adm.problems.commute_network()
-        >>> round(float(adm.networks.infer(net, ["S"], {"L": "yes", "A": 1}).probs[1]), 3)
+        >>> network = adm.problems.commute_network()
+        >>> round(float(adm.networks.infer(network, ["S"], {"L": "yes", "A": 1}).probs[1]), 3)
         0.935
     """
     if isinstance(model, Gaussian):
@@ -123,7 +123,7 @@ def infer(
 
 
 def joint_posterior(
-    net: BayesNet,
+    network: BayesNet,
     tables: Sequence[Any],
     query: Scope,
     cases: Cases,
@@ -131,22 +131,24 @@ def joint_posterior(
     throw: bool = True,
 ) -> tuple[Float[Any, "*query cases"], Float[Any, " cases"]]:
     """`infer` on checked arguments, with the cases on the last axis."""
-    plan = simplified(planned(net._structure, "joint", query, cases, order), cases, tables)
-    require_room("The answer", cases.shape + net._structure.shape(query), "Ask about fewer cases.")
+    plan = simplified(planned(network._structure, "joint", query, cases, order), cases, tables)
+    require_room(
+        "The answer", cases.shape + network._structure.shape(query), "Ask about fewer cases."
+    )
     (probs,), log_evidence = execute(batched_posteriors, plan, cases.observed, tables, cases.values)
     if throw:
-        require_possible(net._structure, cases, log_evidence > -np.inf)
+        require_possible(network._structure, cases, log_evidence > -np.inf)
     return probs.transpose([*map(sorted(query).index, query), len(query)]), log_evidence
 
 
-def as_result(net: BayesNet, cases: Cases, array: Any, dtype: Any = None) -> Array:
+def as_result(network: BayesNet, cases: Cases, array: Any, dtype: Any = None) -> Array:
     """An array whose last axis is the cases, as the caller gets it."""
     array = array.transpose([-1, *range(array.ndim - 1)]).reshape(cases.shape + array.shape[:-1])
-    return to_device(array, dtype or net._tables[0].dtype)
+    return to_device(array, dtype or network._tables[0].dtype)
 
 
-def joint(net: BayesNet) -> Factor:
-    """The whole joint table by the chain rule, with the axes in the order of `net.variables`.
+def joint(network: BayesNet) -> Factor:
+    """The whole joint table by the chain rule, with the axes in the order of `network.variables`.
 
     Example:
         >>> import admjax as adm
@@ -155,11 +157,11 @@ def joint(net: BayesNet) -> Factor:
         >>> round(float(storm.table[1]), 3)
         0.935
     """
-    require_room("The joint table", structure_of(net).sizes, "Ask infer for a part of it.")
-    return Factor(net.variables, infer(net, net.variables).probs, net.labels)
+    require_room("The joint table", structure_of(network).sizes, "Ask infer for a part of it.")
+    return Factor(network.variables, infer(network, network.variables).probs, network.labels)
 
 
-def marginals(net: BayesNet, evidence: Data = None, *, throw: bool = True) -> Marginals:
+def marginals(network: BayesNet, evidence: Data = None, *, throw: bool = True) -> Marginals:
     """The exact posterior of every variable, in one pass up an elimination tree and one down.
 
     The arguments are those of `infer`.
@@ -170,14 +172,14 @@ def marginals(net: BayesNet, evidence: Data = None, *, throw: bool = True) -> Ma
         >>> round(float(probs["J"][1]), 3)
         0.254
     """
-    _, cases = read_query(net, None, evidence)
-    structure, tables = net._structure, checked_tables(net)
+    _, cases = read_query(network, None, evidence)
+    structure, tables = network._structure, checked_tables(network)
     plan = simplified(planned(structure, "variables", (), cases), cases, tables)
     probs, log_evidence = execute(_marginals, plan, cases.observed, tables, cases.values)
     if throw:
         require_possible(structure, cases, log_evidence > -np.inf)
-    results = structure.by_name(as_result(net, cases, each) for each in probs)
-    return Marginals(results, as_result(net, cases, log_evidence))
+    results = structure.by_name(as_result(network, cases, each) for each in probs)
+    return Marginals(results, as_result(network, cases, log_evidence))
 
 
 def _marginals(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values) -> Any:
@@ -190,21 +192,23 @@ def _marginals(plan: Plan, observed: Scope, tables: dict[int, Any], values: Valu
 
 
 def most_probable_explanation(
-    net: BayesNet, evidence: Data = None, *, throw: bool = True
+    network: BayesNet, evidence: Data = None, *, throw: bool = True
 ) -> Explanation:
     """The assignment that maximises `P(x)` among those that agree with the evidence.
 
     It is variable elimination with maxima in place of sums. The arguments are those of `infer`.
     With `throw=False`, impossible evidence has a `log_prob` of minus infinity.
     """
-    _, cases = read_query(net, None, evidence)
-    structure = net._structure
+    _, cases = read_query(network, None, evidence)
+    structure = network._structure
     plan = planned(structure, "explanation", (), cases)
-    best, log_prob = execute(_explanations, plan, cases.observed, checked_tables(net), cases.values)
+    best, log_prob = execute(
+        _explanations, plan, cases.observed, checked_tables(network), cases.values
+    )
     if throw:
         require_possible(structure, cases, log_prob > -np.inf)
-    assignment = structure.by_name(as_result(net, cases, each, np.int32) for each in best)
-    return Explanation(assignment, as_result(net, cases, log_prob))
+    assignment = structure.by_name(as_result(network, cases, each, np.int32) for each in best)
+    return Explanation(assignment, as_result(network, cases, log_prob))
 
 
 def _explanations(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values) -> Any:
@@ -249,9 +253,9 @@ def naive_bayes(
         throw: As for `infer`.
     """
     features = {f"feature {i}": table for i, table in enumerate(likelihoods)}
-    net = BayesNet(dict.fromkeys(features, "class"), {"class": prior, **features})
+    network = BayesNet(dict.fromkeys(features, "class"), {"class": prior, **features})
     seen = array_module(observations).asarray(observations)
     if seen.shape[-1:] != (len(features),):
         raise ValueError(f"observations must end in an axis of {len(features)}, not {seen.shape}.")
     evidence = {name: seen[..., i] for i, name in enumerate(features)}
-    return infer(net, "class", evidence, throw=throw)
+    return infer(network, "class", evidence, throw=throw)

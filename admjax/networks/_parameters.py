@@ -120,11 +120,11 @@ def dirichlet_posterior(
     return Dirichlet(structure.by_name(to_device(each, dtype) for each in alpha), mean)
 
 
-def log_likelihood(net: BayesNet, data: Data) -> Float[Array, ""]:
+def log_likelihood(network: BayesNet, data: Data) -> Float[Array, ""]:
     """`ln P(data)`, with gaps summed out. It is minus infinity for impossible data."""
-    _, cases = read_query(net, (), columns_for(structure_of(net), data))
-    logs = joint_posterior(net, checked_tables(net), (), cases, throw=False)[1]
-    return to_device(logs.sum(), dtype_of(net))
+    _, cases = read_query(network, (), columns_for(structure_of(network), data))
+    logs = joint_posterior(network, checked_tables(network), (), cases, throw=False)[1]
+    return to_device(logs.sum(), dtype_of(network))
 
 
 def dtype_of(graph: BayesNet | Parents) -> Any:

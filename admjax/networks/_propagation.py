@@ -42,7 +42,7 @@ class Beliefs(eqx.Module):
 
 
 def belief_propagation(
-    net: BayesNet,
+    network: BayesNet,
     evidence: Data = None,
     *,
     damping: Any = 0.0,
@@ -56,15 +56,15 @@ def belief_propagation(
     runs for as many rounds as the messages need to cross, and the options have no effect.
 
     Args:
-        net: The network.
+        network: The network.
         evidence: As for `infer`, for one case. Around a loop, impossible evidence may go unseen.
         damping: The share of each old message to keep, from 0 to below 1. It calms oscillation.
         tol: Stop once no message would move by more: 1e-8 in float64 and 1e-5 in float32.
         max_iterations: The most rounds.
         throw: Whether to raise if the messages do not settle, or rule out the evidence.
     """
-    _, cases = read_query(net, None, evidence)
-    structure, tables = net._structure, checked_tables(net)
+    _, cases = read_query(network, None, evidence)
+    structure, tables = network._structure, checked_tables(network)
     if tol is None:
         tol = 1e-8 if tables[0].dtype == np.float64 else 1e-5
     options = (
@@ -75,7 +75,7 @@ def belief_propagation(
     # Stacking and splitting a thousand small arrays is slow to compile, so NumPy does it if it can.
     xp = array_module(tables)
     stacks = [xp.stack([tables[v] for v in group]) for group in _groups(structure)]
-    probs, possible, *rest = _propagate(structure, stacks, one_case(net, cases), *options)
+    probs, possible, *rest = _propagate(structure, stacks, one_case(network, cases), *options)
     probs = array_module(probs).asarray(probs)
     parts = (to_device(probs[v, :size], probs.dtype) for v, size in enumerate(structure.sizes))
     beliefs = Beliefs(structure.by_name(parts), *rest)

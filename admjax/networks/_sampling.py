@@ -30,7 +30,7 @@ _NO_DRAW = (
 
 
 def direct_sampling(
-    net: BayesNet, *, key: PRNGKeyArray, samples: int
+    network: BayesNet, *, key: PRNGKeyArray, samples: int
 ) -> dict[Any, Int[Array, " samples"]]:
     """Independent draws from the joint distribution, as a column of indices for each variable.
 
@@ -38,13 +38,13 @@ def direct_sampling(
 
     Example:
         >>> import jax, admjax as adm
-        >>> net = adm.problems.commute_network()
-        >>> adm.networks.direct_sampling(net, key=jax.random.key(0), samples=5)["J"].shape
+        >>> network = adm.problems.commute_network()
+        >>> adm.networks.direct_sampling(network, key=jax.random.key(0), samples=5)["J"].shape
         (5,)
     """
-    structure = structure_of(net)
+    structure = structure_of(network)
     order, gaps = structure.order, np.full(len(structure.order), GAP, np.int32)
-    setup = _setup(net, order, gaps, (), ())
+    setup = _setup(network, order, gaps, (), ())
     draws = run_direct(setup, key_words(key), as_count("samples", samples))
     # Splitting into a thousand arrays is slow to compile, so NumPy does it if it can.
     draws = array_module(draws).asarray(draws)
@@ -52,7 +52,7 @@ def direct_sampling(
 
 
 def rejection_sampling(
-    net: BayesNet,
+    network: BayesNet,
     query: Variables,
     evidence: Data = None,
     *,
@@ -65,12 +65,12 @@ def rejection_sampling(
     The arguments are those of `infer`, for one case. It raises if no sample matches, unless
     `throw` is false.
     """
-    _, setup, shape = _read(net, query, evidence, clamp=False)
+    _, setup, shape = _read(network, query, evidence, clamp=False)
     return _checked(run_weighted(setup, key_words(key), shape, as_count("samples", samples)), throw)
 
 
 def likelihood_weighting(
-    net: BayesNet,
+    network: BayesNet,
     query: Variables,
     evidence: Data = None,
     *,
@@ -83,12 +83,12 @@ def likelihood_weighting(
     Each is weighted by the probability of the evidence given its sampled parents. The arguments
     are those of `rejection_sampling`.
     """
-    _, setup, shape = _read(net, query, evidence, clamp=True)
+    _, setup, shape = _read(network, query, evidence, clamp=True)
     return _checked(run_weighted(setup, key_words(key), shape, as_count("samples", samples)), throw)
 
 
 def gibbs_sampling(
-    net: BayesNet,
+    network: BayesNet,
     query: Variables,
     evidence: Data = None,
     *,
@@ -110,14 +110,14 @@ def gibbs_sampling(
         burn_in: The sweeps that each chain makes before its first sample.
         thinning: The sweeps from one sample to the next.
     """
-    order, setup, shape = _read(net, query, evidence, clamp=True)
+    order, setup, shape = _read(network, query, evidence, clamp=True)
     chains = as_count("chains", chains)
     kept = -(-as_count("samples", samples) // chains)
     lengths = as_count("burn_in", burn_in, least=0), as_count("thinning", thinning), kept
     require_room("The table of counts by chain", (chains, *shape))
     concrete = array_module(setup.evidence) is np
     hidden = np.flatnonzero(setup.evidence == GAP) if concrete else np.arange(len(order))
-    blankets = blankets_of(net._structure, order)
+    blankets = blankets_of(network._structure, order)
     result = run_gibbs(setup, blankets, hidden, key_words(key), lengths, shape, chains)
     return _checked(result, throw)
 
@@ -129,21 +129,27 @@ def _checked(estimate: Estimate, throw: bool) -> Estimate:
 
 
 def _read(
-    net: BayesNet, query: Variables, evidence: Data, *, clamp: bool
+    network: BayesNet, query: Variables, evidence: Data, *, clamp: bool
 ) -> tuple[tuple[int, ...], Setup, tuple[int, ...]]:
-    asked, cases = read_query(net, query, evidence)
-    structure = net._structure
+    asked, cases = read_query(network, query, evidence)
+    structure = network._structure
     require_room("The posterior", structure.shape(asked))
     needed = structure.ancestors((*asked, *cases.observed) or structure.order[:1])
     order = tuple(v for v in structure.order if v in needed)
-    setup = _setup(net, order, one_case(net, cases), order if clamp else net._decisions, asked)
+    setup = _setup(
+        network, order, one_case(network, cases), order if clamp else network._decisions, asked
+    )
     return order, setup, structure.shape(asked)
 
 
 def _setup(
-    net: BayesNet, order: tuple[int, ...], evidence: Any, clamp: Sequence[int], query: Sequence[int]
+    network: BayesNet,
+    order: tuple[int, ...],
+    evidence: Any,
+    clamp: Sequence[int],
+    query: Sequence[int],
 ) -> Setup:
-    tables, structure = checked_tables(net), net._structure
+    tables, structure = checked_tables(network), network._structure
     xp, evidence = array_module(tables), evidence[np.array(order)]
     entries = xp.concatenate([xp.asarray(tables[v]).ravel() for v in order])
     strides = dict(zip(query, strides_of(structure.shape(query)), strict=True))

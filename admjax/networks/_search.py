@@ -92,7 +92,7 @@ def k2_search(
 def local_search(
     data: Data,
     *,
-    start: BayesNet | Parents | None = None,
+    initial: BayesNet | Parents | None = None,
     patience: int = 0,
     max_parents: int | None = None,
     pseudocount: float | None = None,
@@ -104,7 +104,7 @@ def local_search(
     Args:
         data: Complete records, as for `maximum_likelihood`. Every column is a variable. Those of
             a matrix take the names in `labels`, or else their indices.
-        start: The graph to start from; by default one with no arcs.
+        initial: The graph to start from; by default one with no arcs.
         patience: How many moves to make without a new best score. They never undo a recent one
             (tabu search), so they can leave a local optimum. The best graph seen is returned.
         max_parents: The most parents of any variable.
@@ -118,15 +118,15 @@ def local_search(
         >>> adm.networks.local_search(data).parents
         {'a': (), 'b': ('a',), 'c': ()}
     """
-    if labels is None and isinstance(start, BayesNet):
-        labels = start.labels
+    if labels is None and isinstance(initial, BayesNet):
+        labels = initial.labels
     scorer = Scorer(None, data, pseudocount, equivalent_sample_size, labels, max_parents)
     n, patience = scorer.count, as_count("patience", patience, least=0)
-    named = graph_of({} if start is None else start).named_parents()
+    named = graph_of({} if initial is None else initial).named_parents()
     parents = [set(each) for each in Graph.of(named, scorer.structure.variables).parents]
     best, best_score = [set(each) for each in parents], scorer.total(parents)
     if best_score == -np.inf:
-        raise ValueError("A variable in start has too many parents.")
+        raise ValueError("A variable in initial has too many parents.")
     # gains[u, v] is what the score gains by adding or removing the arc from u to v.
     arcs, gains = np.zeros((n, n), bool), np.zeros((n, n))
 

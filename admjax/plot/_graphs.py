@@ -21,22 +21,24 @@ _LEAST_CHANCE = 0.01
 _DASHES = ("-", "--", "-.", ":")
 
 
-def network(net: Any, *, ax: Axes | None = None) -> Axes:
+def network(network: Any, *, ax: Axes | None = None) -> Axes:
     """A network's graph, with parents above. A decision is a box, and a utility a diamond.
 
     Args:
-        net: A `BayesNet`, a `DecisionNetwork`, an `EquivalenceClass`, or `{child: parents}`.
+        network: A `BayesNet`, a `DecisionNetwork`, an `EquivalenceClass`, or `{child: parents}`.
     """
     plain: list[Any] = []
-    if isinstance(net, BayesNet):
-        parents = net.parents
-    elif isinstance(net, Mapping):
-        names = [*net, *(parent for own in net.values() for parent in listed(own))]
-        parents = Graph.of(net, list(dict.fromkeys(names))).named_parents()
-    elif isinstance(net, networks.EquivalenceClass):
-        parents, plain = next(net.members()), list(net.undirected)
+    if isinstance(network, BayesNet):
+        parents = network.parents
+    elif isinstance(network, Mapping):
+        names = [*network, *(parent for own in network.values() for parent in listed(own))]
+        parents = Graph.of(network, list(dict.fromkeys(names))).named_parents()
+    elif isinstance(network, networks.EquivalenceClass):
+        parents, plain = next(network.members()), list(network.undirected)
     else:
-        raise TypeError(f"network draws a BayesNet or a dict of parents, not {type(net).__name__}.")
+        raise TypeError(
+            f"network draws a BayesNet or a dict of parents, not {type(network).__name__}."
+        )
     index = {name: at for at, name in enumerate(parents)}
     nodes = [Node(str(name), style.tint(style.BLUE, 0.18)) for name in parents]
     arrows = [
@@ -50,10 +52,10 @@ def network(net: Any, *, ax: Axes | None = None) -> Axes:
             f"the network has {len(nodes)} and {len(arrows)}. Pass a part of its parents."
         )
     order = [index[name] for name in graphlib.TopologicalSorter(parents).static_order()]
-    if isinstance(net, DecisionNetwork):
-        for at in net._decisions:
+    if isinstance(network, DecisionNetwork):
+        for at in network._decisions:
             nodes[at] = Node(nodes[at].text, style.tint(style.ORANGE, 0.4), "box")
-        for scope in net._scopes:
+        for scope in network._scopes:
             arrows += [Arrow(at, len(nodes)) for at in scope]
             order.append(len(nodes))
             nodes.append(Node("utility", style.tint(style.GREEN, 0.3), "diamond"))

@@ -3,7 +3,7 @@ from ._ascent import deterministic_policy_gradient as deterministic_policy_gradi
 from ._ascent import policy_gradient as policy_gradient
 from ._critic import Critic as Critic
 from ._distributions import Categorical as Categorical
-from ._distributions import Gaussian as Gaussian
+from ._distributions import DiagonalGaussian as DiagonalGaussian
 from ._estimators import GradientEstimate as GradientEstimate
 from ._estimators import baseline_subtraction as baseline_subtraction
 from ._estimators import finite_difference as finite_difference

@@ -67,7 +67,7 @@ class Categorical(eqx.Module):
         return jnp.where(jnp.isnan(self.log_probs[0]), NO_ACTION, action)
 
 
-class Gaussian(eqx.Module):
+class DiagonalGaussian(eqx.Module):
     """Independent normal numbers. `sd` broadcasts to the shape of `mean`."""
 
     mean: Float[Array, "*shape"]
@@ -90,7 +90,7 @@ class Gaussian(eqx.Module):
         """The differential entropy, in nats."""
         return (jnp.log(self.sd) + math.log(2 * math.pi * math.e) / 2).sum()
 
-    def kl(self, other: "Gaussian") -> Float[Array, ""]:
+    def kl(self, other: "DiagonalGaussian") -> Float[Array, ""]:
         """The Kullback-Leibler divergence of `other` from this distribution."""
         ratio, shift = self.sd / other.sd, (self.mean - other.mean) / other.sd
         return ((ratio**2 + shift**2 - 1) / 2 - jnp.log(ratio)).sum()
@@ -102,4 +102,4 @@ class Gaussian(eqx.Module):
         return self.mean + self.sd * noise
 
 
-Distribution = Categorical | Gaussian
+Distribution = Categorical | DiagonalGaussian

@@ -18,7 +18,7 @@ from ..core._noise import Key, Normal, draw
 from ..core._policies import check_table_fits
 from ..core._problem import require_problem
 from ..models._validation import Table, as_array
-from ._distributions import Categorical, Distribution, Gaussian
+from ._distributions import Categorical, DiagonalGaussian, Distribution
 
 # Keeps a linear Gaussian policy's density finite where its parameter is 0.
 _SD_FLOOR = 1e-5
@@ -40,7 +40,7 @@ class StochasticPolicy(Agent):
 
     @abc.abstractmethod
     def distribution(self, observation: Any, available: Available = None) -> Distribution:
-        """The `Categorical` or `Gaussian` distribution of the action."""
+        """The `Categorical` or `DiagonalGaussian` distribution of the action."""
 
     def sample(self, key: PRNGKeyArray, observation: Any, available: Available = None) -> Array:
         """Draw an action."""
@@ -126,7 +126,7 @@ class LinearGaussian(StochasticPolicy):
     def __init__(self, gain: Table, sd: Table = 1.0) -> None:
         self.gain, self.sd = _as_parameter("gain", gain), _as_parameter("sd", sd)
 
-    def distribution(self, observation: Any, available: Available = None) -> Gaussian:
+    def distribution(self, observation: Any, available: Available = None) -> DiagonalGaussian:
         observation = jnp.asarray(observation)
         axes = observation.ndim
         if axes and self.gain.shape[-axes:] != observation.shape:
@@ -140,7 +140,7 @@ class LinearGaussian(StochasticPolicy):
                 f"sd must be a number or have the action's shape, {mean.shape}, "
                 f"not {self.sd.shape}."
             )
-        return Gaussian(mean, abs(self.sd) + _SD_FLOOR)
+        return DiagonalGaussian(mean, abs(self.sd) + _SD_FLOOR)
 
     def _gain_and_sd(self) -> tuple[Array, Array]:
         """What the exact value of a linear-quadratic problem depends on."""
@@ -204,7 +204,7 @@ class GaussianNetwork(StochasticPolicy):
             space.low.dtype
         )
 
-    def distribution(self, observation: Any, available: Available = None) -> Gaussian:
+    def distribution(self, observation: Any, available: Available = None) -> DiagonalGaussian:
         centre, radius = centre_and_radius(self.space)
         outputs = self.network(observation)
         if outputs.size != centre.size:
@@ -212,7 +212,7 @@ class GaussianNetwork(StochasticPolicy):
                 f"The network gives {outputs.size} numbers, but an action has {centre.size}."
             )
         mean = centre + radius * outputs.reshape(centre.shape)
-        return Gaussian(mean, radius * jnp.exp(self.log_sd))
+        return DiagonalGaussian(mean, radius * jnp.exp(self.log_sd))
 
 
 def require_one_agent(problem: Problem | Spec) -> None:

@@ -68,7 +68,7 @@ def genetic_search(
     episodes: int = 16,
     steps: int | None = None,
     samples: int = 50,
-    elite: int | None = None,
+    elites: int | None = None,
     initial_sd: ArrayLike = 1.0,
     sd: ArrayLike = 0.25,
     **options: Unpack[Options],
@@ -80,7 +80,7 @@ def genetic_search(
     """
     method = _Genetic(
         *episode_sizes(problem, episodes, steps),
-        *_population_sizes(samples, elite),
+        *_population_sizes(samples, elites),
         as_real("initial_sd", initial_sd, least=0),
         as_real("sd", sd, least=0),
     )
@@ -96,7 +96,7 @@ def cross_entropy(
     episodes: int = 16,
     steps: int | None = None,
     samples: int = 100,
-    elite: int | None = None,
+    elites: int | None = None,
     initial_sd: ArrayLike = 1.0,
     **options: Unpack[Options],
 ) -> Training:
@@ -114,7 +114,7 @@ def cross_entropy(
         episodes: The episodes that score each candidate.
         steps: The cap on their length: by default the horizon, or 500.
         samples: The candidates in each round.
-        elite: How many of them to keep: by default a fifth.
+        elites: How many of them to keep: by default a fifth.
         initial_sd: The first spread of each parameter around `policy`.
         options: See `Options`.
 
@@ -127,7 +127,7 @@ def cross_entropy(
     """
     method = _CrossEntropy(
         *episode_sizes(problem, episodes, steps),
-        *_population_sizes(samples, elite, least=2),
+        *_population_sizes(samples, elites, least=2),
         as_real("initial_sd", initial_sd, above=0),
     )
     return train(method, problem, policy, key, iterations, options)
@@ -137,12 +137,12 @@ def episode_sizes(problem: Problem, episodes: int, steps: int | None) -> tuple[i
     return as_count("episodes", episodes), episode_cap(problem, steps)
 
 
-def _population_sizes(samples: int, elite: int | None, least: int = 1) -> tuple[int, int]:
+def _population_sizes(samples: int, elites: int | None, least: int = 1) -> tuple[int, int]:
     samples = as_count("samples", samples, least=2)
-    elite = max(samples // 5, least) if elite is None else as_count("elite", elite, least=least)
-    if elite > samples:
-        raise ValueError(f"elite is {elite}, but there are only {samples} samples.")
-    return samples, elite
+    elites = max(samples // 5, least) if elites is None else as_count("elites", elites, least=least)
+    if elites > samples:
+        raise ValueError(f"elites is {elites}, but there are only {samples} samples.")
+    return samples, elites
 
 
 class Search(Method):
@@ -190,7 +190,7 @@ class _HookeJeeves(Search):
 
 class _Genetic(Search):
     samples: int = eqx.field(static=True)
-    elite: int = eqx.field(static=True)
+    elites: int = eqx.field(static=True)
     initial_sd: Scalar
     sd: Scalar
 
@@ -202,14 +202,14 @@ class _Genetic(Search):
         (_, policy_of), keys = as_vector(state.policy), jax.random.split(key, 3)
         order, score, mishap = self._ranked(problem, policy_of, state.memory, keys[0])
         best = state.memory[order[0]]
-        parents = state.memory[order[jax.random.randint(keys[1], (self.samples,), 0, self.elite)]]
+        parents = state.memory[order[jax.random.randint(keys[1], (self.samples,), 0, self.elites)]]
         children = _around(parents, self.sd, keys[2], self.samples).at[0].set(best)
         return State(policy_of(best), memory=children), score, mishap
 
 
 class _CrossEntropy(Search):
     samples: int = eqx.field(static=True)
-    elite: int = eqx.field(static=True)
+    elites: int = eqx.field(static=True)
     initial_sd: Scalar
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
@@ -219,14 +219,14 @@ class _CrossEntropy(Search):
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (theta, policy_of), (key, draw_key) = as_vector(state.policy), jax.random.split(key)
         order, score, mishap = self._ranked(problem, policy_of, state.memory, key)
-        elites = state.memory[order[: self.elite]]
-        mean = elites.mean(0, keepdims=True)
-        if self.elite > len(theta):
+        best = state.memory[order[: self.elites]]
+        mean = best.mean(0, keepdims=True)
+        if self.elites > len(theta):
             # Mixing the elites' offsets gives their covariance, even a singular one.
-            mixes = jax.random.normal(draw_key, (self.samples, self.elite), theta.dtype)
-            population = mean + dot(mixes, elites - mean) / math.sqrt(self.elite)
+            mixes = jax.random.normal(draw_key, (self.samples, self.elites), theta.dtype)
+            population = mean + dot(mixes, best - mean) / math.sqrt(self.elites)
         else:
-            population = _around(mean, elites.std(0, keepdims=True), draw_key, self.samples)
+            population = _around(mean, best.std(0, keepdims=True), draw_key, self.samples)
         return State(policy_of(mean[0]), memory=population), score, mishap
 
 

@@ -22,7 +22,7 @@ Flows = Float[np.ndarray, "x a o x"]
 def controller_policy_iteration(
     pomdp: DiscretePOMDP,
     *,
-    initial: Controller | None = None,
+    initial_policy: Controller | None = None,
     pointwise: bool = False,
     tol: float | None = None,
     max_iterations: int = 1000,
@@ -41,7 +41,7 @@ def controller_policy_iteration(
 
     Args:
         pomdp: The model.
-        initial: The controller to improve. By default, one node that acts uniformly at random.
+        initial_policy: The controller to improve. By default, one node that acts at random.
         pointwise: Drop a new node only if one other dominates it, as in the book. This keeps many
             more nodes than dropping all that are best at no belief.
         tol: The largest error allowed. The default is 1e-8 of the values in float64.
@@ -58,7 +58,7 @@ def controller_policy_iteration(
     check_endless(pomdp)
     most = as_count("max_iterations", max_iterations, least=0)
     limits, model = Limits(tol, max_seconds, throw), HostModel(pomdp, discounted=True)
-    flows, done, reach = _first_flows(pomdp, initial), 0, 1 / (1 - model.rates[1])
+    flows, done, reach = _first_flows(pomdp, initial_policy), 0, 1 / (1 - model.rates[1])
     # Vectors whose upper surface is never below the optimum.
     ceiling = np.full((1, pomdp.n_states), (model.R.max() / (1 - model.rates)).max())
     while True:
@@ -98,14 +98,14 @@ def controller_policy_iteration(
     return limits.checked(model.solution(lower, gap, wanted, actions, policy, done))
 
 
-def _first_flows(pomdp: DiscretePOMDP, initial: Controller | None) -> Flows:
+def _first_flows(pomdp: DiscretePOMDP, initial_policy: Controller | None) -> Flows:
     n_actions, n_observations = pomdp.n_actions, pomdp.n_observations
-    if initial is None:
+    if initial_policy is None:
         return np.full((1, n_actions, n_observations, 1), 1 / n_actions)
-    if not isinstance(initial, Controller) or is_traced(initial):
-        raise TypeError("initial must be a Controller that is not traced.")
-    initial._check_fits(n_actions, n_observations, None)
-    psi, eta = np.asarray(initial.actions), np.asarray(initial.successors)
+    if not isinstance(initial_policy, Controller) or is_traced(initial_policy):
+        raise TypeError("initial_policy must be a Controller that is not traced.")
+    initial_policy._check_fits(n_actions, n_observations, None)
+    psi, eta = np.asarray(initial_policy.actions), np.asarray(initial_policy.successors)
     psi = psi if is_random(psi) else np.eye(n_actions)[psi]
     eta = eta if is_random(eta) else np.eye(len(eta))[eta][:, None]
     flows = psi[:, :, None, None].astype(float) * eta

@@ -39,7 +39,7 @@ def controller_gradient_ascent(
     key: PRNGKeyArray,
     learning_rate: Float[ArrayLike, ""] | None = None,
     iterations: int = 3000,
-    restarts: int = 1,
+    starts: int = 1,
 ) -> Solution:
     """Climb the exact gradient of the value at the start belief, from a random controller.
 
@@ -52,18 +52,18 @@ def controller_gradient_ascent(
         key: Draws each first row uniformly from its simplex.
         learning_rate: The step size. The default is `4 (1 - gamma)**2` over the range of `R`.
         iterations: The number of steps. `converged` tells whether they ended at a stationary point.
-        restarts: How many climbs to make side by side. The best is returned.
+        starts: How many climbs to make side by side. The best is returned.
 
     Example:
         >>> import jax, admjax as adm
         >>> baby, key = adm.problems.crying_baby(), jax.random.key(0)
-        >>> round(float(controller_gradient_ascent(baby, nodes=2, key=key, restarts=16).value), 2)
+        >>> round(float(controller_gradient_ascent(baby, nodes=2, key=key, starts=16).value), 2)
         -24.67
     """
     check_endless(pomdp)
     rate = None if learning_rate is None else as_real("learning_rate", learning_rate, above=0)
     count = to_device(as_count("iterations", iterations, least=0), jnp.int32)
-    first = _random_tables(pomdp, key, *_checked_sizes(pomdp, nodes, restarts))
+    first = _random_tables(pomdp, key, *_checked_sizes(pomdp, nodes, starts))
     tables, settled = _ascend(frozen(pomdp), first, frozen(rate), count)
     return as_solution(pomdp, Controller(*tables), count, settled)
 
@@ -73,7 +73,7 @@ def controller_nonlinear_program(
     *,
     nodes: int,
     key: PRNGKeyArray,
-    restarts: int = 16,
+    starts: int = 16,
     max_iterations: int = 10_000,
     throw: bool = True,
 ) -> Solution:
@@ -86,7 +86,7 @@ def controller_nonlinear_program(
         pomdp: The model.
         nodes: The size of the controller.
         key: Draws the first controllers.
-        restarts: How many local optima to find. The best is returned.
+        starts: How many local optima to find. The best is returned.
         max_iterations: The most iterations for each.
         throw: Whether to raise a `RuntimeError` if the best used them all.
 
@@ -102,7 +102,7 @@ def controller_nonlinear_program(
     if is_traced(pomdp, key):
         raise ValueError("The program runs on the host. Under jit, use controller_gradient_ascent.")
     most, dtype = as_count("max_iterations", max_iterations), pomdp.gamma.dtype
-    psi, eta = jax.device_get(_random_tables(pomdp, key, *_checked_sizes(pomdp, nodes, restarts)))
+    psi, eta = jax.device_get(_random_tables(pomdp, key, *_checked_sizes(pomdp, nodes, starts)))
     like = psi[0], eta[0]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -149,20 +149,20 @@ def _bracket(earned: Any, upper: Array, actions: Array) -> tuple[Array, ...]:
     )
 
 
-def _checked_sizes(pomdp: DiscretePOMDP, nodes: Any, restarts: Any) -> tuple[int, int]:
-    nodes, restarts = as_count("nodes", nodes), as_count("restarts", restarts)
-    size = restarts * nodes**2 * pomdp.n_actions * pomdp.n_observations
+def _checked_sizes(pomdp: DiscretePOMDP, nodes: Any, starts: Any) -> tuple[int, int]:
+    nodes, starts = as_count("nodes", nodes), as_count("starts", starts)
+    size = starts * nodes**2 * pomdp.n_actions * pomdp.n_observations
     if size > MOST_PARAMETERS:
         raise ValueError(
-            f"{restarts} controllers of {nodes} nodes have {size:.3g} probabilities, past the "
+            f"{starts} controllers of {nodes} nodes have {size:.3g} probabilities, past the "
             f"limit of {MOST_PARAMETERS:.0e}."
         )
-    return nodes, restarts
+    return nodes, starts
 
 
 @eqx.filter_jit
-def _random_tables(pomdp: DiscretePOMDP, key: PRNGKeyArray, nodes: int, restarts: int) -> Tables:
-    shape = restarts, nodes, pomdp.n_actions
+def _random_tables(pomdp: DiscretePOMDP, key: PRNGKeyArray, nodes: int, starts: int) -> Tables:
+    shape = starts, nodes, pomdp.n_actions
     draws = jax.random.exponential(key, (*shape, pomdp.n_observations * nodes + 1), pomdp.O.dtype)
     draws += jnp.finfo(draws.dtype).tiny
     return _normalised(draws[..., 0]), _normalised(draws[..., 1:].reshape(*shape, -1, nodes))

@@ -116,7 +116,7 @@ def freudenthal(belief: Any, m: int) -> tuple[Float[Array, "s s"], Float[Array, 
 
 
 def triangulated_value_iteration(
-    pomdp: DiscretePOMDP, m: int, *, iterations: int | None = None
+    pomdp: DiscretePOMDP, *, m: int, iterations: int | None = None
 ) -> InterpolatedBound:
     """An upper bound from value iteration on a grid of beliefs, interpolated by `freudenthal`.
 

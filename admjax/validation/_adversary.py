@@ -25,7 +25,7 @@ def most_likely_failure(
     *,
     steps: int | None = None,
     key: PRNGKeyArray | None = None,
-    population: int = 256,
+    samples: int = 256,
     iterations: int = 200,
 ) -> Scenario:
     """The likeliest way to a step at which the metric is positive (book, section 14.5).
@@ -40,7 +40,7 @@ def most_likely_failure(
         steps: The cap on the episode's length. Defaults to the problem's horizon.
         key: Draws the search's candidates. It also fixes what the adversary does not choose: the
             policy's draws, the observations, and a `reset` that declares no noise.
-        population, iterations: The candidates in each round of that search, and its rounds.
+        samples, iterations: The candidates in each round of that search, and its rounds.
 
     Example:
         >>> import admjax as adm
@@ -54,7 +54,7 @@ def most_likely_failure(
     if not isinstance(problem, Measured):
         raise TypeError("Say what a failure is: pass a problem from with_metric.")
     objective = Objective(as_real("weight", 1.0), None)
-    return _search(problem, policy, objective, steps, key, population, iterations)
+    return _search(problem, policy, objective, steps, key, samples, iterations)
 
 
 def adversarial_search(
@@ -64,10 +64,10 @@ def adversarial_search(
     weight: ArrayLike = 1.0,
     steps: int | None = None,
     key: PRNGKeyArray | None = None,
-    population: int = 256,
+    samples: int = 256,
     iterations: int = 200,
 ) -> Scenario:
-    """The episode with the greatest `cost + weight * log_probability` (book, section 14.5).
+    """The episode with the greatest `cost + weight * log_prob` (book, section 14.5).
 
     The cost is the discounted metric of a problem from `with_metric`, and for any other problem
     minus the return. The other arguments are those of `most_likely_failure`.
@@ -83,7 +83,7 @@ def adversarial_search(
     """
     sign = 1 if isinstance(problem, Measured) else -1
     objective = Objective(as_real("weight", weight, least=0), sign)
-    return _search(problem, policy, objective, steps, key, population, iterations)
+    return _search(problem, policy, objective, steps, key, samples, iterations)
 
 
 def _search(
@@ -92,7 +92,7 @@ def _search(
     objective: Objective,
     steps: int | None,
     key: PRNGKeyArray | None,
-    population: int,
+    samples: int,
     iterations: int,
 ) -> Scenario:
     steps = step_cap(problem, steps)
@@ -113,7 +113,7 @@ def _search(
             "The search chooses the problem's noise, so the problem must declare it: define noise "
             "and transition in place of step."
         )
-    sizes = as_count("population", population, least=2), as_count("iterations", iterations)
+    sizes = as_count("samples", samples, least=2), as_count("iterations", iterations)
     refuse_huge("The candidates", sizes[0] * max(script_size(problem, steps), steps))
     search = eqx.filter_jit(fresh_if_bare(worst_noise, agent))
     return search(problem, agent, objective, key, steps, *sizes)

@@ -10,9 +10,9 @@ class Scenario(eqx.Module):
     """One episode, in which chance took the adversary's side.
 
     Attributes:
-        found: Whether there is one. If not, `value` and `log_probability` are minus infinity.
+        found: Whether there is one. If not, `value` and `log_prob` are minus infinity.
         value: The objective that it attains.
-        log_probability: That of its first state, outcomes and actions. For declared noise, it is
+        log_prob: That of its first state, outcomes and actions. For declared noise, it is
             `-sum(z**2) / 2` over the standard normal numbers behind the steps taken.
         length: The number of steps.
         states: The first state and each one reached. The last repeats after the end.
@@ -24,7 +24,7 @@ class Scenario(eqx.Module):
 
     found: Bool[Array, ""]
     value: Float[Array, ""]
-    log_probability: Float[Array, ""]
+    log_prob: Float[Array, ""]
     length: Int[Array, ""]
     states: PyTree
     actions: Array
@@ -35,7 +35,7 @@ class Scenario(eqx.Module):
 
 
 class Objective(eqx.Module):
-    """`sign * return + weight * log_probability`, or with no sign that of the first failure."""
+    """`sign * return + weight * log_prob`, or with no sign that of the first failure."""
 
     weight: Float[Array, ""]
     sign: int | None = eqx.field(static=True)

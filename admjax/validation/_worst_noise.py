@@ -61,10 +61,10 @@ def worst_noise(
     objective: Objective,
     key: PRNGKeyArray,
     steps: int,
-    population: int,
+    samples: int,
     iterations: int,
 ) -> Scenario:
-    """The best episode that `iterations` rounds of `population` candidates come upon."""
+    """The best episode that `iterations` rounds of `samples` candidates come upon."""
     (first, each), dtype = _sizes(problem), float_dtype(problem.gamma)
     episode_key, search_key = jax.random.split(key)
     # The step, counted from 1, that each number drives; 0 for the start.
@@ -79,10 +79,10 @@ def worst_noise(
 
     def search(carry: tuple[Array, Array, Scenario], key: PRNGKeyArray) -> tuple[Any, None]:
         mean, spread, best = carry
-        normals = mean[None] + spread * jax.random.normal(key, (population, len(mean)), dtype)
+        normals = mean[None] + spread * jax.random.normal(key, (samples, len(mean)), dtype)
         normals = normals.at[0].set(mean)
         scenarios = jax.vmap(play)(normals)
-        values, ranks = lax.top_k(scenarios.value, max(int(population * _ELITE_SHARE), 1))
+        values, ranks = lax.top_k(scenarios.value, max(int(samples * _ELITE_SHARE), 1))
         leader, elite = jax.tree.map(lambda x: x[ranks[0]], scenarios), values > -jnp.inf
         centre = (normals[ranks] * elite[:, None]).sum(0) / jnp.maximum(elite.sum(), 1)
         # A number that drives no step of any elite episode would otherwise wander.
@@ -95,7 +95,7 @@ def worst_noise(
     mean = jnp.zeros(len(drives), dtype)
     nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(play, mean))
     never = jnp.asarray(-jnp.inf, dtype)
-    nothing = Scenario(**vars(nothing) | {"value": never, "log_probability": never})
+    nothing = Scenario(**vars(nothing) | {"value": never, "log_prob": never})
     carry = mean, jnp.ones((), dtype), nothing
     return lax.scan(search, carry, jax.random.split(search_key, iterations))[0][2]
 

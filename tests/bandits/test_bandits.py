@@ -65,7 +65,10 @@ def best(horizon):
 
 
 def exact(horizon, *others):
-    return [B.evaluate(2, each, horizon=horizon) for each in (best(horizon), B.Greedy(), *others)]
+    return [
+        B.policy_evaluation(2, each, horizon=horizon)
+        for each in (best(horizon), B.Greedy(), *others)
+    ]
 
 
 COMPUTE = {
@@ -147,7 +150,7 @@ def test_a_given_bandit_matches_recursion_and_finite_differences():
 
     def regret(point):
         bandit, strategy = adm.problems.bernoulli_bandit(point[:3]), B.EpsilonGreedy(point[3])
-        return B.evaluate(bandit, strategy, horizon=4).regret
+        return B.policy_evaluation(bandit, strategy, horizon=4).regret
 
     point, direction = np.array([0.2, 0.5, 0.7, 0.3]), np.array([1, -2, 0.5, 3])
     value, gradient = jax.jit(jax.value_and_grad(regret))(point)
@@ -158,14 +161,16 @@ def test_a_given_bandit_matches_recursion_and_finite_differences():
 
 @pytest.mark.thorough
 def test_evaluation_keeps_two_layers_and_not_all():
-    value = jax.jit(lambda strategy: B.evaluate(2, strategy, horizon=150).value)
+    value = jax.jit(lambda strategy: B.policy_evaluation(2, strategy, horizon=150).value)
     memory = value.lower(B.UCB1()).compile().memory_analysis().temp_size_in_bytes
     assert memory < 10 * 8 * math.comb(152, 3)
 
 
 @pytest.mark.thorough
 def test_evaluation_from_a_belief_gives_the_optimal_q():
-    assert_figure("bernoulli_bandit.q_20", B.evaluate(B.Belief(*COUNTS), best(30), horizon=20).Q)
+    assert_figure(
+        "bernoulli_bandit.q_20", B.policy_evaluation(B.Belief(*COUNTS), best(30), horizon=20).Q
+    )
 
 
 def test_rewards_in_between_count_in_proportion_and_others_are_refused(key):
@@ -198,11 +203,17 @@ def test_rewards_in_between_count_in_proportion_and_others_are_refused(key):
         (lambda: B.EpsilonGreedy(1.5), "epsilon must be"),
         (lambda: B.Quantile(1.0), "alpha must be"),
         (lambda: B.BayesOptimal(3, horizon=300), r"1e12.0 beliefs, past the limit"),
-        (lambda: B.evaluate(10**6, B.Greedy(), horizon=1), "arms are past the limit of 32"),
-        (lambda: B.evaluate([0.2, 0.5], B.Greedy(), horizon=1), "bernoulli_bandit"),
+        (
+            lambda: B.policy_evaluation(10**6, B.Greedy(), horizon=1),
+            "arms are past the limit of 32",
+        ),
+        (lambda: B.policy_evaluation([0.2, 0.5], B.Greedy(), horizon=1), "bernoulli_bandit"),
         (lambda: best(10).scores(B.Belief([0], [0])), "planned for 2 arms, not 1"),
-        (lambda: B.evaluate(adm.problems.river_swim(), B.Greedy(), horizon=2), "one state"),
-        (lambda: B.evaluate(2, B.Greedy, horizon=2), "Call it"),
+        (
+            lambda: B.policy_evaluation(adm.problems.river_swim(), B.Greedy(), horizon=2),
+            "one state",
+        ),
+        (lambda: B.policy_evaluation(2, B.Greedy, horizon=2), "Call it"),
     ],
 )
 def test_bad_input(build, message):

@@ -53,7 +53,7 @@ def mean_claim_at_level_2(precision):
 
 def descending_claims():
     claims = CLAIMS[
-        chosen(games.iterated_best_response(TRAVELERS, rounds=99, trace=True).policy[0])
+        chosen(games.iterated_best_response(TRAVELERS, iterations=99, trace=True).policy[0])
     ]
     return *claims[:2], 1 + np.argmax(claims == 2)
 
@@ -75,7 +75,7 @@ def many(game, agent, runs, **options):
 
 def share_at_a_pure_crossing():
     going = np.array(
-        many(CROSSING, games.GradientAscent(CROSSING, rate=0.1), 100, steps=2000).policy
+        many(CROSSING, games.GradientAscent(CROSSING, learning_rate=0.1), 100, steps=2000).policy
     )
     return np.mean(abs(going[0, :, 0] - going[1, :, 0]) > 0.99)
 
@@ -109,7 +109,7 @@ def hunted():
 
 @functools.cache
 def hunt_rounds():
-    return jax.device_get(games.iterated_best_response(HUNT, rounds=12, trace=True))
+    return jax.device_get(games.iterated_best_response(HUNT, iterations=12, trace=True))
 
 
 def hunt_by_fictitious_play():
@@ -130,7 +130,7 @@ FIGURES = {
         HANDS, (None, [0.5, 0.3, 0.2]), player=0, precision=2
     ).policy[0],
     "rock_paper_scissors.iterated_best_response": lambda: chosen(
-        games.iterated_best_response(HANDS, rounds=7, trace=True).policy[0]
+        games.iterated_best_response(HANDS, iterations=7, trace=True).policy[0]
     ),
     "rock_paper_scissors.fictitious_play_counts": lambda: np.bincount(
         np.ravel(fictitious(HANDS).actions[0])

@@ -85,7 +85,7 @@ def test_evaluation_and_responses_for_three_players():
     result = adm.evaluate(game, policy)
     assert abs(result.value - table[:, *at]).max() <= result.error_bound < 1e-11
     for player in range(3):
-        best = games.plan_response(game, policy, player)
+        best = games.plan_response(game, policy, player=player)
         options = table[player, *at[:player], :, *at[player + 1 :]]
         assert tree_of(best.policy) == tree_of(plans.plan(player, options.argmax()))
         assert float(best.regret) == pytest.approx(options.max() - options[at[player]])
@@ -101,7 +101,7 @@ def test_a_mixture_of_plans_is_a_controller_with_the_same_value_and_regret():
     gains = (A @ y).max() - x @ A @ y, (x @ B).max() - x @ B @ y
     for value in mixed.value, adm.evaluate(game, mixed.policy, horizon=2).value:
         np.testing.assert_allclose(value, [x @ A @ y, x @ B @ y])
-    regrets = [games.plan_response(game, mixed.policy, i, horizon=2).regret for i in (0, 1)]
+    regrets = [games.plan_response(game, mixed.policy, player=i, horizon=2).regret for i in (0, 1)]
     np.testing.assert_allclose([*regrets, mixed.regret], [*gains, max(gains)])
     assert not mixed.converged
 
@@ -163,7 +163,7 @@ def test_deeper_and_wider_equilibria_have_no_regret(seed, precision):
     for game, horizon in (zero_sum(seed), 3), (random_game(seed, *THREE, team=False), 2):
         policy = adm.solve(game, horizon=horizon).policy
         for player in range(game.n_players):
-            assert games.plan_response(game, policy, player, horizon=horizon).regret < 1e-4
+            assert games.plan_response(game, policy, player=player, horizon=horizon).regret < 1e-4
 
 
 def test_an_answer_that_is_no_equilibrium_says_so():

@@ -176,7 +176,7 @@ def test_searches_against_every_graph(seed):
             assert score <= climbed.score + 1e-8
         if any(len(arcs(graph) ^ member) == 1 for member in members):
             assert score <= greedy.score + 1e-8
-    assert N.local_search(data, start=best.parents, **BDEU).parents == best.parents
+    assert N.local_search(data, initial=best.parents, **BDEU).parents == best.parents
 
 
 def test_search_over_classes_finds_the_true_one():

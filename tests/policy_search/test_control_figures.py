@@ -102,7 +102,7 @@ COMPUTE = {
         ps.hooke_jeeves, (0, 1), episodes=30, step_size=0.75, shrink=0.75, tol=0.01
     ),
     "simple_regulator.genetic_value": lambda: median_value(
-        ps.genetic_search, (0, 3), episodes=30, samples=25, elite=5, sd=0.25, iterations=10
+        ps.genetic_search, (0, 3), episodes=30, samples=25, elites=5, sd=0.25, iterations=10
     ),
     "simple_regulator.cross_entropy_value": lambda: median_value(
         ps.cross_entropy, (0, 3), episodes=30, samples=200, initial_sd=2**0.5, iterations=10

@@ -27,7 +27,7 @@ def test_categorical_matches_scipy_and_hides_unavailable_actions():
 
 def test_gaussian_matches_scipy():
     first, second = scipy.stats.norm([1, -2], [0.5, 2]), scipy.stats.norm([0, 1], [1, 3])
-    ours, other = (ps.Gaussian(x.mean(), x.std()) for x in (first, second))
+    ours, other = (ps.DiagonalGaussian(x.mean(), x.std()) for x in (first, second))
     grid = np.linspace(-20, 20, 4001)[:, None]
     kl = 0.01 * (first.pdf(grid) * (first.logpdf(grid) - second.logpdf(grid))).sum()
     found = jax.jit(lambda: (ours.log_prob(np.zeros(2)), ours.entropy(), ours.kl(other)))()

@@ -216,7 +216,7 @@ def test_an_unfinished_pattern_search_is_an_error(key):
         (ps.ppo, {"iteration": 3}, TypeError, "Unexpected keyword 'iteration'"),
         (ps.ppo, {"critic": lambda s: 0.0}, TypeError, "critic must be a callable module"),
         (ps.trpo, {"lam": 2}, ValueError, "lam must be .* at most 1"),
-        (ps.cross_entropy, {"elite": 101}, ValueError, "only 100 samples"),
+        (ps.cross_entropy, {"elites": 101}, ValueError, "only 100 samples"),
         (ps.isotropic_evolution_strategies, {"samples": 5}, ValueError, "must be even"),
         (ps.deterministic_policy_gradient, {}, ValueError, "needs a Box of actions"),
     ],

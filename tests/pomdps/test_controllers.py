@@ -186,7 +186,7 @@ def test_policy_iteration_reaches_the_optimum():
     assert_figure("tiger.optimal_value", tiger.value)
     assert_figure("tiger.optimal_corner", np.asarray(tiger.alphas)[:, 0].max())
     assert tiger.policy.n_nodes < 20
-    fork = pomdps.controller_policy_iteration(P.fork(), initial=Controller(*COUNTER))
+    fork = pomdps.controller_policy_iteration(P.fork(), initial_policy=Controller(*COUNTER))
     assert_figure("fork.optimal_value", fork.value)
     hurried = pomdps.controller_policy_iteration(P.tiger(), max_seconds=1e-9)
     assert not hurried.converged
@@ -231,11 +231,11 @@ def test_the_fork_needs_four_nodes():
 
 def test_the_nonlinear_program_finds_a_random_optimum(key):
     baby = P.crying_baby()
-    one = pomdps.controller_nonlinear_program(baby, nodes=1, key=key, restarts=4)
+    one = pomdps.controller_nonlinear_program(baby, nodes=1, key=key, starts=4)
     assert_figure("crying_baby.one_node_optimum", [one.value, one.policy.actions.tolist()[0][0]])
     assert_earned(baby, one)
     with pytest.raises(RuntimeError, match="raise max_iterations"):
-        pomdps.controller_nonlinear_program(baby, nodes=1, key=key, restarts=4, max_iterations=1)
+        pomdps.controller_nonlinear_program(baby, nodes=1, key=key, starts=4, max_iterations=1)
 
 
 def test_the_projection_is_the_nearest_distribution():
@@ -270,7 +270,7 @@ def test_gradient_ascent_waits_at_the_fork(key):
 @pytest.mark.thorough
 def test_the_searches_find_the_baby_optimum_in_either_precision(key, precision):
     for search in (pomdps.controller_nonlinear_program, pomdps.controller_gradient_ascent):
-        found = search(P.crying_baby(), nodes=2, key=key, restarts=16)
+        found = search(P.crying_baby(), nodes=2, key=key, starts=16)
         assert found.converged
         assert found.value == pytest.approx(-24.674935, abs=2e-3)
         assert_earned(P.crying_baby(), found)

@@ -53,7 +53,7 @@ def test_bounds_of_the_fork():
     assert_figure("fork.qmdp_fib_values", upper)
     lower = pomdps.point_based_value_iteration(fork, grid(21), iterations=300)
     assert_figure("fork.pbvi_value", lower.value)
-    triangulated = pomdps.triangulated_value_iteration(fork, 20, iterations=400)
+    triangulated = pomdps.triangulated_value_iteration(fork, m=20, iterations=400)
     assert_figure("fork.triangulated_value", triangulated.value)
     actions = jax.jit(jax.vmap(pomdps.LookaheadPolicy(fork, lower).action))(grid(101))
     right = grid(101)[:, 1]
@@ -123,7 +123,7 @@ def test_sawtooth(baby):
 
 
 def test_triangulation(baby):
-    bound = pomdps.triangulated_value_iteration(baby, 10, iterations=150)
+    bound = pomdps.triangulated_value_iteration(baby, m=10, iterations=150)
     assert_figure("crying_baby.triangulated_excess", excess(bound).max())
     vertices, weights = jax.jit(pomdps.freudenthal, static_argnums=1)(
         np.array([0.2, 0.35, 0.45]), 4
@@ -149,7 +149,7 @@ def test_bad_input_is_named(baby):
     with pytest.raises(ValueError, match="unlimited horizon"):
         pomdps.best_action_worst_state(adm.replace(baby, horizon=3))
     with pytest.raises(ValueError, match="past the limit"):
-        pomdps.triangulated_value_iteration(baby, 10**9)
+        pomdps.triangulated_value_iteration(baby, m=10**9)
     with pytest.raises(TypeError, match="needs a DiscretePOMDP"):
         pomdps.blind_bound(baby.mdp)
     with pytest.raises(ValueError, match="Vector 1 has action 3"):

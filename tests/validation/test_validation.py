@@ -152,7 +152,7 @@ def test_the_exact_adversary_matches_brute_force():
         found = validation.adversarial_search(measured(), POLICY, weight=weight)
         chance, path = max(episodes(), key=lambda e: cost(e[1]) + weight * np.log(e[0]))
         np.testing.assert_allclose(found.value, cost(path) + weight * np.log(chance))
-        np.testing.assert_allclose(found.log_probability, np.log(chance))
+        np.testing.assert_allclose(found.log_prob, np.log(chance))
         np.testing.assert_allclose(found.rewards @ 0.8 ** np.arange(STEPS), cost(path))
         states, actions = found.states.tolist(), found.actions.tolist()
         assert list(zip(states, actions, states[1:], strict=False))[: found.length] == path
@@ -163,7 +163,7 @@ def test_the_most_likely_failure_is_exact():
         return validation.most_likely_failure(measured(costs=costs, finals=0 * FINALS), POLICY)
 
     costs = np.zeros((S, A, S))
-    assert not search(costs).found and search(costs).log_probability == -np.inf
+    assert not search(costs).found and search(costs).log_prob == -np.inf
     costs[2, 0, 1] = 1
     prefixes = {}
     for chance, path in episodes():
@@ -171,7 +171,7 @@ def test_the_most_likely_failure_is_exact():
             prefix = tuple(path[: path.index((2, 0, 1)) + 1])
             prefixes[prefix] = prefixes.get(prefix, 0) + chance
     found, likeliest = search(costs), max(prefixes, key=prefixes.get)
-    np.testing.assert_allclose(found.log_probability, np.log(prefixes[likeliest]))
+    np.testing.assert_allclose(found.log_prob, np.log(prefixes[likeliest]))
     assert found.length == len(likeliest) and found.states[-1] == 1
 
 
@@ -182,14 +182,14 @@ def test_outcomes_that_look_the_same_add_up():
     )
     found = validation.adversarial_search(twice, [0, 0, 0], steps=1)
     assert found.states.tolist() == [0, 1]
-    np.testing.assert_allclose(found.log_probability, np.log(0.6))
+    np.testing.assert_allclose(found.log_prob, np.log(0.6))
 
 
 def test_the_search_over_noise_finds_the_straight_line(key):
     found = validation.most_likely_failure(FAR, adm.RandomPolicy(), key=key)
     assert found.found and found.states[-1] > 12
-    assert -7.2 * 1.01 < found.log_probability <= -7.2
-    np.testing.assert_allclose(found.log_probability, -(np.diff(found.states) ** 2).sum() / 2)
+    assert -7.2 * 1.01 < found.log_prob <= -7.2
+    np.testing.assert_allclose(found.log_prob, -(np.diff(found.states) ** 2).sum() / 2)
 
 
 @pytest.mark.thorough
