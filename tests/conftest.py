@@ -32,6 +32,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_command_cache():
+    """Commands that tests start keep no compiled programs in the user's folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+        yield
+
+
 @pytest.fixture
 def key():
     return jax.random.key(0)
