@@ -51,6 +51,7 @@ nav:
       - Home: index.md
       - Problems: problems.md
       - Simulation: simulation.md
+      - Conventions: conventions.md
       - The book's chapters: book.md
       - Moving from other libraries: migrating.md
   - MDPs:
