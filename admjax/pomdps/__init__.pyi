@@ -1,4 +1,4 @@
-from ._anytime import AnytimeOptions as AnytimeOptions
+from ._anytime import anytime_search as anytime_search
 from ._bounds import best_action_worst_state as best_action_worst_state
 from ._bounds import blind_bound as blind_bound
 from ._bounds import fast_informed_bound as fast_informed_bound
@@ -24,6 +24,7 @@ from ._point_based import random_belief_expansion as random_belief_expansion
 from ._policies import AlphaVectorPolicy as AlphaVectorPolicy
 from ._policies import LookaheadPolicy as LookaheadPolicy
 from ._policies import lookahead as lookahead
+from ._pruning import MaximalBelief as MaximalBelief
 from ._pruning import maximal_belief as maximal_belief
 from ._pruning import prune as prune
 from ._sawtooth_search import sawtooth_heuristic_search as sawtooth_heuristic_search

@@ -5,7 +5,7 @@ import itertools
 import threading
 import warnings
 from collections.abc import Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -21,40 +21,54 @@ from ._search import policy, search
 from ._search.meter import Meter, Stopped
 from ._search.tables import Tables
 from ._solution import History, Solution
+from ._sweeps import as_positive
 
 # The default tolerances, as shares of the value, without and with a horizon.
 _DEFAULT_TOL, _EXACT_TOL = 1e-4, 1e-9
 DEFAULT_SECONDS = 60
 
 
-class AnytimeOptions(TypedDict, total=False):
-    """The keywords of `admjax.solve` for a POMDP.
+def anytime_search(
+    pomdp: DiscretePOMDP,
+    *,
+    horizon: int | None = None,
+    tol: float | None = None,
+    max_iterations: int | None = None,
+    max_seconds: float | None = None,
+    progress: bool = False,
+    throw: bool = True,
+) -> Solution:
+    """Tighten a lower and an upper bound at the start belief. It is the method of `admjax.solve`.
 
-    Attributes:
+    It runs on the host. Whenever it stops, the optimum lies in `[value, value + error_bound]`, and
+    the policy earns at least `value`. Ctrl-C returns the answer so far.
+
+    Args:
+        pomdp: The model.
         horizon: The number of steps; by default the model's own, or unlimited.
         tol: The `error_bound` to reach. By default 1e-4 of the value or, with a horizon, 1e-9.
+        max_iterations: A cap on rounds. Unlike one on time, it gives the same answer every time.
         max_seconds: A cap on running time. With it, falling short of `tol` is no error: read
             `.converged`. With none of `tol`, `max_seconds` and `max_iterations`, it stops after
             a minute with a warning.
-        max_iterations: A cap on rounds. Unlike one on time, it gives the same answer every time.
         progress: Whether to show both bounds as they tighten.
         throw: Whether falling short of `tol` raises a `RuntimeError`. Ctrl-C never does.
-    """
 
-    horizon: int | None
-    tol: float | None
-    max_seconds: float | None
-    max_iterations: int | None
-    progress: bool
-    throw: bool
+    Example:
+        >>> import admjax as adm
+        >>> round(float(anytime_search(adm.problems.tiger(), tol=1e-3).value), 2)
+        19.37
+    """
+    caps = {"tol": tol, "max_iterations": max_iterations, "max_seconds": max_seconds}
+    return solve_anytime(pomdp, horizon=horizon, progress=progress, throw=throw, **caps)
 
 
 def solve_anytime(
-    pomdp: DiscretePOMDP, stop: threading.Event | None = None, /, **options: Unpack[AnytimeOptions]
+    pomdp: DiscretePOMDP, stop: threading.Event | None = None, /, **options: Any
 ) -> Solution:
-    """Tighten both bounds until `tol`, a cap, Ctrl-C or `stop`. It runs on the host."""
+    """`anytime_search`, which also ends once `stop` is set."""
     require_pomdp(pomdp)
-    check_keywords(options, AnytimeOptions.__annotations__)
+    check_keywords(options, anytime_search.__kwdefaults__ or {})
     given = {name: value for name, value in options.items() if value is not None}
     tol, max_seconds = (
         as_positive(name, given[name]) if name in given else None for name in ("tol", "max_seconds")
@@ -105,19 +119,11 @@ def solve_anytime(
     return as_solution(agent, vectors, history, rounds, converged)
 
 
-def as_positive(name: str, value: Any) -> float:
-    """A host solver's option, which keeps all its digits whatever JAX's precision."""
-    number = np.asarray(None if is_traced(value) else value)
-    if number.shape or number.dtype.kind not in "iuf" or not number > 0:
-        raise ValueError(f"{name} must be one number above 0, not {value!r}.")
-    return float(number)
-
-
 def host_tables(pomdp: DiscretePOMDP, meter: Meter, horizon: int | None) -> Tables:
     """The tables of a model that a search can take."""
     require_pomdp(pomdp)
     if is_traced(pomdp) or np.ndim(pomdp.gamma):
-        raise TypeError(
+        raise ValueError(
             "This search runs on the host, so it takes one POMDP, outside jit, vmap and grad. "
             "pomdps.point_based_value_iteration and the value of a Controller work inside them."
         )

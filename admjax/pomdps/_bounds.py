@@ -5,8 +5,6 @@ rounding is left, and allow for it. With `iterations=k`, or on a model with a ho
 make `k` sweeps from zero, which bound the problem of `k` steps.
 """
 
-import functools
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -16,12 +14,12 @@ from ..models import DiscretePOMDP
 from ..models._pomdp_products import backward
 from ._policies import AlphaVectorPolicy
 from ._solution import Bound
-from ._sweeps import Sweep, Swept, check_endless, repeat, settle, sweep_count
+from ._sweeps import Sweep, Swept, check_endless, run_sweeps, with_sweep_count
 
 Vectors = Float[Array, "a s"]
 
 
-def qmdp(pomdp: DiscretePOMDP, *, iterations: int | None = None) -> Bound:
+def qmdp(pomdp: DiscretePOMDP, *, iterations: int | None = None, throw: bool = True) -> Bound:
     """The upper bound that assumes the state is seen from the next step on.
 
     `alpha_a = R[:, a] + gamma T[:, a] max_a' alpha_a'`. Its policy never acts to learn.
@@ -29,16 +27,19 @@ def qmdp(pomdp: DiscretePOMDP, *, iterations: int | None = None) -> Bound:
     Args:
         pomdp: The model.
         iterations: Make this many sweeps from zero, instead of converging.
+        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
 
     Example:
         >>> import admjax as adm
         >>> round(float(adm.pomdps.qmdp(adm.problems.tiger()).value), 1)
         189.0
     """
-    return _per_action(_qmdp_sweep, 1, pomdp, sweep_count(pomdp, iterations))
+    return _per_action(_qmdp_sweep, 1, *with_sweep_count(pomdp, iterations, throw))
 
 
-def fast_informed_bound(pomdp: DiscretePOMDP, *, iterations: int | None = None) -> Bound:
+def fast_informed_bound(
+    pomdp: DiscretePOMDP, *, iterations: int | None = None, throw: bool = True
+) -> Bound:
     """The upper bound that assumes the state is seen one step late. It never exceeds `qmdp`.
 
     `alpha_a = R[:, a] + gamma sum_o max_a' K[a, o] alpha_a'`, where `K[a, o] = T[:, a] O[a, :, o]`.
@@ -46,24 +47,32 @@ def fast_informed_bound(pomdp: DiscretePOMDP, *, iterations: int | None = None) 
     Args:
         pomdp: The model.
         iterations: Make this many sweeps from zero, instead of converging.
+        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
     """
-    return _per_action(_informed_sweep, 1, pomdp, sweep_count(pomdp, iterations))
+    return _per_action(_informed_sweep, 1, *with_sweep_count(pomdp, iterations, throw))
 
 
-def blind_bound(pomdp: DiscretePOMDP, *, iterations: int | None = None) -> Bound:
+def blind_bound(
+    pomdp: DiscretePOMDP, *, iterations: int | None = None, throw: bool = True
+) -> Bound:
     """The lower bound from repeating one action: `alpha_a = R[:, a] + gamma T[:, a] alpha_a`.
 
     Args:
         pomdp: The model.
         iterations: Make this many sweeps from zero, instead of converging.
+        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
     """
-    return _per_action(_blind_sweep, -1, pomdp, sweep_count(pomdp, iterations))
+    return _per_action(_blind_sweep, -1, *with_sweep_count(pomdp, iterations, throw))
 
 
-def best_action_worst_state(pomdp: DiscretePOMDP) -> Bound:
-    """The constant lower bound `max_a min_s R[s, a] / (1 - gamma)`, as one vector."""
-    check_endless(pomdp)
-    return _best_action_worst_state(pomdp)
+def best_action_worst_state(pomdp: DiscretePOMDP, *, throw: bool = True) -> Bound:
+    """The constant lower bound `max_a min_s R[s, a] / (1 - gamma)`, as one vector.
+
+    Args:
+        pomdp: The model.
+        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
+    """
+    return _best_action_worst_state(check_endless(pomdp, throw))
 
 
 def worst_state_vector(pomdp: DiscretePOMDP) -> tuple[Float[Array, "1 s"], Int[Array, "1"]]:
@@ -82,15 +91,13 @@ def as_bound(pomdp: DiscretePOMDP, swept: Swept, actions: Int[Array, " n"] | Non
 @eqx.filter_jit
 def _per_action(sweep: Sweep, side: int, pomdp: DiscretePOMDP, count: int | None) -> Bound:
     zero = jnp.zeros((pomdp.n_actions, pomdp.n_states), pomdp.gamma.dtype)
-    if count is None:
-        return as_bound(pomdp, settle(sweep, pomdp, pomdp.R.T, zero, side))
-    return as_bound(pomdp, repeat(functools.partial(sweep, (pomdp, pomdp.R.T)), zero, count))
+    return as_bound(pomdp, run_sweeps(sweep, pomdp, pomdp.R.T, zero, side, count))
 
 
 @jax.jit
 def _best_action_worst_state(pomdp: DiscretePOMDP) -> Bound:
     vector, action = worst_state_vector(pomdp)
-    exact = Swept(vector, jnp.zeros_like(pomdp.gamma), jnp.int32(0), jnp.bool_(True))
+    exact = Swept(vector, jnp.zeros_like(pomdp.gamma), jnp.int32(0), jnp.isfinite(vector).all())
     return as_bound(pomdp, exact, action)
 
 

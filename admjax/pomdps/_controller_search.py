@@ -15,6 +15,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._numerics.arrays import dot, frozen, is_traced, to_device, unit_roundoff
+from .._numerics.control import select
 from ..core._errors import as_count, as_real
 from ..models import DiscretePOMDP
 from ._bounds import fast_informed_bound
@@ -35,11 +36,12 @@ _STEP = 4.0
 def controller_gradient_ascent(
     pomdp: DiscretePOMDP,
     *,
-    nodes: int,
     key: PRNGKeyArray,
-    learning_rate: Float[ArrayLike, ""] | None = None,
-    iterations: int = 3000,
+    nodes: int,
     starts: int = 1,
+    iterations: int = 3000,
+    learning_rate: Float[ArrayLike, ""] | None = None,
+    throw: bool = True,
 ) -> Solution:
     """Climb the exact gradient of the value at the start belief, from a random controller.
 
@@ -48,11 +50,12 @@ def controller_gradient_ascent(
 
     Args:
         pomdp: The model.
-        nodes: The size of the controller.
         key: Draws each first row uniformly from its simplex.
-        learning_rate: The step size. The default is `4 (1 - gamma)**2` over the range of `R`.
-        iterations: The number of steps. `converged` tells whether they ended at a stationary point.
+        nodes: The size of the controller.
         starts: How many climbs to make side by side. The best is returned.
+        iterations: The number of steps. `converged` tells whether they ended at a stationary point.
+        learning_rate: The step size. The default is `4 (1 - gamma)**2` over the range of `R`.
+        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
 
     Example:
         >>> import jax, admjax as adm
@@ -60,19 +63,19 @@ def controller_gradient_ascent(
         >>> round(float(controller_gradient_ascent(baby, nodes=2, key=key, starts=16).value), 2)
         -24.67
     """
-    check_endless(pomdp)
+    pomdp = check_endless(pomdp, throw)
     rate = None if learning_rate is None else as_real("learning_rate", learning_rate, above=0)
     count = to_device(as_count("iterations", iterations, least=0), jnp.int32)
     first = _random_tables(pomdp, key, *_checked_sizes(pomdp, nodes, starts))
     tables, settled = _ascend(frozen(pomdp), first, frozen(rate), count)
-    return as_solution(pomdp, Controller(*tables), count, settled)
+    return as_solution(pomdp, Controller(*tables), count, settled, throw)
 
 
 def controller_nonlinear_program(
     pomdp: DiscretePOMDP,
     *,
-    nodes: int,
     key: PRNGKeyArray,
+    nodes: int,
     starts: int = 16,
     max_iterations: int = 10_000,
     throw: bool = True,
@@ -84,8 +87,8 @@ def controller_nonlinear_program(
 
     Args:
         pomdp: The model.
-        nodes: The size of the controller.
         key: Draws the first controllers.
+        nodes: The size of the controller.
         starts: How many local optima to find. The best is returned.
         max_iterations: The most iterations for each.
         throw: Whether to raise a `RuntimeError` if the best used them all.
@@ -129,10 +132,15 @@ def controller_nonlinear_program(
 
 
 def as_solution(
-    pomdp: DiscretePOMDP, controller: Controller, iterations: Array, converged: Array
+    pomdp: DiscretePOMDP,
+    controller: Controller,
+    iterations: Array,
+    converged: Array,
+    throw: bool = True,
 ) -> Solution:
     """What a controller is sure to earn, and how much more any policy could."""
-    earned, upper = policy_evaluation(pomdp, controller), fast_informed_bound(pomdp).value
+    earned = policy_evaluation(pomdp, controller, throw=throw)
+    upper = fast_informed_bound(pomdp, throw=throw).value
     value, gap, alphas, actions = _bracket(earned, upper, controller.actions)
     return Solution(value, gap, controller, alphas, actions, iterations, converged)
 
@@ -140,7 +148,7 @@ def as_solution(
 @jax.jit
 def _bracket(earned: Any, upper: Array, actions: Array) -> tuple[Array, ...]:
     value, alphas = earned.value - earned.error_bound, earned.alphas - earned.error_bound
-    gap = lax.stop_gradient(upper - value + earned.error_bound)
+    gap = frozen(jnp.where(earned.converged, upper - value + earned.error_bound, jnp.inf))
     return (
         value,
         gap,
@@ -210,6 +218,8 @@ def _ascend(
     tables, values, slopes = jax.vmap(climb)(first)
     tables, slopes = jax.tree.map(lambda table: table[values.argmax()], (tables, slopes))
     gains = [(g.max(-1) - (p * g).sum(-1)).max() for p, g in zip(tables, slopes, strict=True)]
+    # A model that is not valid still gets a controller that is.
+    tables = select(jnp.isnan(scale), jax.tree.map(lambda table: table[0], first), tables)
     return tables, jnp.maximum(*gains) <= _SETTLED * scale
 
 

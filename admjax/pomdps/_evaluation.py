@@ -1,7 +1,6 @@
 """The exact values of plans and controllers (book, sections 20.2 and 23.1)."""
 
 import functools
-from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -11,24 +10,23 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import dot, take, unit_roundoff
-from .._numerics.dense import solve_dominant
-from .._numerics.implicit import nan_unless, series_solve
+from .._numerics.implicit import nan_unless
 from ..core import RandomPolicy
 from ..core._errors import as_count, raise_if
 from ..core._summary import summary
-from ..models import DiscreteMDP, DiscretePOMDP
+from ..models import DiscretePOMDP
 from ..models._pomdp_products import backward
+from ._chains import values_by_series, values_of_chain
 from ._plans import END, ConditionalPlan, Controller, PolicyGraph, is_random
-from ._policies import best_value, require_pomdp
+from ._policies import INVALID_MODEL, best_value, require_pomdp
+from ._sweeps import roundings
 
 Alphas = Float[Array, "x s"]
 
-# Up to these many pairs of node and state, elimination in XLA and then LAPACK beat iterating.
-_MOST_ELIMINATED = 16
+# Up to this many pairs of node and state, a direct solve beats the series.
 _MOST_FACTORED = 512
-
 _FAULTS = (
-    "The model is not valid: T, O and start must be distributions, R finite and gamma in [0, 1].",
+    INVALID_MODEL,
     "The policy is not valid: it must hold distributions, or actions and nodes that exist.",
     "The values need gamma < 1 or a horizon.",
     "The values are too large for their type. Scale the rewards down.",
@@ -59,7 +57,7 @@ class Evaluation(eqx.Module):
 
 def policy_evaluation(
     pomdp: DiscretePOMDP,
-    policy: PolicyGraph | RandomPolicy,
+    policy: ConditionalPlan | Controller | RandomPolicy,
     *,
     horizon: int | None = None,
     throw: bool = True,
@@ -110,9 +108,9 @@ def controller_values(
         first = jnp.zeros_like(rewards)
         return lax.scan(lambda U, _: (rewards + ahead(U), None), first, length=horizon)[0]
     if rewards.size > _MOST_FACTORED:
-        return _iterated(lambda U: U - ahead(U), rewards)
-    system = jnp.eye(rewards.size, dtype=rewards.dtype) - _chain(pomdp, actions, successors)
-    return _solved(system, rewards.ravel()).reshape(rewards.shape)
+        return values_by_series(ahead, rewards)
+    chain = _chain(pomdp, actions, successors)
+    return values_of_chain(chain, rewards.reshape(-1, 1)).reshape(rewards.shape)
 
 
 @eqx.filter_jit
@@ -193,57 +191,12 @@ def _chain(pomdp: DiscretePOMDP, actions: Array, successors: Array) -> Float[Arr
     return pomdp.gamma * chain.swapaxes(2, 3).reshape(n_nodes * pomdp.n_states, -1)
 
 
-def _solved(system: Float[Array, "n n"], b: Float[Array, " n"]) -> Float[Array, " n"]:
-    if len(b) > _MOST_ELIMINATED:
-        return solve_dominant(system, b)
-    return lax.custom_linear_solve(
-        lambda x: (system * x[None]).sum(1),
-        b,
-        lambda _, b: _eliminated(system, b),
-        lambda _, b: _eliminated(system.T, b),
-    )
-
-
-def _eliminated(system: Float[Array, "n n"], b: Float[Array, " n"]) -> Float[Array, " n"]:
-    """Gauss-Jordan elimination. The system is diagonally dominant, so it needs no pivoting."""
-
-    def eliminate(pivot: Array, table: Array) -> Array:
-        row = table[pivot][None] / table[pivot, pivot]
-        is_pivot = (jnp.arange(len(b)) == pivot)[:, None]
-        return jnp.where(is_pivot, row, table - table[:, pivot][:, None] * row)
-
-    return lax.fori_loop(0, len(b), eliminate, jnp.column_stack([system, b]))[:, -1]
-
-
-def _iterated(system: Callable[[Alphas], Alphas], rewards: Alphas) -> Alphas:
-    flat = lax.custom_linear_solve(
-        lambda x: system(x.reshape(rewards.shape)).ravel(),
-        rewards.ravel(),
-        functools.partial(_refined, transposed=False),
-        functools.partial(_refined, transposed=True),
-    )
-    return flat.reshape(rewards.shape)
-
-
-def _refined(system: Callable[[Array], Array], b: Array, *, transposed: bool) -> Array:
-    """Two rounds of the series, since one settles for half of the digits of float64."""
-
-    def improve(_: Array, x: Array) -> Array:
-        return x + series_solve(system, b - system(x), transposed)
-
-    return lax.fori_loop(0, 2, improve, jnp.zeros_like(b))
-
-
 def _error_bound(
     pomdp: DiscretePOMDP, actions: Array, successors: Array, alphas: Alphas, steps: int | None
 ) -> Float[Array, ""]:
     """The rounding of one backup, and any residual, times the weight of all the steps."""
     mdp, u = pomdp.mdp, unit_roundoff(alphas.dtype)
-    if isinstance(mdp, DiscreteMDP):
-        terms = (mdp.T != 0).sum(-1).max()
-    else:
-        terms = mdp.probs.shape[-1] + (mdp.overflow.width if mdp.overflow else 0)
-    terms += (pomdp.O != 0).sum(-1).max() + 4
+    terms = roundings(pomdp)
     for table in filter(is_random, (actions, successors)):
         terms += (table != 0).sum(-1).max()
     rate, paid, size = pomdp.gamma * (1 + 4 * u), abs(mdp.rewards).max(), abs(alphas).max()

@@ -13,13 +13,12 @@ import numpy as np
 from jaxtyping import Int
 
 from .._numerics.arrays import is_traced, to_device, unit_roundoff
-from ..core._errors import as_real
 from ..models import DiscretePOMDP
 from ..models._entries import to_entries
 from ._envelope import Vectors
 from ._pruning import Pruned
 from ._solution import Solution
-from ._sweeps import check_model
+from ._sweeps import as_positive, check_model
 
 Pruner = Callable[[Vectors], Pruned]
 
@@ -135,8 +134,8 @@ class Limits:
     """The options that end a host solver, and the error that says which one did."""
 
     def __init__(self, tol: Any, max_seconds: Any, throw: bool) -> None:
-        self.tol = None if tol is None else _positive("tol", tol)
-        seconds = math.inf if max_seconds is None else _positive("max_seconds", max_seconds)
+        self.tol = None if tol is None else as_positive("tol", tol)
+        seconds = math.inf if max_seconds is None else as_positive("max_seconds", max_seconds)
         self.deadline = time.monotonic() + seconds
         self.throw = throw and max_seconds is None
         self.remedy = "Raise max_iterations"
@@ -161,11 +160,6 @@ class Limits:
                 f"{self.remedy}, or pass throw=False and read .converged."
             )
         return solution
-
-
-def _positive(name: str, value: Any) -> float:
-    as_real(name, value, above=0)
-    return float(value)
 
 
 def _pruned(layer: Layer, prune: Pruner) -> Layer:

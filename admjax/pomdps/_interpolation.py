@@ -16,9 +16,9 @@ from .._numerics.arrays import dot, float_dtype, frozen, to_device
 from ..core._errors import as_count
 from ..models import DiscretePOMDP
 from ._bounds import fast_informed_bound
-from ._policies import LookaheadPolicy, lookahead
+from ._policies import LookaheadPolicy, as_belief, lookahead
 from ._solution import InterpolatedBound
-from ._sweeps import Swept, as_beliefs, check_endless, repeat, settle, sweep_count
+from ._sweeps import Swept, as_beliefs, check_endless, run_sweeps, with_sweep_count
 
 # Triangulation stores a weight for each vertex, action, observation and state.
 _MOST_WEIGHTS = 10**8
@@ -53,7 +53,7 @@ class Sawtooth(eqx.Module):
 
     def utility(self, belief: Float[ArrayLike, "*batch s"]) -> Float[Array, "*batch"]:
         """The bound at each belief."""
-        return jnp.vectorize(self._at, signature="(s)->()")(_checked(belief, self.beliefs))
+        return jnp.vectorize(self._at, signature="(s)->()")(as_belief(belief, self.beliefs))
 
     def _at(self, belief: Float[Array, " s"]) -> Float[Array, ""]:
         used = self.beliefs > 0
@@ -72,12 +72,17 @@ class Triangulation(eqx.Module):
     def utility(self, belief: Float[ArrayLike, "*batch s"]) -> Float[Array, "*batch"]:
         """The interpolated value at each belief."""
         locate = jnp.vectorize(functools.partial(_locate, m=self.m), signature="(s)->(s),(s)")
-        indices, weights = locate(_checked(belief, self.beliefs))
+        indices, weights = locate(as_belief(belief, self.beliefs))
         return (weights * self.values[indices]).sum(-1)
 
 
 def sawtooth_iteration(
-    pomdp: DiscretePOMDP, beliefs: Any, *, corners: Any = None, iterations: int | None = None
+    pomdp: DiscretePOMDP,
+    beliefs: Any,
+    *,
+    corners: Any = None,
+    iterations: int | None = None,
+    throw: bool = True,
 ) -> InterpolatedBound:
     """A `Sawtooth` bound: each sweep sets the value of every belief to its best lookahead.
 
@@ -88,27 +93,28 @@ def sawtooth_iteration(
         beliefs: One belief in each row.
         corners: An upper bound for each known state; by default, the fast informed one.
         iterations: Make this many sweeps from the corners alone, instead of converging.
+        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
     """
-    check_endless(pomdp)
+    pomdp = check_endless(pomdp, throw)
     if corners is None:
-        corners = fast_informed_bound(pomdp).alphas.max(0)
+        corners = fast_informed_bound(pomdp, throw=throw).alphas.max(0)
     corners = pomdp._over_states("corners", corners, 1)
     count = None if iterations is None else as_count("iterations", iterations)
     return _sawtooth_iteration(pomdp, as_beliefs(pomdp, beliefs), corners, count)
 
 
-def freudenthal(belief: Any, m: int) -> tuple[Float[Array, "s s"], Float[Array, " s"]]:
+def freudenthal(belief: Any, granularity: int) -> tuple[Float[Array, "s s"], Float[Array, " s"]]:
     """The vertices of the grid's simplex that holds `belief`, and weights that give `belief`.
 
-    The grid is the beliefs whose entries are multiples of `1 / m`. A vertex of weight 0 may lie
-    off it.
+    The grid is the beliefs whose entries are multiples of `1 / granularity`. A vertex of weight 0
+    may lie off it.
 
     Example:
         >>> vertices, weights = freudenthal([0.375, 0.625], 4)
         >>> vertices.tolist(), weights.tolist()
         ([[0.5, 0.5], [0.25, 0.75]], [0.5, 0.5])
     """
-    belief, m = to_device(belief, float_dtype(belief)), as_count("m", m)
+    belief, m = to_device(belief, float_dtype(belief)), as_count("granularity", granularity)
     if belief.ndim != 1:
         raise ValueError(f"belief must have one axis, not shape {belief.shape}.")
     tails, weights = _simplex(belief, m)
@@ -116,35 +122,30 @@ def freudenthal(belief: Any, m: int) -> tuple[Float[Array, "s s"], Float[Array, 
 
 
 def triangulated_value_iteration(
-    pomdp: DiscretePOMDP, *, m: int, iterations: int | None = None
+    pomdp: DiscretePOMDP, *, granularity: int, iterations: int | None = None, throw: bool = True
 ) -> InterpolatedBound:
     """An upper bound from value iteration on a grid of beliefs, interpolated by `freudenthal`.
 
-    The grid has `C(m + s - 1, m)` beliefs, so this suits few states. It works under `jit` and
-    `vmap`, and is differentiable in the model.
+    The grid has `C(granularity + s - 1, s - 1)` beliefs, so this suits few states. It works under
+    `jit` and `vmap`, and is differentiable in the model.
 
     Args:
         pomdp: The model.
-        m: The grid's entries are multiples of `1 / m`.
+        granularity: The grid's entries are multiples of `1 / granularity`.
         iterations: Make this many sweeps from zero, instead of converging. They bound the
             problem of that many steps.
+        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
     """
-    count, m = sweep_count(pomdp, iterations), as_count("m", m)
+    pomdp, count = with_sweep_count(pomdp, iterations, throw)
+    m = as_count("granularity", granularity)
     each = pomdp.n_actions * pomdp.n_observations * pomdp.n_states
     size = math.lgamma(m + pomdp.n_states) - math.lgamma(m + 1) - math.lgamma(pomdp.n_states)
     if size + math.log(each) > math.log(_MOST_WEIGHTS):
         raise ValueError(
-            f"With m={m} and {pomdp.n_states} states, the grid's weights are past the limit of "
-            f"{_MOST_WEIGHTS:.0e}. Lower m, or use solve."
+            f"With {pomdp.n_states} states, the weights of a grid this fine are past the limit of "
+            f"{_MOST_WEIGHTS:.0e}. Lower granularity, or use solve."
         )
     return _triangulated(pomdp, to_device(_grid(pomdp.n_states, m), pomdp.gamma.dtype), m, count)
-
-
-def _checked(belief: Any, like: Float[Array, "n s"]) -> Array:
-    belief = jnp.asarray(belief, like.dtype)
-    if belief.shape[-1:] != like.shape[1:]:
-        raise ValueError(f"A belief has {like.shape[1]} entries, not shape {belief.shape}.")
-    return belief
 
 
 def _result(pomdp: DiscretePOMDP, U: Sawtooth | Triangulation, swept: Swept) -> InterpolatedBound:
@@ -164,10 +165,7 @@ def _sawtooth_iteration(
     pomdp: DiscretePOMDP, beliefs: Array, corners: Array, count: int | None
 ) -> InterpolatedBound:
     first, given = dot(beliefs, corners), (corners, frozen(beliefs))
-    if count is None:
-        swept = settle(_sawtooth_sweep, pomdp, given, first, 1)
-    else:
-        swept = repeat(functools.partial(_sawtooth_sweep, (pomdp, given)), first, count)
+    swept = run_sweeps(_sawtooth_sweep, pomdp, given, first, 1, count)
     return _result(pomdp, Sawtooth(corners, beliefs, swept.values), swept)
 
 
@@ -222,8 +220,5 @@ def _triangulated(
 
     rows = jax.vmap(jax.vmap(row, (None, 0)), (0, None))(beliefs, jnp.arange(pomdp.n_actions))
     given, zero = (dot(beliefs, pomdp.R), *rows), jnp.zeros(len(beliefs), beliefs.dtype)
-    if count is None:
-        swept = settle(_grid_sweep, pomdp, given, zero, 1)
-    else:
-        swept = repeat(functools.partial(_grid_sweep, (pomdp, given)), zero, count)
+    swept = run_sweeps(_grid_sweep, pomdp, given, zero, 1, count)
     return _result(pomdp, Triangulation(beliefs, swept.values, m), swept)

@@ -35,7 +35,7 @@ _SCORES_AT_ONCE = 2**24
 
 
 def point_based_value_iteration(
-    pomdp: DiscretePOMDP, beliefs: Any, *, iterations: int | None = None
+    pomdp: DiscretePOMDP, beliefs: Any, *, iterations: int | None = None, throw: bool = True
 ) -> Bound:
     """A lower bound with one vector for each belief: every sweep backs all of them up.
 
@@ -49,6 +49,7 @@ def point_based_value_iteration(
         beliefs: One belief in each row.
         iterations: Return the vectors after exactly this many sweeps. Their derivative is that
             of the sweeps.
+        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
 
     Example:
         >>> import jax, admjax as adm
@@ -59,7 +60,7 @@ def point_based_value_iteration(
         >>> [round(float(x), 1) for x in jax.value_and_grad(value)(0.85)]
         [27.1, 207.2]
     """
-    check_endless(pomdp)
+    pomdp = check_endless(pomdp, throw)
     beliefs = frozen(as_beliefs(pomdp, beliefs))
     if iterations is None:
         return _until_settled(pomdp, beliefs)
@@ -67,7 +68,12 @@ def point_based_value_iteration(
 
 
 def perseus(
-    pomdp: DiscretePOMDP, beliefs: Any, *, key: PRNGKeyArray, iterations: int = 300
+    pomdp: DiscretePOMDP,
+    beliefs: Any,
+    *,
+    key: PRNGKeyArray,
+    iterations: int = 300,
+    throw: bool = True,
 ) -> Bound:
     """Randomised point-based value iteration, which needs fewer backups for many beliefs.
 
@@ -80,8 +86,9 @@ def perseus(
         beliefs: One belief in each row.
         key: Draws the order.
         iterations: The number of rounds.
+        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
     """
-    check_endless(pomdp)
+    pomdp = check_endless(pomdp, throw)
     rounds = jnp.int32(as_count("iterations", iterations))
     return _perseus(pomdp, as_beliefs(pomdp, beliefs), key, rounds)
 

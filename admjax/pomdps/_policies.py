@@ -174,10 +174,15 @@ def best_value(alphas: Float[Array, "n s"], belief: Any) -> Float[Array, "*batch
     return _values(alphas, belief).max(-1)
 
 
+def as_belief(belief: Any, rows: Float[Array, "n s"]) -> Float[Array, "*batch s"]:
+    """Checked beliefs, of the length and type of `rows`."""
+    if (shape := jnp.asarray(belief).shape)[-1:] != rows.shape[1:]:
+        raise ValueError(f"A belief has {rows.shape[1]} entries, not shape {shape}.")
+    return jnp.asarray(_checked(belief), rows.dtype)
+
+
 def _values(alphas: Float[Array, "n s"], belief: Any) -> Float[Array, "*batch n"]:
-    if (shape := jnp.asarray(belief).shape)[-1:] != alphas.shape[1:]:
-        raise ValueError(f"A belief has {alphas.shape[1]} entries, not shape {shape}.")
-    return dot(jnp.asarray(_checked(belief), alphas.dtype), alphas.T)
+    return dot(as_belief(belief, alphas), alphas.T)
 
 
 def _checked(belief: Any) -> Any:

@@ -20,7 +20,12 @@ _ENTRIES_PER_PROGRAM = 5000
 
 
 class MaximalBelief(NamedTuple):
-    """Where a vector most exceeds a set of others, and by how much; negative if it never does."""
+    """Where a vector most exceeds a set of others.
+
+    Attributes:
+        belief: The belief at which it does.
+        margin: By how much; negative if it never does.
+    """
 
     belief: Vector
     margin: float

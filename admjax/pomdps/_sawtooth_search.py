@@ -6,13 +6,14 @@ import numpy as np
 
 from ..core._errors import as_count
 from ..models import DiscretePOMDP
-from ._anytime import as_positive, as_solution, host_tables
+from ._anytime import as_solution, host_tables
 from ._policies import AlphaVectorPolicy
 from ._search import policy, states
 from ._search.meter import Meter
 from ._search.rows import Numbers
 from ._search.tables import Tables
 from ._solution import Solution
+from ._sweeps import as_positive
 
 
 def sawtooth_heuristic_search(

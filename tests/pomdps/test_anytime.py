@@ -95,7 +95,7 @@ def assert_policy_keeps_its_promise(model, solution):
     ("name", "optimum"), [("crying_baby", -24.674935), ("fork", 27.114863), ("tiger", 19.371368)]
 )
 def test_classic_optima(name, optimum):
-    solution = adm.solve(getattr(adm.problems, name)(), tol=1e-7)
+    solution = adm.pomdps.anytime_search(getattr(adm.problems, name)(), tol=1e-7)
     assert solution.converged and solution.error_bound <= 1e-7
     np.testing.assert_allclose(bounds(solution), optimum, atol=1e-6, rtol=0)
 
@@ -285,7 +285,7 @@ def test_bad_input_is_named():
         adm.solve(tiger, horizon=10**9)
     with pytest.raises(TypeError, match="Did you mean 'max_seconds'"):
         adm.solve(tiger, max_second=1)
-    with pytest.raises(TypeError, match="outside jit, vmap and grad"):
+    with pytest.raises(ValueError, match="outside jit, vmap and grad"):
         jax.eval_shape(adm.solve, tiger)
     with pytest.raises(RuntimeError, match="not valid"):
         adm.solve(jax.jit(adm.problems.tiger)(1.5))

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from figures import assert_figure
+from sweeps import thorough_but
 
 import admjax as adm
 from admjax import pomdps
@@ -53,7 +54,7 @@ def test_bounds_of_the_fork():
     assert_figure("fork.qmdp_fib_values", upper)
     lower = pomdps.point_based_value_iteration(fork, grid(21), iterations=300)
     assert_figure("fork.pbvi_value", lower.value)
-    triangulated = pomdps.triangulated_value_iteration(fork, m=20, iterations=400)
+    triangulated = pomdps.triangulated_value_iteration(fork, granularity=20, iterations=400)
     assert_figure("fork.triangulated_value", triangulated.value)
     actions = jax.jit(jax.vmap(pomdps.LookaheadPolicy(fork, lower).action))(grid(101))
     right = grid(101)[:, 1]
@@ -123,7 +124,7 @@ def test_sawtooth(baby):
 
 
 def test_triangulation(baby):
-    bound = pomdps.triangulated_value_iteration(baby, m=10, iterations=150)
+    bound = pomdps.triangulated_value_iteration(baby, granularity=10, iterations=150)
     assert_figure("crying_baby.triangulated_excess", excess(bound).max())
     vertices, weights = jax.jit(pomdps.freudenthal, static_argnums=1)(
         np.array([0.2, 0.35, 0.45]), 4
@@ -139,6 +140,31 @@ def test_triangulation_reproduces_a_linear_function():
     np.testing.assert_allclose(values(beliefs), beliefs @ slope, atol=1e-12)
 
 
+BOUNDS = {
+    "qmdp": {},
+    "fast_informed_bound": {"iterations": 3},
+    "blind_bound": {},
+    "best_action_worst_state": {},
+    "point_based_value_iteration": {"beliefs": grid(5)},
+    "perseus": {"beliefs": grid(5), "key": np.zeros(2, np.uint32)},
+    "sawtooth_iteration": {"beliefs": grid(5)},
+    "triangulated_value_iteration": {"granularity": 4},
+    "controller_gradient_ascent": {"nodes": 1, "key": np.zeros(2, np.uint32), "iterations": 9},
+}
+
+
+@pytest.mark.parametrize("name", thorough_but(BOUNDS, ["qmdp"]))
+def test_without_throw_a_model_that_is_not_valid_gives_nan(name):
+    def bound(accuracy, throw=False):
+        return getattr(pomdps, name)(adm.problems.tiger(accuracy), throw=throw, **BOUNDS[name])
+
+    found = jax.jit(jax.vmap(bound))(np.array([0.85, 1.2]))
+    np.testing.assert_allclose(found.value, [bound(0.85, throw=True).value, np.nan])
+    assert not found.converged[1]
+    broken = getattr(pomdps, name)(jax.jit(adm.problems.tiger)(1.2), throw=False, **BOUNDS[name])
+    assert np.isnan(broken.value) and not broken.converged
+
+
 def test_bad_input_is_named(baby):
     with pytest.raises(RuntimeError, match="gamma < 1"):
         pomdps.qmdp(adm.replace(baby, gamma=1))
@@ -146,10 +172,12 @@ def test_bad_input_is_named(baby):
         pomdps.point_based_value_iteration(baby, [[1, 0], [0.5, 0.4]])
     with pytest.raises(ValueError, match=r"shape \(at least 1, 2\)"):
         pomdps.sawtooth_iteration(baby, [0.5, 0.5])
+    with pytest.raises(ValueError, match="is not a distribution"):
+        pomdps.Sawtooth([-2, -20], [[0.6, 0.4]], [-10]).utility([3, 1])
     with pytest.raises(ValueError, match="unlimited horizon"):
         pomdps.best_action_worst_state(adm.replace(baby, horizon=3))
     with pytest.raises(ValueError, match="past the limit"):
-        pomdps.triangulated_value_iteration(baby, m=10**9)
+        pomdps.triangulated_value_iteration(baby, granularity=10**9)
     with pytest.raises(TypeError, match="needs a DiscretePOMDP"):
         pomdps.blind_bound(baby.mdp)
     with pytest.raises(ValueError, match="Vector 1 has action 3"):

@@ -1,0 +1,58 @@
+"""The values `U = rewards + chain U` of a discounted chain, such as controllers make of a model."""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from .._numerics.dense import solve_dominant
+from .._numerics.implicit import series_solve
+
+# Up to this many unknowns, elimination in XLA beats LAPACK, and it vectorises under `vmap`.
+_MOST_ELIMINATED = 16
+
+
+def values_of_chain(chain: Float[Array, "n n"], rewards: Float[Array, "n k"]) -> Array:
+    """A direct solve for each column of `rewards`. `chain` includes the discount."""
+    system = jnp.eye(len(chain), dtype=chain.dtype) - chain
+    if len(chain) > _MOST_ELIMINATED:
+        return solve_dominant(system, rewards)
+    return lax.custom_linear_solve(
+        lambda x: (system[..., None] * x[None]).sum(1),
+        rewards,
+        lambda _, b: _eliminated(system, b),
+        lambda _, b: _eliminated(system.T, b),
+    )
+
+
+def values_by_series(ahead: Callable[[Array], Array], rewards: Array) -> Array:
+    """The same for a chain that is known by its product, `ahead(U)`, and is never built."""
+    flat = lax.custom_linear_solve(
+        lambda x: x - ahead(x.reshape(rewards.shape)).ravel(),
+        rewards.ravel(),
+        functools.partial(_refined, transposed=False),
+        functools.partial(_refined, transposed=True),
+    )
+    return flat.reshape(rewards.shape)
+
+
+def _eliminated(system: Float[Array, "n n"], b: Float[Array, "n k"]) -> Float[Array, "n k"]:
+    """Gauss-Jordan elimination. The system is diagonally dominant, so it needs no pivoting."""
+
+    def eliminate(pivot: Array, table: Array) -> Array:
+        row = table[pivot][None] / table[pivot, pivot]
+        is_pivot = (jnp.arange(len(b)) == pivot)[:, None]
+        return jnp.where(is_pivot, row, table - table[:, pivot][:, None] * row)
+
+    return lax.fori_loop(0, len(b), eliminate, jnp.hstack([system, b]))[:, len(b) :]
+
+
+def _refined(system: Callable[[Array], Array], b: Array, *, transposed: bool) -> Array:
+    """Two rounds of the series, since one settles for half of the digits of float64."""
+
+    def improve(_: Array, x: Array) -> Array:
+        return x + series_solve(system, b - system(x), transposed)
+
+    return lax.fori_loop(0, 2, improve, jnp.zeros_like(b))
