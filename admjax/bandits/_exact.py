@@ -19,8 +19,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import float_dtype, is_traced
 from ..core import FiniteProblem, Spec
-from ..core._errors import as_count, raise_if
-from ..core._problem import is_distribution, require_problem
+from ..core._errors import as_count, is_distribution, raise_if
+from ..core._problem import require_problem
 from ..core._summary import summary
 from ..models._entries import outcome_tables, state_flags
 from . import _beta

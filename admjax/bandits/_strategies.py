@@ -10,13 +10,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from .._numerics.gamma import standard_gamma
-from .._numerics.threefry import key_words
 from ..core import Agent, Discrete, Spec, Transition, Uniform
 from ..core._agent import Available
-from ..core._errors import as_count, as_real, raise_if
-from ..core._noise import Key, draw
+from ..core._errors import as_count, as_real, is_distribution, raise_if
+from ..core._noise import Key, from_key
 from ..core._policies import NO_ACTION
-from ..core._problem import is_distribution
 from ..core._subclassing import overrides
 from . import _beta
 from ._belief import Belief, as_level
@@ -237,7 +235,7 @@ def mask_of(belief: Belief, available: Available) -> Bool[Array, " arm"]:
 
 
 def _counted(key: PRNGKeyArray, memory: Belief, transition: Transition) -> Belief:
-    won = draw(Uniform(), key_words(key), 0, float_dtype(transition.reward)) < transition.reward
+    won = from_key(Uniform(), key, float_dtype(transition.reward)) < transition.reward
     pulled = jnp.arange(len(memory.wins)) == transition.action
     return Belief(memory.wins + (pulled & won), memory.losses + (pulled & ~won))
 

@@ -7,8 +7,7 @@ import jax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
-from .._numerics.threefry import key_words
-from ._noise import Key, draw
+from ._noise import Key, from_key
 from ._spaces import Space
 from ._subclassing import hook, lenient_hash, overrides
 
@@ -81,7 +80,7 @@ class Agent(eqx.Module):
         self, key: PRNGKeyArray, memory: PyTree, observation: PyTree, available: Available
     ) -> tuple[Any, PyTree]:
         """An available action, and the memory after choosing it."""
-        noise = draw(self.noise(memory), key_words(key), 0, float_dtype())
+        noise = from_key(self.noise(memory), key, float_dtype())
         return self.choose(memory, observation, available, noise)
 
     def update(self, key: PRNGKeyArray, memory: PyTree, transition: Transition) -> PyTree:

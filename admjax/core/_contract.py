@@ -14,12 +14,13 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, UInt32
 from .._numerics.arrays import float_dtype
 from .._numerics.threefry import key_words
 from . import _contract_rules as rules
+from ._carry import like
 from ._contract_finite import check_samples, checked_tables
 from ._contract_rules import as_key, broken, compiled, place, random_words, require, require_each
 from ._errors import as_count
-from ._interaction import like
+from ._finite import FiniteProblem
 from ._players import per_player
-from ._problem import FiniteProblem, Problem, Step, require_problem, reward_shape
+from ._problem import Problem, Step, require_problem, reward_shape
 from ._replace import replace
 from ._spaces import Discrete, Space
 from ._subclassing import overrides

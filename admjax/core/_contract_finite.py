@@ -10,20 +10,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Complex, Float, Int
 
 from .._numerics.arrays import float_dtype
-from .._numerics.threefry import key_words
 from . import _contract_rules as rules
 from ._contract_rules import as_key, broken, compiled, place, random_words, require, require_each
-from ._errors import name_of
-from ._noise import draw
-from ._problem import (
-    FiniteProblem,
-    Problem,
-    Step,
-    action_mask,
-    given_start,
-    is_distribution,
-    settled_outcomes,
-)
+from ._errors import is_distribution, name_of
+from ._finite import FiniteProblem, action_mask, given_start, settled_outcomes
+from ._noise import from_key
+from ._problem import Problem, Step
 from ._subclassing import overrides
 
 _MOST_OUTCOMES = 2**21
@@ -124,7 +116,7 @@ def _draws(problem: FiniteProblem, words: Array, states: Array, actions: Array) 
     """Starts and steps by each method. Steps come with `is_terminal` of the states they reach."""
 
     def noise(declared: Any, key: Array) -> Any:
-        return draw(declared, key_words(key), 0, float_dtype(problem.gamma))
+        return from_key(declared, key, float_dtype(problem.gamma))
 
     resets: dict[str, Callable[..., Array]] = {"reset": problem.reset}
     steps: dict[str, Callable[..., Step]] = {"step": problem.step}

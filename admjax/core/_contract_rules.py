@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree, UInt32
 
 from ._errors import name_of_pair
-from ._problem import FiniteProblem, Problem
+from ._finite import FiniteProblem
+from ._problem import Problem
 
 
 class Rule(NamedTuple):

@@ -79,6 +79,11 @@ def as_real(
     return to_device(value, float_dtype(value))
 
 
+def is_distribution(probs: Float[Array, "*rows k"]) -> Bool[Array, "*rows"]:
+    """Whether each row is non-negative and sums to 1, up to rounding."""
+    return (probs.min(-1) >= 0) & (abs(probs.sum(-1) - 1) <= ROW_TOLERANCE)
+
+
 def name_of(kind: str, labels: Sequence[Hashable], index: Any) -> str:
     """`state 3`, or `state 3 ('low')` where the label says more than the index."""
     index = int(index)
@@ -107,3 +112,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     for nearest in difflib.get_close_matches(name.lower(), spellings, n=1):
         return f"Did you mean {spellings[nearest]!r}?"
     return f"Choose from: {', '.join(spellings.values())}."
+
+
+def message_of(error: BaseException) -> str:
+    """What an error says. One raised on the device comes back wrapped in a traceback."""
+    return str(error).rpartition("RuntimeError: ")[2].strip()

@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree, UInt8
 
-from ._errors import holding, raise_if
+from ._errors import holding, message_of, raise_if
 from ._mesh import joined, split
 
 _MESSAGE_BYTES = 2048
@@ -53,8 +53,7 @@ def failing_together(mesh: Mesh | None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # An error raised on the device comes back with its traceback in the message.
-        first_message(mesh, str(error).rpartition("RuntimeError: ")[2] or type(error).__name__)
+        first_message(mesh, message_of(error) or type(error).__name__)
         raise
     if message := first_message(mesh, ""):
         raise RuntimeError(message)

@@ -11,11 +11,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.arrays import floats_as_arrays
 from ._agent import Agent
 from ._errors import as_count
-from ._interaction import check_timed_policy, simulate
 from ._players import agent_for
 from ._policies import Policy
 from ._problem import Problem, require_problem
 from ._runs import Checkpoints, make_runs
+from ._simulate import check_timed_policy, simulate
 from ._summary import summary
 
 _DEFAULT_CHECKPOINTS = 100

@@ -7,9 +7,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, Int, PyTree
+from jaxtyping import ArrayLike, Int, PRNGKeyArray, PyTree
 
-from .._numerics.threefry import Words, threefry, to_key, to_normal, to_uniform
+from .._numerics.threefry import Words, key_words, threefry, to_key, to_normal, to_uniform
 
 
 def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
@@ -65,3 +65,8 @@ def draw(declaration: PyTree, key: Words, time: Int[ArrayLike, ""], dtype: Any) 
             drawn.append((to_normal if isinstance(leaf, Normal) else to_uniform)(words, dtype))
         used += count
     return jax.tree.unflatten(structure, drawn)
+
+
+def from_key(declaration: PyTree, key: PRNGKeyArray, dtype: Any = float) -> PyTree:
+    """The declared noise of one call. In a loop it is much quicker than `jax.random`."""
+    return draw(declaration, key_words(key), 0, dtype)

@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import array_module, float_dtype
-from .._numerics.threefry import key_words
 from ._agent import Agent, Spec, Transition, choose, declared_noise
-from ._noise import Key, draw
+from ._noise import Key, from_key
 from ._policies import Policy, as_agent
 from ._problem import Problem
 from ._spaces import Discrete, Space
@@ -71,7 +70,7 @@ class Players(Agent):
         return low, high
 
     def _keys(self, key: PRNGKeyArray) -> tuple[PRNGKeyArray, ...]:
-        return draw((Key(),) * len(self.agents), key_words(key), 0, float_dtype())
+        return from_key((Key(),) * len(self.agents), key, float_dtype())
 
     def _each(self, function: Callable[..., Any], *parts: Sequence[Any]) -> tuple[Any, ...]:
         by_player = enumerate(zip(self.agents, *parts, strict=True))

@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import array_module, float_dtype, floats_as_arrays, is_traced, to_device
 from ._agent import Agent, Available, Spec
+from ._errors import is_distribution
 from ._noise import Key, Normal, Uniform
-from ._problem import is_distribution
 from ._spaces import Box, Discrete, Space
 
 Policy = Agent | ArrayLike | Sequence[Any] | Callable[[PRNGKeyArray, Any], Any]

@@ -13,20 +13,14 @@ from .._numerics.control import select
 from .._numerics.threefry import Words
 from . import _progress
 from ._agent import Agent
+from ._carry import like
 from ._errors import as_count
-from ._interaction import (
-    Draws,
-    Episode,
-    Interaction,
-    Mishap,
-    check_timed_policy,
-    first_mishap,
-    like,
-    simulate,
-)
+from ._interaction import Draws, Episode, Interaction
+from ._mishaps import Mishap, first_mishap
 from ._players import agent_for
 from ._policies import Policy
 from ._problem import Problem, require_problem
+from ._simulate import check_timed_policy, simulate
 from ._summary import summary
 
 

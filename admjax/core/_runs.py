@@ -15,9 +15,12 @@ from .._numerics.control import depends_on_first, on_cpu, select, when
 from .._numerics.threefry import Words
 from . import _noise, _progress
 from ._agent import Agent
-from ._interaction import Draws, Episode, Interaction, Mishap, first_mishap, like
+from ._carry import like
+from ._finite import FiniteProblem, settled_outcomes
+from ._interaction import Draws, Episode, Interaction
 from ._kernel import as_one_kernel, fits_one_kernel
-from ._problem import FiniteProblem, Problem, horizon_reward, settled_outcomes
+from ._mishaps import Mishap, first_mishap
+from ._problem import Problem, horizon_reward
 from ._subclassing import overrides
 
 # A run that waits for the others has its memory copied at every step, if it is no larger.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -102,3 +103,18 @@ class Box(eqx.Module):
 
 
 Space = Discrete | Box
+
+
+def as_mask(space: Space, mask: Any) -> Bool[Array, " a"] | None:
+    """What `available` returned, as one flag for each discrete action."""
+    if not isinstance(space, Discrete):
+        return None
+    mask = jnp.ones(space.n, bool) if mask is None else jnp.asarray(mask, bool)
+    if mask.shape != (space.n,):
+        raise ValueError(f"available must have shape ({space.n},), not {mask.shape}.")
+    return mask
+
+
+def blank(space: Space) -> Array:
+    """A zero in the shape and type of a member."""
+    return jnp.int32(0) if isinstance(space, Discrete) else jnp.zeros_like(space.low)

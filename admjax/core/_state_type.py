@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from .._numerics.arrays import float_dtype
-from ._interaction import _promoted
-from ._problem import FiniteProblem, Problem
+from ._carry import promoted
+from ._finite import FiniteProblem
+from ._problem import Problem
 from ._spaces import Discrete
 
 
@@ -35,4 +36,4 @@ def _some_state(problem: Problem) -> PyTree:
     key = jax.random.key(0)
     first = jax.tree.map(jnp.asarray, problem.reset(key))
     second = jax.tree.map(jnp.asarray, problem.step(key, first, some_action(problem))[0])
-    return jax.tree.map(_promoted, first, second)
+    return jax.tree.map(promoted, first, second)

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from ._interaction import _arrays, _as_mask, _promoted, like
+from ._carry import as_arrays, like, promoted
+from ._finite import FiniteProblem, settled_outcomes
 from ._players import per_player
-from ._problem import FiniteProblem, Problem, horizon_reward, settled_outcomes
-from ._spaces import Discrete, Space
+from ._problem import Problem, horizon_reward
+from ._spaces import as_mask, blank
 
 
 class Moment(NamedTuple):
@@ -32,12 +33,12 @@ class Payment(NamedTuple):
 def begin(problem: Problem, key: PRNGKeyArray) -> Moment:
     """The start of an episode, in the types that steps give it."""
     key, seeing = jax.random.split(key)
-    state = _arrays(problem.reset(key))
+    state = as_arrays(problem.reset(key))
     first = _moment(problem, seeing, state, None, jnp.int32(0), problem.is_terminal(state))
     # `reset` may well return 0 for a real state.
-    action = per_player(_example, problem.action_space)
+    action = per_player(blank, problem.action_space)
     later, _ = jax.eval_shape(lambda: _moved(problem, key, first, action))
-    return jax.tree.map(_promoted, first, later)
+    return jax.tree.map(promoted, first, later)
 
 
 def move(problem: Problem, key: PRNGKeyArray, now: Moment, action: Any) -> tuple[Moment, Payment]:
@@ -59,7 +60,7 @@ def _moved(problem: Problem, key: PRNGKeyArray, now: Moment, action: Any) -> tup
         probs, states, rewards = settled_outcomes(problem, now.state, action)
         closings = jax.vmap(lambda state: closing(state, problem.is_terminal(state)))(states)
         mean = (probs * (rewards + closings)).sum()
-    state = _arrays(state)
+    state = as_arrays(state)
     then = _moment(problem, seeing, state, action, now.time + 1, jnp.bool_(terminated) | last)
     return then, Payment(jnp.asarray(reward) + closing(state, terminated), mean)
 
@@ -67,11 +68,7 @@ def _moved(problem: Problem, key: PRNGKeyArray, now: Moment, action: Any) -> tup
 def _moment(
     problem: Problem, key: PRNGKeyArray, state: PyTree, action: Any, time: Array, ended: Any
 ) -> Moment:
-    masks = per_player(_as_mask, problem.action_space, problem.available(state))
+    masks = per_player(as_mask, problem.action_space, problem.available(state))
     return Moment(
-        state, _arrays(problem.observe(key, state, action)), masks, time, jnp.bool_(ended)
+        state, as_arrays(problem.observe(key, state, action)), masks, time, jnp.bool_(ended)
     )
-
-
-def _example(space: Space) -> Array:
-    return jnp.int32(0) if isinstance(space, Discrete) else jnp.zeros_like(space.low)

@@ -11,10 +11,10 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype
 from ..core import Agent, Box, Discrete, Spec, Transition
 from ..core._agent import Available
+from ..core._carry import like
 from ..core._errors import raise_if
-from ..core._interaction import like
 from ..core._policies import as_agent
-from ..core._spaces import Space
+from ..core._spaces import Space, blank
 from ..models._state_space import as_function
 from . import _discrete
 from ._filter import Belief, Fault, Filter, Update, split
@@ -183,11 +183,6 @@ def belief_space(filter: Filter) -> Space:
     """The box of a vector of probabilities. Other beliefs are pytrees, and get an empty one."""
     size = filter.model.n_states if isinstance(filter, _discrete.Discrete) else 0
     return Box(*np.array([0, 1], float_dtype(filter.model.gamma)), shape=(size,))
-
-
-def blank(space: Space) -> Array:
-    """A zero in the shape and type of a member."""
-    return jnp.int32(0) if isinstance(space, Discrete) else jnp.zeros_like(space.low)
 
 
 def _outline(space: Space) -> str:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._numerics import sampling
 from .._numerics.arrays import is_traced, to_device
-from ..core._problem import is_distribution
+from ..core._errors import is_distribution
 from ..models._pomdp import DiscretePOMDP, _corrected
 from ..models._validation import as_array
 from ._filter import Corrector, Filter, Predictor, Update, positions

@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
-from .._numerics.threefry import key_words
 from ..core import Discrete, Problem, _noise
 from ..core._errors import as_count, name_of, raise_if
+from ..core._noise import from_key
 from ..core._problem import require_problem
 from ..core._spaces import Space
 from ..core._subclassing import lenient_hash
@@ -208,21 +208,16 @@ def as_members(name: str, given: Any, space: Space, model: Problem, *, many: boo
     )
 
 
-def drawn(declaration: PyTree, key: PRNGKeyArray, dtype: Any = float) -> PyTree:
-    """The declared noise, from a key."""
-    return _noise.draw(declaration, key_words(key), 0, dtype)
-
-
 def split(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
     """Independent keys, by the cipher that XLA can vectorise."""
-    return drawn(_noise.Key(count), key)
+    return from_key(_noise.Key(count), key)
 
 
 def positions(key: PRNGKeyArray, count: int, dtype: Any, stratified: bool) -> Float[Array, " n"]:
     """Uniform numbers: independent, or evenly spaced from one random offset."""
     if not stratified:
-        return drawn(_noise.Uniform(count), key, dtype)
-    return evenly(drawn(_noise.Uniform(), key, dtype), count, count)
+        return from_key(_noise.Uniform(count), key, dtype)
+    return evenly(from_key(_noise.Uniform(), key, dtype), count, count)
 
 
 def evenly(offset: Float[Array, ""], count: int, used: Int[Array, ""] | int) -> Float[Array, " n"]:

@@ -14,11 +14,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from .._numerics.arrays import dot
 from ..core import Normal
 from ..core._errors import as_real
+from ..core._noise import from_key
 from ..core._summary import summary
 from ..models._gaussian import Gaussian
 from ..models._state_space import LinearGaussianPOMDP, StateSpace
 from ._factors import Factors, of_covariance, triangular
-from ._filter import Corrector, Filter, Predictor, Update, drawn
+from ._filter import Corrector, Filter, Predictor, Update
 
 # A function's mean; the state's and the function's deviations, in columns; and their weights.
 _Image = tuple[Float[Array, " k"], Float[Array, "n m"], Float[Array, "k m"], Float[Array, " m"]]
@@ -81,7 +82,7 @@ class _GaussianFilter(Filter):
     def _sample(
         self, key: PRNGKeyArray, belief: GaussianBelief, count: int, stratified: bool
     ) -> Float[Array, "samples n"]:
-        noise = drawn(Normal((count, len(belief.D))), key, belief.D.dtype)
+        noise = from_key(Normal((count, len(belief.D))), key, belief.D.dtype)
         return belief.mean[None] + dot(noise, _root(belief).T)
 
     def _predictor(self) -> Predictor:

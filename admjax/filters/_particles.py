@@ -18,9 +18,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import dot, float_dtype
 from ..core import FiniteProblem, Problem
+from ..core._carry import like
 from ..core._errors import as_count
-from ..core._interaction import like
-from ..core._problem import settled_outcomes, start_distribution
+from ..core._finite import settled_outcomes, start_distribution
 from ..core._state_type import state_type
 from ..core._subclassing import overrides
 from ..core._summary import summary

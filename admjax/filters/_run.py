@@ -10,8 +10,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from ..core import Discrete
+from ..core._carry import like
 from ..core._errors import raise_if
-from ..core._interaction import like
 from ..core._summary import summary
 from ..models._validation import Table
 from ._filter import Belief, Corrector, Fault, Filter, Key, as_members, split

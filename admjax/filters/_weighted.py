@@ -13,11 +13,12 @@ from .._numerics import sampling
 from .._numerics.arrays import frozen
 from .._numerics.control import select
 from ..core import Uniform
+from ..core._carry import like
 from ..core._errors import as_count, as_real, suggestion
-from ..core._interaction import like
+from ..core._noise import from_key
 from ..models._state_space import as_function
 from ._discrete import sensing_action
-from ._filter import Corrector, Update, drawn, evenly, positions, split
+from ._filter import Corrector, Update, evenly, positions, split
 from ._particles import Particles, SampledFilter, chosen, equal_weights
 
 _RESAMPLING = "systematic", "multinomial"
@@ -80,7 +81,7 @@ class Particle(SampledFilter):
         """Draw by weight. Only the first `used` of the draws need be a fair sample."""
         count, dtype = len(weighted.log_weights), weighted.log_weights.dtype
         if self.resampling == "systematic":
-            draws = evenly(drawn(Uniform(), key, dtype), count, used)
+            draws = evenly(from_key(Uniform(), key, dtype), count, used)
         else:
             draws = positions(key, count, dtype, stratified=False)
         parents = jax.vmap(sampling.sampler(weighted.weights))(draws)

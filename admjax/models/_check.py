@@ -9,7 +9,7 @@ from jaxtyping import Bool
 from .._numerics.arrays import is_traced
 from ..core import FiniteProblem, Problem
 from ..core._errors import ROW_TOLERANCE, name_of, name_of_pair
-from ..core._problem import given_start
+from ..core._finite import given_start
 from . import _cycles
 from ._bayes_net import BayesNet
 from ._check_network import check_network

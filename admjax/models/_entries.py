@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import array_module
 from ..core import FiniteProblem
-from ..core._problem import Outcomes, action_mask, settled_outcomes
+from ..core._finite import Outcomes, action_mask, settled_outcomes
 from ..core._subclassing import overrides
 from ._dense import DiscreteMDP
 from ._sparse import Overflow, SparseMDP

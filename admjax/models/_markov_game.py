@@ -12,8 +12,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from ..core import Discrete, Step, Uniform
-from ..core._errors import name_of
-from ..core._problem import is_distribution
+from ..core._errors import is_distribution, name_of
 from . import _validation as validation
 from ._dense import DiscreteMDP
 from ._game import FiniteGame, PerPlayerLabels

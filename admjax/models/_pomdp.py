@@ -11,11 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._numerics import sampling
 from .._numerics.arrays import dot, float_dtype, is_traced, to_device
-from .._numerics.threefry import key_words
 from ..core import Discrete, FiniteProblem, Problem, Step, Uniform, replace
-from ..core._errors import name_of
-from ..core._noise import draw
-from ..core._problem import is_distribution
+from ..core._errors import is_distribution, name_of
+from ..core._noise import from_key
 from ..core._subclassing import overrides
 from . import _pomdp_products as products
 from . import _validation as validation
@@ -187,7 +185,7 @@ class DiscretePOMDP(Problem):
         if action is None:
             return jnp.int32(0)
         self._check_range(state=state, action=action)
-        noise = draw(Uniform(), key_words(key), 0, float_dtype(self.gamma))
+        noise = from_key(Uniform(), key, float_dtype(self.gamma))
         return sampling.pick(self.O[action, state], noise)
 
     def observation_log_prob(

@@ -4,8 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import dot, take
-from ..core._errors import ROW_TOLERANCE
-from ..core._problem import is_distribution
+from ..core._errors import ROW_TOLERANCE, is_distribution
 from ._dense import DiscreteMDP
 from ._sparse import SparseMDP
 

@@ -11,10 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._numerics import sampling
 from .._numerics.arrays import array_module, dot, float_dtype, is_traced, take, to_device
-from .._numerics.threefry import key_words
 from ..core import Discrete, Step, Uniform
-from ..core._noise import draw
-from ..core._problem import is_distribution
+from ..core._errors import is_distribution
+from ..core._noise import from_key
 from ..core._subclassing import default, overrides
 from . import _pomg_tables as tables
 from . import _validation as validation
@@ -167,7 +166,7 @@ class POMG(FiniteGame):
         if action is None:
             return (jnp.int32(0),) * self.n_players
         self._in_range(state, action)
-        noise = draw(Uniform(), key_words(key), 0, self.gamma.dtype)
+        noise = from_key(Uniform(), key, self.gamma.dtype)
         joint = sampling.pick(self.O[*action, state].ravel(), noise)
         return tuple(o.astype(jnp.int32) for o in jnp.unravel_index(joint, self.n_observations))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core._problem import Outcomes
+from ..core._finite import Outcomes
 
 
 class Outcome(NamedTuple):

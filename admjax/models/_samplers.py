@@ -9,8 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics import sampling
 from .._numerics.arrays import take
-from ..core._errors import ROW_TOLERANCE
-from ..core._problem import is_distribution
+from ..core._errors import ROW_TOLERANCE, is_distribution
 
 if TYPE_CHECKING:
     from ._dense import DiscreteMDP

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
-from ..core._problem import Outcomes
+from ..core._finite import Outcomes
 from . import _validation as validation
 from ._labels import Grid
 from ._samplers import RowSampler, sparse_sampler

@@ -13,10 +13,9 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._numerics.arrays import dot, float_dtype, floats_as_arrays, is_traced, to_device
-from .._numerics.threefry import key_words
 from ..core import Box, Discrete, Normal, Problem, Step
 from ..core._errors import as_count
-from ..core._noise import draw
+from ..core._noise import from_key
 from ..core._spaces import Space
 from ..core._subclassing import overrides
 from ._linear_quadratic import (
@@ -67,7 +66,7 @@ class StateSpace(Problem):
     def observe(self, key: PRNGKeyArray, state: Any, action: Any = None) -> Float[Array, " k"]:
         if action is None and not self.observes_start:
             return jnp.zeros_like(self.observation_cov[0])
-        noise = draw(Normal(len(self.observation_cov)), key_words(key), 0, self.gamma.dtype)
+        noise = from_key(Normal(len(self.observation_cov)), key, self.gamma.dtype)
         return self._reading(state) + dot(_square_root(self.observation_cov), noise)
 
     def observation_log_prob(self, state: Any, action: Any, observation: Any) -> Float[Array, ""]:

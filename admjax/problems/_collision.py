@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from .._numerics.arrays import array_module, is_traced, take, to_device
 from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, as_real
-from ..core._problem import Lattice, Outcomes
+from ..core._finite import Lattice, Outcomes
 from ..core._subclassing import overrides
 from ..models._validation import as_array, refuse
 from ._build import Number, as_numbers, require_range

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module, to_device
 from ..core import Discrete, FiniteProblem, Problem, Step, Uniform
-from ..core._errors import as_count, suggestion
-from ..core._problem import Outcomes, is_distribution
+from ..core._errors import as_count, is_distribution, suggestion
+from ..core._finite import Outcomes
 from ..models import DiscreteMDP
 from ..models._entries import refuse_huge_sparse
 from ..models._tabular import refuse_huge_dense

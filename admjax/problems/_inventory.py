@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._numerics.arrays import array_module, to_device
 from ..core import FiniteProblem
 from ..core._errors import as_count
-from ..core._problem import Outcomes
+from ..core._finite import Outcomes
 from ..models._validation import as_array, refuse
 from ._build import Number, as_numbers, require_range
 

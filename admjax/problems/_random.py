@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module
-from .._numerics.threefry import key_words
 from ..core._errors import as_count
-from ..core._noise import Key, Uniform, draw
+from ..core._noise import Key, Uniform, from_key
 from ..models import DiscreteMDP, SparseMDP
 from ..models._tabular import refuse_huge_dense
 from ._build import Number, as_numbers, require_range, slips, where
@@ -127,16 +126,14 @@ def large_grid(
 
 @functools.partial(jax.jit, static_argnames=("n_states", "dtype"))
 def _draw_rewards(key: PRNGKeyArray, n_states: int, dtype: Any) -> Float[Array, "s 1"]:
-    return -0.5 - draw(Uniform((n_states, 1)), key_words(key), 0, dtype)
+    return -0.5 - from_key(Uniform((n_states, 1)), key, dtype)
 
 
 @functools.partial(jax.jit, static_argnames=("shape", "dtype"))
 def _draw_garnet(
     key: PRNGKeyArray, shape: tuple[int, ...], dtype: Any
 ) -> tuple[Int[Array, "s a k"], Float[Array, "s a k"], Float[Array, "s a"]]:
-    key, draws, rewards = draw(
-        (Key(), Uniform(shape), Uniform(shape[:2])), key_words(key), 0, dtype
-    )
+    key, draws, rewards = from_key((Key(), Uniform(shape), Uniform(shape[:2])), key, dtype)
     successors = jax.random.randint(key, shape, 0, shape[0], jnp.int32)
     # Normalised exponentials are Dirichlet(1). The offset keeps their sum from being 0.
     weights = jnp.finfo(dtype).eps ** 2 - jnp.log(1 - draws)
@@ -157,7 +154,7 @@ def _draw_random_mdp(
     n_states, n_pairs = shape[0], shape[0] * shape[1]
     # The start is drawn as one more row.
     noise = Uniform((n_pairs + 1, 3, n_states)), Uniform(shape), Uniform(shape)
-    draws, chance, size = draw(noise, key_words(key), 0, min_prob.dtype)
+    draws, chance, size = from_key(noise, key, min_prob.dtype)
 
     density = jnp.append(jnp.full(n_pairs, transition_density), start_density)
     rows = jax.vmap(_thinned_row, (0, 0, None))(draws, density, min_prob)

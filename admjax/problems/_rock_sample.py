@@ -11,10 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._numerics import sampling
 from .._numerics.arrays import array_module
-from .._numerics.threefry import key_words
 from ..core import Discrete, Problem, Step, Uniform
 from ..core._errors import as_count
-from ..core._noise import draw
+from ..core._noise import from_key
 from ..models import DiscretePOMDP, SparseMDP
 from ..models._entries import MOST_PAIRS
 from ..models._labels import Labels
@@ -116,7 +115,7 @@ class RockSample(Problem):
     def observe(self, key: PRNGKeyArray, state: State, action: Any = None) -> Int[Array, ""]:
         if action is None:
             return jnp.int32(0)
-        noise = draw(Uniform(), key_words(key), 0, self.gamma.dtype)
+        noise = from_key(Uniform(), key, self.gamma.dtype)
         return sampling.pick(self._readings(jnp, *self._view(jnp, state, action)), noise)
 
     def observation_log_prob(self, state: State, action: Any, observation: Any) -> Float[Array, ""]:

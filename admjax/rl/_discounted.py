@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.slices import read, write
 from ..core import Agent, Spec, Transition, Uniform
 from ..core._errors import raise_if
+from ..core._noise import from_key
 from . import _model
 from ._exploration import GreedyPolicy, epsilon_greedy, greedy, masked
 from ._model import Dynamics, LearnedModel, Table, Values
@@ -24,7 +25,6 @@ from ._tables import (
     discount_option,
     rate_option,
     real_option,
-    uniforms,
 )
 
 
@@ -130,7 +130,7 @@ class _Estimating(_Discounted):
             U = _model.discounted_values(*memory.tables(model), model.mask, memory.gamma, memory.U)
             return memory._replace(U=U)
         if self.updates == "randomized":
-            others = uniforms(key, self.planning_steps, memory.U.dtype) * len(memory.U)
+            others = from_key(Uniform(self.planning_steps), key, memory.U.dtype) * len(memory.U)
             states = jnp.append(step.observation, others.astype(jnp.int32))
             return lax.scan(lambda old, state: (old.backed_up(state), None), memory, states)[0]
         urgent = memory._replace(priorities=write(memory.priorities, (step.observation,), jnp.inf))

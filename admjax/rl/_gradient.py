@@ -11,13 +11,12 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
 from .._numerics.control import select
-from .._numerics.threefry import key_words
 from ..bandits._strategies import require_one_run
 from ..core import Agent, Discrete, Network, Spec, Transition, Uniform
 from ..core._agent import Available
 from ..core._errors import as_count, as_real, raise_if
 from ..core._network import split_parameters
-from ..core._noise import draw
+from ..core._noise import from_key
 from ._buffer import Buffer
 from ._exploration import Row, best_value, epsilon_greedy, masked
 from ._schedules import Clock, Rate, RateLike, Scalar, as_rate, check_rates, rate_at
@@ -181,7 +180,7 @@ class GradientQLearning(Agent):
             batch = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], transition)
         else:
             buffer = buffer.add(transition)
-            uniforms = draw(Uniform(self.batch_size), key_words(key), 0, memory.gamma.dtype)
+            uniforms = from_key(Uniform(self.batch_size), key, memory.gamma.dtype)
             batch = buffer.sample(uniforms)
 
         gradient = jax.grad(self._loss)(parameters, memory, batch)

@@ -9,12 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
-from .._numerics.threefry import key_words
-from ..core import Agent, Discrete, Spec, Transition, Uniform
+from ..core import Agent, Discrete, Spec, Transition
 from ..core._agent import Available
 from ..core._errors import as_count, as_real, raise_if, suggestion
-from ..core._interaction import describe_unforeseen_reward
-from ..core._noise import draw
+from ..core._mishaps import describe_unforeseen_reward
 from ..core._policies import NO_ACTION
 from ..core._subclassing import overrides
 from ._exploration import GreedyPolicy
@@ -22,11 +20,6 @@ from ._schedules import as_rate
 
 Index = Int[Array, ""]
 Mask = Bool[Array, " a"]
-
-
-def uniforms(key: PRNGKeyArray, count: int, dtype: Any) -> Array:
-    """`jax.random.uniform`, in a form that is quick inside a loop."""
-    return draw(Uniform(count), key_words(key), 0, dtype)
 
 
 def rate_option(name: str, default: Any) -> Any:

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from .._numerics.slices import increment, read, write
 from ..core import Spec, Transition, Uniform
+from ..core._noise import from_key
 from ..models._validation import as_array
 from ._exploration import best_value, epsilon_greedy, greedy
 from ._schedules import (
@@ -25,7 +26,7 @@ from ._schedules import (
     counts_visits,
     rate_at,
 )
-from ._tables import Index, Mask, TabularAgent, discount, discount_option, rate_option, uniforms
+from ._tables import Index, Mask, TabularAgent, discount, discount_option, rate_option
 
 
 def incremental_mean(
@@ -237,7 +238,7 @@ class DoubleQLearning(ModelFree):
         return memory._replace(updates=updates, own=jnp.stack([memory.Q] * 2))
 
     def _absorb(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
-        toss, tie = uniforms(key, 2, memory.Q.dtype)
+        toss, tie = from_key(Uniform(2), key, memory.Q.dtype)
         table, pair = (toss < 0.5).astype(jnp.int32), (step.observation, step.action)
         best = greedy(read(memory.own, table, step.next_observation), step.next_available, tie)
         target = bootstrap(memory, step, read(memory.own, 1 - table, step.next_observation, best))

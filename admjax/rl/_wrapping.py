@@ -10,14 +10,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from ..core import FiniteProblem, Problem, Step
 from ..core._errors import as_count
+from ..core._finite import Outcomes, listed_outcomes, start_distribution
 from ..core._noise import Key
-from ..core._problem import (
-    Outcomes,
-    listed_outcomes,
-    require_problem,
-    reward_shape,
-    start_distribution,
-)
+from ..core._problem import require_problem, reward_shape
 from ..core._spaces import Space
 from ..core._subclassing import method, overrides
 
