@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..core import Problem
-from ..core._problem import require_problem
 from ..filters import Particles, Track
+from ..models._labels import position
+from . import _checks as checks
 from . import _style as style
 from ._board import Board, grid_of
 from ._style import Axes
@@ -15,14 +16,14 @@ from ._surfaces import coordinate_name
 
 # The standard deviations that hold 95% of a Gaussian, on a line and in a plane.
 _REACH, _RADIUS = 1.959964, (-2 * np.log(0.05)) ** 0.5
-_MOST_ELLIPSES, _MOST_DOTS = 20, 5000
+_MOST_ELLIPSES, _MOST_BARS, _MOST_DOTS = 20, 200, 5000
 _LINES = style.BLUE, style.ORANGE, style.INK
 _TRUE: dict[str, Any] = {"color": style.RED, "marker": "x", "zorder": 4}
 Named = list[tuple[Any, object]]
 
 
 def beliefs(
-    model: Problem,
+    problem: Problem,
     belief: Any,
     *,
     truth: Any = None,
@@ -32,28 +33,28 @@ def beliefs(
     """A belief, or a sequence of them along a first axis.
 
     Args:
-        model: The model whose states the belief is about.
+        problem: That whose states the belief is about.
         belief: Probabilities by state, a Gaussian belief, `Particles`, or a filter's `Track`.
         truth: The true state, or one for each belief. It may start with one more, as the states
-            of a `rollout` do.
+            of a `rollout` do. Text is a state's label.
         coordinates: Which one or two parts of a continuous state to draw; by default the first.
     """
-    require_problem(model)
+    checks.require_one(problem)
     if isinstance(belief, Track):
         belief = belief.belief if belief.beliefs is None else belief.beliefs
     cloud = weights = None
     if isinstance(belief, Particles):
-        if hasattr(model, "n_states"):
-            return _discrete(ax, model, belief.histogram(model.n_states), truth)  # pyright: ignore
-        weights = style.numbers("The weights", belief.weights, 1, 2)
-        cloud = style.numbers("The particles", belief.states, 1, 2, 3).reshape(*weights.shape, -1)
+        if hasattr(problem, "n_states"):
+            return _discrete(ax, problem, belief.histogram(problem.n_states), truth)  # pyright: ignore
+        weights = checks.finite("The weights", belief.weights, 1, 2)
+        cloud = checks.finite("The particles", belief.states, 1, 2, 3).reshape(*weights.shape, -1)
         mean = np.einsum("...p,...pi->...i", weights, cloud)
         offsets = cloud - mean[..., None, :]
         cov = np.einsum("...p,...pi,...pj->...ij", weights, offsets, offsets)
     elif hasattr(belief, "cov"):
-        mean, cov = style.numbers("mean", belief.mean, 1, 2), np.asarray(belief.cov, float)
+        mean, cov = checks.finite("mean", belief.mean, 1, 2), checks.finite("cov", belief.cov, 2, 3)
     else:
-        return _discrete(ax, model, belief, truth)
+        return _discrete(ax, problem, belief, truth)
 
     size, timed = mean.shape[-1], mean.ndim == 2
     kept = list(range(min(size, 2)) if coordinates is None else np.ravel(coordinates))
@@ -65,7 +66,7 @@ def beliefs(
     if cloud is not None and weights is not None:
         weights = np.atleast_2d(weights)
         cloud = cloud.reshape(*weights.shape, size)[..., kept]
-    ax, names = style.axes(ax), [coordinate_name(model, int(at), size) for at in kept]
+    ax, names = style.axes(ax), [coordinate_name(problem, int(at), size) for at in kept]
     if len(kept) == 2:
         named = _plane(ax, mean, cov, cloud, weights, truth)
     elif timed:
@@ -83,7 +84,7 @@ def beliefs(
 
 
 def _aligned(truth: Any, count: int, size: int) -> np.ndarray:
-    states = style.numbers("truth", truth, 0, 1, 2)
+    states = checks.numbers("truth", truth, 0, 1, 2)
     if states.size not in (count * size, (count + 1) * size):
         raise ValueError(
             f"truth must hold a state for each of the {count} beliefs, not shape {states.shape}."
@@ -91,17 +92,21 @@ def _aligned(truth: Any, count: int, size: int) -> np.ndarray:
     return states.reshape(-1, size)[-count:]
 
 
-def _discrete(ax: Axes | None, model: Any, belief: Any, truth: Any) -> Axes:
-    probs = style.numbers("belief", belief, 1, 2)
-    rows, count = np.atleast_2d(probs), getattr(model, "n_states", None)
+def _discrete(ax: Axes | None, problem: Any, belief: Any, truth: Any) -> Axes:
+    probs = checks.numbers("belief", belief, 1, 2)
+    rows, count = np.atleast_2d(probs), getattr(problem, "n_states", None)
     if rows.shape[1] != count:
-        raise ValueError(f"The belief is over {rows.shape[1]} states, but the model has {count}.")
-    style.distributions("belief", rows)
+        raise ValueError(f"The belief is over {rows.shape[1]} states, but the problem has {count}.")
+    checks.distributions("belief", rows)
     if truth is not None:
-        truth = _aligned(truth, len(rows), 1)[:, 0].astype(int)
-        if not 0 <= truth.min() <= truth.max() < len(rows.T):
+        checks.require_concrete(truth)
+        if np.asarray(truth).dtype.kind == "U":
+            truth = [position("state", problem.states, name) for name in np.ravel(truth).tolist()]
+        truth = _aligned(truth, len(rows), 1)[:, 0]
+        if not np.isin(truth, np.arange(len(rows.T))).all():
             raise ValueError(f"truth has a state outside 0 to {len(rows.T) - 1}.")
-    if probs.ndim == 1 and (grid := grid_of(model)):
+        truth = truth.astype(int)
+    if probs.ndim == 1 and (grid := grid_of(problem)):
         board = Board(grid)
         ax = style.axes(ax, board.figure_size())
         cells = board.paint(ax, probs[board.states], cmap=style.SCALE, clim=(0, probs.max()))
@@ -114,23 +119,28 @@ def _discrete(ax: Axes | None, model: Any, belief: Any, truth: Any) -> Axes:
     states = np.arange(rows.shape[1])
     marks: Any
     if probs.ndim == 1:
-        ax.bar(states[probs > 0], probs[probs > 0], color=style.BLUE)
+        held = states[probs > 0]
+        if len(states) <= _MOST_BARS:
+            ax.bar(held, probs[held], color=style.BLUE)
+        else:
+            ax.vlines(held, 0, probs[held], color=style.BLUE, lw=1, rasterized=True)
+            ax.set_ylim(bottom=0)
         ax.set_xlim(-0.6, len(states) - 0.4)
-        style.name_ticks(ax.xaxis, model.states, most=16)
+        style.name_ticks(ax.xaxis, problem.states, most=16)
         if sum(len(tick.get_text()) for tick in ax.get_xticklabels()) > 50:
             ax.tick_params("x", labelrotation=90)
         marks, names = (truth, probs[truth]), ("State", "Probability")
     elif len(states) <= len(_LINES):
         for state in states.tolist():
             (line,) = ax.plot(times, probs[:, state], color=_LINES[state])
-            named.append((line, model.states[state]))
+            named.append((line, problem.states[state]))
         ax.set_ylim(-0.03, 1.03)
         marks, names = (times, probs[times - 1, truth]), ("Reading", "Probability")
     else:
         edges = 0.5, len(rows) + 0.5, len(states) - 0.5, -0.5
         image = ax.imshow(probs.T, cmap="Blues", vmin=0, aspect="auto", extent=edges)
         style.colour_bar(ax, image, "Probability")
-        style.name_ticks(ax.yaxis, model.states, most=20)
+        style.name_ticks(ax.yaxis, problem.states, most=20)
         marks, names = (times, truth), ("Reading", "State")
     if probs.ndim == 2:
         style.whole_ticks(ax.xaxis)

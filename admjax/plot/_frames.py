@@ -14,6 +14,7 @@ from ..core._problem import given_start, settled_outcomes
 from ..models._sketch import sketch
 from ..problems._control import CartPole, MountainCar
 from ..problems._game_2048 import Game2048
+from . import _checks as checks
 from . import _style as style
 from ._board import Board, grid_of, terminal_states
 from ._style import Axes
@@ -54,8 +55,15 @@ def scene(ax: Axes, problem: Any) -> Show:
         return _map(ax, getattr(problem, "mdp", problem), Board(grid))
     for kind, draw in ((CartPole, _cart_pole), (MountainCar, _mountain_car), (Game2048, _tiles)):
         if isinstance(problem, kind):
-            return draw(ax, problem)
+            return functools.partial(_checked, draw(ax, problem), problem.observation_space.shape)
     return _words(ax, problem)
+
+
+def _checked(show: Show, shape: tuple[int, ...], state: Any) -> None:
+    if np.shape(state) != shape:
+        raise ValueError(f"A state of this problem has shape {shape}, not {np.shape(state)}.")
+    checks.finite("The state", state, len(shape))
+    show(state)
 
 
 def _map(ax: Axes, problem: Any, board: Board) -> Show:
@@ -84,7 +92,7 @@ def _map(ax: Axes, problem: Any, board: Board) -> Show:
     def show(state: Any) -> None:
         here = board.centres[board.states == int(state)]
         player.set_visible(len(here) > 0)
-        note.set(visible=not len(here), text=str(problem.states[int(state)]))
+        note.set(visible=not len(here), text=style.wrapped(problem.states[int(state)]))
         if len(here):
             player.set_center(here[0])
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import networks
-from .._numerics.arrays import is_traced
 from ..models import POMG, BayesNet, DecisionNetwork, DiscretePOMDP
 from ..models._structure import Graph, listed
-from ..pomdps._plans import END, PolicyGraph
+from ..pomdps._plans import END, PolicyGraph, is_random
+from . import _checks as checks
 from . import _style as style
 from ._diagram import Arrow, Node, diagram
 from ._style import Axes
@@ -18,7 +18,6 @@ from ._style import Axes
 _MOST_VARIABLES, _MOST_ARCS = 250, 500
 _MOST_NODES, _MOST_LINKS, _MOST_OBSERVATIONS = 40, 160, 16
 _LEAST_CHANCE = 0.01
-_DASHES = ("-", "--", "-.", ":")
 
 
 def network(network: Any, *, ax: Axes | None = None) -> Axes:
@@ -40,7 +39,7 @@ def network(network: Any, *, ax: Axes | None = None) -> Axes:
             f"network draws a BayesNet or a dict of parents, not {type(network).__name__}."
         )
     index = {name: at for at, name in enumerate(parents)}
-    nodes = [Node(str(name), style.tint(style.BLUE, 0.18)) for name in parents]
+    nodes = [Node(style.wrapped(name, 24, 3), style.tint(style.BLUE, 0.18)) for name in parents]
     arrows = [
         Arrow(index[parent], index[child], directed={parent, child} not in plain)
         for child, own in parents.items()
@@ -62,45 +61,54 @@ def network(network: Any, *, ax: Axes | None = None) -> Axes:
     return diagram(ax, nodes, arrows, order)
 
 
-def controller(model: DiscretePOMDP | POMG, policy: Any, *, ax: Axes | None = None) -> Axes:
+def controller(problem: DiscretePOMDP | POMG, policy: Any, *, ax: Axes | None = None) -> Axes:
     """A controller or a plan: nodes hold actions, and each observation has a style of arrow.
 
     Of a large graph the first nodes are drawn, and those that lead further have a dashed outline.
     Chances below 1% are left out.
 
     Args:
-        model: The POMDP or game that names the actions and observations.
+        problem: The POMDP or game that names the actions and observations.
         policy: A `Controller` or a `ConditionalPlan`; in a game, one for each player. A solution
             stands for its policy.
     """
-    if not isinstance(policy, PolicyGraph | tuple | list):
-        policy = getattr(policy, "policy", policy)
-    if isinstance(model, POMG):
-        players: Any = list(zip(model.players, model.actions, model.observations, strict=True))
+    policy = checks.policy_of(policy)
+    if isinstance(problem, POMG):
+        players: Any = list(
+            zip(problem.players, problem.actions, problem.observations, strict=True)
+        )
         if not isinstance(policy, tuple | list) or len(policy) != len(players):
             raise ValueError(f"The game needs a policy for each of its {len(players)} players.")
-    elif isinstance(model, DiscretePOMDP):
-        players, policy = [(None, model.actions, model.observations)], [policy]
+    elif isinstance(problem, DiscretePOMDP):
+        players, policy = [(None, problem.actions, problem.observations)], [policy]
     else:
-        raise TypeError(f"controller needs a DiscretePOMDP or a POMG, not {type(model).__name__}.")
+        raise TypeError(
+            f"controller needs a DiscretePOMDP or a POMG, not {type(problem).__name__}."
+        )
 
     nodes, arrows, looks, fills, cut = [], [], {}, {}, False
     for (player, actions, observations), own in zip(players, policy, strict=True):
         if not isinstance(own, PolicyGraph):
             raise TypeError(f"Only a Controller or a plan is a graph, not {type(own).__name__}.")
-        if is_traced(own):
-            raise ValueError("Plot outside jit, vmap and grad.")
+        if own.actions.ndim > 1 + is_random(own.actions):
+            raise ValueError(
+                f"The policy is a stack of {len(own.actions)}. {checks.ONE_OF_A_BATCH}"
+            )
         own._check_fits(len(actions), len(observations), None)
         for name in map(str, observations[:_MOST_OBSERVATIONS]):
             looks.setdefault(name, _look(len(looks)))
         graph = _reached(own, len(actions), len(players))
         arrows.append(Arrow(len(nodes), len(nodes) + 1))
-        nodes.append(Node("start" if player is None else f"player {player}", outline=""))
+        nodes.append(
+            Node("start" if player is None else style.wrapped(f"player {player}"), outline="")
+        )
         index = {node: len(nodes) + at for at, node in enumerate(graph)}
         for node, (chances, links) in graph.items():
             likeliest = fills.setdefault(actions[int(chances.argmax())], len(fills))
             taken = np.flatnonzero(chances >= min(_LEAST_CHANCE, chances.max())).tolist()
-            text = "\n".join(f"{actions[a]} {_chance(chances[a])}".strip() for a in taken)
+            text = "\n".join(
+                style.wrapped(f"{actions[a]} {_chance(chances[a])}".strip()) for a in taken
+            )
             whole = links.keys() <= index.keys()
             cut |= not whole
             fill = style.tint(style.colour(likeliest + 2), 0.22)
@@ -169,7 +177,7 @@ def _reasons(chances: np.ndarray, observations: Sequence[Any]) -> Iterator[tuple
 
 
 def _look(index: int) -> dict[str, Any]:
-    dashes = _DASHES[(index + index // len(style.COLOURS)) % len(_DASHES)]
+    dashes = style.DASHES[(index + index // len(style.COLOURS)) % len(style.DASHES)]
     return {"color": style.colour(index), "linestyle": dashes, "lw": 1.3}
 
 

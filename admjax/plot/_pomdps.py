@@ -7,6 +7,7 @@ import numpy as np
 from ..models import DiscretePOMDP
 from ..models._labels import position
 from ..pomdps._policies import require_pomdp
+from . import _checks as checks
 from . import _style as style
 from ._style import Axes
 
@@ -28,9 +29,10 @@ def alpha_vectors(
         between: The two states that share the belief. A model of more than two needs it.
     """
     require_pomdp(pomdp)
+    checks.require_one(pomdp)
     if not (hasattr(solution, "alphas") and hasattr(solution, "actions")):
         raise TypeError(f"A {type(solution).__name__} has no alpha vectors with actions.")
-    alphas, taken = style.numbers("alphas", solution.alphas, 2), np.asarray(solution.actions)
+    alphas, taken = checks.finite("alphas", solution.alphas, 2), np.asarray(solution.actions)
     if alphas.shape[1] != pomdp.n_states:
         raise ValueError(
             f"The vectors are for {alphas.shape[1]} states, but the model has {pomdp.n_states}."
@@ -63,9 +65,12 @@ def bounds(solution: Any, *, ax: Axes | None = None) -> Axes:
     """The lower and upper bounds of an anytime POMDP solve over time. The optimum is between."""
     history: Any = getattr(solution, "history", solution)
     if not hasattr(history, "upper"):
-        raise TypeError("bounds needs a solution with a history of bounds, as adm.solve gives.")
+        raise TypeError(
+            f"A {type(solution).__name__} has no history of bounds, which adm.solve gives for a "
+            "POMDP. For its vectors, use plot.alpha_vectors."
+        )
     seconds, lower, upper = (
-        style.numbers(name, getattr(history, name), 1) for name in ("seconds", "lower", "upper")
+        checks.numbers(name, getattr(history, name), 1) for name in ("seconds", "lower", "upper")
     )
     ax, lines = style.axes(ax), []
     ax.fill_between(seconds, lower, upper, step="post", color=style.PALE, lw=0)

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..core import Problem, Rollouts
 from ..core._errors import as_count, as_real
-from ..core._problem import require_problem
 from ..models._labels import position
+from . import _checks as checks
 from . import _style as style
 from ._frames import scene, scene_size
 from ._style import Axes
@@ -21,7 +21,7 @@ _MOST_FRAMES = 100
 
 def state(problem: Problem, state: Any, *, ax: Axes | None = None) -> Axes:
     """One state: on the map, as a drawing (cart-pole, mountain car and 2048), or by its name."""
-    require_problem(problem)
+    checks.require_one(problem)
     if hasattr(problem, "n_states") and hasattr(problem, "states"):
         state = np.int32(position("state", problem.states, state))  # pyright: ignore
     ax = style.axes(ax, scene_size(problem))
@@ -47,10 +47,10 @@ def animate(
         every: The steps per frame; by default enough to keep to about 100 frames.
         fps: Frames per second; by default 4 for a short episode, rising to 20.
     """
-    require_problem(problem)
+    checks.require_one(problem)
     if not isinstance(runs, Rollouts) or runs.states is None:
         raise ValueError("animate needs what rollout returns with record=True.")
-    lengths = style.numbers("lengths", runs.lengths, 1)
+    lengths = checks.numbers("lengths", runs.lengths, 1)
     if as_count("episode", episode, least=0) >= len(lengths):
         raise ValueError(f"episode must be from 0 to {len(lengths) - 1}, not {episode}.")
     length = int(lengths[episode])

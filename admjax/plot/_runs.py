@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import policy_search, rl, validation
 from ..core import Learning
+from . import _checks as checks
 from . import _style as style
 from ._curves import curves
 from ._style import Axes
@@ -29,11 +30,11 @@ def learning(results: Any, *, ax: Axes | None = None) -> Axes:
     """
     named = results if isinstance(results, Mapping) else {"": results}
     series, kinds = {}, set()
-    for label, result in style.labelled("results", named, "result").items():
+    for label, result in checks.labelled("results", named, "result").items():
         if isinstance(result, Learning):
             unit, history = "episode" if result._by_episode else "step", result.history
-            clock = style.numbers("The checkpoints", getattr(history, f"{unit}s"), 2)[0]
-            totals = style.numbers("The rewards", history.total_reward, 2, 3)
+            clock = checks.numbers("The checkpoints", getattr(history, f"{unit}s"), 2)[0]
+            totals = checks.numbers("The rewards", history.total_reward, 2, 3)
             spans = np.diff(clock, prepend=0)
             gains = np.diff(np.atleast_3d(totals), axis=1, prepend=0)[:, spans > 0]
             for player, gain in enumerate(np.moveaxis(gains, -1, 0)):
@@ -41,7 +42,7 @@ def learning(results: Any, *, ax: Axes | None = None) -> Axes:
                 series[name] = clock[spans > 0], gain / spans[spans > 0]
             kinds.add((unit.capitalize(), f"Reward per {unit}"))
         elif isinstance(result, policy_search.Training):
-            value = style.numbers("history.value", result.history.value, 1, 2)
+            value = checks.numbers("history.value", result.history.value, 1, 2)
             series[label] = np.arange(value.shape[-1]), value
             kinds.add(("Iteration", "Value"))
         else:
@@ -66,7 +67,7 @@ def regret(comparison: "Comparison", *, xlabel: str = "Step", ax: Axes | None = 
             f"regret draws what rl.compare returns, not {type(comparison).__name__}. "
             "For an array of regrets, use plot.curves."
         )
-    runs = zip(comparison.names, style.numbers("regret", comparison.regret, 3), strict=True)
+    runs = zip(comparison.names, checks.numbers("regret", comparison.regret, 3), strict=True)
     series = {name: (comparison.checkpoints, own) for name, own in runs}
     return curves(series, xlabel=xlabel, ylabel="Regret", ax=ax)
 
@@ -85,7 +86,7 @@ def pareto(
         costs: By `[design, metric]`. Lower is better.
         labels: A name for each design. Those on the front are shown.
     """
-    costs = style.numbers("costs", costs, 2)
+    costs = checks.finite("costs", costs, 2)
     if costs.shape[1] != 2:
         raise ValueError(f"costs must have shape (designs, 2), not {costs.shape}.")
     if labels is not None and len(labels) != len(costs):
@@ -100,7 +101,7 @@ def pareto(
         named.append((rest, "Dominated"))
     look: Any = {"textcoords": "offset points", "size": 8, **style.LITERAL}
     for design in front if labels is not None else ():
-        ax.annotate(str(labels[design]), tuple(costs[design]), (4, 4), **look)  # pyright: ignore
+        ax.annotate(style.wrapped(labels[design]), tuple(costs[design]), (4, 4), **look)  # pyright: ignore
     ax.margins(0.08)
     ax.grid(color=style.PALE)
     style.legend(ax, named, above=True)
@@ -121,11 +122,11 @@ def simplex(
     if len(corners) != 3:
         raise ValueError(f"A triangle has 3 corners, not {len(corners)}.")
     checked = {}
-    for label, path in style.labelled("paths", paths, "probabilities[t, 3]").items():
-        rows = np.atleast_2d(style.numbers(f"The path {label!r}", path, 1, 2))
+    for label, path in checks.labelled("paths", paths, "probabilities[t, 3]").items():
+        rows = np.atleast_2d(checks.numbers(f"The path {label!r}", path, 1, 2))
         if rows.shape[1] != 3:
             raise ValueError(f"The path {label!r} must have shape (t, 3), not {rows.shape}.")
-        checked[label] = style.distributions(f"The path {label!r}", rows) @ _CORNERS
+        checked[label] = checks.distributions(f"The path {label!r}", rows) @ _CORNERS
     ax = style.axes(ax, (5.6, 4.4))
     if not ax.has_data():
         _triangle(ax, corners)
@@ -146,7 +147,7 @@ def _triangle(ax: Axes, corners: Sequence[Any]) -> None:
             ax.plot(*(share * tip + (1 - share) * np.array(base)).T, color=style.PALE, lw=0.8)
         offset, align = ((0, 6), "bottom") if turn == 2 else ((0, -6), "top")
         look: Any = {"textcoords": "offset points", "ha": "center", "va": align, **style.LITERAL}
-        ax.annotate(str(corners[turn]), tip, offset, **look)
+        ax.annotate(style.wrapped(corners[turn], 20), tip, offset, **look)
     ax.plot(*_CORNERS[[0, 1, 2, 0]].T, color=style.GREY, lw=1)
     ax.set(aspect="equal", xlim=(-0.08, 1.08), ylim=(-0.06, 0.93))
     ax.set_axis_off()

@@ -5,66 +5,65 @@ from typing import Any
 
 import numpy as np
 
+from .. import games, mdps, networks
 from ..core import FiniteProblem
-from ..mdps import QuadraticSolution
 from ..models import POMG, DecisionNetwork, DiscretePOMDP, MarkovGame, SimpleGame
 from ..pomdps._plans import PolicyGraph
 from ..problems._collision import CollisionAvoidance
+from . import _checks as checks
 from . import _style as style
 from ._graphs import controller
 from ._pomdps import alpha_vectors, bounds
 from ._style import Axes
 from ._surfaces import advisories
-from ._values import values
+from ._values import state_axes, values
 
 _MOST_ROWS = 30
 
 
-def solution(model: Any, result: Any, *, ax: Axes | None = None) -> Axes:
+def solution(model: Any, solution: Any, *, ax: Axes | None = None) -> Axes:
     """The picture that suits what `admjax.solve` returned for this model."""
-    match model:
-        case DecisionNetwork():
-            return _utilities(ax, model, result)
-        case DiscretePOMDP() if isinstance(getattr(result, "policy", None), PolicyGraph):
-            return controller(model, result, ax=ax)
-        case DiscretePOMDP() if model.n_states == 2:
-            return alpha_vectors(model, result, ax=ax)
-        case DiscretePOMDP():
-            return bounds(result, ax=ax)
-        case SimpleGame():
-            return _strategies(ax, model, result)
-        case MarkovGame():
-            return _player_values(ax, model, result)
-        case POMG():
-            return controller(model, result, ax=ax)
-        case CollisionAvoidance():
-            return advisories(model, result, ax=ax)
-        case FiniteProblem():
-            return values(model, result, ax=ax)
-        case _ if isinstance(result, QuadraticSolution):
-            return _gains(ax, result)
+    match model, solution:
+        case DecisionNetwork(), networks.Decision():
+            return _utilities(ax, model, solution)
+        case DiscretePOMDP(), _ if isinstance(checks.policy_of(solution), PolicyGraph):
+            return controller(model, solution, ax=ax)
+        case DiscretePOMDP(n_states=2), _:
+            return alpha_vectors(model, solution, ax=ax)
+        case DiscretePOMDP(), _:
+            return bounds(solution, ax=ax)
+        case SimpleGame(), games.Solution():
+            return _strategies(ax, model, solution)
+        case MarkovGame(), games.TabularSolution():
+            return _player_values(ax, model, solution)
+        case POMG(), games.Solution() | games.TeamSolution():
+            return controller(model, solution, ax=ax)
+        case CollisionAvoidance(), mdps.Solution():
+            return advisories(model, solution, ax=ax)
+        case FiniteProblem(), mdps.Solution():
+            return values(model, solution, ax=ax)
+        case _, mdps.QuadraticSolution():
+            return _gains(ax, solution)
     raise TypeError(
-        f"There is no standard picture of a {type(result).__name__} for a {type(model).__name__}."
+        f"There is no standard picture of a {type(solution).__name__} for a {type(model).__name__}."
     )
 
 
-def _rows(ax: Axes | None, labels: list[Any], xlabel: str, ylabel: str, each: float = 0.3) -> Axes:
-    """Axes with a named row for each label, from the top down."""
-    ax = style.axes(ax, (style.SIZE[0], min(1.6 + each * len(labels), 10)))
-    style.name_ticks(ax.yaxis, labels)
-    ax.set(ylim=(len(labels) - 0.5, -0.5), axisbelow=True)
-    ax.grid(axis="x", color=style.PALE)
-    return style.name_axes(ax, xlabel, ylabel)
+def _require_sizes(found: list[int], wanted: list[int], kind: str) -> None:
+    if found != wanted:
+        raise ValueError(f"The solution is for {found} {kind}, but the game has {wanted}.")
 
 
-def _utilities(ax: Axes | None, network: DecisionNetwork, result: Any) -> Axes:
+def _utilities(ax: Axes | None, network: DecisionNetwork, solution: Any) -> Axes:
     labels = [network._structure.labels[at] for at in network._decisions]
-    utilities = style.numbers("expected_utilities", result.expected_utilities, len(labels)).ravel()
+    utilities = checks.finite(
+        "expected_utilities", solution.expected_utilities, len(labels)
+    ).ravel()
     choices = [", ".join(map(str, choice)) for choice in itertools.product(*labels)]
     shown = np.sort(np.argsort(-utilities, kind="stable")[:_MOST_ROWS])
     names = ", ".join(str(network.variables[at]) for at in network._decisions)
     part = f" (the best {len(shown)})" if len(shown) < len(choices) else ""
-    ax = _rows(ax, [choices[at] for at in shown], "Expected utility", names + part)
+    ax = style.rows(ax, [choices[at] for at in shown], "Expected utility", names + part)
     shades = [style.GREY] * len(shown)
     shades[utilities[shown].argmax()] = style.BLUE
     ax.bar_label(ax.barh(range(len(shown)), utilities[shown], 0.6, color=shades), fmt=" %.4g ")
@@ -73,21 +72,20 @@ def _utilities(ax: Axes | None, network: DecisionNetwork, result: Any) -> Axes:
     return ax
 
 
-def _strategies(ax: Axes | None, game: SimpleGame, result: Any) -> Axes:
+def _strategies(ax: Axes | None, game: SimpleGame, solution: Any) -> Axes:
     """Bars side by side for the actions that players share. Of many, those that are used."""
-    mixtures = [
-        dict(zip(labels, style.numbers("policy", own, 1), strict=True))
-        for labels, own in zip(game.actions, result.policy, strict=True)
-    ]
+    policy = [checks.finite("policy", own, 1) for own in solution.policy]
+    _require_sizes([*map(len, policy)], [*map(len, game.actions)], "actions")
+    mixtures = [dict(zip(*own, strict=True)) for own in zip(game.actions, policy, strict=True)]
     actions = list(dict.fromkeys(itertools.chain(*mixtures)))
     if many := len(actions) > 12:
         actions = [action for action in actions if any(own.get(action) for own in mixtures)]
     ylabel = "Action (of those used)" if many else "Action"
-    ax, named = _rows(ax, actions, "Probability", ylabel, 0.25 * len(mixtures)), []
+    ax, named = style.rows(ax, actions, "Probability", ylabel, 0.25 * len(mixtures)), []
     # Digits below the rounding of the rewards would show a zero as 1e-16.
     rewards = np.asarray(game.R)
     noise = 100 * np.finfo(rewards.dtype).eps * abs(rewards).max()
-    worth = [0 if abs(value) < noise else value for value in np.asarray(result.value).tolist()]
+    worth = [0 if abs(value) < noise else value for value in np.asarray(solution.value).tolist()]
     thickness = 0.8 / len(mixtures)
     for at, own in enumerate(mixtures):
         rows = [row for row, action in enumerate(actions) if action in own]
@@ -102,13 +100,10 @@ def _strategies(ax: Axes | None, game: SimpleGame, result: Any) -> Axes:
     return ax
 
 
-def _player_values(ax: Axes | None, game: MarkovGame, result: Any) -> Axes:
-    U, states = style.numbers("U", result.U, 2), np.arange(len(game.states))
-    if few := len(states) <= _MOST_ROWS:
-        ax = _rows(ax, list(game.states), "Value", "State")
-    else:
-        ax = style.name_axes(style.axes(ax), "State index", "Value")
-    named = []
+def _player_values(ax: Axes | None, game: MarkovGame, solution: Any) -> Axes:
+    U, states = checks.numbers("U", solution.U, 2), np.arange(len(game.states))
+    _require_sizes([*U.shape], [len(game.players), len(states)], "players and states")
+    (ax, few), named = state_axes(ax, game, style.with_gaps("Value", U)), []
     for at, (player, own) in enumerate(zip(game.players, U, strict=True)):
         # Hollow marks of different shapes stay visible where players' values are equal.
         look: Any = {"color": style.colour(at), "marker": style.marker(at), "fillstyle": "none"}
@@ -118,9 +113,9 @@ def _player_values(ax: Axes | None, game: MarkovGame, result: Any) -> Axes:
     return ax
 
 
-def _gains(ax: Axes | None, result: QuadraticSolution) -> Axes:
+def _gains(ax: Axes | None, solution: "mdps.QuadraticSolution") -> Axes:
     """The first action `L s`: a line for one state and one action, and else the entries of `L`."""
-    L, ax = style.numbers("L", result.L, 2), style.axes(ax)
+    L, ax = checks.finite("L", solution.L, 2), style.axes(ax)
     if L.shape == (1, 1):
         ax.plot([-1, 1], [-L.item(), L.item()], color=style.BLUE)
         ax.set_title(f"action = {L.item():z.4g} \N{MULTIPLICATION SIGN} state", size="medium")

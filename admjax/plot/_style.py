@@ -1,12 +1,11 @@
 """What every picture shares: axes, colours, literal text and checked input."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._numerics.arrays import is_traced
-from ..core._errors import ROW_TOLERANCE
 from ..core._extras import require_extra
 
 if TYPE_CHECKING:
@@ -22,7 +21,8 @@ SCALE = "viridis"
 # Text properties under which a user's label is not read as TeX.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 SIZE = (6.4, 4.2)
-_DASHES, _MARKERS = ("-", "--", "-.", ":"), "osD^vP*X"
+_LEGEND_ROWS = 17
+DASHES, _MARKERS = ("-", "--", "-.", ":"), "osD^vP*X"
 
 
 class Unsized(NamedTuple):
@@ -38,6 +38,8 @@ def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
         figure.set_size_inches(size)
         return figure.add_subplot()
     if ax is not None:
+        if not hasattr(ax, "plot"):
+            raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
         return ax
     require_extra("matplotlib", "plot")
     from matplotlib import pyplot
@@ -59,7 +61,7 @@ def colour(index: int) -> str:
 
 def line_style(index: int) -> dict[str, Any]:
     """A colour, with dashes once the colours run out."""
-    return {"color": colour(index), "linestyle": _DASHES[index // len(COLOURS) % len(_DASHES)]}
+    return {"color": colour(index), "linestyle": DASHES[index // len(COLOURS) % len(DASHES)]}
 
 
 def marker(index: int) -> str:
@@ -74,9 +76,29 @@ def tint(shade: str, strength: float) -> tuple[float, ...]:
     return tuple(1 - strength * (1 - part) for part in to_rgb(shade))
 
 
+def wrapped(label: object, width: int = 28, lines: int = 2) -> str:
+    """A label in a few short lines. One that is longer still loses its middle."""
+    # Matplotlib's own wrapping reads the text as TeX, and fonts have no tab.
+    text = whole = str(label).replace("\t", " ")
+    lines = max(lines, min(len(whole.splitlines()), 4))
+    for kept in range(min(len(whole), width * lines) // 2, 0, -1):
+        parts = [part for line in text.splitlines() for part in textwrap.wrap(line, width) or [""]]
+        if len(parts) <= lines:
+            return "\n".join(parts)
+        text = f"{whole[:kept]}\N{HORIZONTAL ELLIPSIS}{whole[-kept:]}"
+    return text
+
+
+def with_gaps(label: object, values: np.ndarray) -> str:
+    """Matplotlib leaves out what is not finite, which a reader should be told."""
+    if np.isfinite(values).all():
+        return str(label)
+    return f"{label} ({'partly ' * bool(np.isfinite(values).any())}not finite)".lstrip()
+
+
 def name_axes(ax: Axes, xlabel: object, ylabel: object) -> Axes:
-    ax.set_xlabel(str(xlabel), **LITERAL)
-    ax.set_ylabel(str(ylabel), **LITERAL)
+    ax.set_xlabel(wrapped(xlabel, 64), **LITERAL)
+    ax.set_ylabel(wrapped(ylabel, 44), **LITERAL)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -86,7 +108,20 @@ def name_ticks(axis: Any, labels: Sequence[Any], most: int = 32) -> None:
     if isinstance(labels, range) and labels.start == 0:
         return whole_ticks(axis)
     places = range(0, len(labels), -(-len(labels) // most))
-    axis.set_ticks(places, [str(labels[at]) for at in places], **LITERAL)
+    texts = [wrapped(labels[at]) for at in places]
+    small = {"size": 8} if any("\n" in text for text in texts) else {}
+    axis.set_ticks(places, texts, **small, **LITERAL)
+
+
+def rows(
+    ax: Axes | None, labels: Sequence[Any], xlabel: str, ylabel: str, each: float = 0.3
+) -> Axes:
+    """Axes with a named row for each label, from the top down, and `each` inches for a row."""
+    ax = axes(ax, (SIZE[0], min(1.4 + each * len(labels), 12)))
+    name_ticks(ax.yaxis, labels, most=64)
+    ax.set(ylim=(len(labels) - 0.5, -0.5), axisbelow=True)
+    ax.grid(color=PALE)
+    return name_axes(ax, xlabel, ylabel)
 
 
 def whole_ticks(axis: Any) -> None:
@@ -114,6 +149,7 @@ def legend(
     if not (pairs := [pair for pair in (*entries(ax), *new) if str(pair[1])]):
         return
     outside = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
+    outside["ncols"] = -(-len(pairs) // _LEGEND_ROWS)
     place: Any = outside if beside or len(pairs) > 6 else {"loc": "best"}
     if above:
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": len(pairs)}
@@ -123,7 +159,7 @@ def legend(
         [artist for artist, _ in pairs], ["-"] * len(pairs), edgecolor="none", fontsize=9, **place
     )
     for text, (_, label) in zip(box.texts, pairs, strict=True):
-        text.set(text=str(label), **LITERAL)
+        text.set(text=wrapped(label, 30, 3), **LITERAL)
 
 
 def swatch(shade: Any) -> Any:
@@ -136,40 +172,4 @@ def swatch(shade: Any) -> Any:
 def colour_bar(ax: Axes, artist: Any, label: object) -> None:
     """A scale that is as tall as the axes, whatever their aspect."""
     bar = ax.figure.colorbar(artist, cax=ax.inset_axes((1.03, 0, 0.035, 1)))
-    bar.set_label(str(label), **LITERAL)
-
-
-def numbers(name: str, value: Any, *ranks: int) -> np.ndarray:
-    """A real array on the host, with one of these numbers of axes."""
-    if is_traced(value):
-        raise ValueError("Plot outside jit, vmap and grad.")
-    try:
-        array = np.asarray(value, float)
-    except (TypeError, ValueError):
-        raise TypeError(f"{name} must be an array of numbers, not {value!r:.60}.") from None
-    if array.ndim not in ranks or not array.size:
-        wanted = " or ".join(map(str, ranks))
-        raise ValueError(
-            f"{name} must have {wanted} {'axis' if ranks == (1,) else 'axes'} and not be empty, "
-            f"but its shape is {array.shape}."
-        )
-    return array
-
-
-def distributions(name: str, rows: np.ndarray) -> np.ndarray:
-    """The rows, once each is known to hold probabilities."""
-    sound = (rows.min(1) >= -ROW_TOLERANCE) & (abs(rows.sum(1) - 1) <= ROW_TOLERANCE)
-    if not sound.all():
-        row = sound.argmin()
-        raise ValueError(
-            f"{name} is not a distribution at row {row}: its sum is {rows[row].sum():.6g} and its "
-            f"least entry {rows[row].min():.6g}."
-        )
-    return rows
-
-
-def labelled(name: str, series: Any, form: str) -> dict[Any, Any]:
-    """A mapping from labels, with at least one entry."""
-    if not hasattr(series, "items") or not len(series):
-        raise ValueError(f"{name} must be a dict such as {{label: {form}}}, and not be empty.")
-    return dict(series.items())
+    bar.set_label(wrapped(label, 32), **LITERAL)

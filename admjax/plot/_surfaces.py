@@ -9,11 +9,11 @@ import numpy as np
 from ..core import Box, Discrete, Problem, Spec, TimedPolicy
 from ..core._errors import as_count
 from ..core._policies import as_agent
-from ..core._problem import require_problem
-from ..mdps import ApproximateSolution, Solution
+from ..mdps import ApproximateSolution
 from ..models._labels import Labels, position
 from ..problems._collision import CollisionAvoidance
 from ..problems._control import CartPole, MountainCar
+from . import _checks as checks
 from . import _style as style
 from ._style import Axes
 from ._values import policy_table
@@ -24,7 +24,7 @@ _COORDINATES = {
 }
 # In an order that sets light beside dark, since these fill whole areas.
 _REGIONS = [style.COLOURS[at] for at in (0, 6, 3, 2, 5, 1, 4, 7)]
-_BATCH = 1024
+_BATCH, _FINEST = 1024, 2048
 
 
 def surface(
@@ -68,8 +68,8 @@ def actions(
 
     A random policy draws its action afresh at each point, so doubt shows as speckle.
     """
-    require_problem(problem)
-    agent, key = as_agent(policy), jax.random.key(0)
+    checks.require_one(problem)
+    agent, key = as_agent(checks.policy_of(policy)), jax.random.key(0)
     spec = Spec(problem.action_space, problem.observation_space, problem.gamma, problem.horizon)
 
     def act(state: Any, key: Any) -> Any:
@@ -77,7 +77,10 @@ def actions(
         return agent.act(key, memory, state, problem.available(state))[0]
 
     ticks, names, taken = _sampled(problem, act, low, high, resolution, key)
-    if not isinstance(space := problem.action_space, Discrete) or space.n > len(_REGIONS):
+    space = problem.action_space
+    if isinstance(space, Discrete) and not np.isin(taken, np.arange(space.n)).all():
+        raise ValueError(f"policy has an action outside 0 to {space.n - 1}.")
+    if not isinstance(space, Discrete) or space.n > len(_REGIONS):
         return _heights(ax, ticks, names, taken, "Action")
     labels = getattr(problem, "actions", range(space.n))
     if len(ticks) == 1:
@@ -109,7 +112,11 @@ def advisories(
     """
     if not isinstance(problem, CollisionAvoidance):
         raise TypeError(f"advisories draws collision_avoidance, not {type(problem).__name__}.")
-    policy = policy.policy if isinstance(policy, Solution) else policy
+    checks.require_one(problem)
+    if rate not in range(-problem.rate_max, problem.rate_max + 1):
+        limit = problem.rate_max
+        raise ValueError(f"rate must be a whole number from {-limit} to {limit}, not {rate!r}.")
+    policy = checks.policy_of(policy)
     before = position("advisory", Labels(problem.actions), previous)
     heights = np.arange(-problem.h_max, problem.h_max + 1)
     states = np.asarray(problem.encode(before, heights, rate))
@@ -144,12 +151,12 @@ def _sampled(
     problem: Problem, function: Callable, low: Any, high: Any, resolution: int, key: Any = None
 ) -> tuple[list[np.ndarray], list[str], np.ndarray]:
     """The points along each free coordinate, their names, and the function by `[y, x]`."""
-    require_problem(problem)
+    checks.require_one(problem)
     if not isinstance(space := problem.observation_space, Box):
         raise TypeError("This draws continuous states. For a finite problem, use plot.values.")
     corners = []
     for name, given, own in (("low", low, space.low), ("high", high, space.high)):
-        corner = style.numbers(name, own if given is None else given, 0, len(space.shape) or 1)
+        corner = checks.numbers(name, own if given is None else given, 0, len(space.shape) or 1)
         if corner.ndim and corner.size != np.size(own):
             raise ValueError(f"{name} must have shape {space.shape}, not {corner.shape}.")
         corners.append(np.resize(corner, np.size(own)))
@@ -160,7 +167,8 @@ def _sampled(
             "Give finite corners low= and high=, with low below high in one or two coordinates "
             f"and equal to it in the rest, not {low.tolist()} and {high.tolist()}."
         )
-    count = as_count("resolution", resolution, least=2)
+    if (count := as_count("resolution", resolution, least=2)) ** len(free) > _FINEST**2:
+        raise ValueError(f"resolution={count} gives more than the limit of {_FINEST**2:,} points.")
     ticks = [np.linspace(low[axis], high[axis], count) for axis in free]
     points = np.tile(low, (count ** len(free), 1)).astype(np.asarray(space.low).dtype)
     points[:, free] = np.stack(np.meshgrid(*ticks), -1).reshape(len(points), -1)
@@ -184,7 +192,7 @@ def _heights(
 ) -> Axes:
     if not np.isfinite(values).any():
         raise ValueError(f"{label} is not finite anywhere in the region.")
-    ax = style.axes(ax)
+    ax, label = style.axes(ax), style.with_gaps(label, values)
     if len(ticks) == 1:
         ax.plot(ticks[0], values, color=style.colour(len(ax.lines)))
         ax.grid(color=style.PALE)
@@ -193,9 +201,11 @@ def _heights(
         solid: Any = ax
         solid.plot_surface(*np.meshgrid(*ticks), values, cmap=style.SCALE)
         solid.locator_params(nbins=5)
-        solid.set_zlabel(label, **style.LITERAL)
+        solid.set_zlabel(style.wrapped(label), **style.LITERAL)
     else:
-        style.colour_bar(ax, ax.contourf(*ticks, values, levels=20, cmap=style.SCALE), label)
+        known = values[np.isfinite(values)].astype(float)
+        levels = 20 if np.ptp(known) else known[0] + np.array([-0.5, 0.5]) * max(abs(known[0]), 1)
+        style.colour_bar(ax, ax.contourf(*ticks, values, levels=levels, cmap=style.SCALE), label)
     return style.name_axes(ax, *names)
 
 
@@ -207,6 +217,6 @@ def _regions(
 
     scale: Any = {"cmap": ListedColormap(shades), "vmin": -0.5, "vmax": len(shades) - 0.5}
     ax.pcolormesh(x, y, chosen, shading="nearest", rasterized=True, **scale)
-    used = np.unique(chosen).tolist()
+    used = np.unique(chosen).astype(int).tolist()
     style.legend(ax, [(style.swatch(shades[a]), labels[a]) for a in used], beside=True)
     return ax

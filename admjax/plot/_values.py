@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._numerics.arrays import is_traced
 from ..core import Agent, FiniteProblem, TimedPolicy
-from ..core._problem import require_problem
 from ..mdps import AverageSolution, Solution
 from ..mdps._policy_tables import as_table
 from ..models import Grid
+from . import _checks as checks
 from . import _style as style
 from ._board import Board, grid_of, terminal_states
 from ._style import Axes
@@ -38,21 +37,22 @@ def values(
     Args:
         problem: A finite problem.
         U: A `Solution`, or a number for each state.
-        policy: Any that `admjax.evaluate` takes; by default that of the solution. Of a
+        policy: Any that `admjax.evaluate` takes, or a solution; by default that of `U`. Of a
             `TimedPolicy`, the first step is drawn.
         label: What the numbers are, if not values.
     """
-    require_problem(problem, FiniteProblem)
+    checks.require_one(problem, FiniteProblem)
     tied = np.zeros(problem.n_states, bool)
     label = label or ("Relative value" if isinstance(U, AverageSolution) else "Value")
     if isinstance(U, Solution):
-        solution, U = U, style.numbers("U", U.U, 1)
+        solution, U = U, checks.numbers("U", U.U, 1)
         # With no discount, an action that goes round for ever can tie with one that gets there.
         if policy is None and float(problem.gamma) < 1 and type(solution) is Solution:
             tied = np.min(np.asarray(solution.Q), 1) == np.max(np.asarray(solution.Q), 1)
         policy = solution.policy if policy is None else policy
-    if U is not None and len(U := style.numbers("U", U, 1)) != problem.n_states:
+    if U is not None and len(U := checks.numbers("U", U, 1)) != problem.n_states:
         raise ValueError(f"U has {len(U)} values, but the problem has {problem.n_states} states.")
+    label = label if U is None else style.with_gaps(label, U)
     table = None if policy is None else policy_table(problem, policy)
     # States that share a cell would hide one another.
     if (grid := grid_of(problem)) and len(set(cells := [*filter(None, grid.cells)])) == len(cells):
@@ -64,8 +64,7 @@ def values(
 
 def policy_table(problem: FiniteProblem, policy: Any, states: Any = slice(None)) -> np.ndarray:
     """`actions[s]` or `probabilities[s, a]`, at the first step."""
-    if is_traced(policy):
-        raise ValueError("Plot outside jit, vmap and grad.")
+    policy = checks.policy_of(policy)
     if isinstance(policy, Agent) or callable(policy):
         policy = as_table(problem, policy)
     table = np.asarray(policy.table)[0] if isinstance(policy, TimedPolicy) else np.asarray(policy)
@@ -78,6 +77,8 @@ def policy_table(problem: FiniteProblem, policy: Any, states: Any = slice(None))
         )
     if table.ndim == 1 and not 0 <= table.min() <= table.max() < problem.n_actions:
         raise ValueError(f"policy has an action outside 0 to {problem.n_actions - 1}.")
+    if table.ndim == 2:
+        checks.distributions("policy", table, terminal_states(problem))
     return table[states]
 
 
@@ -102,8 +103,8 @@ def _map(
         style.colour_bar(ax, cells, label)
     if width > _WIDEST_ARROWED:
         return ax
-    shades = cells.to_rgba(np.zeros(len(ends)) if U is None else U[board.states])
-    dark = (shades[:, :3] @ (0.3, 0.59, 0.11) < 0.5) & (shades[:, 3] > 0)
+    painted = np.zeros(len(ends)) if U is None else U[board.states]
+    dark = (cells.to_rgba(painted)[:, :3] @ (0.3, 0.59, 0.11) < 0.5) & np.isfinite(painted)
     ink = np.where(dark, "white", "black")
     chances = np.zeros((len(ends), problem.n_actions))
     if table is not None:
@@ -150,18 +151,32 @@ def _map(
 
 
 def _short(values: np.ndarray) -> list[str]:
-    """Three digits of the largest, and the same decimal places in all."""
-    magnitude = int(np.floor(np.log10(abs(values[np.isfinite(values)]).max(initial=0) or 1)))
-    form = f".{max(2 - magnitude, 0)}f" if -3 <= magnitude < 6 else ".1e"
+    """Three digits of the largest or, of values that lie close, two of their range."""
+    known = values[np.isfinite(values)]
+    largest = abs(known).max(initial=0) or 1
+    magnitude = int(np.floor(np.log10(largest)))
+    places = max(2 - magnitude, 0)
+    if known.size and np.ptp(known) > 1e-5 * largest:
+        places = max(places, 1 - int(np.floor(np.log10(np.ptp(known)))))
+    form = f".{places}f" if -3 <= magnitude < 6 else ".1e"
     return [format(value, f"z{form}").replace("-", "\N{MINUS SIGN}") for value in values.tolist()]
+
+
+def state_axes(ax: Axes | None, problem: Any, label: str) -> tuple[Axes, bool]:
+    """Axes for a number by state, and whether the states are few enough to have named rows."""
+    if len(problem.states) <= _MOST_NAMED:
+        return style.rows(ax, list(problem.states), label, "State"), True
+    ax = style.name_axes(style.axes(ax), "State index", label)
+    ax.grid(color=style.PALE)
+    style.whole_ticks(ax.xaxis)
+    return ax, False
 
 
 def _chart(
     ax: Axes | None, problem: FiniteProblem, U: np.ndarray, table: np.ndarray | None, label: str
 ) -> Axes:
     """A row for each of a few states, or a cloud of many."""
-    few = len(U) <= _MOST_NAMED
-    ax = style.axes(ax, (style.SIZE[0], 1.6 + 0.25 * len(U)) if few else style.SIZE)
+    ax, few = state_axes(ax, problem, label)
     look: Any = {"linestyle": "", "markersize": 7 if few else 4 if len(U) <= _MOST_MARKED else 1}
 
     def dots(states: np.ndarray, **own: Any) -> Any:
@@ -187,10 +202,4 @@ def _chart(
         if groups:
             title = "Action" if table.ndim == 1 else "Likeliest action"
             style.legend(ax, groups, beside=True, title=title)
-    ax.grid(color=style.PALE)
-    if not few:
-        style.whole_ticks(ax.xaxis)
-        return style.name_axes(ax, "State index", label)
-    style.name_ticks(ax.yaxis, list(problem.states))
-    ax.set_ylim(len(U) - 0.5, -0.5)
-    return style.name_axes(ax, label, "State")
+    return ax
