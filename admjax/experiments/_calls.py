@@ -7,15 +7,17 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._front import SOLVE_OPTIONS, solve
+from .._front import EVALUATE_OPTIONS, SOLVE_OPTIONS, evaluate, solve
 from ..core import RandomPolicy
 from ..core._errors import suggestion
 
 _PACKAGES = "bandits filters games mdps networks planning policy_search pomdps rl"
 # It would wait for a person.
 _LEFT_OUT = {"rl.Human"}
-_MODEL_NAMES = {"problem", "model", "mdp", "pomdp", "game", "team", "network"}
-_SUPPLIED = {*_MODEL_NAMES, "key", "space", "progress"}
+_MODEL_NAMES = {"problem", "model", "mdp", "pomdp", "game", "team", "bandit", "network"}
+_SUPPLIED = {*_MODEL_NAMES, "key", "space", "progress", "mesh"}
+# Among `**options`, whose defaults no signature shows.
+_FLAGS = {"average", "record", "throw", "trace"}
 
 Arguments = Mapping[str, Any]
 
@@ -29,8 +31,10 @@ def _names() -> list[str]:
 
 def resolve(name: Any) -> Callable[..., Any]:
     """What a name such as `rl.QLearning` stands for."""
+    if not isinstance(name, str):
+        raise ValueError(f"A name is text, such as 'solve' or 'rl.QLearning', not {name!r}.")
     if name not in _names():
-        near = suggestion(str(name), _names())
+        near = suggestion(name, _names())
         hint = near if near.startswith("Did") else "Names look like 'solve' or 'rl.QLearning'."
         raise ValueError(f"There is no {name!r} to use. {hint}")
     package, _, member = name.rpartition(".")
@@ -39,18 +43,18 @@ def resolve(name: Any) -> Callable[..., Any]:
     return getattr(importlib.import_module(f"admjax.{package}"), member)
 
 
-def parameters(function: Callable[..., Any]) -> dict[str, Any]:
+def parameters(function: Callable[..., Any], *supplied: str) -> dict[str, Any]:
     """Each argument that a config may give, with its default or `inspect.Parameter.empty`."""
     found: dict[str, Any] = {}
     for name, each in inspect.signature(function).parameters.items():
         if each.kind is not each.VAR_KEYWORD:
             found[name] = each.default
-        elif function is solve:
-            found |= dict.fromkeys(SOLVE_OPTIONS)
+        elif function in (solve, evaluate):
+            found |= dict.fromkeys(SOLVE_OPTIONS if function is solve else EVALUATE_OPTIONS)
         else:
             for options in typing.get_args(each.annotation):
                 found |= dict.fromkeys(options.__annotations__)
-    return {name: default for name, default in found.items() if name not in _SUPPLIED}
+    return {name: default for name, default in found.items() if name not in {*_SUPPLIED, *supplied}}
 
 
 def is_seeded(function: Callable[..., Any]) -> bool:
@@ -72,6 +76,12 @@ def completed(place: str, known: Mapping[str, Any], given: Arguments) -> dict[st
     for name, default in known.items():
         if default is inspect.Parameter.empty and name not in given:
             raise ValueError(f"{place} needs {name}.")
+        # Python would take "false" for true, and true for 1.
+        kind = type(given.get(name))
+        if (type(default) is bool or name in _FLAGS) and kind in (str, int, float):
+            raise ValueError(f"{place}.{name} must be true or false, not {given[name]!r}.")
+        if type(default) in (int, float) and kind is bool:
+            raise ValueError(f"{place}.{name} must be a number, not true or false.")
     defaults = {name: d for name, d in known.items() if type(d) in (bool, int, float, str)}
     return defaults | {name: completed_value(f"{place}.{name}", v) for name, v in given.items()}
 

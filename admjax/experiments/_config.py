@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .._front import EVALUATE_OPTIONS
+from .._front import evaluate
 from ..core import learn, rollout
 from ..core._errors import as_count, as_real, suggestion
-from ..io._text import read_text
 from . import _calls
 from ._calls import check_keys, completed, parameters, resolve
 from ._models import model_parameters
@@ -22,22 +21,18 @@ from ._models import model_parameters
 Config = dict[str, Any]
 
 MOST_RUNS = 10**6
-_MOST_BYTES = 10**7
+# Room for the longest sweep, once it is written out.
+_MOST_BYTES = 5 * 10**7
 _STAGES = "learn", "rollout", "evaluate"
-_KEYS = ["title", "seeds", "save_policies", "problem", "methods", "sweep", *_STAGES]
-_SET_BY_THE_RUN = {"agent", "policy", "runs", "memory", "record", "mesh"}
+_TOP_KEYS = "title", "seeds", "save_policies"
+_KEYS = [*_TOP_KEYS, "problem", "methods", "sweep", *_STAGES]
 
 
 def read_config(path: Path) -> Config:
     """The resolved config. A model file's path becomes absolute."""
-    if path.stat().st_size > _MOST_BYTES:
-        raise ValueError(f"A config is limited to {_MOST_BYTES:,} bytes.")
-    try:
-        given = tomllib.loads(read_text(path, "utf-8-sig"))
-    except RecursionError:
-        raise ValueError("The config is nested too deeply.") from None
+    given = _parsed(path)
     check_keys("The config", given, _KEYS)
-    sweep = {name: _values(name, each) for name, each in _dotted(_table(given, "sweep", {}))}
+    sweep = _sweep(_table(given, "sweep", {}))
     first = {name: values[0] for name, values in sweep.items()}
 
     def swept(owner: str, table: dict[str, Any]) -> dict[str, Any]:
@@ -45,6 +40,8 @@ def read_config(path: Path) -> Config:
         return table | {n.removeprefix(prefix): v for n, v in first.items() if n.startswith(prefix)}
 
     methods = _table(given, "methods")
+    if not all(isinstance(each, dict) for each in methods.values()):
+        raise ValueError("Each method needs a table with a label, such as [methods.exact].")
     owners = ["problem", *methods]
     for name in sweep:
         owner, _, argument = name.partition(".")
@@ -65,9 +62,25 @@ def read_config(path: Path) -> Config:
     return config
 
 
+def _parsed(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"A config is limited to {_MOST_BYTES:,} bytes.")
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError("This is not UTF-8 text. Save the file as UTF-8.") from None
+    except RecursionError:
+        raise ValueError("The config is nested too deeply.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(
+            f'{error}. In TOML, values look like 0.5, true and "text", and a path takes / in '
+            "place of a backslash."
+        ) from None
+
+
 def _typed(place: str, value: Any, kind: type) -> Any:
     if type(value) is not kind:
-        wanted = {str: "text", bool: "true or false", dict: "a table", int: "a whole number"}[kind]
+        wanted = {str: "text", bool: "true or false", dict: "a table"}[kind]
         raise ValueError(f"{place} must be {wanted}, not {value!r}.")
     return value
 
@@ -75,7 +88,25 @@ def _typed(place: str, value: Any, kind: type) -> Any:
 def _table(parent: dict[str, Any], name: str, default: Any = None) -> dict[str, Any]:
     if name not in parent and default is None:
         raise ValueError(f"The config needs a table [{name}].")
-    return _typed(name, parent.get(name, default), dict)
+    table = _typed(name, parent.get(name, default), dict)
+    for key in _TOP_KEYS:
+        if not isinstance(table.get(key, {}), dict):
+            raise ValueError(f"{key} must come before the first [table].")
+    return table
+
+
+def _sweep(table: dict[str, Any]) -> dict[str, list[Any]]:
+    sweep, total = {}, 0
+    for name, given in _dotted(table):
+        sweep[name] = values = _values(name, given)
+        # Each value after a sweep's first adds a run, so the rest need not be spelt out.
+        if (total := total + len(values) - 1) >= MOST_RUNS:
+            raise ValueError(f"The sweeps ask for more runs than the limit of {MOST_RUNS:,}.")
+        if len(set(map(repr, values))) < len(values):
+            raise ValueError(f"sweep.{name} has a value twice.")
+        if any(value != value for value in values):
+            raise ValueError(f"sweep.{name} has a nan.")
+    return sweep
 
 
 def _dotted(sweep: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -130,6 +161,8 @@ def _one_of(place: str, table: dict[str, Any], *kinds: str) -> tuple[str, Any, d
 def _problem(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     kind, model, arguments = _one_of("problem", table, "name", "file")
     _typed(f"problem.{kind}", model, str)
+    if any(character < " " for character in model):
+        raise ValueError(f"problem.{kind} is {model!r}. Write / in place of a backslash.")
     model = str((folder / model).resolve()) if kind == "file" else model
     if kind == "name" and Path(model).stem != model:
         raise ValueError(f"problem.name is from the catalogue. Use file = {model!r} for a file.")
@@ -147,17 +180,24 @@ def _method(label: str, table: dict[str, Any]) -> dict[str, Any]:
     kind, name, arguments = _one_of(place, table, "solver", "agent")
     if kind == "agent" and isinstance(name, list):
         check_keys(place, arguments, ["agent"])
-        players = [{"make": each} if isinstance(each, str) else each for each in name]
+        players = [each if isinstance(each, dict) else {"make": each} for each in name]
         return {kind: _calls.completed_value(f"{place}.agent", players)}
-    return {kind: name} | completed(place, parameters(resolve(name)), arguments)
+    function = resolve(name)
+    if kind == "solver" and isinstance(function, type):
+        raise ValueError(f"{name!r} is not a solver. If it is an agent, write agent = {name!r}.")
+    return {kind: name} | completed(place, parameters(function), arguments)
 
 
 def _stage(stage: str, table: dict[str, Any]) -> dict[str, Any]:
     if stage == "evaluate":
-        return completed(stage, dict.fromkeys(EVALUATE_OPTIONS), table)
-    known = parameters(learn if stage == "learn" else rollout)
-    known = {name: default for name, default in known.items() if name not in _SET_BY_THE_RUN}
-    return completed(stage, known | ({"regret": False} if stage == "learn" else {}), table)
+        return completed(stage, parameters(evaluate, "policy"), table)
+    if stage == "rollout":
+        return completed(stage, parameters(rollout, "policy", "record"), table)
+    known = parameters(learn, "agent", "runs", "memory") | {"regret": False}
+    options = completed(stage, known, table)
+    if ("steps" in options) == ("episodes" in options):
+        raise ValueError("learn needs either steps or episodes.")
+    return options
 
 
 def _check_whole(config: Config) -> None:
@@ -168,8 +208,11 @@ def _check_whole(config: Config) -> None:
         )
     if len({label.casefold() for label in methods}) < len(methods):
         raise ValueError("Two methods differ only in letter case, so their files would collide.")
-    if any("agent" in each for each in methods.values()) and not config.keys() & set(_STAGES):
+    agents = any("agent" in each for each in methods.values())
+    if agents and not config.keys() & set(_STAGES):
         raise ValueError("An agent needs [learn], [rollout] or [evaluate] to be run.")
+    if not agents and "learn" in config:
+        raise ValueError("[learn] is for agents. A solver's budget goes in its own table.")
     runs = len(config["seeds"]) * sum(
         math.prod(map(len, axes_of(config, label).values())) for label in methods
     )

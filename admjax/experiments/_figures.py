@@ -1,6 +1,7 @@
 """A figure for each of an experiment's main measures."""
 
 import importlib.util
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..io._atomic import draft_of
+from ..plot._style import LITERAL, wrapped
 from ._config import Config
 from ._table import Record
 
@@ -67,7 +69,7 @@ def _draw(ax: Any, config: Config, metric: str, name: str, records: Sequence[Rec
     else:
         plot.intervals({label: line[None] for label, line in shown.items()}, xlabel=name, ax=ax)
     rest = f" (the first {limit} of {len(lines)})" if len(lines) > limit else ""
-    ax.set_title(config["title"] + rest, parse_math=False, wrap=True)
+    ax.set_title(wrapped(config["title"] + rest, 64), **LITERAL)
 
 
 def _axis(config: Config, records: Sequence[Record]) -> str | None:
@@ -76,7 +78,7 @@ def _axis(config: Config, records: Sequence[Record]) -> str | None:
     numeric = (
         name
         for name, values in sweeps.items()
-        if all(type(value) in (int, float) for value in values)
+        if all(type(value) in (int, float) and math.isfinite(value) for value in values)
         and all(name in record.trial.settings for record in records)
     )
     return max(numeric, key=lambda name: len(sweeps[name]), default=None)

@@ -1,7 +1,10 @@
-"""The folder of one experiment. It takes only the work that it was started for."""
+"""The folder of one experiment. Nothing in it is replaced or removed unless a run made it."""
 
+import contextlib
 import hashlib
 import importlib.metadata
+import json
+import os
 import platform
 import tomllib
 from pathlib import Path
@@ -10,35 +13,58 @@ from typing import Any
 import jax
 import tomli_w
 
-from ..io._atomic import DRAFT_PREFIX, draft_of
-from ._config import Config
+from ..io._atomic import draft_of
+from ._config import Config, read_config
 
+# The version of the folder's layout and of the table's columns.
+FORMAT = 1
+WORK = "work"
+_CONFIG, _RECORD = "config.toml", "versions.toml"
 _LIBRARIES = "admjax equinox highspy jax jaxlib numpy optax scipy"
+_ELSEWHERE = "Choose a new folder."
 
 
-def claim(out: Path, config: Config) -> None:
-    """Start the folder, or make sure that what it holds came of the same config and model."""
+def claim(out: Path, config: Config, pieces: set[str]) -> None:
+    """Start the folder, or make sure that all that it holds is of use to this config.
+
+    `pieces` names the files that the config's work may leave in `WORK`.
+    """
+    if out.is_file():
+        raise ValueError(f"{out} is a file. Choose a new or empty folder.")
     out.mkdir(parents=True, exist_ok=True)
-    conditions, model = _conditions(), _model(config)
-    recorded = {"config.toml": config, "versions.toml": conditions | model}
-    if not (out / "config.toml").exists():
-        if any(not path.name.startswith(DRAFT_PREFIX) for path in out.iterdir()):
+    text, model, record = _as_text(config, out), _model(config), _record(out)
+    now = {"format": FORMAT} | _conditions() | model | {"config_sha256": _checksum(text)}
+    results, stored = _listed(out) - {_CONFIG, _RECORD, WORK}, _listed(out / WORK)
+    if record is None:
+        if _listed(out):
             raise ValueError(f"{out} holds other files. Choose a new or empty folder.")
-    # As text, since NaN does not equal itself.
-    elif tomli_w.dumps(_read(out / "config.toml")) != tomli_w.dumps(config):
-        raise ValueError(f"{out} holds the results of another config. Choose a new folder.")
-    if (out / "versions.toml").exists():
-        before = _read(out / "versions.toml")
-        for name, now in (model if is_finished(out) else conditions | model).items():
-            if before.get(name) != now:
+    elif results or stored:
+        if results and not _came_of(out, config, text):
+            raise ValueError(f"{out} holds the results of another config. {_ELSEWHERE}")
+        for name in model if is_finished(out) else [*_conditions(), *model]:
+            if record.get(name) != now[name]:
                 raise ValueError(
-                    f"{out} was started with {name} {before.get(name)}, but it is now {now}. "
-                    "Choose a new folder."
+                    f"{out} was started with {name} {record.get(name)}, but it is now "
+                    f"{now[name]}. {_ELSEWHERE}"
                 )
-    for name, table in recorded.items():
-        if not (out / name).exists():
-            with draft_of(out / name) as draft:
-                draft.write_text(tomli_w.dumps(table), "utf-8")
+        if is_finished(out):
+            return
+        if unwanted := stored - pieces:
+            raise ValueError(
+                f"{out / WORK} holds finished work that this config does not ask for, such as "
+                f"{min(unwanted)}. Delete that, or choose a new folder."
+            )
+    # The record comes first, since it marks the folder as a run's.
+    for name, content in (_RECORD, tomli_w.dumps(now)), (_CONFIG, text):
+        with draft_of(out / name) as draft:
+            draft.write_text(content, "utf-8")
+    (out / WORK).mkdir(exist_ok=True)
+
+
+def require_claim(out: Path, config: Config) -> None:
+    """Another run may have taken the folder while it held no work."""
+    if not _came_of(out, config, _as_text(config, out)):
+        raise ValueError(f"Another config is being run into {out}. {_ELSEWHERE}")
 
 
 def is_finished(out: Path) -> bool:
@@ -46,11 +72,59 @@ def is_finished(out: Path) -> bool:
     return (out / "results.csv").exists()
 
 
-def _read(path: Path) -> dict[str, Any]:
+def clear_work(out: Path, pieces: set[str]) -> None:
+    """Remove the pieces, and their folder if nothing else is in it."""
+    for name in _listed(out / WORK) & pieces:
+        (out / WORK / name).unlink()
+    with contextlib.suppress(OSError):
+        (out / WORK).rmdir()
+
+
+def _listed(folder: Path) -> set[str]:
+    """Hidden files are left out: drafts, and those of git and of file browsers."""
+    return {path.name for path in folder.glob("[!.]*")}
+
+
+def _record(out: Path) -> dict[str, Any] | None:
+    """What a run recorded in the folder, if one did."""
     try:
-        return tomllib.loads(path.read_text("utf-8"))
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
+        record = tomllib.loads((out / _RECORD).read_text("utf-8"))
+    except (FileNotFoundError, ValueError):
+        return None
+    if not record.keys() >= {"format", "admjax"}:
+        return None
+    if record["format"] != FORMAT:
+        raise ValueError(f"{out} was written by admjax {record['admjax']}, in a later format.")
+    kept, written = out / _CONFIG, record.get("config_sha256")
+    if kept.exists() and _checksum(kept.read_text("utf-8", "replace")) != written:
+        raise ValueError(f"{kept} has been edited since it was run. {_ELSEWHERE}")
+    return record
+
+
+def _came_of(out: Path, config: Config, text: str) -> bool:
+    if not (kept := out / _CONFIG).exists():
+        return False
+    # Reading it afresh fills in any default that is newer than the folder.
+    return kept.read_text("utf-8") == text or _essence(read_config(kept)) == _essence(config)
+
+
+def _essence(config: Config) -> str:
+    """As text, since NaN does not equal itself. A model file counts by checksum, not by path."""
+    problem = config["problem"] | {"file": None}
+    return json.dumps(config | {"problem": problem}, sort_keys=True, default=str)
+
+
+def _as_text(config: Config, out: Path) -> str:
+    """A relative path lets the results move together with the model."""
+    problem = dict(config["problem"])
+    if "file" in problem:
+        with contextlib.suppress(ValueError):  # On Windows it may be on another drive.
+            problem["file"] = Path(os.path.relpath(problem["file"], out.resolve())).as_posix()
+    return tomli_w.dumps(config | {"problem": problem})
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _conditions() -> dict[str, str]:

@@ -1,6 +1,8 @@
 """Grouping trials into jobs, each of which is one compiled batch where the method allows."""
 
+import hashlib
 import itertools
+import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -26,11 +28,16 @@ class Trial(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Trials of one method that differ only in their seeds and real numbers."""
+    """Trials of one method that differ only in their seeds and real numbers.
+
+    `name`, and each trial's entry in `parts`, stand for all that decides its numbers. So stored
+    work outlives a change to the rest of the config.
+    """
 
     name: str
     label: str
     trials: Sequence[Trial]
+    parts: Sequence[str]
     batched: Sequence[str]
 
 
@@ -53,8 +60,25 @@ def _jobs(config: Config, label: str) -> Iterator[Job]:
         for trials in groups.values()
         for first in range(0, len(trials), _MOST_TRIALS)
     )
-    for number, chunk in enumerate(chunks):
-        yield Job(f"{label}-{number}", label, chunk, batched)
+    shared = _unswept(config, label)
+    for chunk in chunks:
+        parts = [_name(label, [shared, one.settings, one.seed]) for one in chunk]
+        yield Job(_name(label, parts), label, chunk, parts, batched)
+
+
+def _unswept(config: Config, label: str) -> str:
+    """A name for what all of a method's trials share. The folder checks a model file's content."""
+    tables = {"problem": config["problem"] | {"file": None}, label: config["methods"][label]}
+    fixed = {f"{owner}.{n}": value for owner, table in tables.items() for n, value in table.items()}
+    fixed = {name: value for name, value in fixed.items() if name not in config["sweep"]}
+    learning = config.get("learn") if "agent" in tables[label] else None
+    judging = [config.get(key) for key in ("rollout", "evaluate", "save_policies")]
+    return _name(label, [fixed, learning, judging])
+
+
+def _name(label: str, content: Any) -> str:
+    text = json.dumps(content, sort_keys=True, default=str)
+    return f"{label}.{hashlib.sha256(text.encode()).hexdigest()[:20]}"
 
 
 def run_one(config: Config, label: str, one: Trial) -> Outcome:

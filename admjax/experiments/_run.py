@@ -1,28 +1,25 @@
 """Running a config: each finished piece of work is stored before the next begins."""
 
+import contextlib
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-import equinox as eqx
 import jax
-import numpy as np
 from jax.sharding import Mesh
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ..core._failures import failing_together
 from ..core._mesh import as_automatic
-from ..io import load, save
+from . import _work
 from ._config import Config, read_config
 from ._figures import write_figures
-from ._folder import claim, is_finished
+from ._folder import WORK, claim, clear_work, is_finished, require_claim
 from ._jobs import Job, Trial, as_batch, jobs_of, run_one
 from ._processes import by_the_writer, is_writer, require_one_config
 from ._table import Record, write_table
-from ._trial import Outcome, Series, agent_at, problem_at
+from ._trial import agent_at, problem_at
 
 
 def run(
@@ -34,7 +31,7 @@ def run(
 ) -> Path:
     """Run the experiment in a TOML file, or finish it, and give the path of its table.
 
-    It runs on the host, in JAX's present precision. docs/experiments.md gives the config's keys.
+    It runs on the host, in JAX's present precision. The manual's Experiments page has the keys.
 
     Args:
         config: The file.
@@ -56,10 +53,9 @@ def run(
         except (ValueError, TypeError) as error:
             raise ValueError(f"{path}: {error}") from None
     require_one_config(mesh, resolved)
-    work = out / "work"
-    by_the_writer(mesh, claim, out, resolved)
+    work, pieces = out / WORK, _work.pieces_of(jobs)
+    by_the_writer(mesh, claim, out, resolved, pieces)
     if not by_the_writer(mesh, is_finished, out):
-        by_the_writer(mesh, lambda: work.mkdir(exist_ok=True))
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
         hidden = not (progress and is_writer(mesh))
         display = {"console": Console(stderr=True), "transient": True, "disable": hidden}
@@ -68,8 +64,8 @@ def run(
             for job in jobs:
                 bar.update(task, description=job.label)
                 _perform(resolved, job, work, lambda count: bar.advance(task, count), mesh)
-        by_the_writer(mesh, _report, resolved, jobs, work, out)
-    by_the_writer(mesh, lambda: shutil.rmtree(work, ignore_errors=True))
+        by_the_writer(mesh, _report, resolved, jobs, out)
+    by_the_writer(mesh, clear_work, out, pieces)
     return out / "results.csv"
 
 
@@ -89,60 +85,48 @@ def _rehearse(config: Config, jobs: list[Job]) -> None:
 def _perform(
     config: Config, job: Job, work: Path, advance: Callable[[int], None], mesh: Mesh | None
 ) -> None:
-    whole, parts = _files(job, work)
+    def alone(part: str, one: Trial) -> None:
+        if not _work.is_stored(work, part):
+            with _naming(job.label, one):
+                _work.store_part(work, part, run_one(config, job.label, one))
 
-    def alone(part: Path, one: Trial) -> None:
-        if not part.exists():
-            save(part, run_one(config, job.label, one))
+    if by_the_writer(mesh, _work.is_stored, work, job.name):
+        return advance(len(job.trials))
+    if not by_the_writer(mesh, _work.is_stored, work, job.parts[0]):
+        with _naming(job.label):
+            if together := as_batch(config, job, mesh):
+                by_the_writer(mesh, _work.store_batch, work, job, together())
+                return advance(len(job.trials))
+    for part, one in zip(job.parts, job.trials, strict=True):
+        by_the_writer(mesh, alone, part, one)
+        advance(1)
 
+
+@contextlib.contextmanager
+def _naming(label: str, one: Trial | None = None) -> Iterator[None]:
+    """Say which method failed and, outside a batch, at which settings."""
     try:
-        if by_the_writer(mesh, whole.exists):
-            return advance(len(parts))
-        if not by_the_writer(mesh, parts[0].exists) and (together := as_batch(config, job, mesh)):
-            by_the_writer(mesh, save, whole, together())
-            return advance(len(parts))
-        for part, one in zip(parts, job.trials, strict=True):
-            by_the_writer(mesh, alone, part, one)
-            advance(1)
-    except (ValueError, TypeError, RuntimeError) as error:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        settings = {} if one is None else one.settings | {"seed": one.seed}
+        place = ", ".join(f"{name} = {v!r}" for name, v in settings.items() if v is not None)
         # An error raised on the device comes back with its traceback in the message.
         cause = str(error).rpartition("RuntimeError: ")[2].strip()
-        raise RuntimeError(f"methods.{job.label} failed: {cause}") from error
+        raise RuntimeError(f"methods.{label} failed{place and f' at {place}'}: {cause}") from error
 
 
-def _files(job: Job, work: Path) -> tuple[Path, list[Path]]:
-    """Where the job is stored if it is one batch, and where each trial is if not."""
-    parts = [work / f"{job.name}.{index}.adm" for index in range(len(job.trials))]
-    return work / f"{job.name}.adm", parts
-
-
-def _outcomes(job: Job, work: Path) -> Iterator[Outcome]:
-    whole, parts = _files(job, work)
-    if not whole.exists():
-        yield from map(load, parts)
-        return
-    metrics, policies = load(whole)
-    metrics, policies = jax.device_get(metrics), _mapped(np.asarray, policies)
-    for at in range(len(parts)):
-        policy = _mapped(lambda leaf, at=at: jax.device_put(leaf[at]), policies)
-        yield Outcome(_mapped(lambda leaf, at=at: leaf[at], metrics), policy)
-
-
-def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: function(leaf) if eqx.is_array(leaf) else leaf, tree)
-
-
-def _report(config: Config, jobs: list[Job], work: Path, out: Path) -> None:
+def _report(config: Config, jobs: list[Job], out: Path) -> None:
+    require_claim(out, config)
     records = []
     for job in jobs:
-        for one, (metrics, policy) in zip(job.trials, _outcomes(job, work), strict=True):
-            metrics = {name: Series(*jax.device_get(each)) for name, each in metrics.items()}
+        measured = _work.stored_metrics(out / WORK, job)
+        for one, part, metrics in zip(job.trials, job.parts, measured, strict=True):
             records.append(Record(job.label, one, metrics))
-            if policy is not None:
-                (out / "policies").mkdir(exist_ok=True)
-                seed = "" if one.seed is None else f".seed{one.seed}"
-                point = f".point{one.point}" if one.settings else ""
-                save(out / "policies" / f"{job.label}{point}{seed}.adm", policy)
+            seed = "" if one.seed is None else f".seed{one.seed}"
+            point = f".point{one.point}" if one.settings else ""
+            _work.move_policy(out / WORK, part, out / "policies" / f"{job.label}{point}{seed}.adm")
     order = list(config["methods"])
     records.sort(key=lambda record: (order.index(record.label), record.trial.point))
     write_figures(out / "figures", config, records)

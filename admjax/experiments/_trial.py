@@ -10,9 +10,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .. import rl
 from .._front import evaluate
-from ..core import learn, rollout
+from ..core import Agent, learn, rollout
+from ..core._problem import require_problem
 from . import _calls
-from ._config import Config
+from ._config import Config, axes_of
 from ._models import build
 
 Settings = dict[str, Any]
@@ -52,7 +53,7 @@ def problem_at(config: Config, settings: Settings) -> Any:
 def is_seeded(config: Config, label: str) -> bool:
     """Whether the method's numbers depend on the seed."""
     method = config["methods"][label]
-    if "rollout" in config or _calls.draws([method, config["sweep"]]):
+    if "rollout" in config or _calls.draws([method, axes_of(config, label)]):
         return True
     if "agent" in method:
         return "learn" in config
@@ -61,10 +62,13 @@ def is_seeded(config: Config, label: str) -> bool:
 
 def agent_at(config: Config, label: str, settings: Settings, problem: Any, key: Any) -> Any:
     """The method's agent or, in a game, one for each player."""
+    require_problem(problem)
     arguments = arguments_of(label, config["methods"][label], settings)
     if isinstance(name := arguments.pop("agent"), list):
         return tuple(_calls.built(name, problem, key))
     agent, spaces = _calls.call(name, arguments, problem, key), problem.action_space
+    if not isinstance(agent, Agent):
+        raise ValueError(f"{name!r} is not an agent. If it is a solver, write solver = {name!r}.")
     return (agent,) * len(spaces) if isinstance(spaces, tuple) else agent
 
 

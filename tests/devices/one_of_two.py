@@ -25,7 +25,7 @@ def take_part(port, index, thorough=False):
 
     jax.config.update("jax_enable_x64", True)
     mesh = jax.make_mesh((4,), ("devices",))
-    with pytest.raises((ValueError, RuntimeError), match="results of another config"):
+    with pytest.raises((ValueError, RuntimeError), match="holds other files"):
         adm.experiments.run("config.toml", out=".", mesh=mesh)
     Path("other.toml").write_text(f"title = '{index}'\n{Path('config.toml').read_text()}")
     with pytest.raises((ValueError, RuntimeError), match="Process 1 was given another config"):

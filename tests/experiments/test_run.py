@@ -1,15 +1,17 @@
 import csv
 import os
+import shutil
 import tomllib
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
 
 import admjax as adm
 from admjax.cli import main
-from admjax.experiments import _run, run
+from admjax.experiments import _config, _folder, _run, _trial, run
 from admjax.experiments._config import read_config
 from admjax.experiments._jobs import jobs_of
 
@@ -106,9 +108,91 @@ def test_a_file_lies_beside_its_config_and_its_labels_stay_text():
         found = [row for row in csv.DictReader(file) if row["metric"] == "value"]
     assert [row["problem.start"] for row in found] == ["'=a", "b"]
     np.testing.assert_allclose([float(row["value"]) for row in found], [2, 1.5])
-    Path("study/m.csv").write_text("=a,stay,=a,1,9\nb,go,=a,1,0.5\n")
+    assert tomllib.loads(Path("out/config.toml").read_text())["problem"]["file"] == "../study/m.csv"
+    Path("study").rename("moved")
+    assert run("moved/c.toml", out="out").exists()
+    Path("moved/m.csv").write_text("=a,stay,=a,1,9\nb,go,=a,1,0.5\n")
     with pytest.raises(ValueError, match="model_sha256"):
-        run("study/c.toml", out="out")
+        run("moved/c.toml", out="out")
+
+
+def test_a_mended_config_keeps_the_work_that_it_still_asks_for(monkeypatch):
+    broken = HOST + '[methods.other]\nsolver = "solve"\nhorizon = 0'
+    with pytest.raises(RuntimeError, match=r"methods.other failed at problem.gamma = 0.5: horizon"):
+        rows(broken)
+    with pytest.raises(ValueError, match="finished work that this config does not ask for"):
+        rows(HOST.replace("0.7", "0.8"))
+    real, done = _run.run_one, []
+    monkeypatch.setattr(_run, "run_one", lambda *given: done.append(given[2]) or real(*given))
+    mended = HOST.replace("[0.5", "[0.1, 0.5")
+    found = rows(mended)
+    assert [trial.settings for trial in done] == [{"problem.gamma": 0.1}]
+    assert found == rows(mended, "afresh")
+    assert sorted(os.listdir("out")) == ["config.toml", "policies", "results.csv", "versions.toml"]
+    assert len(os.listdir("out/policies")) == 4
+
+
+def test_nothing_of_the_users_is_removed_or_replaced():
+    Path("out").mkdir()
+    Path("out/.gitkeep").touch()
+    rows(HOST)
+    for folder in "out", "project":
+        Path(folder, "work").mkdir(parents=True)
+        Path(folder, "work/notes.adm").write_text("mine")
+    shutil.copy("out/config.toml", "project")
+    with pytest.raises(ValueError, match="holds other files"):
+        run("project/config.toml", out="project")
+    with pytest.raises(ValueError, match="is a file"):
+        run("config.toml", out="config.toml")
+    rows(HOST)
+    assert [path.read_text() for path in Path().glob("*/work/*")] == ["mine"] * 2
+    kept = Path("out/config.toml")
+    kept.write_text(kept.read_text().replace("0.7", "0.8"))
+    with pytest.raises(ValueError, match="edited since it was run"):
+        run(kept, out="out")
+
+
+def test_a_folder_that_another_run_has_taken_gets_no_table(monkeypatch):
+    Path("rival.toml").write_text(HOST.replace("horizon = 2", "horizon = 3"))
+    real = _run._perform
+
+    def overtaken(*given):
+        _run.claim(Path("out"), read_config(Path("rival.toml")), set())
+        real(*given)
+
+    monkeypatch.setattr(_run, "_perform", overtaken)
+    with pytest.raises(ValueError, match="Another config is being run"):
+        rows(HOST)
+    assert not Path("out/results.csv").exists()
+
+
+def test_a_later_release_knows_the_folder_and_an_earlier_one_says_so(monkeypatch):
+    expected, real = rows(HOST), _config.model_parameters
+    monkeypatch.setattr(_config, "model_parameters", lambda model: real(model) | {"new": 1})
+    monkeypatch.setattr(_run, "_rehearse", lambda *_: None)
+    assert rows(HOST) == expected
+    monkeypatch.setattr(_folder, "FORMAT", 0)
+    with pytest.raises(ValueError, match="in a later format"):
+        rows(HOST)
+
+
+def test_figures_show_a_title_as_typed_and_survive_an_endless_setting():
+    rows(r"title = '$\nope$ and more words'" + f"\n{HOST}exact.max_seconds = [50, 60, 70, inf]")
+    assert "value.png" in os.listdir("out/figures")
+
+
+def test_a_policy_that_needs_like_does_not_stop_the_table(monkeypatch):
+    own = eqx.nn.Identity()
+    outcome = _trial.Outcome({"value": _trial.Series(1.5)}, own)
+    monkeypatch.setattr(_run, "run_one", lambda *_: outcome)
+    assert [row["value"] for row in rows(DRONE + EXACT)] == ["1.5"]
+    assert adm.load("out/policies/exact.adm", like=own) == own
+
+
+def test_a_config_in_another_encoding_is_refused():
+    Path("config.toml").write_text(DRONE + EXACT, "utf-16")
+    with pytest.raises(ValueError, match=r"Save the file as UTF-8\.$"):
+        run("config.toml", out="out")
 
 
 def test_a_failure_names_its_method():
@@ -139,8 +223,20 @@ def test_a_failure_names_its_method():
         (DRONE, r"needs a table \[methods\]"),
         (DRONE + "gamma 0.5", "line 3"),
         ("seeds = " + "[" * 5000, "nested too deeply"),
+        (DRONE + "seeds = 3\n" + EXACT, "seeds must come before the first"),
+        (DRONE + '[methods]\nsolver = "solve"', "a table with a label"),
+        (DRONE + EXACT + 'average = "false"', "average must be true or false"),
+        (DRONE + "gamma = true\n" + EXACT, "gamma must be a number"),
+        (DRONE + EXACT.replace('solve"', 'rl.Sarsa"'), "write agent ="),
+        (DRONE + EXACT.replace("solver", "agent") + "[evaluate]", "write solver ="),
+        (DRONE + EXACT + "[learn]\nsteps = 5", "is for agents"),
+        (DRONE + EXACT + "[learn]", "either steps or episodes"),
+        (DRONE + EXACT + "[sweep]\nproblem.gamma = [0.5, 0.5]", "a value twice"),
+        (DRONE + EXACT + "[sweep]\nproblem.gamma = [0.5, nan]", "has a nan"),
+        ('[problem]\nfile = "C:\\Users\\m.csv"\n' + EXACT, "line 2.*backslash"),
+        ('[problem]\nfile = "models\\new.csv"\n' + EXACT, "backslash"),
     ],
-    ids=range(20),
+    ids=range(32),
 )
 def test_a_bad_config_is_refused_before_anything_is_written(text, message):
     with pytest.raises(ValueError, match=f"config.toml: .*{message}"):
