@@ -4,7 +4,6 @@ from ._enumeration import dominant_strategy_equilibrium as dominant_strategy_equ
 from ._enumeration import nash_equilibria as nash_equilibria
 from ._enumeration import pure_equilibria as pure_equilibria
 from ._enumeration import support_enumeration as support_enumeration
-from ._evaluation import policy_evaluation as policy_evaluation
 from ._joint_values import Evaluation as Evaluation
 from ._joint_values import evaluate_controllers as evaluate_controllers
 from ._learners import FictitiousPlay as FictitiousPlay
@@ -14,11 +13,13 @@ from ._learners import RegretMatching as RegretMatching
 from ._nash import lemke_howson as lemke_howson
 from ._nash import nash_equilibrium as nash_equilibrium
 from ._nash_program import nash_program as nash_program
+from ._plan_equilibrium import PlanResponse as PlanResponse
 from ._plan_equilibrium import plan_equilibrium as plan_equilibrium
 from ._plan_equilibrium import plan_response as plan_response
 from ._plan_games import PlanGame as PlanGame
 from ._plan_games import plan_enumeration as plan_enumeration
 from ._plan_games import plan_game as plan_game
+from ._policy_evaluation import policy_evaluation as policy_evaluation
 from ._quantal import quantal_response_equilibrium as quantal_response_equilibrium
 from ._responses import SoftmaxFit as SoftmaxFit
 from ._responses import best_response as best_response
@@ -30,7 +31,7 @@ from ._self_play import self_play as self_play
 from ._solution import Solution as Solution
 from ._solution import TabularSolution as TabularSolution
 from ._team_controllers import controller_enumeration as controller_enumeration
-from ._team_controllers import controller_optimization as controller_optimization
+from ._team_controllers import controller_gradient_ascent as controller_gradient_ascent
 from ._team_local import joint_equilibrium_search as joint_equilibrium_search
 from ._team_local import memory_bounded_search as memory_bounded_search
 from ._team_search import multiagent_a_star as multiagent_a_star

@@ -19,7 +19,7 @@ from .._numerics.control import select
 from .._numerics.implicit import with_derivatives
 from ..core._noise import Uniform, draw
 from ._continuation import Equations, Point, Walk, begin, downwards, follow, newton
-from ._evaluation import shortfall, values
+from ._evaluation import Found, shortfall, values
 from ._tables import Profile, Tables, by_largest
 
 _ATTEMPTS, _POLISHES = 8, 6
@@ -36,8 +36,8 @@ class _Search(NamedTuple):
 
 def search(
     tables: Tables, tol: ArrayLike | None, max_iterations: ArrayLike, leeway: ArrayLike = 1
-) -> tuple[Profile, Bool[Array, ""]]:
-    """The best profile found, and whether it is within `leeway` times the tolerance.
+) -> Found:
+    """The best profile found, which counts as reached within `leeway` times the tolerance.
 
     A lost path starts anew.
     """
@@ -80,7 +80,7 @@ def search(
     zero = jnp.int32(0)
     first = _Search(start(zero), zero, jnp.hstack(tables.uniform()), jnp.array(jnp.inf, dtype))
     last = lax.while_loop(going, advance, first)
-    return tables.split(last.best), last.shortfall <= 1
+    return Found(tables.split(last.best), last.shortfall <= 1, last.walk.iterations)
 
 
 @jax.jit

@@ -12,12 +12,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from .._numerics import implicit
 from .._numerics.arrays import dot
 from .._numerics.control import select
-from ._linear import solve_with_sign
+from .._numerics.dense import _one_at_a_time
 from ._tables import Profile, Tables, action_values, stage
 
 Unknowns = Float[Array, "s k"]
@@ -56,7 +57,7 @@ class Equations(NamedTuple):
 
         def solve(A: implicit.Linear, b: Array, transposed: bool) -> Array:
             matrix = jax.jacfwd(A)(jnp.zeros_like(b)).reshape(b.size, b.size)
-            return solve_with_sign(matrix, b.ravel())[0].reshape(b.shape)
+            return _solve_with_sign(matrix, b.ravel())[0].reshape(b.shape)
 
         return implicit.root(lambda u: self.by_state(lambda f: f, u, tau), found, solve)
 
@@ -100,7 +101,7 @@ def newton(equations: Equations, at: Point, normal: Point) -> tuple[Point, Point
     n_states, size = at.u.shape
     coupled = 0 if equations.tables.T is None else by_values.shape[-1]
     by_values = by_values[..., :coupled].reshape(n_states, size, n_states * coupled)
-    solved, signs = jax.vmap(solve_with_sign)(own, jnp.dstack([by_values, by_tau, -residual]))
+    solved, signs = jax.vmap(_solve_with_sign)(own, jnp.dstack([by_values, by_tau, -residual]))
 
     # The change is `direct - through @ shared`, where `shared` is that of the values and of tau.
     rows = jnp.vstack(
@@ -111,7 +112,7 @@ def newton(equations: Equations, at: Point, normal: Point) -> tuple[Point, Point
     )
     diagonal = jnp.ones(len(rows), rows.dtype).at[-1].set(normal.tau)
     sides = jnp.stack([rows[:, -1], jnp.zeros_like(diagonal).at[-1].set(1)], -1)
-    shared, sign = solve_with_sign(jnp.diag(diagonal) + rows[:, :-1], sides)
+    shared, sign = _solve_with_sign(jnp.diag(diagonal) + rows[:, :-1], sides)
     direct, through = solved[..., -1], dot(solved[..., :-1], shared)
     change = Point(direct - through[..., 0], shared[-1, 0])
     return change, Point(-through[..., 1], shared[-1, 1]), sign * signs.prod()
@@ -167,3 +168,18 @@ def follow(equations: Equations, walk: Walk, goal: ArrayLike, max_iterations: Ar
     walk, began = walk._replace(arrived=jnp.bool_(False)), walk.iterations
     first = walk, predicted(walk), jnp.int32(0), jnp.full_like(walk.step, jnp.inf)
     return lax.while_loop(going, iterate, first)[0]
+
+
+def _solve_with_sign(matrix: Float[Array, "n n"], sides: Array) -> tuple[Array, Array]:
+    """The solution, and the sign of the determinant. It has no derivative."""
+
+    def solved(matrix: Array, sides: Array) -> tuple[Array, Array]:
+        factors, swaps = lu_factor(matrix)
+        parity = jnp.where(swaps == jnp.arange(len(swaps)), 1, -1)
+        return lu_solve((factors, swaps), sides), (parity * jnp.sign(jnp.diag(factors))).prod()
+
+    if sides.size > matrix.size:
+        # LAPACK would wake its threads for so wide a solve, which costs more than a product.
+        inverse, sign = _solve_with_sign(matrix, jnp.eye(len(matrix), dtype=matrix.dtype))
+        return dot(inverse, sides), sign
+    return _one_at_a_time(solved)(matrix, sides)

@@ -9,10 +9,11 @@ from scipy import sparse
 
 from .._numerics.arrays import to_device
 from .._numerics.linear_program import minimize
-from ..core._errors import as_count, suggestion
+from ..core._errors import suggestion
 from ..core._summary import summary
 from ..models import SimpleGame
 from ._enumeration import concrete_payoffs
+from ._players import as_player
 
 Objective = Literal["utilitarian", "egalitarian", "plutocratic", "dictatorial"]
 
@@ -69,10 +70,9 @@ def correlated_equilibrium(
         raise ValueError(
             f"There is no objective {objective!r}. {suggestion(str(objective), known)}"
         )
-    if player is not None and (
-        objective != "dictatorial" or as_count("player", player, least=0) >= n
-    ):
-        raise ValueError(f"player is for objective='dictatorial', and from 0 to {n - 1}.")
+    if player is not None and objective != "dictatorial":
+        raise ValueError("player is for objective='dictatorial'.")
+    dictator = as_player(game, player or 0)
     if (size := R[0].size * sum(game.n_actions)) > MOST_COEFFICIENTS:
         raise ValueError(
             f"The linear program has {size:.3g} coefficients, past the limit of "
@@ -84,7 +84,7 @@ def correlated_equilibrium(
         "utilitarian": [rewards.sum(0, keepdims=True)],
         "egalitarian": [rewards],
         "plutocratic": rewards[:, None],
-        "dictatorial": [rewards[[player or 0]]],
+        "dictatorial": [rewards[[dictator]]],
     }[objective]
     lotteries = [_raise_floor(sparse.vstack(obedience), rows) for rows in floors]
     best = np.argmax([(rows @ p).min() for rows, p in zip(floors, lotteries, strict=True)])

@@ -1,38 +1,43 @@
 """The exact values and regret of a joint policy. Every solver's answer is measured here."""
 
+import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._numerics.arrays import dot, frozen
+from .._numerics.arrays import dot, frozen, to_device
+from .._numerics.dense import solve_dominant
 from ..core import TimedPolicy
 from ..core._errors import as_real, raise_if
 from ..core._problem import is_distribution
-from ._linear import solve
 from ._solution import TabularSolution
 from ._tables import (
-    Game,
     Payoffs,
     Profile,
     Tables,
     action_values,
     against,
-    horizon_of,
     in_one_piece,
     losses,
-    profile_of,
-    tables_of,
+    stage_values,
     tie_tolerance,
 )
 
 # A Markov game's stage payoffs come out of a linear solve, and carry more rounding.
 _MARKOV_ROUNDING = 4
+
+
+class Found(NamedTuple):
+    """Where a search ended, whether that is an equilibrium, and the steps that it took."""
+
+    profile: Profile
+    reached: Bool[Array, ""]
+    iterations: Int[Array, ""]
 
 
 class Standing(NamedTuple):
@@ -58,31 +63,6 @@ class Assessment(NamedTuple):
     tolerance: Float[Array, " player"]
 
 
-def policy_evaluation(
-    game: Game, policy: Sequence[Any], *, horizon: int | None = None, throw: bool = True
-) -> TabularSolution:
-    """Each player's exact value, and the joint policy's regret (book, sections 24.1 and 25.1).
-
-    `admjax.evaluate` calls it. It is differentiable in the game and in the probabilities.
-
-    Args:
-        game: A `SimpleGame`, which is played once, or a `MarkovGame`.
-        policy: For each player, an action or its probabilities. In a Markov game, any policy that
-            `admjax.mdps.policy_evaluation` takes. `None` stands for uniform play.
-        horizon: The number of steps of a Markov game; by default its own, or unlimited.
-        throw: Whether traced input that is not valid raises a `RuntimeError`.
-
-    Example:
-        >>> import admjax as adm
-        >>> result = adm.games.policy_evaluation(adm.problems.intersection(), (0, [0.5, 0.5]))
-        >>> result.value.tolist(), float(result.regret)
-        ([-3.5, -5.0], 5.0)
-    """
-    horizon = horizon_of(game, horizon)
-    tables, profile = tables_of(game, horizon), profile_of(game, policy, horizon)
-    return answer(tables, profile, jnp.inf, horizon=horizon, throw=throw)
-
-
 def answer(
     tables: Tables,
     profile: Profile,
@@ -91,13 +71,14 @@ def answer(
     horizon: int | None = None,
     throw: bool,
     remedy: str | None = None,
+    iterations: ArrayLike = 0,
 ) -> TabularSolution:
     """Measure a profile. With a `remedy` to suggest, a regret above `tol` is an error."""
     solution, valid = measured(tables, profile, tol, horizon)
     if throw:
         failed = ~valid if remedy is None else ~solution.converged
         raise_if(failed, functools.partial(_describe, remedy), valid, solution.regret)
-    return solution
+    return dataclasses.replace(solution, iterations=to_device(iterations, jnp.int32))
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -123,9 +104,11 @@ def _measured(
     converged = valid & (found.regret <= (found.tolerance if tol is None else tol)).all()
     if tables.start is None:
         policy, U, Q = jax.tree.map(lambda table: table[0], (policy, found.U, found.Q))
-        return TabularSolution(policy, U, found.regret.max(), converged, U, Q), valid
-    value = dot(tables.start, found.U)
-    return TabularSolution(policy, value, found.regret.max(), converged, found.U.T, found.Q), valid
+        value = U
+    else:
+        value, U, Q = dot(tables.start, found.U), found.U.T, found.Q
+    regret = found.regret.max()
+    return TabularSolution(policy, value, regret, jnp.int32(0), converged, U, Q, None), valid
 
 
 def checked_tol(tol: ArrayLike | None) -> Array | None:
@@ -167,7 +150,7 @@ def shortfall(tables: Tables, profile: Profile, tol: ArrayLike | None) -> Float[
 
 def values(tables: Tables, profile: Profile) -> Float[Array, "s player"]:
     """What each player earns from each state."""
-    earned = _averaged(jnp.moveaxis(tables.R, 1, -1), profile, None)
+    earned = stage_values(tables.R, profile)
     if tables.T is None:
         return earned
     return _discounted(_averaged(tables.T, profile, None), earned, tables.gamma)
@@ -201,7 +184,7 @@ def _assess_horizon(tables: Tables, profiles: Profile) -> Assessment:
     def back(later: Assessment, profile: Profile) -> tuple[Assessment, None]:
         best = jnp.stack([own.max(-1) for own in later.Q], -1)
         Q = jax.vmap(action_values)(tables.stages(best), profile)
-        U = _averaged(jnp.moveaxis(tables.stages(later.U), 1, -1), profile, None)
+        U = stage_values(tables.stages(later.U), profile)
         regret = (jnp.stack([own.max(-1) for own in Q], -1) - U).max(0).clip(0)
         tolerance = standings(tables, profile, later.U).tolerance.max(0)
         return Assessment(U, Q, regret, tolerance + tables.gamma * later.tolerance), None
@@ -216,7 +199,7 @@ def _averaged(table: Array, profile: Profile, player: int | None) -> Array:
 
 
 def _discounted(moves: Float[Array, "s s"], rewards: Array, gamma: Any) -> Array:
-    return solve(jnp.eye(len(moves), dtype=moves.dtype) - gamma * moves, rewards)
+    return solve_dominant(jnp.eye(len(moves), dtype=moves.dtype) - gamma * moves, rewards)
 
 
 def _best_gain(

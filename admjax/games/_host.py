@@ -1,15 +1,18 @@
 """A `POMG` in float64 on the host, for searches whose arrays change shape at every step."""
 
 import math
+import time
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import scipy.sparse
 from jax.core import Tracer
-from jaxtyping import Float
+from jaxtyping import Float, Int, PRNGKeyArray
 
-from ..core._errors import as_count
+from .._numerics.threefry import key_words
+from ..core._errors import as_count, as_real
 from ..core._problem import require_problem
 from ..models import POMG
 
@@ -130,6 +133,21 @@ def horizon_of(game: POMG, horizon: int | None, instead: str = "") -> int:
     return horizon
 
 
+def limits(tol: Any, max_iterations: Any, max_seconds: Any) -> tuple[float | None, float, float]:
+    """A search's tolerance, its most iterations, and the time at which it must end."""
+    seconds = math.inf if max_seconds is None else as_real("max_seconds", max_seconds, least=0)
+    return (
+        None if tol is None else float(as_real("tol", tol, above=0)),
+        math.inf if max_iterations is None else as_count("max_iterations", max_iterations),
+        time.monotonic() + float(seconds),
+    )
+
+
+def generator(key: PRNGKeyArray) -> np.random.Generator:
+    """NumPy's random numbers, seeded by a key."""
+    return np.random.default_rng([int(word) for word in key_words(key)])
+
+
 def require_room(numbers: int, what: str, remedy: str) -> None:
     """Refuse a job whose array would not reasonably fit."""
     if numbers > MOST_NUMBERS:
@@ -149,6 +167,13 @@ def keys_of(rows: Float[np.ndarray, "n k"]) -> list[bytes]:
     bits = np.ascontiguousarray(rows + 0.0).view(np.int64)
     codes = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
     return codes.view(f"V{8 * rows.shape[1]}").ravel().tolist()
+
+
+def distinct(keys: Iterable[bytes]) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " kind"]]:
+    """Each key's number among the different ones, and where each of those first occurs."""
+    known: dict[bytes, int] = {}
+    places = np.array([known.setdefault(key, len(known)) for key in keys])
+    return places, np.unique(places, return_index=True)[1]
 
 
 def _product(factors: list[np.ndarray]) -> Any:

@@ -13,16 +13,16 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import array_module, dot, frozen, is_traced, unit_roundoff
-from .._numerics.dense import solve_dominant
-from .._numerics.implicit import nan_unless, series_solve
+from .._numerics.implicit import nan_unless
 from ..core import Agent, RandomPolicy, TablePolicy
 from ..core._errors import as_count, raise_if
-from ..core._players import agent_for, players_of
 from ..core._problem import is_distribution, require_problem
 from ..core._summary import summary
 from ..models import POMG, DecPOMDP
 from ..pomdps import ConditionalPlan, Controller
+from ..pomdps._chains import values_by_series, values_of_chain
 from ._host import require_room
+from ._players import agents_of
 
 Values = Float[Array, "*nodes s payee"]
 
@@ -32,7 +32,7 @@ _BATCH_NUMBERS = 2**21
 
 
 class Evaluation(eqx.Module):
-    """What a joint policy earns. A `DecPOMDP` has one value for all, and so no player axis.
+    """What a joint policy earns in a `POMG`. A `DecPOMDP` has one value, and no player axis.
 
     Attributes:
         U: By `[player, node 1, node 2, ..., s]`; with a horizon, when all steps are left. A plan
@@ -64,24 +64,7 @@ class Machine(NamedTuple):
 def evaluate_controllers(
     game: POMG, policy: Sequence[Any], *, horizon: int | None = None, throw: bool = True
 ) -> Evaluation:
-    """The exact values of one plan or controller for each player (book, section 26.2).
-
-    It works under `jit` and `vmap`, and is differentiable in the model and in the controllers.
-
-    Args:
-        game: A `POMG` or a `DecPOMDP`.
-        policy: For each player a `ConditionalPlan`, a `Controller`, a `RandomPolicy`, or a table
-            of actions by the last observation, which is 0 at the start.
-        horizon: The number of steps. By default the model's own, or else the length of the
-            shortest plan, or else unlimited.
-        throw: Whether traced numbers that are not valid raise a `RuntimeError`, or give NaN.
-
-    Example:
-        >>> import admjax as adm
-        >>> report = adm.pomdps.Controller([0, 1, 2], [[1, 2], [0, 0], [0, 0]])
-        >>> round(float(adm.evaluate(adm.problems.lost_hiker(), (report, report)).value), 2)
-        38.74
-    """
+    """`policy_evaluation`, for a game with a hidden state."""
     machines, horizon = as_machines(game, policy, horizon)
     require_discount(game, horizon)
     require_room(
@@ -103,7 +86,7 @@ def evaluate_controllers(
 def as_machines(game: POMG, policy: Any, horizon: int | None) -> tuple[list[Machine], int | None]:
     """Each player's policy in one form, and the number of steps to play."""
     require_problem(game, POMG)
-    agents = players_of(agent_for(game, policy))
+    agents = agents_of(game, policy)
     horizon = game.horizon if horizon is None else as_count("horizon", horizon)
     if lengths := [agent.depth for agent in agents if isinstance(agent, ConditionalPlan)]:
         horizon = min(lengths) if horizon is None else horizon
@@ -131,14 +114,9 @@ def values(game: POMG, machines: Sequence[Machine], horizon: int | None) -> Valu
         return lax.fori_loop(1, horizon, lambda _, U: rewards + _carry(game, machines, U), rewards)
     unknowns = math.prod(rewards.shape[:-1])
     if unknowns <= _MOST_DIRECT and game.O.size * game.n_states <= _BATCH_NUMBERS:
-        matrix = jnp.eye(unknowns, dtype=rewards.dtype) - game.gamma * _chain(game, machines)
-        return solve_dominant(matrix, rewards.reshape(unknowns, -1)).reshape(rewards.shape)
-    return lax.custom_linear_solve(
-        lambda U: U - _carry(game, machines, U.reshape(rewards.shape)).ravel(),
-        rewards.ravel(),
-        lambda A, b: series_solve(A, b, False),
-        lambda A, b: series_solve(A, b, True),
-    ).reshape(rewards.shape)
+        chain = game.gamma * _chain(game, machines)
+        return values_of_chain(chain, rewards.reshape(unknowns, -1)).reshape(rewards.shape)
+    return values_by_series(functools.partial(_carry, game, machines), rewards)
 
 
 def start_value(game: POMG, U: Values) -> Float[Array, " payee"]:

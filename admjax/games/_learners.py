@@ -10,6 +10,7 @@ from .._numerics.slices import increment, write
 from ..core import Spec, Transition
 from ..core._errors import as_real
 from ..models import MarkovGame, SimpleGame
+from ..pomdps._controller_search import projected
 from ._nash import stage_equilibrium
 from ._self_play import Learner
 from ._tables import (
@@ -81,8 +82,8 @@ class _Ascent(NamedTuple):
 class GradientAscent(Learner):
     """Climb one's own reward against the others' last actions (book, sections 24.9 and 25.5).
 
-    Step `t` adds `learning_rate / sqrt(t)` times each action's value to the policy, and projects
-    it back onto the simplex. In a simple game the values are the rewards. In a Markov game they are
+    Step `t` adds `learning_rate / sqrt(t)` times each action's value to the policy, and projects it
+    back onto the simplex. In a simple game the values are the rewards. In a Markov game they are
     Q-learned from experience alone, with a step size and an exploration rate of `1 / sqrt(t)`.
     """
 
@@ -112,7 +113,7 @@ class GradientAscent(Learner):
         moved = own.policy[state] + self.learning_rate * decay * _alternatives(
             Q[state], joint, player
         )
-        return _Ascent(write(own.policy, (state,), _onto_simplex(moved)), Q, own.steps + 1)
+        return _Ascent(write(own.policy, (state,), projected(moved)), Q, own.steps + 1)
 
     def _learned(self, own: _Ascent, player: int) -> Array:
         return own.policy
@@ -197,7 +198,7 @@ class NashQLearning(Learner):
             transition.reward + ahead - by_joint[joint]
         )
         by_joint = increment(by_joint, *joint, by=change)
-        profile, _ = stage_equilibrium(Q := jnp.moveaxis(by_joint, -1, 0))
+        profile = stage_equilibrium(Q := jnp.moveaxis(by_joint, -1, 0)).profile
         return own._replace(
             Q=write(own.Q, (state,), Q),
             counts=counts,
@@ -236,10 +237,3 @@ def _decay(count: Int[Array, ""], like: Array) -> Float[Array, ""]:
 
 def _explored(mixture: Float[Array, " a"], chance: Array) -> Float[Array, " a"]:
     return ((1 - chance) * mixture + chance / len(mixture)).astype(mixture.dtype)
-
-
-def _onto_simplex(point: Float[Array, " a"]) -> Float[Array, " a"]:
-    """The nearest distribution. Its threshold is the largest that any top set of entries gives."""
-    point = point - point.max()
-    top = point[None] >= point[:, None]
-    return (point - ((jnp.where(top, point[None], 0).sum(1) - 1) / top.sum(1)).max()).clip(0)

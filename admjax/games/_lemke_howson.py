@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import take
 from .._numerics.control import select
-from ._evaluation import standing
+from ._evaluation import Found, standing
 from ._tables import Payoffs, Profile, by_largest, first_true, losses
 
 # Every label gets a few pivots before any gets many, as the lengths of their paths differ hugely.
@@ -33,8 +33,8 @@ class _Tableau(NamedTuple):
     free: Int[Array, " columns"]
 
 
-def path_end(payoffs: Payoffs, label: ArrayLike, cap: ArrayLike) -> Profile:
-    """Where the path that drops `label` ends, or stands after `cap` pivots by each player."""
+def path_end(payoffs: Payoffs, label: ArrayLike, cap: ArrayLike) -> tuple[Profile, Array]:
+    """Where the path that drops `label` ends, and each player's pivots, of at most `cap`."""
     A, B = 1 - by_largest(losses(payoffs))
     rows, columns = np.split(np.arange(sum(A.shape), dtype=np.int32), [len(A)])
 
@@ -47,35 +47,33 @@ def path_end(payoffs: Payoffs, label: ArrayLike, cap: ArrayLike) -> Profile:
         return first, second, entering, pivots + 1, ended | (entering == label)
 
     start = _origin(B.T, columns, rows), _origin(A, rows, columns)
-    first, second, *_ = lax.while_loop(
+    first, second, _, pivots, _ = lax.while_loop(
         lambda carry: ~carry[4] & (carry[3] < cap),
         exchange,
         (*start, jnp.asarray(label, jnp.int32), jnp.int32(0), jnp.bool_(False)),
     )
-    return _mixture(first, B.T, rows, columns), _mixture(second, A, columns, rows)
+    return (_mixture(first, B.T, rows, columns), _mixture(second, A, columns, rows)), pivots
 
 
-def search(
-    payoffs: Payoffs, tol: ArrayLike | None, guess: Profile, found: Bool[Array, ""]
-) -> tuple[Profile, Bool[Array, ""]]:
-    """Unless `found` already, try paths until one ends at an equilibrium. Says if one did."""
+def search(payoffs: Payoffs, tol: ArrayLike | None, guess: Found) -> Found:
+    """Unless the guess is an equilibrium, try paths until one ends at one."""
     n_labels = sum(payoffs.shape[1:])
 
-    def attempt(carry: tuple) -> tuple:
-        best, least, _, count = carry
+    def attempt(carry: tuple[Found, Array, Array]) -> tuple[Found, Array, Array]:
+        old, least, count = carry
         cap = _FIRST_CAP << (_GROWTH_BITS * (count // n_labels))
-        profile = path_end(payoffs, count % n_labels, cap)
+        profile, pivots = path_end(payoffs, count % n_labels, cap)
         _, regret, tolerance = standing(payoffs, profile)
-        found = (regret <= (tolerance if tol is None else tol)).all()
-        best, least = select(found | (regret.max() < least), (profile, regret.max()), (best, least))
-        return best, least, found, count + 1
+        reached = (regret <= (tolerance if tol is None else tol)).all()
+        better = reached | (regret.max() < least)
+        best, least = select(better, (profile, regret.max()), (old.profile, least))
+        return Found(best, reached, old.iterations + pivots), least, count + 1
 
-    best, _, found, _ = lax.while_loop(
-        lambda carry: ~carry[2] & (carry[3] < _ROUNDS * n_labels),
+    return lax.while_loop(
+        lambda carry: ~carry[0].reached & (carry[2] < _ROUNDS * n_labels),
         attempt,
-        (guess, jnp.array(jnp.inf, payoffs.dtype), found, jnp.int32(0)),
-    )
-    return best, found
+        (guess, jnp.array(jnp.inf, payoffs.dtype), jnp.int32(0)),
+    )[0]
 
 
 def _origin(M: Float[Array, "rows columns"], basic: np.ndarray, free: np.ndarray) -> _Tableau:

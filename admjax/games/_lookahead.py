@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from . import _bayesian as bayesian
-from ._host import Tables, keys_of, require_room
+from ._host import Tables, distinct, keys_of, require_room
 
 Beliefs = Float[np.ndarray, "n s"]
 Values = Float[np.ndarray, "n a"]
@@ -103,14 +103,13 @@ class Lookahead:
         return self._rules if self.delayed and self._rules <= _CHUNK_NUMBERS else 0
 
     def _level(self, beliefs: Beliefs, left: int, rough: dict[tuple[int, bytes], Values]) -> _Level:
-        places: dict[bytes, int] = {}
-        copies = np.array([places.setdefault(key, len(places)) for key in keys_of(beliefs)])
-        values, new = np.empty((len(places), len(self.tables.T))), np.ones(len(places), bool)
-        for key, place in places.items():
+        copies, firsts = distinct(keys := keys_of(beliefs))
+        keys = [keys[first] for first in firsts.tolist()]
+        values, new = np.empty((len(keys), len(self.tables.T))), np.ones(len(keys), bool)
+        for place, key in enumerate(keys):
             if (known := self._exact.get((left, key), rough.get((left, key)))) is not None:
                 values[place], new[place] = known, False
-        first = np.unique(copies, return_index=True)[1]
-        return _Level(list(places), copies, values, new, beliefs[first[new]])
+        return _Level(keys, copies, values, new, beliefs[firsts[new]])
 
     def _remember(self, level: _Level, left: int, cache: dict[tuple[int, bytes], Values]) -> None:
         size = len(level.beliefs) * (len(level.keys[0]) + level.values[0].nbytes + 300)

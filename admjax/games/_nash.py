@@ -15,19 +15,19 @@ from .._numerics.implicit import with_derivatives
 from ..core._errors import as_count
 from ..models import SimpleGame
 from . import _barrier, _exact, _lemke_howson
-from ._evaluation import answer, checked_tol, shortfall
+from ._evaluation import Found, answer, checked_tol, shortfall
 from ._solution import TabularSolution
 from ._tables import (
     Game,
     Payoffs,
     Profile,
     Tables,
-    against,
     first_true,
     horizon_of,
     in_one_piece,
     losses,
     require_game,
+    stage_values,
     tables_of,
 )
 
@@ -35,8 +35,6 @@ MAX_ITERATIONS = 100_000
 # Pivoting in whole numbers takes seconds at this many payoffs.
 _MOST_EXACT_PAYOFFS = 2 * 64**2
 _MOST_KEPT = 10**9
-
-Found = tuple[Profile, Bool[Array, ""]]
 
 
 def nash_equilibrium(
@@ -55,9 +53,8 @@ def nash_equilibrium(
 
     It works under `jit` and `vmap`. If rounding defeats the pivoting, a game of up to 64 x 64 is
     solved again on the host, in exact arithmetic. Outside `jit` and `vmap`, a float32 game is
-    searched in float64 if it is a Markov game with no horizon, or if float32 fails.
-    The answer is differentiable in the game wherever the
-    equilibrium is regular.
+    searched in float64 if it is a Markov game with no horizon, or if float32 fails. The answer is
+    differentiable in the game wherever the equilibrium is regular.
 
     Args:
         game: A `SimpleGame`, which is played once, or a `MarkovGame`.
@@ -87,13 +84,16 @@ def nash_equilibrium(
     can_widen = tables.R.dtype == np.float32 and not is_traced(frozen((tables, tol)))
     if can_widen and tables.T is not None and horizon is None:
         # Among many states, float32 often loses the path just short of its end.
-        profile = _in_float64(tables, (), *options)
+        found = _in_float64(tables, (), *options)
     else:
-        profile, found = _search(tables, *options)
-        if can_widen and not frozen(found):
-            profile = _in_float64(tables, profile, *options)
+        found = _search(tables, *options)
+        if can_widen and not frozen(found.reached):
+            found = _in_float64(tables, found.profile, *options)
     remedy = "Raise tol or max_iterations, use float64, or solve outside jit and vmap."
-    return answer(tables, profile, tol, horizon=horizon, throw=throw, remedy=remedy)
+    profile, _, steps = found
+    return answer(
+        tables, profile, tol, horizon=horizon, throw=throw, remedy=remedy, iterations=steps
+    )
 
 
 def lemke_howson(
@@ -125,27 +125,28 @@ def lemke_howson(
         raise ValueError(f"label must be from 0 to {sum(game.n_actions) - 1}, not {label}.")
     tables, tol = tables_of(game), checked_tol(tol)
     cap = np.int32(as_count("max_iterations", max_iterations))
-    profile = _one_path(tables, jnp.asarray(label, jnp.int32), cap, tol)
-    return answer(tables, profile, tol, throw=throw, remedy="Try another label, or use solve.")
+    profile, pivots = _one_path(tables, jnp.asarray(label, jnp.int32), cap, tol)
+    remedy = "Try another label, or use solve."
+    return answer(tables, profile, tol, throw=throw, remedy=remedy, iterations=pivots)
 
 
 def stage_equilibrium(
     payoffs: Payoffs, tol: ArrayLike | None = None, max_iterations: ArrayLike = MAX_ITERATIONS
 ) -> Found:
-    """An equilibrium of one stage game, pure if there is one, and whether it was reached."""
+    """An equilibrium of one stage game, pure if there is one."""
 
     def by_path(_: Found) -> Found:
-        profile, found = _barrier.search(Tables(payoffs[None]), tol, max_iterations)
-        return tuple(own[0] for own in profile), found
+        found = _barrier.search(Tables(payoffs[None]), tol, max_iterations)
+        return found._replace(profile=tuple(own[0] for own in found.profile))
 
     payoffs, tol = frozen((payoffs, tol))
     stable = losses(payoffs).sum(0) == 0
     joint = jnp.unravel_index(first_true(stable.ravel()), stable.shape)
     first = (jnp.arange(n) == action for n, action in zip(stable.shape, joint, strict=True))
-    pure = tuple(own.astype(payoffs.dtype) for own in first), stable.any()
+    pure = Found(tuple(own.astype(payoffs.dtype) for own in first), stable.any(), jnp.int32(0))
     if len(payoffs) == 2:
-        return _lemke_howson.search(payoffs, tol, *pure)
-    return pure if len(payoffs) == 1 else when(~pure[1], by_path, pure)
+        return _lemke_howson.search(payoffs, tol, pure)
+    return pure if len(payoffs) == 1 else when(~pure.reached, by_path, pure)
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -153,27 +154,28 @@ def _search(
     tables: Tables, tol: Array | None, max_iterations: Array, horizon: int | None, leeway: float = 1
 ) -> Found:
     def solved(payoffs: Payoffs, tol: Array | None) -> Found:
-        profile, found = in_one_piece(stage_equilibrium, *frozen((payoffs, tol)), max_iterations)
+        inputs = *frozen((payoffs, tol)), max_iterations
+        profile, reached, steps = in_one_piece(stage_equilibrium, *inputs)
         if len(payoffs) == 2 and payoffs.size <= _MOST_EXACT_PAYOFFS:
-            profile, found = _exactly_unless(found, frozen(payoffs), profile), jnp.bool_(True)
+            profile, reached = _exactly_unless(reached, frozen(payoffs), profile), jnp.bool_(True)
         stacked = tuple(own[None] for own in profile)
-        return _barrier.differentiable(Tables(payoffs[None]), stacked, found), found
+        moving = _barrier.differentiable(Tables(payoffs[None]), stacked, reached)
+        return Found(moving, reached, steps)
 
     def back(U: Array, _: None) -> tuple[Array, Found]:
         stages, share = tables.stages(U), None if tol is None or not horizon else tol / horizon
-        profile, found = jax.vmap(solved, (0, None))(stages, share)
-        profile = tuple(own[:, 0] for own in profile)
-        earned = jax.vmap(functools.partial(against, player=None))
-        return earned(jnp.moveaxis(stages, 1, -1), profile), (profile, found)
+        found = jax.vmap(solved, (0, None))(stages, share)
+        profile = tuple(own[:, 0] for own in found.profile)
+        return stage_values(stages, profile), found._replace(profile=profile)
 
     if tables.T is None:
         return solved(tables.R[0], tol)
     if horizon is None:
-        profile, found = _barrier.search(frozen(tables), frozen(tol), max_iterations, leeway)
-        return _barrier.differentiable(tables, profile, found), found
+        found = _barrier.search(frozen(tables), frozen(tol), max_iterations, leeway)
+        return found._replace(profile=_barrier.differentiable(tables, found.profile, found.reached))
     last = jnp.zeros(tables.R.shape[:2], tables.R.dtype)
-    profile, found = lax.scan(back, last, length=horizon, reverse=True)[1]
-    return profile, found.all()
+    profile, reached, steps = lax.scan(back, last, length=horizon, reverse=True)[1]
+    return Found(profile, reached.all(), steps.sum(dtype=jnp.int32))
 
 
 def _exactly_unless(found: Bool[Array, ""], payoffs: Payoffs, profile: Profile) -> Profile:
@@ -193,7 +195,7 @@ def _exactly_unless(found: Bool[Array, ""], payoffs: Payoffs, profile: Profile) 
 
 def _in_float64(
     tables: Tables, best: Profile, tol: Array | None, max_iterations: Any, horizon: int | None
-) -> Profile:
+) -> Found:
     """Search a concrete game with more precision."""
     wide, wide_tol = jax.tree.map(lambda leaf: np.asarray(leaf, float), frozen((tables, tol)))
     if wide.T is not None:
@@ -202,17 +204,20 @@ def _in_float64(
     # The answer is rounded to float32, and rounded ties make the path's last decades very hard.
     leeway = 100.0 if tol is None else 1.0
     with jax.enable_x64(True):
-        profile, found = jax.device_get(_search(wide, wide_tol, max_iterations, horizon, leeway))
-    profile = tuple(jnp.asarray(own.astype(np.float32)) for own in profile)
-    if horizon is not None:
+        found = jax.device_get(_search(wide, wide_tol, max_iterations, horizon, leeway))
+    profile = tuple(jnp.asarray(own.astype(np.float32)) for own in found.profile)
+    if horizon is None:
+        profile = _barrier.differentiable(tables, profile, jnp.bool_(found.reached))
+    else:
         # The stage games of this search are gone, so its derivative is NaN.
-        return with_derivatives(best, profile, None, jnp.bool_(False), expression=lambda x, *_: x)
-    return _barrier.differentiable(tables, profile, jnp.bool_(found))
+        untrusted = jnp.bool_(False)
+        profile = with_derivatives(best, profile, None, untrusted, expression=lambda x, *_: x)
+    return found._replace(profile=profile)
 
 
 @jax.jit
-def _one_path(tables: Tables, label: Array, cap: Array, tol: Array | None) -> Profile:
-    profile = in_one_piece(_lemke_howson.path_end, frozen(tables.R[0]), label, cap)
+def _one_path(tables: Tables, label: Array, cap: Array, tol: Array | None) -> tuple[Profile, Array]:
+    profile, pivots = in_one_piece(_lemke_howson.path_end, frozen(tables.R[0]), label, cap)
     profile = tuple(own[None] for own in profile)
-    found = shortfall(frozen(tables), profile, tol) <= 1
-    return _barrier.differentiable(tables, profile, found)
+    reached = shortfall(frozen(tables), profile, tol) <= 1
+    return _barrier.differentiable(tables, profile, reached), pivots

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._numerics.threefry import key_words
 from ..core._errors import as_count
 from ._barrier import normalised, slacks
 from ._continuation import Equations
 from ._enumeration import require_concrete
 from ._evaluation import answer, checked_tol, measured
+from ._host import generator
 from ._solution import TabularSolution
 from ._tables import Game, Tables, tables_of
 
@@ -36,7 +36,7 @@ def nash_program(
 
     Args:
         key: Decides the starts.
-        starts: The most starts to try.
+        starts: The most starts to try. `iterations` counts those that it took.
         tol, throw: As for `nash_equilibrium`.
 
     Raises:
@@ -49,7 +49,7 @@ def nash_program(
         raise ValueError(
             f"The program has {size:,} variables, past the limit of {MOST_VARIABLES}. Use solve."
         )
-    rng, tried = np.random.default_rng([int(word) for word in key_words(key)]), []
+    rng, tried = generator(key), []
     for _ in range(starts):
         profile: Any = tuple(own.astype(game.R.dtype) for own in _local_minimum(tables, rng))
         solution = measured(tables, profile, tol)[0]
@@ -57,7 +57,8 @@ def nash_program(
         if solution.converged:
             break
     best = min(tried, key=lambda each: each[:2])[2]
-    return answer(tables, best, tol, throw=throw, remedy="Raise starts or tol, or use solve.")
+    remedy = "Raise starts or tol, or use solve."
+    return answer(tables, best, tol, throw=throw, remedy=remedy, iterations=len(tried))
 
 
 def _local_minimum(tables: Tables, rng: np.random.Generator) -> list[np.ndarray]:

@@ -1,28 +1,29 @@
 """Best responses and equilibria of a `POMG` over a horizon, without listing its plans."""
 
 import itertools
-import math
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._numerics.arrays import to_device
 from .._numerics.sampling import padded_width
-from ..core._errors import as_count, as_real
+from ..core._summary import summary
 from ..models import POMG, SimpleGame
 from ..pomdps import ConditionalPlan
 from . import _exact
 from . import _plans as sets
-from ._host import NoRoom, Tables, concrete, horizon_of
+from ._host import NoRoom, Tables, concrete, horizon_of, limits
 from ._joint_values import as_machines, evaluate_controllers
 from ._nash import nash_equilibrium
 from ._plan_games import equilibrium_tolerance, plan_values
 from ._plan_response import conduct_of_machine, conduct_of_plans, respond
 from ._plans import Layer, Plans
+from ._players import as_player
 from ._solution import Solution
 from ._tables import losses
 
@@ -30,12 +31,20 @@ from ._tables import losses
 _MOST_EXACT_PAYOFFS = 2 * 24**2
 
 
-class PlanResponse(NamedTuple):
-    """A player's best plan, its value, and how much that exceeds the value of its own policy."""
+class PlanResponse(eqx.Module):
+    """One player's best reply to the others.
+
+    Attributes:
+        policy: Its best plan.
+        value: What that earns it.
+        regret: How much that exceeds the value of the policy that it had.
+    """
 
     policy: ConditionalPlan
     value: Float[Array, ""]
     regret: Float[Array, ""]
+
+    __repr__ = summary
 
 
 def plan_response(
@@ -59,8 +68,7 @@ def plan_response(
     game, policy = concrete(game), concrete(policy)
     machines, horizon = as_machines(game, policy, horizon)
     horizon, tables = horizon_of(game, horizon), Tables(game)
-    if (player := as_count("player", player, least=0)) >= game.n_players:
-        raise ValueError(f"player must be from 0 to {game.n_players - 1}, not {player}.")
+    player = as_player(game, player)
     now = np.resize(evaluate_controllers(game, policy, horizon=horizon).value, game.n_players)
     conducts = list(map(conduct_of_machine, machines, game.n_actions, itertools.repeat(horizon)))
     plan, value = respond(tables, conducts, player)
@@ -99,12 +107,8 @@ def plan_equilibrium(
         ([-7.5, -5.0], 0.0)
     """
     horizon = horizon_of(game, horizon)
-    seconds = math.inf if max_seconds is None else as_real("max_seconds", max_seconds, least=0)
-    deadline = time.monotonic() + float(seconds)
-    most = math.inf if max_iterations is None else as_count("max_iterations", max_iterations)
+    goal, most, deadline = limits(tol, max_iterations, max_seconds)
     tables, dtype = Tables(game), game.gamma.dtype
-    goal = None if tol is None else float(as_real("tol", tol, above=0))
-
     pools = [
         [Layer(np.zeros(1, int), np.zeros((1, o), int))] * horizon for o in game.n_observations
     ]
@@ -126,7 +130,7 @@ def plan_equilibrium(
             "max_seconds= for the answer so far."
         )
     policy = tuple(map(sets.as_agent, pools, weights, game.n_actions))
-    numbers = to_device(value, dtype), to_device(regret, dtype)
+    numbers = to_device(value, dtype), to_device(regret, dtype), to_device(rounds, np.int32)
     return Solution(policy, *numbers, to_device(converged, bool))
 
 

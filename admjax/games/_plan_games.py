@@ -61,7 +61,8 @@ class PlanGame:
         policy = tuple(map(sets.as_agent, self._plans, weights, self._tables.n_actions))
         allowed = equilibrium_tolerance(self._tables, self._plans, R, weights)
         settled = to_device((best - value <= allowed).all(), bool)
-        return Solution(policy, to_device(value, dtype), to_device(regret, dtype), settled)
+        steps = to_device(getattr(strategies, "iterations", 0), np.int32)
+        return Solution(policy, to_device(value, dtype), to_device(regret, dtype), steps, settled)
 
 
 def plan_game(game: POMG, *, horizon: int | None = None, prune: bool = True) -> PlanGame:

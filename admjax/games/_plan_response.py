@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float
 
-from ._host import Tables, keys_of, require_room
+from ._host import Tables, distinct, keys_of, require_room
 from ._joint_values import Machine
 from ._plans import Layer, Plans, selected
 
@@ -80,11 +80,9 @@ def respond(tables: Tables, conducts: Sequence[Conduct], player: int) -> tuple[P
         mass = _spread(tables, player, stages, joint, beliefs)
         chances = mass.sum((-2, -1))
         beliefs = mass[chances > 0] / chances[chances > 0, None, None]
-        known: dict[bytes, int] = {}
-        keys = keys_of(beliefs.reshape(len(beliefs), -1))
         places = np.zeros(chances.shape, int)
-        places[chances > 0] = copies = [known.setdefault(key, len(known)) for key in keys]
-        beliefs = beliefs[np.unique(copies, return_index=True)[1]]
+        places[chances > 0], firsts = distinct(keys_of(beliefs.reshape(len(beliefs), -1)))
+        beliefs = beliefs[firsts]
         levels.append((rewards, chances, places))
 
     layers, best = [], np.zeros(1)

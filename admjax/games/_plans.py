@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike, Float, Int
 
 from ..pomdps import ConditionalPlan, Controller
 from ..pomdps._plans import END
-from ._host import Tables, count_text, require_room
+from ._host import Tables, count_text, distinct, require_room
 
 Values = Float[np.ndarray, "*plans payee s"]
 Nodes = Int[np.ndarray, " n"] | Sequence[int]
@@ -57,9 +57,8 @@ def joined(first: Plans, second: Plans) -> Plans:
     for one, other in zip(reversed(first), reversed(second), strict=True):
         successors = places[np.concatenate([one.successors, other.successors + offset])]
         rows = np.column_stack([np.concatenate([one.actions, other.actions]), successors])
-        known: dict[bytes, int] = {}
-        places = np.array([known.setdefault(row.tobytes(), len(known)) for row in rows])
-        rows, offset = rows[np.unique(places, return_index=True)[1]], len(one.actions)
+        places, firsts = distinct(row.tobytes() for row in rows)
+        rows, offset = rows[firsts], len(one.actions)
         layers.append(Layer(rows[:, 0], rows[:, 1:]))
     return layers[::-1]
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool
+from jaxtyping import Array, ArrayLike
 
 from .._numerics.arrays import frozen
 from .._numerics.implicit import with_derivatives
 from ..core._errors import as_count, as_real, raise_if
 from ._continuation import Equations, begin, follow
-from ._evaluation import answer
+from ._evaluation import Found, answer
 from ._solution import TabularSolution
 from ._tables import Game, Profile, Tables, tables_of
 
@@ -42,17 +42,15 @@ def quantal_response_equilibrium(
     """
     tables, precision = tables_of(game), as_real("precision", precision, least=0)
     cap = np.int32(as_count("max_iterations", max_iterations))
-    profile, arrived = _follow_branch(tables, precision, cap)
-    solution = answer(tables, profile, jnp.inf, throw=throw)
+    profile, arrived, steps = _follow_branch(tables, precision, cap)
+    solution = answer(tables, profile, jnp.inf, throw=throw, iterations=steps)
     if throw:
         raise_if(~arrived, _describe, precision)
     return dataclasses.replace(solution, converged=solution.converged & arrived)
 
 
 @jax.jit
-def _follow_branch(
-    tables: Tables, precision: Array, max_iterations: Array
-) -> tuple[Profile, Bool[Array, ""]]:
+def _follow_branch(tables: Tables, precision: Array, max_iterations: Array) -> Found:
     width, dtype = sum(tables.n_actions), tables.R.dtype
     tables = tables.centred()
     scale = frozen(jnp.where(abs(tables.R).max() > 0, abs(tables.R).max(), 1))
@@ -86,7 +84,7 @@ def _follow_branch(
     # Newton's method cannot land on a branching point, which has a value but no derivative.
     missed = abs(branch.by_state(lambda f: f, walk.point.u, goal)).max()
     on_branching = (precision >= 0) & (missed < jnp.finfo(dtype).eps ** 0.5)
-    return probabilities(u[:, :width]), arrived | on_branching
+    return Found(probabilities(u[:, :width]), arrived | on_branching, walk.iterations)
 
 
 def _describe(precision: np.ndarray) -> str:

@@ -1,5 +1,6 @@
 """Responses to fixed opponents, and the models of play that are built by repeating them."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from ..core._errors import as_count, as_real
 from ..models import SimpleGame
 from ._enumeration import require_concrete
 from ._evaluation import answer, assess, checked_tol, measured
+from ._players import as_player
 from ._solution import TabularSolution
 from ._tables import (
     Game,
@@ -45,7 +47,9 @@ class SoftmaxFit(TabularSolution):
     log_likelihood: Float[Array, ""]
 
 
-def best_response(game: Game, policy: Sequence[Any], *, player: int) -> TabularSolution:
+def best_response(
+    game: Game, policy: Sequence[Any], *, player: int, throw: bool = True
+) -> TabularSolution:
     """The joint policy once `player` switches to its best reply (book, sections 24.2 and 25.2).
 
     In a Markov game the reply solves the MDP that the others leave. Ties go to the lowest action;
@@ -53,6 +57,7 @@ def best_response(game: Game, policy: Sequence[Any], *, player: int) -> TabularS
 
     Args:
         policy: As for `policy_evaluation`. The entry of `player` may be `None`.
+        throw: As for `policy_evaluation`.
 
     Example:
         >>> import admjax as adm
@@ -60,14 +65,14 @@ def best_response(game: Game, policy: Sequence[Any], *, player: int) -> TabularS
         >>> reply.policy[0].argmax(-1).tolist(), round(float(reply.value[0]), 1)
         ([0, 0, 1], 41.9)
     """
-    return _response(game, policy, player, None)
+    return _response(game, policy, player, None, throw)
 
 
 def softmax_response(
-    game: Game, policy: Sequence[Any], *, player: int, precision: ArrayLike
+    game: Game, policy: Sequence[Any], *, player: int, precision: ArrayLike, throw: bool = True
 ) -> TabularSolution:
     """`best_response`, but with probabilities in proportion to `exp(precision * Q[player])`."""
-    return _response(game, policy, player, as_real("precision", precision, least=0))
+    return _response(game, policy, player, as_real("precision", precision, least=0), throw)
 
 
 def iterated_best_response(
@@ -77,6 +82,7 @@ def iterated_best_response(
     initial_policy: Sequence[Any] | None = None,
     tol: ArrayLike | None = None,
     trace: bool = False,
+    throw: bool = True,
 ) -> TabularSolution:
     """Let all players respond at once to the last round (book, section 24.6).
 
@@ -86,29 +92,32 @@ def iterated_best_response(
         iterations: How many rounds to play.
         initial_policy: The joint policy of round 0. Uniform by default.
         tol: As for `nash_equilibrium`.
-        trace: Whether to return every round from 1, along a new first axis.
+        trace: Whether to keep every round from 1, in `.trace`.
+        throw: As for `policy_evaluation`.
 
     Example:
         >>> import admjax as adm
         >>> game = adm.problems.rock_paper_scissors()
-        >>> each = adm.games.iterated_best_response(game, iterations=7, trace=True)
-        >>> each.policy[0].argmax(-1).tolist()
+        >>> last = adm.games.iterated_best_response(game, iterations=7, trace=True)
+        >>> last.trace.policy[0].argmax(-1).tolist()
         [0, 1, 2, 0, 1, 2, 0]
     """
     tables, tol = tables_of(game), checked_tol(tol)
     first = profile_of(game, [None] * game.n_players if initial_policy is None else initial_policy)
-    answer(tables, first, tol, throw=True)
-    return _iterate(tables, first, tol, as_count("iterations", iterations), bool(trace))
+    valid = answer(tables, first, jnp.inf, throw=throw).converged
+    return _iterate(tables, first, tol, valid, as_count("iterations", iterations), bool(trace))
 
 
-def hierarchical_softmax(game: Game, *, precision: ArrayLike, level: int) -> TabularSolution:
+def hierarchical_softmax(
+    game: Game, *, precision: ArrayLike, level: int, throw: bool = True
+) -> TabularSolution:
     """Level 0 is uniform, and each level is the softmax response to the last (book, section 24.7).
 
-    It is differentiable in `precision` and in the game.
+    It is differentiable in `precision` and in the game. `throw` is as for `policy_evaluation`.
     """
     tables, precision = tables_of(game), as_real("precision", precision, least=0)
     profile = _hierarchy(tables, precision, as_count("level", level, least=0))
-    return answer(tables, profile, jnp.inf, throw=True)
+    return answer(tables, profile, jnp.inf, throw=throw)
 
 
 def fit_hierarchical_softmax(
@@ -139,12 +148,13 @@ def fit_hierarchical_softmax(
     return _fit(tables_of(game), tuple(counts), as_count("max_level", max_level))
 
 
-def _response(game: Game, policy: Any, player: int, precision: Array | None) -> TabularSolution:
+def _response(
+    game: Game, policy: Any, player: int, precision: Array | None, throw: bool
+) -> TabularSolution:
     tables, profile = tables_of(game), list(profile_of(game, policy))
-    if as_count("player", player, least=0) >= game.n_players:
-        raise ValueError(f"player must be from 0 to {game.n_players - 1}, not {player}.")
+    player = as_player(game, player)
     profile[player] = _responses(tables, tuple(profile), precision)[player]
-    return answer(tables, tuple(profile), jnp.inf, throw=True)
+    return answer(tables, tuple(profile), jnp.inf, throw=throw)
 
 
 @jax.jit
@@ -152,23 +162,34 @@ def _responses(tables: Tables, profile: Profile, precision: Array | None) -> Pro
     U, Q, *_ = assess(tables, profile)
     if precision is not None:
         return tuple(jax.nn.softmax(precision.astype(own.dtype) * own) for own in Q)
-    sizes = jax.vmap(action_values)(abs(tables.stages(U)), profile)
+    stakes = abs(tables.stages(U))
+    if tables.T is not None:
+        # Gains are solved for at the values' common level, whose rounding reaches every state.
+        stakes += abs(U.mean(0)).reshape(1, -1, *[1] * len(profile))
+    sizes = jax.vmap(action_values)(stakes, profile)
     return tuple(
         jnp.eye(own.shape[-1], dtype=own.dtype)[first_best(own, size)]
         for own, size in zip(Q, sizes, strict=True)
     )
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@functools.partial(jax.jit, static_argnums=(4, 5))
 def _iterate(
-    tables: Tables, first: Profile, tol: Array | None, iterations: int, trace: bool
+    tables: Tables, first: Profile, tol: Array | None, valid: Array, iterations: int, trace: bool
 ) -> TabularSolution:
-    def respond(profile: Profile, _: None) -> tuple[Profile, Any]:
-        profile = _responses(tables, profile, None)
-        return profile, measured(tables, profile, tol)[0] if trace else None
+    def after(profile: Profile, rounds: Array) -> TabularSolution:
+        solution = measured(tables, profile, tol)[0]
+        converged = solution.converged & valid
+        return dataclasses.replace(solution, iterations=rounds, converged=converged)
 
-    last, each = lax.scan(respond, first, length=iterations)
-    return each if trace else measured(tables, last, tol)[0]
+    def respond(profile: Profile, rounds: Array) -> tuple[Profile, Any]:
+        profile = _responses(tables, profile, None)
+        return profile, after(profile, rounds) if trace else None
+
+    last, each = lax.scan(respond, first, jnp.arange(1, iterations + 1, dtype=jnp.int32))
+    if not trace:
+        return after(last, jnp.int32(iterations))
+    return dataclasses.replace(jax.tree.map(lambda leaf: leaf[-1], each), trace=each)
 
 
 @functools.partial(jax.jit, static_argnums=2)

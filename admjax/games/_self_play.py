@@ -51,7 +51,8 @@ def self_play(
     agents: Any = (agent,) * game.n_players if isinstance(agent, Agent) else agent
     result = learn(game, agents, key=key, steps=steps, episode_steps=episode_steps, checkpoints=1)
     policy = jax.tree.map(lambda leaf: leaf[0] if hasattr(leaf, "ndim") else leaf, result.policy)
-    return answer(tables, profile_of(game, policy, horizon), tol, horizon=horizon, throw=True)
+    profile = profile_of(game, policy, horizon)
+    return answer(tables, profile, tol, horizon=horizon, throw=True, iterations=steps)
 
 
 class _Seated(NamedTuple):

@@ -1,5 +1,6 @@
 """One view of simple and Markov games, in which a simple game has one state and no future."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,10 +16,10 @@ from .._numerics.control import on_cpu
 from ..core import FiniteProblem, RandomPolicy, TimedPolicy
 from ..core._errors import as_count
 from ..core._kernel import as_one_kernel
-from ..core._players import agent_for, players_of
 from ..core._problem import Outcomes, is_distribution
 from ..mdps._policy_tables import as_table
 from ..models import MarkovGame, SimpleGame
+from ._players import agents_of
 
 Game = SimpleGame | MarkovGame
 # Each player's probabilities, by `[s, a]` or, in one stage game, by `[a]`.
@@ -130,6 +131,12 @@ def against(table: Array, profile: Sequence[Array], player: int | None) -> Array
     return table
 
 
+def stage_values(stages: Array, profile: Profile) -> Float[Array, "s player"]:
+    """What each player earns in the stage game of each state."""
+    earned = jax.vmap(functools.partial(against, player=None))
+    return earned(jnp.moveaxis(stages, 1, -1), profile)
+
+
 def action_values(payoffs: Payoffs, profile: Profile) -> Profile:
     """What each action of each player earns against the others in one stage game."""
     return tuple(against(own, profile, player) for player, own in enumerate(payoffs))
@@ -183,14 +190,9 @@ class _Seat(FiniteProblem):
 
 
 def profile_of(game: Game, policy: Sequence[Any], horizon: int | None = None) -> Profile:
-    """Each player's policy as probabilities: by `[s, a]` or, if it is timed, `[t, s, a]`.
-
-    `None` stands for uniform play.
-    """
-    if isinstance(policy, tuple | list):
-        policy = [RandomPolicy() if own is None else own for own in policy]
+    """Each player's policy as probabilities: by `[s, a]` or, if it is timed, `[t, s, a]`."""
     profile, n_states = [], game.observation_space[0].n
-    for player, agent in enumerate(players_of(agent_for(game, policy))):
+    for player, agent in enumerate(agents_of(game, policy)):
         count = game.n_actions[player]
         if type(agent) is RandomPolicy:
             profile.append(np.full((n_states, count), 1 / count, game.R.dtype))

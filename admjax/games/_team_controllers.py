@@ -12,14 +12,15 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._numerics.arrays import array_module, to_device
+from .._numerics.arrays import to_device
 from .._numerics.control import select
 from ..core._errors import as_count, as_real
 from ..core._problem import require_problem
 from ..models import DecPOMDP
 from ..pomdps import Controller
+from ..pomdps._controller_enumeration import Controllers, all_controllers
 from . import _joint_values as joint
-from ._host import Tables, concrete, count_text, require_room
+from ._host import Tables, concrete, require_room
 from ._joint_values import Machine
 from ._lookahead import ceiling
 from ._team_solution import TeamSolution
@@ -42,7 +43,8 @@ def controller_enumeration(
     """The best of all deterministic joint controllers of one size (book, section 27.6).
 
     `error_bound` compares it with every policy of any size, by a bound that is often loose.
-    `iterations` counts the joint controllers. The bound is found on the host.
+    `iterations` counts the joint controllers tried, each under one numbering of its nodes. They are
+    listed on the host, where the bound is found too.
 
     Args:
         team: The model.
@@ -60,25 +62,25 @@ def controller_enumeration(
     sizes, horizon = _checked(team, nodes, identical, horizon)
     copies = team.n_players // len(sizes)
     unknowns = math.prod(x for x, _, _ in sizes * copies) * team.n_states
-    magnitude = sum(x * math.log10(a) + x * o * math.log10(x) for x, a, o in sizes)
     most = min(_MOST_WORK // unknowns**2, 10**7)
-    count = math.prod(_radices(sizes)) if magnitude < 18 else None
-    if count is None or count > most:
+    listed = [own for size in sizes if (own := all_controllers(*size, most)) is not None]
+    count = math.prod(own.size for own in listed)
+    if len(listed) < len(sizes) or count > most:
+        amount = f"{count:,}" if len(listed) == len(sizes) else "too many"
         raise ValueError(
-            f"There are {count_text(count) if count else f'about 1e{magnitude:.0f}'} joint "
-            f"controllers, past the limit of {most:,} at this size. Use fewer nodes, or "
-            "controller_optimization."
+            f"There are {amount} joint controllers, past the limit of {most:,} at this size. Use "
+            "fewer nodes, or controller_gradient_ascent."
         )
     tables = Tables(team, DecPOMDP)
     batch = max(1, _BATCH_NUMBERS // (unknowns**2 + tables.O.size * team.n_states))
-    values = np.asarray(_enumerate(concrete(team), sizes, horizon, min(batch, count)))
+    values = np.asarray(_enumerate(concrete(team), listed, horizon, min(batch, count)))
     slack = 64 * tables.precision * abs(values.max())
-    best = np.argmax(values >= values.max() - slack)
-    policy = tuple(Controller(*arrays) for arrays in _decoded(best, sizes))
+    best = int(np.argmax(values >= values.max() - slack))
+    policy = tuple(Controller(*arrays) for arrays in _decoded(best, listed))
     return _solution(team, tables, policy * copies, horizon, count)
 
 
-def controller_optimization(
+def controller_gradient_ascent(
     team: DecPOMDP,
     *,
     key: PRNGKeyArray,
@@ -153,18 +155,13 @@ def _value(team: DecPOMDP, machines: list[Machine], horizon: int | None) -> Floa
     return joint.start_value(team, joint.values(team, machines, horizon))[0]
 
 
-def _radices(sizes: Sizes) -> list[int]:
-    """A joint controller is a number whose digits are each player's actions, then successors."""
-    return [radix for x, a, o in sizes for radix in [a] * x + [x] * (x * o)]
-
-
-def _decoded(index: Any, sizes: Sizes) -> list[tuple[Any, Any]]:
-    radices = np.array(_radices(sizes), np.int32)
-    digits = index // (radices.prod() // radices.cumprod()).astype(np.int32) % radices
-    parts = array_module(digits).split(digits, np.cumsum([x + x * o for x, _, o in sizes])[:-1])
-    return [
-        (part[:x], part[x:].reshape(x, o)) for part, (x, _, o) in zip(parts, sizes, strict=True)
-    ]
+def _decoded(index: Any, listed: list[Controllers]) -> list[tuple[Any, Any]]:
+    """Each player's tables in a joint controller. The last player's change fastest."""
+    tables = []
+    for own in reversed(listed):
+        index, digit = divmod(index, own.size)
+        tables.append(own.tables(digit))
+    return tables[::-1]
 
 
 def _in_batches(function: Any, items: Array, batch: int) -> Any:
@@ -175,16 +172,17 @@ def _in_batches(function: Any, items: Array, batch: int) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _enumerate(team: DecPOMDP, sizes: Sizes, horizon: int | None, batch: int) -> Array:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _enumerate(team: DecPOMDP, listed: list[Controllers], horizon: int | None, batch: int) -> Array:
     def value(index: Array) -> Array:
         machines = [
             Machine(jnp.ones((len(actions), 1), team.gamma.dtype), actions[:, None], moves[:, None])
-            for actions, moves in _decoded(index, sizes)
+            for actions, moves in _decoded(index, listed)
         ]
         return _value(team, machines, horizon)
 
-    return _in_batches(value, jnp.arange(math.prod(_radices(sizes)), dtype=jnp.int32), batch)
+    count = math.prod(own.size for own in listed)
+    return _in_batches(value, jnp.arange(count, dtype=jnp.int32), batch)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6))

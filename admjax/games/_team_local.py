@@ -5,12 +5,11 @@ import math
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from .._numerics.threefry import key_words
 from ..core._errors import as_count
 from ..models import DecPOMDP
 from . import _bayesian as bayesian
 from . import _plans as sets
-from ._host import Tables, horizon_of, require_room
+from ._host import Tables, generator, horizon_of, require_room
 from ._lookahead import ceiling
 from ._plan_response import conduct_of_plans, respond
 from ._plans import Layer, Plans
@@ -42,7 +41,7 @@ def joint_equilibrium_search(
         >>> round(float(found.value), 2)
         7.36
     """
-    horizon, rng, tables = horizon_of(team, horizon), _generator(key), Tables(team, DecPOMDP)
+    horizon, rng, tables = horizon_of(team, horizon), generator(key), Tables(team, DecPOMDP)
     bound = ceiling(tables, horizon)
     runs = [_climb(tables, horizon, rng) for _ in range(as_count("starts", starts))]
     plans, value, _ = max(runs, key=lambda run: run[1])
@@ -70,7 +69,7 @@ def memory_bounded_search(
         >>> round(float(adm.games.memory_bounded_search(hiker, key=key, horizon=3).value), 3)
         6.624
     """
-    horizon, rng, tables = horizon_of(team, horizon), _generator(key), Tables(team, DecPOMDP)
+    horizon, rng, tables = horizon_of(team, horizon), generator(key), Tables(team, DecPOMDP)
     keep = as_count("keep", keep)
     widest = [max(count, keep * (horizon > 2)) if horizon > 1 else 1 for count in team.n_actions]
     require_room(
@@ -168,7 +167,3 @@ def _walk(tables: Tables, steps: int, rng: np.random.Generator) -> list[Float[np
         seen = rng.choice(len(mass), p=mass.sum(1))
         beliefs.append(mass[seen] / mass[seen].sum())
     return beliefs
-
-
-def _generator(key: PRNGKeyArray) -> np.random.Generator:
-    return np.random.default_rng([int(word) for word in key_words(key)])

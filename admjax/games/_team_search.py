@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
-from ..core._errors import as_count, as_real
 from ..models import DecPOMDP
 from . import _bayesian as bayesian
 from ._bayesian import Rule, Table
-from ._host import KEY_ERROR, MOST_NUMBERS, Tables, horizon_of, keys_of
+from ._host import KEY_ERROR, MOST_NUMBERS, Tables, horizon_of, keys_of, limits
 from ._lookahead import Lookahead
 from ._occupancy import Occupancy, advance, at_start, earned_after, plans_of
 from ._plans import Plans
@@ -64,11 +63,9 @@ def multiagent_a_star(
         >>> round(float(best.value), 2), best.policy[0].actions.tolist()[0]
         (7.36, 0)
     """
-    horizon = horizon_of(team, horizon, " For an endless task, use games.controller_optimization.")
-    seconds = math.inf if max_seconds is None else as_real("max_seconds", max_seconds, least=0)
-    deadline = time.monotonic() + float(seconds)
-    most = math.inf if max_iterations is None else as_count("max_iterations", max_iterations)
-    goal = None if tol is None else float(as_real("tol", tol, above=0))
+    instead = " For an endless task, use games.controller_gradient_ascent."
+    horizon = horizon_of(team, horizon, instead)
+    goal, most, deadline = limits(tol, max_iterations, max_seconds)
     tables = Tables(team, DecPOMDP)
     search = _Search(tables, horizon, None if goal is None else goal / 2, deadline)
     obstacle = search.run(most)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool
+from jaxtyping import Array, ArrayLike
 from scipy import sparse
 
 from .._numerics.arrays import dot, frozen, is_traced
@@ -18,16 +18,15 @@ from ..core._errors import as_count, raise_if
 from ..models import MarkovGame, SimpleGame
 from ._barrier import differentiable
 from ._enumeration import concrete_payoffs
-from ._evaluation import answer, checked_tol, shortfall, standings, values
+from ._evaluation import Found, answer, checked_tol, shortfall, standings, values
 from ._nash import nash_equilibrium, stage_equilibrium
 from ._solution import TabularSolution
 from ._tables import (
     Game,
-    Profile,
     Tables,
-    against,
     in_one_piece,
     require_game,
+    stage_values,
     tables_of,
     tie_tolerance,
 )
@@ -78,9 +77,10 @@ def shapley_value_iteration(
     tables, tol = tables_of(game), checked_tol(tol)
     _require_constant_sum(game)
     cap = np.int32(as_count("max_iterations", max_iterations))
-    profile, found = _sweep_until_stable(frozen(tables), frozen(tol), cap)
+    profile, found, sweeps = _sweep_until_stable(frozen(tables), frozen(tol), cap)
     moving = differentiable(tables, profile, found)
-    solution = answer(tables, moving, tol, throw=throw, remedy="Raise tol or max_iterations.")
+    remedy = "Raise tol or max_iterations."
+    solution = answer(tables, moving, tol, throw=throw, remedy=remedy, iterations=sweeps)
     if not is_traced(tables):
         return solution
     # At a saddle point the policies' own derivatives, which may not exist, move no value.
@@ -117,18 +117,14 @@ def _safest(A: np.ndarray) -> np.ndarray:
 
 
 @jax.jit
-def _sweep_until_stable(
-    tables: Tables, tol: Array | None, max_iterations: Array
-) -> tuple[Profile, Bool[Array, ""]]:
+def _sweep_until_stable(tables: Tables, tol: Array | None, max_iterations: Array) -> Found:
     centred = tables.centred()
 
     def sweep(carry: tuple) -> tuple:
         U, _, least, stalls, sweeps = carry
         stages = centred.stages(U)
-        profile, _ = jax.vmap(lambda payoffs: in_one_piece(stage_equilibrium, payoffs))(stages)
-        new = jax.vmap(functools.partial(against, player=None))(
-            jnp.moveaxis(stages, 1, -1), profile
-        )
+        profile = jax.vmap(functools.partial(in_one_piece, stage_equilibrium))(stages).profile
+        new = stage_values(stages, profile)
         # The spread of the changes, over 1 - gamma, bounds this profile's exploitability. It
         # shrinks with every sweep until rounding has its say.
         spread, allowed = jnp.ptp(new - U, 0).max(), standings(centred, profile, U).tolerance
@@ -144,9 +140,9 @@ def _sweep_until_stable(
         )
 
     zero = jnp.zeros(tables.R.shape[:2], tables.R.dtype)
-    _, profile, *_ = lax.while_loop(
+    _, profile, *_, sweeps = lax.while_loop(
         lambda carry: (carry[3] < _MOST_STALLS) & (carry[4] < max_iterations),
         sweep,
         (zero, tables.uniform(), jnp.array(jnp.inf, zero.dtype), jnp.int32(0), jnp.int32(0)),
     )
-    return profile, shortfall(tables, profile, tol) <= 1
+    return Found(profile, shortfall(tables, profile, tol) <= 1, sweeps)

@@ -287,6 +287,33 @@ def test_falling_short_is_an_error_unless_it_is_allowed():
     assert not adm.check(spoilt).ok and adm.check(LAKE).ok
 
 
+def test_iterations_are_the_fewest_that_the_cap_may_allow():
+    hands, markov = problems.rock_paper_scissors(), random_markov(1, zero_sum=True)
+    for solver in (
+        functools.partial(games.lemke_howson, hands),
+        functools.partial(games.nash_equilibrium, markov),
+        functools.partial(games.shapley_value_iteration, markov),
+    ):
+        steps = int(solver().iterations)
+        assert solver(max_iterations=steps).iterations == steps > 1
+        assert solver(max_iterations=steps - 1, throw=False).iterations == steps - 1
+    assert adm.solve(hands).iterations == games.lemke_howson(hands).iterations
+    assert adm.solve(problems.intersection()).iterations == 0
+
+
+def test_responses_report_a_game_that_is_not_valid():
+    hands = problems.rock_paper_scissors()
+    spoilt = eqx.tree_at(lambda game: game.R, hands, np.full((2, 3, 3), np.nan))
+    for respond in (
+        functools.partial(games.best_response, spoilt, (None, None), player=0),
+        functools.partial(games.hierarchical_softmax, spoilt, precision=1.0, level=1),
+        functools.partial(games.iterated_best_response, spoilt, iterations=7, trace=True),
+    ):
+        assert not respond(throw=False).converged
+        with pytest.raises(RuntimeError, match="not valid"):
+            respond()
+
+
 def test_enumerations_that_cannot_fit_are_refused_with_their_size():
     travelers, hunt = problems.travelers_dilemma(), problems.predator_prey()
     for call, size in [

@@ -53,7 +53,7 @@ def mean_claim_at_level_2(precision):
 
 def descending_claims():
     claims = CLAIMS[
-        chosen(games.iterated_best_response(TRAVELERS, iterations=99, trace=True).policy[0])
+        chosen(games.iterated_best_response(TRAVELERS, iterations=99, trace=True).trace.policy[0])
     ]
     return *claims[:2], 1 + np.argmax(claims == 2)
 
@@ -109,7 +109,7 @@ def hunted():
 
 @functools.cache
 def hunt_rounds():
-    return jax.device_get(games.iterated_best_response(HUNT, iterations=12, trace=True))
+    return jax.device_get(games.iterated_best_response(HUNT, iterations=12, trace=True).trace)
 
 
 def hunt_by_fictitious_play():
@@ -130,7 +130,7 @@ FIGURES = {
         HANDS, (None, [0.5, 0.3, 0.2]), player=0, precision=2
     ).policy[0],
     "rock_paper_scissors.iterated_best_response": lambda: chosen(
-        games.iterated_best_response(HANDS, iterations=7, trace=True).policy[0]
+        games.iterated_best_response(HANDS, iterations=7, trace=True).trace.policy[0]
     ),
     "rock_paper_scissors.fictitious_play_counts": lambda: np.bincount(
         np.ravel(fictitious(HANDS).actions[0])
@@ -213,3 +213,10 @@ LONG = {
 )
 def test_figure(name):
     assert_figure(name, np.asarray(FIGURES[name](), float))
+
+
+def test_ties_go_to_the_lowest_action_where_a_value_is_zero():
+    """A prey that can stay out of reach is worth 0 by several actions, up to rounding."""
+    for Q, policy in zip(hunt_rounds().Q, hunt_rounds().policy, strict=True):
+        tied = Q.max(-1, keepdims=True) - 1e-9 <= Q
+        np.testing.assert_array_equal(chosen(policy[1:]), chosen(tied[:-1]))

@@ -123,9 +123,15 @@ def test_controller_values_and_derivatives_solve_the_linear_system(direct, monke
         return result.value[1], result
 
     slope, result = jax.device_get(jax.jit(jax.grad(value, has_aux=True))(0.9))
-    assert abs(result.U.reshape(2, -1).T - inverse @ R).max() <= result.error_bound < 1e-6
+    assert abs(result.U.reshape(2, -1).T - inverse @ R).max() <= result.error_bound < 1e-10
     expected = np.asarray(game.start) @ (inverse @ P @ inverse @ R)[: game.n_states, 1]
     assert slope == pytest.approx(expected, 1e-6)
+
+
+def test_none_stands_for_uniform_play():
+    care = adm.problems.multicaregiver()
+    found = games.policy_evaluation(care, (None, None), horizon=2)
+    np.testing.assert_allclose(found.value, normal_form(care, 2).mean((1, 2)))
 
 
 def test_a_table_acts_on_the_last_observation():
@@ -171,7 +177,7 @@ def test_an_answer_that_is_no_equilibrium_says_so():
     with pytest.raises(RuntimeError, match="least regret found is"):
         adm.solve(care, horizon=2, max_iterations=1)
     early, table = adm.solve(care, horizon=2, max_seconds=0), normal_form(care, 2)
-    assert not early.converged
+    assert not early.converged and early.iterations == 1
     assert float(early.regret) == pytest.approx(table[1, 0].max() - table[1, 0, 0])
 
 

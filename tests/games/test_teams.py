@@ -145,7 +145,7 @@ def test_the_central_planner_has_the_joint_tables():
 
 
 def test_optimization_finds_the_best_three_node_controller(key):
-    found = games.controller_optimization(lost_hiker(), key=key, nodes=3, identical=True)
+    found = games.controller_gradient_ascent(lost_hiker(), key=key, nodes=3, identical=True)
     assert float(found.value) == pytest.approx(7.36 / 0.19, abs=1e-6)
     # Seeing the hiker would earn 20 a step.
     assert 0 < float(found.error_bound) < 200 - float(found.value)
@@ -156,8 +156,8 @@ def test_optimization_finds_the_best_three_node_controller(key):
 def test_optimization_matches_enumeration_for_unequal_players(horizon, key, precision):
     team, options = random_game(0), {"nodes": (2, 1), "horizon": horizon}
     listed = games.controller_enumeration(team, **options)
-    assert listed.iterations == 2**2 * 2**6 * 3
-    assert games.controller_optimization(team, key=key, **options).value >= listed.value - 1e-4
+    assert listed.iterations == 2**2 * (2**6 - 2**3) * 3  # Node 1 must be reached.
+    assert games.controller_gradient_ascent(team, key=key, **options).value >= listed.value - 1e-4
     if horizon:
         assert listed.value <= adm.solve(team, horizon=3).value <= listed.value + listed.error_bound
 
@@ -165,16 +165,16 @@ def test_optimization_matches_enumeration_for_unequal_players(horizon, key, prec
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda t, _: adm.solve(t), "pass horizon=.*controller_optimization"),
+        (lambda t, _: adm.solve(t), "pass horizon=.*controller_gradient_ascent"),
         (lambda t, _: adm.solve(t, horizon=10**9), "1,000,000,000 steps is past"),
         (lambda t, _: games.plan_enumeration(t, horizon=4), "14,348,907 x 14,348,907 joint plans"),
-        (lambda t, _: games.controller_enumeration(t, nodes=3), "387,420,489 joint controllers"),
-        (lambda t, _: games.controller_enumeration(t, nodes=10**8), r"about 1e\d+ joint"),
+        (lambda t, _: games.controller_enumeration(t, nodes=3), "34,012,224 joint controllers"),
+        (lambda t, _: games.controller_enumeration(t, nodes=10**8), "too many joint"),
         (
             lambda t, _: games.controller_enumeration(t, nodes=(1, 2), identical=True),
             "equal numbers",
         ),
-        (lambda t, k: games.controller_optimization(t, key=k, nodes=10**4), "Use fewer nodes"),
+        (lambda t, k: games.controller_gradient_ascent(t, key=k, nodes=10**4), "Use fewer nodes"),
         (lambda t, _: games.controller_enumeration(dec_tiger(), nodes=1), "With gamma=1"),
         (lambda t, k: games.memory_bounded_search(t, key=k, horizon=3, keep=999), "Keep fewer"),
         (
