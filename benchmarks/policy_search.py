@@ -52,7 +52,7 @@ def ppo() -> Row:
         )
     note = f"returns {returns[0]:.0f} and {returns[1]:.0f}"
     fits = returns[0] >= 0.98 * returns[1]
-    return Row("PPO, 131,072 steps", timings["admjax"], "rejax", timings["rejax"], 1.1, note, fits)
+    return Row("PPO, 131,072 steps", timings["admjax"], "rejax", timings["rejax"], 1.5, note, fits)
 
 
 def _first_networks(pole: adm.Problem, key: jax.Array) -> tuple[ps.CategoricalNetwork, ps.Critic]:

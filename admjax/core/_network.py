@@ -12,10 +12,14 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
+from .._numerics.control import on_cpu
 from ._errors import as_count
 from ._spaces import Box, Discrete, Space
 
 _Module = TypeVar("_Module")
+
+# In a smaller batch, a transposed copy costs more than it saves.
+_LARGE_BATCH = 128
 
 
 class Network(eqx.Module):
@@ -83,11 +87,46 @@ class Network(eqx.Module):
         if isinstance(self.space, Discrete):
             layer = first.at[member].get(mode="fill", wrap_negative_indices=False)
         else:
-            layer = scaled(self.space, member).astype(first.dtype) @ first
+            layer = _product(scaled(self.space, member).astype(first.dtype), first)
         layer += self.biases[0]
         for weights, biases in zip(self.weights[1:], self.biases[1:], strict=True):
-            layer = self.activation(layer) @ weights + biases
+            layer = _product(self.activation(layer), weights) + biases
         return layer
+
+
+def _product(inputs: Float[Array, " m"], weights: Float[Array, "m n"]) -> Float[Array, " n"]:
+    """`inputs @ weights`, in a form whose gradient over a batch is fast.
+
+    That gradient is `inputs.T @ slopes`. XLA's fast CPU kernels take no transposed left side, so
+    the derivative works on a transposed copy.
+    """
+    plain = not on_cpu() or 1 in weights.shape
+    return inputs @ weights if plain else _batch_friendly_product(inputs, weights)
+
+
+_batch_friendly_product = jax.custom_jvp(lambda inputs, weights: inputs @ weights)
+_batch_friendly_product.defjvps(
+    lambda change, _, inputs, weights: change @ weights,
+    lambda change, _, inputs, weights: _batch_last(inputs, weights) @ change,
+)
+
+
+@jax.custom_batching.custom_vmap
+def _laid_out(inputs: Array, weights: Array) -> Array:
+    """`inputs`. A large batch that shares its weights is copied, with the batch last in memory."""
+    return inputs
+
+
+@_laid_out.def_vmap
+def _lay_out(size: int, batched: list[bool], inputs: Array, weights: Array) -> tuple[Array, bool]:
+    if size >= _LARGE_BATCH and not batched[1]:
+        inputs = lax.optimization_barrier(inputs.T).T
+    return inputs, batched[0]
+
+
+# `custom_vmap` has no reverse derivative of its own.
+_batch_last = jax.custom_jvp(_laid_out)
+_batch_last.defjvps(lambda change, *_: change, None)
 
 
 def centre_and_radius(box: Box) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:

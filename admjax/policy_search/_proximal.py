@@ -124,19 +124,18 @@ class Passes(eqx.Module):
         if self.minibatches > size:
             raise ValueError(f"minibatches is {self.minibatches}, but a batch has {size} steps.")
 
-        def take_step(learners: _Module, part: Batch) -> tuple[_Module, None]:
-            return step(learners, part), None
-
-        def one_pass(learners: _Module, key: PRNGKeyArray) -> tuple[_Module, None]:
-            if self.minibatches == 1:
-                return take_step(learners, batch)
-            # Where the sizes do not divide, a few steps are used twice.
-            order = _shuffled(key, self.minibatches, math.ceil(size / self.minibatches)) % size
+        if self.minibatches == 1:
             return scan_modules(
-                take_step, learners, jax.tree.map(lambda leaf: take(leaf, order), batch)
-            )
+                lambda old, _: (step(old, batch), None), learners, None, self.epochs
+            )[0]
 
-        return scan_modules(one_pass, learners, jax.random.split(key, self.epochs))[0]
+        def take_step(learners: _Module, rows: Int[Array, " sample"]) -> tuple[_Module, None]:
+            return step(learners, jax.tree.map(lambda leaf: take(leaf, rows), batch)), None
+
+        # Where the sizes do not divide, a few steps are used twice.
+        grid = self.minibatches, math.ceil(size / self.minibatches)
+        orders = jax.vmap(lambda key: _shuffled(key, *grid))(jax.random.split(key, self.epochs))
+        return scan_modules(take_step, learners, orders.reshape(-1, grid[1]) % size)[0]
 
 
 class Proximal(Method):
@@ -173,7 +172,7 @@ class Proximal(Method):
         self, policy: Any, critic: Any, moments: PyTree, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Any, Any, PyTree]:
         """The policy, critic and optimisers' state after all passes over one batch."""
-        # The two loops are independent, so they can run at once.
+        # One loop for both is slower on a CPU, where XLA then hands each step between threads.
         policy, moved = self.passes.run(self._step_policy, (policy, moments[0]), batch, key)
         fitted = moments[1]
         if critic is not None:

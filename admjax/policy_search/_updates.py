@@ -167,7 +167,8 @@ def _adam(rate: Array | None) -> Optimizer:
 
         return jax.tree.map_with_path(by_default, step)
 
-    return optax.chain(optax.scale_by_adam(), optax.stateless(scale))
+    # On one flat vector, Adam is three kernels and not three for each array.
+    return optax.chain(optax.flatten(optax.scale_by_adam()), optax.stateless(scale))
 
 
 def _norm(gradient: PyTree) -> Float[Array, ""]:
