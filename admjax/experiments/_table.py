@@ -2,6 +2,7 @@
 
 import csv
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,17 +26,22 @@ def write_table(path: Path, axes: Iterable[str], records: Iterable[Record]) -> N
     """One row for each number."""
     with draft_of(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["method", "point", *axes, "seed", "metric", "step", "index", "value"])
+        header = ["method", "point", *axes, "seed", "metric", "step", "index", "value"]
+        writer.writerow(map(cell, header))
         for label, (point, settings, seed), metrics in records:
-            head = [label, point, *(cell(settings.get(axis, "")) for axis in axes), seed]
+            head = [cell(label), point, *(cell(settings.get(axis, "")) for axis in axes), seed]
             for name, series in sorted(metrics.items()):
-                writer.writerows([*head, name, *row] for row in _rows(series))
+                writer.writerows([*head, cell(name), *row] for row in _rows(series))
 
 
 def cell(value: Any) -> Any:
-    """A setting as a spreadsheet shows it. An apostrophe keeps text from being run as a formula."""
+    """A value as a spreadsheet shows it. An apostrophe keeps text from being run as a formula.
+
+    Text that starts with one gets another, so dropping the first always gives the text back.
+    """
     if isinstance(value, str):
-        return f"'{value}" if value.lstrip()[:1] in tuple("=+-@") else value
+        first = unicodedata.normalize("NFKC", value).lstrip()[:1]
+        return f"'{value}" if first in tuple("=+-@'") else value
     return value if type(value) in (int, float) else json.dumps(value, default=str)
 
 

@@ -14,6 +14,7 @@ from ..core import Problem, replace
 from ._atomic import draft_of
 from ._decoding import decode
 from ._encoding import encode
+from ._text import is_integer, quoted
 
 _FORMAT = "admjax"
 VERSION = 1
@@ -34,10 +35,9 @@ def write_adm(path: Path, value: Any) -> None:
         draft.chmod(mode)  # safetensors makes a file that only its owner can read
 
 
-def read_adm(path: Path, encoding: str, keywords: dict[str, Any]) -> Any:
-    """The object that was stored. Keywords other than `like` change a problem's fields."""
-    changes = {name: value for name, value in keywords.items() if name != "like"}
-    value = _stored(path, keywords.get("like"))
+def read_adm(path: Path, like: Any, changes: dict[str, Any]) -> Any:
+    """The object that was stored. `changes` are to a problem's fields."""
+    value = _stored(path, like)
     if changes and not isinstance(value, Problem):
         raise ValueError(f"The file holds a {type(value).__name__}, which has no {min(changes)}.")
     return replace(value, **changes) if changes else value
@@ -50,20 +50,21 @@ def _stored(path: Path, like: Any) -> Any:
             metadata = file.metadata() or {}
             _require_version(metadata)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
+    # The others come from NumPy, for a type or a shape that it does not have.
+    except (safetensors.SafetensorError, AttributeError, TypeError, OverflowError) as error:
         raise ValueError(f"The file is damaged, or was not written by save: {error}.") from None
     if _digest(tensors) != metadata.get("sha256"):
         raise ValueError("The file is damaged: its contents do not match its checksum.")
     try:
         tree = json.loads(tensors.pop("tree").tobytes())
         return decode(tree, [tensors[str(index)] for index in range(len(tensors))], like)
-    except (LookupError, TypeError, RecursionError) as error:
-        raise ValueError(f"The file does not follow the format: {error!r}.") from None
+    except (LookupError, TypeError, RecursionError, json.JSONDecodeError, UnicodeError) as error:
+        raise ValueError(f"The file does not follow the format: {quoted(error)}.") from None
 
 
 def _require_version(metadata: Mapping[str, str]) -> None:
     version = metadata.get("version", "")
-    if metadata.get("format") != _FORMAT or not version.isdecimal() or int(version) < 1:
+    if metadata.get("format") != _FORMAT or not is_integer(version) or int(version) < 1:
         raise ValueError("The file is damaged, or was not written by save.")
     if int(version) > VERSION:
         raise ValueError(

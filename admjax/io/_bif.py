@@ -2,10 +2,10 @@
 
 import dataclasses
 import graphlib
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,26 @@ import numpy as np
 from ..core._errors import ROW_TOLERANCE
 from ..models import BayesNet
 from ..models._labels import Labels
-from ..models._structure import MOST_ENTRIES, offer, too_large
-from ._text import line_error, quoted, read_text
+from ..models._structure import MOST_ENTRIES, too_large
+from ._notes import Notes
+from ._text import expected, is_integer, line_error, nearest, quoted
+
+# An array has at most 32 axes in some of NumPy's functions.
+MOST_PARENTS = 30
 
 # A name or a number that needs no quotes.
-WORD = r"""(?:[^\s,|;(){}\[\]"/]|/(?![/*]))+"""
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_WORD = r"""(?:[^\s,|;(){}\[\]"/]|/(?![/*]))++"""
+# An escaped quote opens nothing, or a line of them would be searched once for each.
+_STRING = r'(?<!\\)"(?:[^"\\\n]|\\.)*+"'
 _SPACE = r"(?:\s|//[^\n]*|/\*(?s:.*?)\*/)*+"
-_TOKEN = re.compile(rf"{_SPACE}({_STRING}|{WORD}|/\*|\S|\Z)")
+_TOKEN = re.compile(rf"{_SPACE}({_STRING}|{_WORD}|/\*|\S|\Z)")
 _PROPERTY = re.compile(rf"(?:{_STRING}|[^;])*+;")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_NAME = re.compile(f"{_STRING}|{WORD}")
+_NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d++)(e[+-]?\d++)?", re.IGNORECASE)
+_NAME = re.compile(f"{_STRING}|{_WORD}")
 # What must follow a keyword for it to open a block. Any other text between blocks is a comment.
 _OPENS = {
-    "network": re.compile(rf"(?:{_STRING}|[^{{}}\n])*+{_SPACE}\{{"),
-    "variable": re.compile(rf"{_SPACE}(?:{_STRING}|{WORD}){_SPACE}\{{"),
+    "network": re.compile(rf"(?:{_STRING}|[^{{}}\n]){{,200}}+{_SPACE}\{{"),
+    "variable": re.compile(rf"{_SPACE}(?:{_STRING}|{_WORD}){_SPACE}\{{"),
     "probability": re.compile(rf"{_SPACE}\("),
 }
 
@@ -63,8 +68,7 @@ class _Parser:
         return match[1]
 
     def unexpected(self, wanted: str, token: str) -> ValueError:
-        found = f"found {quoted(token)}" if token else "the file ends"
-        return self.error(f"Expected {wanted}, but {found}.")
+        return self.error(expected(wanted, token))
 
     def expect(self, *words: str) -> None:
         for word in words:
@@ -116,7 +120,7 @@ class _Parser:
             if token.lower() != "type" or labels is not None:
                 raise self.unexpected("'}'" if labels else "'type'", token)
             self.expect("discrete", "[")
-            if not (size := self.take()).isdecimal() or not 0 < float(size) < 2**31:
+            if not is_integer(size := self.take()) or not int(size):
                 raise self.unexpected("the number of values", size)
             self.expect("]", "{")
             labels = _names(self.items("}", _NAME.fullmatch, "a label"), int(size))
@@ -150,18 +154,30 @@ class _Parser:
 
     def check_families(self) -> None:
         """Before any table is built, since with `default` a short file can ask for huge ones."""
-        entries = 0
+        entries, names = 0, list(self.variables)
         for name, (at, parents, _) in self.blocks.items():
             for member in name, *parents:
                 if member not in self.variables:
-                    hint = offer(member, list(self.variables))
+                    hint = nearest(member, names)
                     raise self.error(f"No variable {quoted(member)} is declared. {hint}", at)
             if len({name, *parents}) <= len(parents):
                 raise self.error(f"The block of {quoted(name)} names a variable twice.", at)
+            if len(parents) > MOST_PARENTS:
+                message = f"{len(parents):,} parents are past the limit of {MOST_PARENTS}."
+                raise self.error(message, at)
             entries += math.prod(len(self.variables[member][1]) for member in (name, *parents))
             if entries > MOST_ENTRIES:
                 what = f"With the table of {quoted(name)}, the network"
                 raise self.error(too_large(what, entries), at)
+        for name, (at, _) in self.variables.items():
+            if name not in self.blocks:
+                raise self.error(f"{quoted(name)} has no probability block.", at)
+        try:
+            graphlib.TopologicalSorter({name: self.blocks[name][1] for name in names}).prepare()
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+            at = max(self.blocks[name][0] for name in cycle)
+            raise self.error(f"The network has a cycle: {' -> '.join(cycle)}.", at) from None
 
     def table(self, name: str) -> np.ndarray:
         """One variable's table. Rows override `table`, which overrides `default`."""
@@ -173,26 +189,29 @@ class _Parser:
             given = ", ".join(str(each[index]) for each, index in zip(labels, row, strict=True))
             return f"{quoted(name)} given {quoted(given)}" if parents else quoted(name)
 
-        table, origin, seen = np.zeros((*shape, size)), np.full(shape, -1), {}
+        given: dict[tuple[str, Any], _Entry] = {}
         for entry in sorted(entries, key=lambda entry: ("default", "table", "(").index(entry.kind)):
-            count = table.size if entry.kind == "table" else size
+            count = size * math.prod(shape if entry.kind == "table" else ())
             if len(entry.numbers) != count:
                 message = f"{quoted(name)} needs {count} numbers here, not {len(entry.numbers)}."
                 raise self.error(message, entry.at)
             row = self.row(entry, parents) if entry.kind == "(" else ...
-            if seen.setdefault((entry.kind, row), entry.numbers) != entry.numbers:
-                raise self.error(
-                    f"This entry of {quoted(name)} contradicts an earlier one.", entry.at
-                )
-            numbers = np.array(entry.numbers)
-            if entry.kind == "table":  # the variable's own value changes slowest
+            if given.setdefault((entry.kind, row), entry).numbers != entry.numbers:
+                message = f"This entry of {quoted(name)} contradicts an earlier one."
+                raise self.error(message, entry.at)
+        if all(kind == "(" for kind, _ in given):
+            for row in itertools.product(*map(range, shape)):
+                if ("(", row) not in given:
+                    raise self.error(f"There is no row for {row_name(row)}, and no default.", at)
+        table, origin = np.zeros((*shape, size)), np.zeros(shape, np.int32)
+        for (kind, row), entry in given.items():
+            numbers = np.array(entry.numbers).clip(-1e100, 1e100)  # so that sums are finite
+            if kind == "table":  # the variable's own value changes slowest
                 numbers = np.moveaxis(numbers.reshape(size, *shape), 0, -1)
             table[row], origin[row] = numbers, entry.at
-        for row in np.argwhere(origin[..., None] < 0)[:1, :-1]:
-            raise self.error(f"There is no row for {row_name(row)}, and no default.", at)
-        faults = ~(abs(table.sum(-1) - 1) <= ROW_TOLERANCE) | (table.min(-1) < 0)
-        for row in map(tuple, np.argwhere(faults[..., None])[:1, :-1]):
-            total = math.fsum(table[row].clip(0, 1e300))
+        faults = (abs(table.sum(-1) - 1) > ROW_TOLERANCE) | (table.min(-1) < 0)
+        if faults.any():
+            total = table[row := np.unravel_index(faults.argmax(), shape)].sum()
             fault = (
                 "are not all 0 or more" if table[row].min() < 0 else f"sum to {total:.6g}, not 1"
             )
@@ -206,7 +225,7 @@ class _Parser:
         row = []
         for parent, label in zip(parents, entry.labels, strict=True):
             if label not in (labels := self.variables[parent][1]):
-                message = f"{quoted(parent)} has no label {quoted(label)}. {offer(label, labels)}"
+                message = f"{quoted(parent)} has no label {quoted(label)}. {nearest(label, labels)}"
                 raise self.error(message, entry.at)
             row.append(labels.index(label))
         return tuple(row)
@@ -228,24 +247,21 @@ def _names(tokens: list[str], count: int | None) -> list[str]:
     return phrases if len(words) != count == len(phrases) > 0 else words
 
 
-def read_bif(path: Path, encoding: str, keywords: dict[str, Any]) -> BayesNet:
+def read_bif(text: str, keywords: dict[str, Any]) -> BayesNet:
     """The network in a file. Its variables keep the order of their declarations."""
     for keyword in keywords:
         raise ValueError(f"A Bayesian network has no {keyword}.")
-    parser = _Parser(read_text(path, encoding))
+    parser = _Parser(text)
     parser.read()
     if not parser.variables:
         raise line_error(1, "There is no block such as `variable A { ... }`, so this is not BIF.")
     parser.check_families()
-    cpt = {name: parser.table(name) for name in parser.blocks}
-    for name, (at, _) in parser.variables.items():
-        if name not in cpt:
-            raise parser.error(f"{quoted(name)} has no probability block.", at)
-    parents = {name: parser.blocks[name][1] for name in parser.variables}
-    try:
-        graphlib.TopologicalSorter(parents).prepare()
-    except graphlib.CycleError as error:
-        cycle = error.args[1]
-        at = max(parser.blocks[name][0] for name in cycle)
-        raise parser.error(f"The network has a cycle: {' -> '.join(cycle)}.", at) from None
-    return BayesNet(parents, cpt, {name: each for name, (_, each) in parser.variables.items()})
+    notes, names = Notes(text, "//"), Labels(parser.variables)
+    variables = dict(zip(names, notes.labels(["variable"], names, alike=True), strict=True))
+    parents, cpt, labels = {}, {}, {}
+    for name, (_, own) in parser.variables.items():
+        variable = variables[name]
+        parents[variable] = [variables[parent] for parent in parser.blocks[name][1]]
+        cpt[variable], labels[variable] = parser.table(name), notes.labels(["label", name], own)
+    notes.finish()
+    return BayesNet(parents, cpt, labels)

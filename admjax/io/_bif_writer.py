@@ -1,56 +1,60 @@
 """Writing the Bayesian Interchange Format."""
 
-import gzip
 import itertools
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from .._numerics.arrays import is_traced
-from ..models import BayesNet, DecisionNetwork, check
-from ._atomic import draft_of
-from ._bif import WORD
-from ._text import is_gzipped
+from ..models import BayesNet, DecisionNetwork
+from ._bif import MOST_PARENTS
+from ._notes import NoteWriter
+from ._text import decimals
+from ._writable import require_at_most, require_kind, require_valid
+
+# The format's words. aGrUM takes no quoted name, and pgmpy drops the quotes.
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
+_INTEGER = re.compile(r"[0-9]{1,9}")
+# pgmpy takes `table` or `default` before a character of a number for a keyword, even inside a name.
+_RESERVED = re.compile(
+    r"(?i:network|variable|type|discrete|probability|property|table|default)"
+    r"|.*(?:table|default)[-0-9eE].*"
+)
 
 
-def write_bif(path: Path, net: BayesNet) -> None:
-    """Write a network as UTF-8 BIF, with every digit, gzipped if the name ends in `.gz`."""
-    if not isinstance(net, BayesNet) or isinstance(net, DecisionNetwork):
-        raise TypeError(f"BIF holds a BayesNet, not a {type(net).__name__}.")
-    if is_traced(net):
-        raise ValueError("A traced network cannot be saved. Save it outside jit, vmap and grad.")
-    for error in check(net).errors:
-        raise ValueError(error.message)
-    content = "".join(_lines(net)).encode()
-    if is_gzipped(path):
-        content = gzip.compress(content, mtime=0)
-    with draft_of(path) as draft:
-        draft.write_bytes(content)
-
-
-def _lines(net: BayesNet) -> Iterator[str]:
-    names = dict(zip(net.variables, _written(net.variables), strict=True))
-    labels, parents = {name: _written(each) for name, each in net.labels.items()}, net.parents
-    yield "network unknown {\n}\n"
-    for name, each in labels.items():
-        yield f"variable {names[name]} {{\n"
-        yield f"  type discrete [ {len(each)} ] {{ {', '.join(each)} }};\n}}\n"
-    for name, table in net.cpt.items():
-        given = ", ".join(names[parent] for parent in parents[name])
-        yield f"probability ( {names[name]}{given and ' | '}{given} ) {{\n"
-        keys = itertools.product(*(labels[parent] for parent in parents[name]))
-        for key, row in zip(keys, np.asarray(table).reshape(-1, table.shape[-1]), strict=True):
+def bif_lines(network: Any) -> Iterator[str]:
+    """The file of a network, with a row of a table on each line."""
+    fits = isinstance(network, BayesNet) and not isinstance(network, DecisionNetwork)
+    require_kind(".bif", network, fits, "a BayesNet")
+    require_valid(network)
+    parents, notes = network.parents, NoteWriter()
+    require_at_most(MOST_PARENTS, max(map(len, parents.values())), "parents of one variable")
+    # pgmpy confuses variables that differ only in letter case.
+    spelled = notes.names(["variable"], network.variables, _is_name, fold=str.lower)
+    names = dict(zip(network.variables, spelled, strict=True))
+    labels = {
+        variable: notes.names(["label", names[variable]], own, _is_label)
+        for variable, own in network.labels.items()
+    }
+    yield from ("network unknown {", "}", *notes.lines("// "))
+    for variable, own in labels.items():
+        yield f"variable {names[variable]} {{"
+        yield from (f"  type discrete [ {len(own)} ] {{ {', '.join(own)} }};", "}")
+    for variable, table in network.cpt.items():
+        given = ", ".join(names[parent] for parent in parents[variable])
+        yield f"probability ( {names[variable]}{given and ' | '}{given} ) {{"
+        keys = itertools.product(*(labels[parent] for parent in parents[variable]))
+        rows = decimals(np.asarray(table).clip(0).reshape(-1, table.shape[-1]))
+        for key, row in zip(keys, rows, strict=True):
             start = f"({', '.join(key)})" if key else "table"
-            yield f"  {start} {', '.join(map(str, row.clip(0)))};\n"
-        yield "}\n"
+            yield f"  {start} {', '.join(row)};"
+        yield "}"
 
 
-def _written(names: Iterable[object]) -> list[str]:
-    """Names as text, in quotes where they need them."""
-    texts = list(map(str, names))
-    if len(set(texts)) < len(texts) or re.search(r"[\r\n]", "".join(texts)):
-        raise ValueError(f"BIF needs names that differ as text and have no line breaks: {texts}.")
-    escaped = (re.sub(r'(["\\])', r"\\\1", text) for text in texts)
-    return [t if re.fullmatch(WORD, t) else f'"{e}"' for t, e in zip(texts, escaped, strict=True)]
+def _is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text)) and not _RESERVED.fullmatch(text)
+
+
+def _is_label(text: str) -> bool:
+    return _is_name(text) or bool(_INTEGER.fullmatch(text))

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +16,13 @@ from ..models._entries import Entries, from_entries, refuse_huge_sparse
 from ..models._validation import refuse
 from ._numbers import decimal_marks, doubtful_mark, parse_column, parse_number
 from ._sheet import COLUMNS, Sheet, read_sheet
-from ._text import line_error, quoted, read_text
+from ._text import line_error, quoted
 
 # Data frames write 3 as 3.0. A leading zero, as in 007, marks a name.
 _INTEGER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,17}))(?:\.00?)?")
 _INVISIBLE = re.compile("[\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]")
 # What a slip adds to a label: spacing, a comment mark, a full stop, or zeros around an integer.
-_SLIPS = re.compile(r"[\s\x00]+|^#(?=.)|(?<=.)\.0*$|^0+(?=\d+$)")
+_SLIPS = re.compile(r"[\s\x00]+|^#(?=.)|(?<=.)\.0*$|^(?=\d++$)0+(?=\d)")
 
 
 class _Column(NamedTuple):
@@ -34,9 +33,9 @@ class _Column(NamedTuple):
     lines: Int[np.ndarray, " n"]
 
 
-def read_csv(path: Path, encoding: str, keywords: dict[str, Any]) -> SparseMDP:
+def read_csv(text: str, keywords: dict[str, Any]) -> SparseMDP:
     """The model in a file of `state, action, next_state, probability, reward`."""
-    sheet = read_sheet(read_text(path, encoding))
+    sheet = read_sheet(text)
     _refuse_empty_cells(sheet)
     visited = [cell for move in zip(sheet.states, sheet.successors, strict=True) for cell in move]
     states = _labelled(visited, np.repeat(sheet.lines, 2))

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import PyTreeDef
 
 from ..core import Agent, Problem
 from ..models import BayesNet, Gaussian
 from ..models._labels import Labels
-from ._encoding import MOST_DEPTH, children_of, place_name, skeleton
-from ._names import FUNCTIONS, field_names, known_type, type_name
+from ._encoding import MOST_DEPTH, children_of, is_stored_dtype, place_name, skeleton
+from ._names import FUNCTIONS, field_names, is_ours, known_type, type_name
+from ._text import quoted
 
 # These are run by JAX, so they follow its precision as their constructors do.
 _RUN_BY_JAX = Problem, Agent, BayesNet, Gaussian
@@ -19,12 +21,13 @@ _RUN_BY_JAX = Problem, Agent, BayesNet, Gaussian
 
 def decode(tree: Any, arrays: Sequence[np.ndarray], like: Any) -> Any:
     """The object that `encode` took. `like` supplies the types and functions that are not ours."""
-    return _Decoder(arrays, narrow=False).node(tree, like, ())
+    return _Decoder(arrays, False, {}).node(tree, like, ())
 
 
 class _Decoder:
-    def __init__(self, arrays: Sequence[np.ndarray], narrow: bool) -> None:
-        self.arrays, self.narrow = arrays, narrow
+    def __init__(self, arrays: Sequence[np.ndarray], narrow: bool, made: dict[Any, Any]) -> None:
+        # An array that was stored once is made once, however often the file refers to it.
+        self.arrays, self.narrow, self.made = arrays, narrow, made
 
     def node(self, node: Any, like: Any, place: tuple[str, ...]) -> Any:
         if not isinstance(node, list | dict):
@@ -34,31 +37,37 @@ class _Decoder:
         match node:
             case list():
                 return self._items(node, like, place)
-            case {"float": str(text)}:
+            case {"float": "inf" | "-inf" | "nan" as text}:
                 return float(text)
             case {"array": int(index)}:
-                return self._array(self.arrays[index], place)
+                weak = node.get("weak") is True
+                if (key := (index, self.narrow, weak)) not in self.made:
+                    self.made[key] = self._array(self.arrays[index], weak, place)
+                return self.made[key]
             case {"numpy": int(index)}:
                 return self.arrays[index]
             case {"scalar": int(index)}:
                 return self.arrays[index][()]
             case {"key": int(index), "impl": str(impl)}:
-                return jax.random.wrap_key_data(jax.device_put(self.arrays[index]), impl=impl)
+                if (key := (index, impl)) not in self.made:
+                    words = jax.device_put(self.arrays[index])
+                    self.made[key] = jax.random.wrap_key_data(words, impl=impl)
+                return self.made[key]
             case {"tuple": list(items)}:
                 return tuple(self._items(items, like, place))
             case {"frozenset": list(items)}:
                 return frozenset(self._items(items, like, place))
             case {"labels": list(items)}:
                 return Labels(self._items(items, like, place))
-            case {"range": [int(start), int(stop), int(step)]}:
+            case {"range": [int(start), int(stop), int(step)]} if step:
                 return range(start, stop, step)
-            case {"keys": list(keys), "values": list(values)}:
+            case {"keys": list(keys), "values": list(values)} if len(keys) == len(values):
                 examples = like if isinstance(like, dict) else {}
                 return {
                     key: self.node(item, examples.get(key), (*place, f"[{key!r}]"))
                     for key, item in zip(self._items(keys, examples, place), values, strict=True)
                 }
-            case {"dtype": str(name)}:
+            case {"dtype": str(name)} if is_stored_dtype(name):
                 return np.dtype(name)
             case {"structure": tree}:
                 example = skeleton(like) if isinstance(like, PyTreeDef) else None
@@ -88,8 +97,15 @@ class _Decoder:
         ]
 
     def _record(self, name: str, fields: dict[str, Any], like: Any, place: tuple[str, ...]) -> Any:
-        kind: Any = known_type(name, fields)
-        if kind is None:
+        kind: Any
+        if known := known_type(name, fields):
+            kind, fields = known
+        elif is_ours(name) and type_name(type(like)) != name:
+            raise ValueError(
+                f"{place_name(place)} is a {quoted(name)} in a form that this admjax does not "
+                "have, so a later release wrote it. Upgrade admjax."
+            )
+        else:
             kind, names = type(like), field_names(type(like))
             # A type of the user's may have moved from a notebook to a module.
             if names is None or kind.__name__ != name.rpartition(".")[2]:
@@ -99,11 +115,19 @@ class _Decoder:
                     f"{place_name(place)} was saved with the fields {sorted(fields)}, but that of "
                     f"like has {sorted(names)}."
                 )
-        inner = _Decoder(self.arrays, self.narrow or issubclass(kind, _RUN_BY_JAX))
+        inner = _Decoder(self.arrays, self.narrow or issubclass(kind, _RUN_BY_JAX), self.made)
         values = {
             field: inner.node(node, getattr(like, field, None), (*place, f".{field}"))
             for field, node in fields.items()
         }
+        states, start = values.get("states"), values.get("start")
+        if (
+            known
+            and isinstance(states, range)
+            and getattr(start, "ndim", 0)
+            and states[np.size(start) :]
+        ):
+            raise ValueError(f"{place_name(place)} declares more states than its arrays hold.")
         if issubclass(kind, tuple):
             return tuple.__new__(kind, (values[field] for field in field_names(kind) or ()))
         record = object.__new__(kind)
@@ -111,7 +135,7 @@ class _Decoder:
             object.__setattr__(record, field, value)
         return record
 
-    def _array(self, array: np.ndarray, place: tuple[str, ...]) -> Any:
+    def _array(self, array: np.ndarray, weak: bool, place: tuple[str, ...]) -> Any:
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
         if dtype != array.dtype:
             if not self.narrow:
@@ -121,6 +145,8 @@ class _Decoder:
                 raise ValueError(
                     f"{place_name(place)} does not fit in {dtype}. Switch on jax_enable_x64."
                 )
+        if weak and dtype == jnp.result_type(number := array.item()):
+            return jax.device_put(number)
         return jax.device_put(array.astype(dtype, copy=False))
 
 

@@ -5,53 +5,47 @@ import itertools
 import math
 import re
 from collections.abc import Hashable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..core._errors import ROW_TOLERANCE
 from ..models import DecPOMDP
 from ..models._labels import position
-from ..models._pomg_tables import Axes, place, player_axes
-from ._pomdp_syntax import Statements
-from ._rules import ALL, EACH, SAME, Rules
-from ._text import read_text
-from ._tokens import _TOKEN, Tokens, is_integer
+from ..models._pomg_tables import Axes, player_axes
+from ._notes import Notes
+from ._pomdp_syntax import FIELDS, MOST_ENTRIES, Statements
+from ._rules import ALL, EACH, SAME
+from ._tables import in_full, read_tables
+from ._text import is_integer
+from ._tokens import Tokens
 
-# `T` and `O` are stored in full.
-MOST_ENTRIES = 5 * 10**7
-_MOST_AGENTS = 12
-_BLOCK_ENTRIES = 2**18
-
-_FIELDS = {
-    "T": ("action", "state", "next state"),
-    "O": ("action", "next state", "observation"),
-    "R": ("action", "state", "next state", "observation"),
-}
+MOST_AGENTS = 12
 
 
-def read_dpomdp(path: Path, encoding: str, keywords: dict[str, Any]) -> DecPOMDP:
+def read_dpomdp(text: str, keywords: dict[str, Any]) -> DecPOMDP:
     """The team in a file. A reward that depends on the outcome becomes its mean."""
     if "terminal" in keywords:
         raise ValueError("A DecPOMDP has no terminal states.")
-    file = _TeamStatements(read_text(path, encoding))
-    T, O = _distributions(file, "T"), _distributions(file, "O")
-    R = file.sign * _rewards(file.tables["R"], T, O) + 0.0
-    states, agents = file.labels["state"], len(file.agents)
-    given = {"gamma": file.gamma, "start": file.start} | keywords
+    file, notes = _TeamStatements(text), Notes(text, "#")
+    states = notes.labels(["state"], file.labels["state"])
+    given = {"gamma": file.gamma, "start": file.start, "horizon": notes.horizon()} | keywords
+    given |= {"states": states, "players": notes.labels(["agent"], file.agents)}
+    for kind, lines in file.own.items():
+        pairs = zip(file.agents, lines, strict=True)
+        given[f"{kind}s"] = [notes.labels([kind, str(agent)], names) for agent, names in pairs]
+    notes.finish()
     if isinstance(given["start"], str):
         given["start"] = position("state", states, given["start"])
-    return DecPOMDP(
-        np.moveaxis(T, agents, 0),
-        np.moveaxis(R, agents, 0),
-        O,
-        states=states,
-        players=file.agents,
-        actions=file.own["action"],
-        observations=file.own["observation"],
-        **given,
-    )
+
+    entries, sensor = read_tables(file)
+    rows = (len(states), *file.tables["T"].shape[:-2])
+    T, R = in_full(entries, entries.probs, rows[0], math.prod(rows[1:])), entries.rewards
+    if R.ndim == 1:
+        pairs = entries.states * T.shape[1] + entries.actions
+        # Rows may miss 1 by their rounding.
+        R = np.bincount(pairs, R * (entries.probs / np.bincount(pairs, entries.probs)[pairs]))
+    O = np.asarray(sensor).reshape(file.tables["O"].shape)
+    return DecPOMDP(T.reshape(*rows, -1), R.reshape(rows), O, **given)
 
 
 class _TeamStatements(Statements):
@@ -60,7 +54,6 @@ class _TeamStatements(Statements):
     def __init__(self, text: str) -> None:
         self.agents: Sequence[Hashable] = ()
         self.own: dict[str, list[Sequence[Hashable]]] = {}
-        self.fields: dict[str, Axes] = {}
         self._line_ends: list[int] = []
         super().__init__(text)
 
@@ -81,8 +74,8 @@ class _TeamStatements(Statements):
         names = slice(tokens.at, tokens.at + self._list_length())
         tokens.words[names] = [word.removesuffix(",") or word for word in tokens.words[names]]
         self.agents = tokens.labels("agents", names.stop - names.start)
-        if len(self.agents) > _MOST_AGENTS:
-            raise tokens.error(f"{len(self.agents):,} agents are past the limit of {_MOST_AGENTS}.")
+        if len(self.agents) > MOST_AGENTS:
+            raise tokens.error(f"{len(self.agents):,} agents are past the limit of {MOST_AGENTS}.")
 
     def _declare(self, keyword: str) -> None:
         tokens, kind = self.tokens, keyword.removesuffix("s")
@@ -114,28 +107,23 @@ class _TeamStatements(Statements):
                 f"of {MOST_ENTRIES:,}."
             )
 
-    def _open_tables(self) -> None:
+    def _fields(self) -> dict[str, Axes]:
         self._require("state")
         for kind in ("action", "observation"):
             if kind not in self.own:
                 raise self.tokens.error(f"There is no '{kind}s:' line up to here.")
-            self.fields[kind] = player_axes(kind, self.own[kind])
-        self.fields |= {kind: [(kind, self.labels["state"])] for kind in ("state", "next state")}
-        for name in _FIELDS:
-            self.tables[name] = Rules([len(labels) for _, labels in self.axes(name)])
-
-    def axes(self, name: str) -> Axes:
-        """What each axis of a table is called, and its labels."""
-        return [axis for kind in _FIELDS[name] for axis in self.fields[kind]]
+        fields = {kind: player_axes(kind, lines) for kind, lines in self.own.items()}
+        return fields | {kind: [(kind, self.labels["state"])] for kind in ("state", "next state")}
 
     def _entries(self, name: str) -> None:
         """One entry, row or matrix. The first line holds the indices, each ended by a colon."""
         if not self.tables:
             self._open_tables()
-        tokens, rules, kinds = self.tokens, self.tables[name], list(_FIELDS[name])
+        tokens, rules, kinds = self.tokens, self.tables[name], list(FIELDS[name])
         end, head = self._line_end(tokens.at - 1), []
         while kinds and tokens.at < end:
-            rest = tokens.words[tokens.at : end]
+            # No field is longer than this, and a whole file may be on one line.
+            rest = tokens.words[tokens.at : min(end, tokens.at + 4 * MOST_AGENTS)]
             if head and ":" not in rest and rest[0].lower() in ("uniform", "identity"):
                 break
             head += self._field(name, kinds.pop(0), [*rest, ":"].index(":"))
@@ -173,67 +161,13 @@ class _TeamStatements(Statements):
 
 def _line_ends(tokens: Tokens) -> list[int]:
     """How many tokens there are up to the end of each line."""
-    starts = [match.start() for match in _TOKEN.finditer(tokens.text)]
+    starts = [match.start() for match in tokens.token.finditer(tokens.text)]
     breaks = [match.start() for match in re.finditer("\n", tokens.text)]
     return [*np.searchsorted(starts, breaks).tolist(), len(starts)]
 
 
 def _form(name: str) -> str:
     return (
-        f"The form is '{name}: {' : '.join(_FIELDS[name])} : number', "
+        f"The form is '{name}: {' : '.join(FIELDS[name])} : number', "
         "and a row or a matrix starts on a new line."
     )
-
-
-def _distributions(file: _TeamStatements, name: str) -> np.ndarray:
-    """`T` or `O` by `[*actions, s, ...]`, once every row has proved to be a distribution."""
-    rules, error = file.tables[name], file.tokens.error
-    for rule in np.flatnonzero((rules.values < 0) | (rules.values > 1 + ROW_TOLERANCE))[:1]:
-        raise error(f"{name} has the probability {rules.values[rule]:g}.", rules.position(rule))
-    rows = rules.shape[: len(file.agents) + 1]
-    table = _in_full(rules, rules.shape).reshape(*rows, -1)
-    sums = table.sum(-1, keepdims=True)
-    if (faults := abs(sums[..., 0] - 1) > ROW_TOLERANCE).any():
-        row = tuple(map(int, np.unravel_index(faults.argmax(), rows)))
-        where = place(file.axes(name), *row)
-        message = f"The probabilities in {name} at {where} sum to {sums[row].item():.6g}, not 1."
-        if (rule := rules.last_rule(*row)) is None:
-            raise error(f"{message} No statement up to the end of the file gives them.")
-        raise error(message, rules.position(rule))
-    return table.reshape(rules.shape)
-
-
-def _in_full(rules: Rules, shape: tuple[int, ...]) -> np.ndarray:
-    """The first entries along each axis, as many as `shape` says."""
-    table = np.empty(math.prod(shape))
-    for first in range(0, len(table), _BLOCK_ENTRIES):
-        block = np.arange(first, min(first + _BLOCK_ENTRIES, len(table)))
-        table[block] = rules.at(np.array(np.unravel_index(block, shape)))
-    return table.reshape(shape)
-
-
-def _rewards(rules: Rules, T: np.ndarray, O: np.ndarray) -> np.ndarray:
-    """The expected rewards, by `[*actions, s]`."""
-    rows, seen = T.shape[:-1], rules.shape[T.ndim :]
-    if not any(map(rules.depends_on, range(len(rows), len(rules.shape)))):
-        return _in_full(rules, rows + (1,) * (1 + len(seen))).reshape(rows)
-    if not any(map(rules.depends_on, range(T.ndim, len(rules.shape)))):
-        O, seen = np.ones((*rows, 1)), (1,) * len(seen)
-    outcomes, width = np.flatnonzero(T), math.prod(seen)
-    if len(outcomes) * width > 4 * MOST_ENTRIES:
-        raise ValueError(
-            f"R depends on the observation in {len(outcomes) * width:,} cases, past the limit of "
-            f"{4 * MOST_ENTRIES:,}."
-        )
-    totals = np.zeros((math.prod(rows), 2))
-    for block in np.array_split(
-        outcomes, min(len(outcomes) * width // _BLOCK_ENTRIES + 1, len(outcomes))
-    ):
-        *actions, _, reached = points = np.array(np.unravel_index(block, T.shape))
-        weights = T[*points][:, None] * O[*actions, reached].reshape(len(block), -1)
-        outcome, observation = np.nonzero(weights)
-        paid = rules.at(np.vstack([points[:, outcome], *np.unravel_index(observation, seen)]))
-        weights, row = weights[outcome, observation], block[outcome] // rows[-1]
-        np.add.at(totals, row, np.column_stack([weights * paid, weights]))
-    # Rows may miss 1 by their rounding.
-    return (totals[:, 0] / totals[:, 1]).reshape(rows)

@@ -1,74 +1,46 @@
 """Writing the `.dpomdp` format."""
 
-import gzip
 import math
-import re
-from collections.abc import Hashable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .._numerics.arrays import is_traced
 from ..models import DecPOMDP
-from ._atomic import draft_of
-from ._dpomdp import MOST_ENTRIES
-from ._text import is_gzipped
-
-_RESERVED = ("uniform", "identity", "include", "exclude", "start")
-
-
-def write_dpomdp(path: Path, team: DecPOMDP) -> None:
-    """Write a team as UTF-8 text, with every digit. The format has no place for a horizon."""
-    if not isinstance(team, DecPOMDP):
-        raise TypeError(f"A .dpomdp file holds a DecPOMDP, not a {type(team).__name__}.")
-    if is_traced(team):
-        raise ValueError("A traced model cannot be saved. Save it outside jit, vmap and grad.")
-    if (entries := team.n_states**2 * math.prod(team.n_actions)) > MOST_ENTRIES:
-        raise ValueError(
-            f"A .dpomdp file cannot hold factors, and the whole T has {entries:,} entries, past "
-            f"the limit of {MOST_ENTRIES:,}. Save it as .adm."
-        )
-    team = DecPOMDP(**team._arguments({}))
-    content = "".join(f"{line}\n" for line in _lines(team)).encode()
-    with draft_of(path) as draft:
-        draft.write_bytes(gzip.compress(content, mtime=0) if is_gzipped(path) else content)
+from ._dpomdp import MOST_AGENTS
+from ._notes import NoteWriter
+from ._pomdp_syntax import MOST_ENTRIES
+from ._pomdp_writer import declare, statements
+from ._text import decimals
+from ._writable import require_at_most, require_kind, require_valid
 
 
-def _lines(team: DecPOMDP) -> Iterator[str]:
-    yield f"agents: {_declared(team.players, 'agent')}"
-    yield f"discount: {_decimal(np.asarray(team.gamma)[()])}"
-    yield "values: reward"
-    yield f"states: {_declared(team.states, 's')}"
-    yield f"start:\n{' '.join(map(_decimal, np.asarray(team.start)))}"
-    for keyword, labels in (("actions", team.actions), ("observations", team.observations)):
-        yield f"{keyword}:"
-        yield from (_declared(own, keyword[0]) for own in labels)
-    players = team.n_players
-    joint = " ".join(["{}"] * players)
-    T, R = (np.moveaxis(table, 0, players) for table in (np.asarray(team.T), np.asarray(team.R)[0]))
-    for form, table in (
-        (f"T: {joint} : {{}} : {{}} : {{}}", T),
-        (f"O: {joint} : {{}} : {joint} : {{}}", np.asarray(team.O)),
-        (f"R: {joint} : {{}} : * : * : {{}}", R),
-    ):
-        for at, number in zip(np.argwhere(table).tolist(), table[table != 0], strict=True):
-            yield form.format(*at, _decimal(number))
+def dpomdp_lines(team: Any) -> Iterator[str]:
+    """The file of a team, in the order that MADP needs and with no empty line."""
+    require_kind(".dpomdp", team, isinstance(team, DecPOMDP), "a DecPOMDP")
+    require_at_most(MOST_AGENTS, team.n_players, "agents")
+    size = max(team.n_states**2 * math.prod(team.n_actions), team.O.size)
+    require_at_most(MOST_ENTRIES, size, "entries in the whole of T or O")
+    require_valid(team)
+    notes = NoteWriter()
+    if team.horizon is not None:
+        notes.add("horizon", team.horizon)
+    agents, players = declare(notes, ["agent"], team.players)
+    states_line, states = declare(notes, ["state"], team.states)
+    own = {
+        kind: [declare(notes, [kind, name], x) for name, x in zip(players, labels, strict=True)]
+        for kind, labels in (("action", team.actions), ("observation", team.observations))
+    }
 
-
-def _decimal(number: Any) -> str:
-    return np.format_float_positional(number, trim="0")
-
-
-def _declared(labels: Sequence[Hashable], prefix: str) -> str:
-    """Labels as the format's names: a letter, then letters, digits, `-` and `_`.
-
-    They give way to a count if they are the indices, or would no longer differ.
-    """
-    names = [re.sub(r"[^\w-]+", "_", str(label)) for label in labels]
-    names = [
-        name if name[:1].isalpha() and name.lower() not in _RESERVED else prefix + name
-        for name in names
-    ]
-    unnamed = list(labels) == list(range(len(labels))) or len(set(names)) < len(names)
-    return str(len(labels)) if unnamed else " ".join(names)
+    yield from notes.lines("# ")
+    yield from (f"agents: {agents}", f"discount: {decimals([team.gamma])[0]}", "values: reward")
+    yield from (f"states: {states_line}", "start:", " ".join(decimals(team.start)))
+    for kind, declared in own.items():
+        yield from (f"{kind}s:", *(declaration for declaration, _ in declared))
+    actions, observations = ([names for _, names in declared] for declared in own.values())
+    joint = " ".join(["{}"] * team.n_players)
+    T, R = (np.moveaxis(x, 0, team.n_players) for x in (np.asarray(team.T), np.asarray(team.R)[0]))
+    yield from statements(f"T: {joint} : {{}} : {{}} : {{}}", [*actions, states, states], T)
+    seen = [*actions, states, *observations]
+    yield from statements(f"O: {joint} : {{}} : {joint} : {{}}", seen, team.O)
+    yield from statements(f"R: {joint} : {{}} : * : * : {{}}", [*actions, states], R)

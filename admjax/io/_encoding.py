@@ -1,6 +1,7 @@
 """From an object to JSON and a list of arrays. docs/saving.md gives the format."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,8 @@ from ..models._labels import Labels
 from ._names import FUNCTIONS, field_names, type_name
 
 MOST_DEPTH = 100
+# The types that safetensors reads back into NumPy.
+_DTYPES = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float32|float64")
 
 
 def children_of(node: Any) -> tuple[list[Any], Any]:
@@ -26,10 +29,28 @@ def skeleton(structure: Any) -> Any:
     return structure.unflatten([0] * structure.num_leaves)
 
 
+def is_stored_dtype(name: str) -> bool:
+    """Whether a file can hold arrays of this type."""
+    return _DTYPES.fullmatch(name) is not None
+
+
 def encode(value: Any) -> tuple[Any, list[np.ndarray]]:
     """The JSON of `value`, and the arrays to which it refers by index."""
     encoder = _Encoder()
     return encoder.node(value, ()), encoder.arrays
+
+
+def plain_label(label: Any) -> Any:
+    """An equal label of Python's own types where there is one, which needs no `like`."""
+    if type(label) in (str, int, Labels):
+        return label
+    if isinstance(label, tuple | frozenset):
+        return (tuple if isinstance(label, tuple) else frozenset)(map(plain_label, label))
+    if isinstance(label, np.bool_ | np.integer | np.floating):
+        return label.item()
+    if isinstance(label, str):
+        return str.__str__(label)
+    return int(label) if isinstance(label, int) and not isinstance(label, bool) else label
 
 
 def place_name(place: Iterable[str]) -> str:
@@ -58,15 +79,13 @@ class _Encoder:
         if kind in (tuple, frozenset):
             return {kind.__name__: self._items(value, place)}
         if kind is Labels:
-            # A named tuple equals the plain one, which needs no `like`.
-            plain = (tuple(label) if isinstance(label, tuple) else label for label in value)
-            return {"labels": self._items(plain, place)}
+            return {"labels": self._items(map(plain_label, value), place)}
         if kind is range:
             return {"range": [value.start, value.stop, value.step]}
         if kind is dict:
             values = [self.node(item, (*place, f"[{key!r}]")) for key, item in value.items()]
             return {"keys": self._items(value, place), "values": values}
-        if isinstance(value, np.dtype):
+        if isinstance(value, np.dtype) and is_stored_dtype(value.name):
             return {"dtype": value.name}
         if kind is PyTreeDef:
             return {"structure": self.node(skeleton(value), place)}
@@ -100,9 +119,10 @@ class _Encoder:
             return {"key": words, "impl": str(jax.random.key_impl(value))}
         if isinstance(value, np.generic) and value.dtype.kind == "U":
             return str(value)  # pyright: ignore[reportReturnType]
-        real = value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
-        if not real or value.dtype.itemsize > 8:
+        if not is_stored_dtype(value.dtype.name):
             raise TypeError(f"{place_name(place)} holds {value.dtype}, which cannot be saved.")
+        if isinstance(value, jax.Array) and value.weak_type and value.shape == ():
+            return {"array": self._index(value), "weak": True}
         tag = "numpy" if isinstance(value, np.ndarray) else "array"
         return {"scalar" if isinstance(value, np.generic) else tag: self._index(value)}
 

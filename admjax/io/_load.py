@@ -9,27 +9,22 @@ from ._adm import read_adm
 from ._bif import read_bif
 from ._csv import read_csv
 from ._dpomdp import read_dpomdp
-from ._formats import by_suffix
+from ._formats import suffix_of
 from ._nfg import read_nfg
 from ._npz import read_npz
 from ._pomdp import read_pomdp
+from ._text import read_text
 
-# A reader takes the path, the encoding, and the keywords that the caller gave.
-READERS: dict[str, Callable[[Path, str, dict[str, Any]], Any]] = {
-    ".adm": read_adm,
+# These take the text, and the keywords that the caller gave.
+_TEXT_READERS: dict[str, Callable[[str, dict[str, Any]], Any]] = {
     ".csv": read_csv,
     ".tsv": read_csv,
     ".txt": read_csv,
-    ".npz": read_npz,
-    ".bif": read_bif,
-    ".bif.gz": read_bif,
     ".pomdp": read_pomdp,
     ".mdp": read_pomdp,
-    ".pomdp.gz": read_pomdp,
-    ".mdp.gz": read_pomdp,
     ".dpomdp": read_dpomdp,
-    ".dpomdp.gz": read_dpomdp,
     ".nfg": read_nfg,
+    ".bif": read_bif,
 }
 
 
@@ -56,7 +51,8 @@ def load(
     - `.nfg`: a `SimpleGame`, in either of Gambit's forms.
     - `.bif`: a `BayesNet` in the Bayesian Interchange Format. It takes only `encoding`.
 
-    The keywords override what the file says, and supply what it lacks.
+    A text format may have `.gz` after its suffix. The keywords override what the file says, and
+    supply what it lacks.
 
     Args:
         path: The file.
@@ -87,11 +83,13 @@ def load(
     given = {"gamma": gamma, "start": start, "terminal": terminal, "horizon": horizon}
     keywords = {name: value for name, value in given.items() if value is not None}
     try:
-        reader = by_suffix(path, READERS)
+        suffix = suffix_of(path, [".adm", ".npz", *_TEXT_READERS], "read")
+        if suffix == ".adm":
+            return read_adm(path, like, keywords)
         if like is not None:
-            if reader is not read_adm:
-                raise ValueError("like applies only to .adm files.")
-            keywords["like"] = like
-        return reader(path, encoding, keywords)
+            raise ValueError("like applies only to .adm files.")
+        if suffix == ".npz":
+            return read_npz(path, encoding, keywords)
+        return _TEXT_READERS[suffix](read_text(path, encoding), keywords)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

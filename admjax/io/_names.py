@@ -4,17 +4,26 @@ import dataclasses
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 _PACKAGE = __name__.partition(".")[0]
+# The packages that a file may cause to be imported. None needs an extra.
+_SAVED_PACKAGES = {"core", "models", "problems", "mdps", "networks", "filters", "bandits", "pomdps"}
+_SAVED_PACKAGES |= {"planning", "policy_search", "validation", "rl", "games", "imitation"}
 _ACTIVATIONS = "celu elu gelu identity leaky_relu mish relu relu6 selu sigmoid silu softplus"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(jax.nn, name) for name in _ACTIVATIONS.split()
 } | {"tanh": jnp.tanh, "sin": jnp.sin}
+
+Fields = dict[str, Any]
+# Stored names and fields are the format. A release that moves a type to another package, or renames
+# it or its fields, adds an entry here: from what was stored, to the present name and a function
+# that rearranges the JSON of the fields. A test lists every stored form, and fails until it has.
+FORMER: dict[tuple[str, frozenset[str]], tuple[str, Callable[[Fields], Fields]]] = {}
 
 
 def field_names(kind: type) -> tuple[str, ...] | None:
@@ -30,11 +39,18 @@ def type_name(kind: type) -> str:
     return ".".join([*parts[: 2 if parts[0] == _PACKAGE else 1], kind.__name__])
 
 
-def known_type(name: str, fields: Collection[str]) -> type | None:
-    """The record type with this name and these fields, among ours and optax's states."""
-    for kind in _record_types(name.rpartition(".")[0]):
-        if type_name(kind) == name and set(field_names(kind) or ()) == set(fields):
-            return kind
+def is_ours(name: str) -> bool:
+    """Whether this or a later release finds a stored name by itself. Adapters need `like`."""
+    return name.startswith(f"{_PACKAGE}.") and not name.startswith(f"{_PACKAGE}.interop.")
+
+
+def known_type(name: str, fields: Fields) -> tuple[type, Fields] | None:
+    """The type, ours or one of optax's states, that was stored so, and its present fields."""
+    present, upgrade = FORMER.get((name, frozenset(fields)), (name, dict))
+    fields = upgrade(fields)
+    for kind in _record_types(present.rpartition(".")[0]):
+        if type_name(kind) == present and set(field_names(kind) or ()) == set(fields):
+            return kind, fields
     return None
 
 
@@ -42,13 +58,10 @@ def known_type(name: str, fields: Collection[str]) -> type | None:
 def _record_types(package: str) -> tuple[type, ...]:
     if package == "optax":
         modules = [importlib.import_module("optax")]
-    elif package in (found.name for found in _children(_PACKAGE) if found.ispkg):
-        modules = [importlib.import_module(found.name) for found in _children(package)]
+    elif is_ours(package) and package.partition(".")[2] in _SAVED_PACKAGES:
+        inside = pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}.")
+        modules = [importlib.import_module(found.name) for found in inside]
     else:
         return ()
     members = (member for module in modules for member in vars(module).values())
     return tuple(m for m in members if isinstance(m, type) and field_names(m) is not None)
-
-
-def _children(package: str) -> list[pkgutil.ModuleInfo]:
-    return list(pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."))

@@ -5,53 +5,33 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._numerics.arrays import float_dtype, is_traced
-from ..models import SimpleGame, check
-from ._atomic import draft_of
-from ._text import line_error, quoted, read_text
+from .._numerics.arrays import float_dtype
+from ..models import SimpleGame
+from ..models._labels import Labels
+from ..models._validation import checked_discount
+from ._notes import Notes
+from ._text import quoted
+from ._tokens import Cursor
 
 # An array has at most 32 axes in some of NumPy's functions.
 MOST_PLAYERS = 30
 
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|["{},]|[^\s"{},]+', re.DOTALL)
-_NUMBER = re.compile(r"[+-]?(?:\d+/\d+|(?:\d++\.?\d*+|\.\d+)(?:[eE][+-]?\d+)?)")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
+# A quote that is never closed takes the rest of the text, which is then not searched again.
+_TOKEN = re.compile(_STRING.pattern + r'|".*|[{},]|[^\s"{},]+', re.DOTALL)
+_NUMBER = re.compile(r"[+-]?(?:\d++/\d++|(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)")
 _COUNT = re.compile(r"\+?\d{1,18}")
 
 
-class _Tokens:
-    """A file's tokens, and a position among them."""
-
+class _Tokens(Cursor):
     def __init__(self, text: str) -> None:
-        self.text, self.at = text, 0
-        self.all: list[str] = _TOKEN.findall(text)
+        super().__init__(text, _TOKEN)
         self.largest = float(np.finfo(float_dtype()).max)
-
-    @property
-    def next(self) -> str:
-        """The token that comes next; empty at the end."""
-        return self.all[self.at] if self.at < len(self.all) else ""
-
-    def error(self, message: str) -> ValueError:
-        """An error at the next token, or else at the last."""
-        starts = (match.start() for match in _TOKEN.finditer(self.text))
-        start = next(itertools.islice(starts, max(min(self.at, len(self.all) - 1), 0), None), 0)
-        return line_error(self.text.count("\n", 0, start) + 1, message)
-
-    def unexpected(self, wanted: str) -> ValueError:
-        found = {"": "the end of the file", '"': "a quote that is never closed"}
-        return self.error(f"Expected {wanted}, not {found.get(self.next) or quoted(self.next)}.")
-
-    def skip(self, *words: str) -> bool:
-        """Pass the next token if it is one of these, in any letter case."""
-        found = self.next.upper() in words
-        self.at += found
-        return found
 
     def expect(self, wanted: str, *words: str) -> None:
         if not self.skip(*words):
@@ -59,59 +39,61 @@ class _Tokens:
 
     def string(self) -> str | None:
         """The next token's text, if it is in quotes."""
-        if len(token := self.next) < 2 or token[0] != '"':
+        if not self.peek().startswith('"'):
             return None
-        self.at += 1
+        if not _STRING.fullmatch(token := self.take()):
+            raise self.error("This quote is never closed.")
         return re.sub(r'\\(["\\])', r"\1", token[1:-1])
 
-    def names(self, of: str) -> list[str]:
+    def names(self, of: str) -> Labels:
         self.expect(f"'{{' and the names of {of}", "{")
         names = list(iter(self.string, None))
         if not names:
             raise self.unexpected(f"the names of {of}, in quotes")
         self.expect("a name in quotes or '}'", "}")
-        return _distinct(names)
+        return Labels(_distinct(names))
 
     def whole(self, wanted: str, least: int, most: float = math.inf) -> int:
-        if not _COUNT.fullmatch(self.next) or not least <= (number := int(self.next)) <= most:
+        if not _COUNT.fullmatch(self.peek()) or not least <= (number := int(self.peek())) <= most:
             raise self.unexpected(wanted)
         self.at += 1
         return number
 
     def payoff(self) -> float:
-        if not _NUMBER.fullmatch(token := self.next):
+        if not _NUMBER.fullmatch(token := self.peek()):
             raise self.unexpected("a payoff such as 3, -0.25 or 1/3")
         top, _, bottom = token.partition("/")
         with contextlib.suppress(ArithmeticError, ValueError):
             if abs(number := int(top) / int(bottom) if bottom else float(top)) <= self.largest:
                 self.at += 1
                 return number
-        raise self.error(f"The payoff {quoted(token)} is not finite in {float_dtype()}.")
+        raise self.error(f"The payoff {quoted(token)} is not finite in {float_dtype()}.", self.at)
 
     def rest(self, read: Any, count: int, what: str) -> list[Any]:
         """Exactly `count` more items, and then the end."""
-        items = [read() for _ in range(min(count, len(self.all) - self.at))]
+        items = [read() for _ in range(min(count, len(self.words) - self.at))]
         if len(items) < count:
             raise self.error(f"The game needs {count:,} {what}, but the file has {len(items):,}.")
         self.expect(f"the end of the file after {count:,} {what}", "")
         return items
 
 
-def read_nfg(path: Path, encoding: str, keywords: dict[str, Any]) -> SimpleGame:
+def read_nfg(text: str, keywords: dict[str, Any]) -> SimpleGame:
     """A game from a list of payoffs, or from a list of outcomes."""
     for name in keywords.keys() - {"gamma", "horizon"}:
         raise ValueError(f"A game in normal form has no states, so it takes no {name}.")
-    tokens = _Tokens(read_text(path, encoding))
-    tokens.expect("'NFG 1 R' to open the file", "NFG")
+    tokens = _Tokens(text)
+    tokens.expect("'NFG 1 R' to open the file", "nfg")
     tokens.expect("the version 1", "1")
-    tokens.expect("'R' or 'D'", "R", "D")
+    tokens.expect("'R' or 'D'", "r", "d")
     if tokens.string() is None:
         raise tokens.unexpected("a title in quotes")
     players = tokens.names("the players")
     if len(players) > MOST_PLAYERS:
         raise tokens.error(f"There are {len(players)} players, past the limit of {MOST_PLAYERS}.")
     actions = _actions(tokens, players)
-    tokens.string()  # The comment is optional.
+    line = tokens.line(tokens.at)
+    notes = Notes(tokens.string() or "", "", line)  # The comment is optional.
 
     counts = [len(own) for own in actions]
     if tokens.skip("{"):
@@ -127,25 +109,18 @@ def read_nfg(path: Path, encoding: str, keywords: dict[str, Any]) -> SimpleGame:
     else:
         payoffs = tokens.rest(tokens.payoff, len(players) * math.prod(counts), "payoffs")
     R = np.reshape(payoffs, (*counts[::-1], len(players))).T
-    gamma, horizon = keywords.get("gamma", 1.0), keywords.get("horizon")
-    return SimpleGame(R, gamma, players=players, actions=actions, horizon=horizon)
+    gamma = notes.take("gamma", check=checked_discount)
+    given = {"gamma": 1.0 if gamma is None else float(gamma), "horizon": notes.horizon()}
+    pairs = zip(players, actions, strict=True)
+    given["actions"] = [notes.labels(["action", str(player)], names) for player, names in pairs]
+    given["players"] = notes.labels(["player"], players)
+    notes.finish()
+    return SimpleGame(R, **given | keywords)
 
 
-def write_nfg(path: Path, game: SimpleGame) -> None:
-    """A game with named actions as a list of outcomes, and any other as a list of payoffs."""
-    if not isinstance(game, SimpleGame):
-        raise TypeError(f".nfg holds a SimpleGame, not a {type(game).__name__}.")
-    if is_traced(game):
-        raise ValueError("A traced game cannot be saved: call save outside jit, vmap and grad.")
-    for error in check(game).errors:
-        raise ValueError(error.message)
-    with draft_of(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(f"{line}\n" for line in _lines(game, path.stem))
-
-
-def _actions(tokens: _Tokens, players: list[str]) -> list[Sequence[Hashable]]:
+def _actions(tokens: _Tokens, players: Labels) -> list[Sequence[Hashable]]:
     tokens.expect("'{' and each player's actions, or their number", "{")
-    named, actions = tokens.next == "{", []
+    named, actions = tokens.peek() == "{", []
     for player in map(quoted, players):
         if named:
             actions.append(tokens.names(f"the actions of {player}"))
@@ -177,24 +152,3 @@ def _distinct(names: list[str]) -> list[str]:
         return next(new for k in numbers[name] if (new := f"{name}_{k}") not in uses)
 
     return [name if uses[name] == 1 else numbered(name) for name in names]
-
-
-def _lines(game: SimpleGame, title: str) -> Iterator[str]:
-    def text(label: Hashable) -> str:
-        return '"{}"'.format(re.sub(r'(["\\])', r"\\\1", str(label)))
-
-    def braced(items: Any) -> str:
-        return f"{{ {' '.join(items)} }}"
-
-    rows = np.asarray(game.R).T.reshape(-1, game.n_players)
-    rows = ([np.format_float_positional(payoff, trim="-") for payoff in row] for row in rows)
-    yield f"NFG 1 R {text(title)} {braced(map(text, game.players))}"
-    if all(isinstance(own, range) for own in game.actions):
-        yield f"{braced(map(str, game.n_actions))}\n"
-        yield from map(" ".join, rows)
-        return
-    yield braced(braced(map(text, own)) for own in game.actions)
-    yield '""\n\n{'
-    yield from (f'{{ "" {", ".join(row)} }}' for row in rows)
-    yield "}"
-    yield " ".join(map(str, range(1, math.prod(game.n_actions) + 1)))

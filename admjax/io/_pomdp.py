@@ -1,123 +1,127 @@
 """Reading Cassandra's `.pomdp` and `.mdp` formats."""
 
 import math
-from pathlib import Path
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool
 
-from ..core._errors import ROW_TOLERANCE, name_of
-from ..models import DiscreteMDP, DiscretePOMDP, SparseMDP, to_dense
+from ..core._errors import ROW_TOLERANCE
+from ..models import DiscreteMDP, DiscretePOMDP, SparseMDP
 from ..models._entries import Entries, from_entries
-from ..models._labels import position
+from ..models._labels import Grid, position
+from ._notes import Notes, declared
 from ._pomdp_syntax import MOST_ENTRIES, Statements
-from ._rules import Points, Rules
-from ._text import read_text
+from ._tables import in_full, read_tables
 
 # A larger `T` stays sparse unless a good share of it is filled.
 _MOST_DENSE_ENTRIES = 2**21
 _DENSE_SHARE = 1 / 3
-_BLOCK_ENTRIES = 2**22
-
-Vector = Float[np.ndarray, " n"]
 
 
-def read_pomdp(
-    path: Path, encoding: str, keywords: dict[str, Any]
-) -> DiscretePOMDP | DiscreteMDP | SparseMDP:
+def suits_dense(n_states: int, n_actions: int, n_outcomes: int) -> bool:
+    """Whether a file that does not say gives a dense model."""
+    return n_states**2 * n_actions <= max(_MOST_DENSE_ENTRIES, n_outcomes / _DENSE_SHARE)
+
+
+def read_pomdp(text: str, keywords: dict[str, Any]) -> DiscretePOMDP | DiscreteMDP | SparseMDP:
     """A POMDP if the file declares observations, and an MDP if not."""
-    file = Statements(read_text(path, encoding))
+    file, notes = Statements(text), Notes(text, "#")
     states, actions = file.labels["state"], file.labels["action"]
-    n_states, n_actions = len(states), len(actions)
-    if file.start is None:
-        file.tables["T"].reset = np.broadcast_to(1 / n_states, n_states)
-    else:
-        file.tables["T"].reset = file.start
-    for name in ("T", "O") if "observation" in file.labels else ():
-        # A table with too few entries is reported before the other one is laid out.
-        if file.tables[name].size() < n_actions * n_states:
-            _distributions(file, name)
-    outcomes, probs = _distributions(file, "T")
-    sensor = None
-    if "observation" in file.labels:
-        points, chances = _distributions(file, "O")
-        sensor = np.zeros(file.tables["O"].shape)
-        sensor[tuple(points)] = chances
+    labels = {kind: notes.labels([kind], names) for kind, names in file.labels.items()}
+    start = _start(file, notes)
+    uniform = np.broadcast_to(1 / len(states), len(states))
+    file.tables["T"].reset = uniform if start is None else start
+    entries, sensor = read_tables(file)
 
-    rewards = file.sign * _rewards(file.tables["R"], outcomes, sensor) + 0.0
-    given = {"gamma": file.gamma, "start": file.start} | keywords
+    given = {"gamma": file.gamma, "start": start, "horizon": notes.horizon()}
+    given |= {"terminal": _terminal(notes, states, entries), "grid": _grid(notes, states, actions)}
+    given |= {"states": labels["state"], "actions": labels["action"]} | keywords
     if isinstance(given["start"], str):
-        given["start"] = position("state", states, given["start"])
-    entries = Entries(outcomes[1], outcomes[0], outcomes[2], probs, rewards)
-    mdp = from_entries(entries, (n_states, n_actions), states=states, actions=actions, **given)
-    if n_states**2 * n_actions <= max(_MOST_DENSE_ENTRIES, len(probs) / _DENSE_SHARE):
-        mdp = to_dense(mdp)
+        given["start"] = position("state", labels["state"], given["start"])
+    shape = len(states), len(actions)
+    dense = _is_dense(notes, *shape, len(entries.probs))
+    notes.finish()
+    if dense:
+        R = entries.rewards
+        R = in_full(entries, R, *shape) if R.ndim == 1 else R
+        mdp = DiscreteMDP(in_full(entries, entries.probs, *shape), R, **given)
+    else:
+        mdp = from_entries(entries, shape, **given)
     if sensor is None:
         return mdp
-    return DiscretePOMDP(mdp=mdp, O=sensor, observations=file.labels["observation"])
+    return DiscretePOMDP(mdp=mdp, O=sensor, observations=labels["observation"])
 
 
-def _distributions(file: Statements, name: str) -> tuple[Points, Vector]:
-    """The nonzeros of `T` or `O`, once every row has proved to be a distribution."""
-    rules, error = file.tables[name], file.tokens.error
-    for rule in np.flatnonzero((rules.values < 0) | (rules.values > 1 + ROW_TOLERANCE))[:1]:
-        raise error(f"{name} has the probability {rules.values[rule]:g}.", rules.position(rule))
-    if (size := rules.size()) > MOST_ENTRIES:
-        message = f"{name} fills {size:.3g} entries by here, past the limit of {MOST_ENTRIES:.0e}."
-        raise error(message, rules.position(-1))
-    points, probs = rules.nonzeros()
-    # One row past the last that has an entry is enough to find the first that has none.
-    n_states, n_rows = rules.shape[1], min(math.prod(rules.shape[:2]), len(probs) + 1)
-    rows = points[0] * n_states + points[1]
-    sums = np.bincount(rows.clip(max=n_rows), probs, n_rows)[:n_rows]
-    for row in np.flatnonzero(abs(sums - 1) > ROW_TOLERANCE)[:1]:
-        action, state = divmod(int(row), n_states)
-        place = name_of("action", file.labels["action"], action)
-        place += ", " + name_of(
-            "next state" if name == "O" else "state", file.labels["state"], state
-        )
-        message = f"The probabilities in {name} at {place} sum to {sums[row]:.6g}, not 1."
-        if (rule := rules.last_rule(action, state)) is None:
-            raise error(f"{message} No statement up to the end of the file gives them.")
-        raise error(message, rules.position(rule))
-    return points, probs
+def _start(file: Statements, notes: Notes) -> np.ndarray | None:
+    """The body's start, or that of the notes: the grammar starts an MDP only in a single state."""
+    states = file.labels["state"]
+
+    def checked(shares: Any) -> np.ndarray:
+        if file.has_start:
+            raise ValueError("The file has a start too.")
+        if not isinstance(shares, tuple) or not all(
+            isinstance(share, tuple) and list(map(type, share)) == [str, float] for share in shares
+        ):
+            raise ValueError("The start is not a list of states with their probabilities.")
+        probs = [probability for _, probability in shares]
+        if not all(0 <= p <= 1 for p in probs) or abs(math.fsum(probs) - 1) > ROW_TOLERANCE:
+            raise ValueError("The start is not a distribution.")
+        start = np.zeros(len(states))
+        np.add.at(start, [declared(name, states) for name, _ in shares], probs)
+        return start
+
+    noted = notes.take("start", check=checked)
+    return file.start if noted is None else noted
 
 
-def _rewards(rules: Rules, outcomes: Points, sensor: Float[np.ndarray, "a s o"] | None) -> Any:
-    """By `[s, a]` if the file tells no outcomes apart, and else for each outcome."""
-    if sensor is not None and rules.depends_on(3):
-        widest = np.count_nonzero(sensor, -1).max()
-        blocks = np.array_split(outcomes, outcomes.shape[1] * widest // _BLOCK_ENTRIES + 1, 1)
-        return np.concatenate(_over_observations(rules, blocks, sensor))
-    by_outcome, (n_actions, n_states) = rules.depends_on(2), rules.shape[:2]
-    points = outcomes if by_outcome else np.indices((n_actions, n_states)).reshape(2, -1)
-    rewards = rules.at(np.pad(points, ((0, len(rules.shape) - len(points)), (0, 0))))
-    return rewards if by_outcome else rewards.reshape(n_actions, n_states).T
+def _terminal(notes: Notes, states: Sequence[Hashable], entries: Entries) -> Bool[np.ndarray, " s"]:
+    """The states that the notes call terminal. The body must still say as much."""
+    paid = entries.rewards != 0
+    active = paid.any(1) if paid.ndim == 2 else np.bincount(entries.states, paid) > 0
+    active[entries.states[entries.states != entries.successors]] = True
+
+    def checked(state: int, flag: Any) -> bool:
+        if flag is True and active[state]:
+            raise ValueError(
+                "A terminal state loops and pays nothing, but this one no longer does."
+            )
+        return _flag(flag)
+
+    terminal, flags = np.zeros(len(states), bool), notes.each(["terminal"], states, checked)
+    terminal[list(flags)] = list(flags.values())
+    return terminal
 
 
-def _over_observations(
-    rules: Rules, blocks: list[Points], sensor: Float[np.ndarray, "a s o"]
-) -> list[Vector]:
-    """The mean reward of each outcome, over the observations that can follow it."""
-    counts = np.count_nonzero(sensor, -1)
-    firsts = counts.cumsum().reshape(counts.shape) - counts
-    observations, chances = sensor.nonzero()[2], sensor[sensor != 0]
-    if (size := sum(int(counts[block[0], block[2]].sum()) for block in blocks)) > MOST_ENTRIES:
-        raise ValueError(
-            f"R depends on the observation in {size:.3g} possible cases, past the limit of "
-            f"{MOST_ENTRIES:.0e}."
-        )
+def _grid(notes: Notes, states: Sequence[Hashable], actions: Sequence[Hashable]) -> Grid | None:
+    def cell(_: int, at: Any) -> Any:
+        if not isinstance(at, tuple) or list(map(type, at)) != [int, int]:
+            raise ValueError("A cell is a row and a column.")
+        return at
 
-    def means(outcomes: Points) -> Vector:
-        widths = counts[outcomes[0], outcomes[2]]
-        starts = widths.cumsum() - widths
-        entries = np.repeat(firsts[outcomes[0], outcomes[2]] - starts, widths)
-        entries += np.arange(len(entries))
-        paid = rules.at(np.vstack([np.repeat(outcomes, widths, 1), observations[entries]]))
-        # Averaging the differences returns equal rewards exactly.
-        excess = chances[entries] * (paid - np.repeat(paid[starts], widths))
-        totals = np.add.reduceat(chances[entries], starts)
-        return paid[starts] + np.add.reduceat(excess, starts) / totals
+    def grid(hexagonal: Any) -> Grid:
+        if len(arrows) < len(actions):
+            raise ValueError("The grid needs a note with an arrow for every action.")
+        in_order = [arrows[action] for action in range(len(actions))]
+        return Grid(list(map(cells.get, range(len(states)))), in_order, _flag(hexagonal))
 
-    return [means(block) for block in blocks]
+    cells = notes.each(["cell"], states, cell)
+    arrows = notes.each(["arrow"], actions, lambda _, arrow: str(arrow))
+    return notes.take("grid", "hexagonal", check=grid)
+
+
+def _is_dense(notes: Notes, n_states: int, n_actions: int, n_outcomes: int) -> bool:
+    def checked(dense: Any) -> bool:
+        if _flag(dense) and n_states**2 * n_actions > MOST_ENTRIES:
+            raise ValueError(f"A dense T is past the limit of {MOST_ENTRIES:.0e} entries.")
+        return dense
+
+    dense = notes.take("dense", check=checked)
+    return suits_dense(n_states, n_actions, n_outcomes) if dense is None else dense
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("The note takes true or false.")
+    return value

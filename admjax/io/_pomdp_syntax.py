@@ -8,9 +8,10 @@ from jaxtyping import Float
 
 from ..core._errors import ROW_TOLERANCE, suggestion
 from ..models._labels import Labels
+from ..models._pomg_tables import Axes
 from ._rules import ALL, EACH, RESET, SAME, Rules
-from ._text import quoted
-from ._tokens import Tokens, is_integer, is_number
+from ._text import is_integer, quoted
+from ._tokens import Tokens, is_number
 
 # Reading takes about a hundred bytes for each entry that a table's statements cover.
 MOST_ENTRIES = 5 * 10**7
@@ -19,10 +20,10 @@ MOST_SENSOR_ENTRIES = 10**8
 
 _SETS = ("states", "actions", "observations")
 _KEYWORDS = ("discount", "values", *_SETS, "start", "T", "O", "R")
-_AXES = {
-    "T": ("action", "state", "state"),
-    "O": ("action", "state", "observation"),
-    "R": ("action", "state", "state", "observation"),
+FIELDS = {
+    "T": ("action", "state", "next state"),
+    "O": ("action", "next state", "observation"),
+    "R": ("action", "state", "next state", "observation"),
 }
 
 
@@ -33,11 +34,13 @@ class Statements:
         self.tokens = tokens = Tokens(text)
         self.gamma, self.sign = 1.0, 1
         self.start: Float[np.ndarray, " s"] | None = None
+        self.has_start = False
         self.labels: dict[str, Sequence[Hashable]] = {}
         self.tables: dict[str, Rules] = {}
-        self._axes: dict[str, list[tuple[str, Sequence[Hashable]]]] = {}
+        self.fields: dict[str, Axes] = {}
+        self.axes: dict[str, Axes] = {}
         while word := tokens.peek():
-            if word.upper() in _AXES and tokens.peek(1) == ":":
+            if word.upper() in FIELDS and tokens.peek(1) == ":":
                 tokens.at += 2
                 self._entries(word.upper())
             else:
@@ -66,8 +69,9 @@ class Statements:
             self.sign = -1 if tokens.take().lower().startswith("cost") else 1
         elif keyword == "start":
             self._require("state")
-            if self.start is not None:
+            if self.has_start:
                 raise tokens.error("The start is given twice.")
+            self.has_start = True
             self.start = self._among(included) if included or excluded else self._start()
         else:
             self._declare(keyword)
@@ -108,11 +112,13 @@ class Statements:
         if not (count := self._list_length()):
             raise tokens.error("Expected the states or the probabilities to start with.")
         listed = {tokens.index("state", states) for _ in range(count)}
-        chosen = np.full(len(states), not included)
-        chosen[slice(None) if ALL in listed else list(listed)] = included
-        if not chosen.any():
+        n_listed = len(states) if ALL in listed else len(listed)
+        if not (n_chosen := n_listed if included else len(states) - n_listed):
             raise tokens.error("start excludes every state.")
-        return chosen / np.count_nonzero(chosen)
+        # Zeros take no memory until they are read, and the file may yet prove to have no tables.
+        start = np.zeros(len(states)) if included else np.full(len(states), 1 / n_chosen)
+        start[slice(None) if ALL in listed else list(listed)] = included / n_chosen
+        return start
 
     def _list_length(self) -> int:
         """How many tokens come before the next statement."""
@@ -129,11 +135,18 @@ class Statements:
             if kind not in self.labels:
                 raise self.tokens.error(f"There is no '{kind}s:' line up to here.")
 
-    def _open_tables(self) -> None:
+    def _fields(self) -> dict[str, Axes]:
+        """The axes for which each field of a statement stands."""
         self._require("state", "action")
-        for name, kinds in _AXES.items():
-            self._axes[name] = [(kind, self.labels[kind]) for kind in kinds if kind in self.labels]
-            self.tables[name] = Rules([len(labels) for _, labels in self._axes[name]])
+        labels = self.labels | {"next state": self.labels["state"]}
+        return {kind: [(kind, own)] for kind, own in labels.items()}
+
+    def _open_tables(self) -> None:
+        self.fields = self._fields()
+        for name, kinds in FIELDS.items():
+            if name != "O" or "observation" in self.fields:
+                self.axes[name] = [axis for kind in kinds for axis in self.fields.get(kind, ())]
+                self.tables[name] = Rules([len(labels) for _, labels in self.axes[name]])
 
     def _entries(self, name: str) -> None:
         """One entry, row or matrix of a table."""
@@ -141,7 +154,7 @@ class Statements:
             self._open_tables()
         if name == "O":
             self._require("observation")
-        tokens, axes, rules = self.tokens, self._axes[name], self.tables[name]
+        tokens, axes, rules = self.tokens, self.axes[name], self.tables[name]
         head = [tokens.index(*axes[0])]
         while tokens.peek() == ":":
             if len(head) == len(axes):

@@ -1,121 +1,154 @@
 """Writing Cassandra's `.pomdp`, `.mdp` and `.alpha` formats."""
 
-import gzip
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._numerics.arrays import is_traced
-from ..core import FiniteProblem
-from ..models import DiscreteMDP, DiscretePOMDP, SparseMDP, check, to_sparse
-from ..models._entries import Entries, to_entries
-from ._atomic import draft_of
-from ._text import is_gzipped
+from ..core import FiniteProblem, Problem
+from ..core._subclassing import overrides
+from ..models import DiscreteMDP, DiscretePOMDP, SparseMDP, to_sparse
+from ..models._entries import Entries, is_stored, to_entries
+from ._notes import NoteWriter
+from ._pomdp import suits_dense
+from ._pomdp_syntax import MOST_ENTRIES, MOST_SENSOR_ENTRIES
+from ._text import decimals
+from ._writable import require_at_most, require_kind, require_valid
 
-_NAME = re.compile(r"[^\W\d_][\w-]*")
-_RESERVED = {"discount", "values", "states", "actions", "observations", "T", "O", "R", "start"}
-_RESERVED |= {"uniform", "identity", "reward", "cost", "include", "exclude", "reset"}
-
-
-def write_pomdp(path: Path, pomdp: Any) -> None:
-    """Write a `DiscretePOMDP`."""
-    if not isinstance(pomdp, DiscretePOMDP):
-        hint = " For an MDP, use .mdp." * isinstance(pomdp, FiniteProblem)
-        raise TypeError(f"A .pomdp file holds a DiscretePOMDP, not a {type(pomdp).__name__}.{hint}")
-    _check_writable(pomdp)
-    _write(path, _lines(pomdp.mdp, pomdp))
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
+# The words of pomdp-solve's and MADP's grammars. Our reader takes most in any letter case.
+_RESERVED = re.compile(
+    "[TOR]|(?i:agents|discount|values|states|actions|observations|start|include|exclude|uniform"
+    "|identity|reset|reward|cost)"
+)
 
 
-def write_mdp(path: Path, problem: Any) -> None:
-    """Write a finite MDP."""
-    if not isinstance(problem, FiniteProblem):
-        hint = " Use .pomdp, or write its .mdp." * isinstance(problem, DiscretePOMDP)
-        raise TypeError(f"A .mdp file holds a finite MDP, not a {type(problem).__name__}.{hint}")
-    _check_writable(problem)
-    mdp = problem if isinstance(problem, DiscreteMDP) else to_sparse(problem)
-    for at in np.argwhere(~np.asarray(mdp.mask) & ~np.asarray(mdp.terminal)[:, None])[:1]:
+def pomdp_lines(pomdp: Any) -> Iterator[str]:
+    """The file of a `DiscretePOMDP`."""
+    hint = "For an MDP, use .mdp." * isinstance(pomdp, FiniteProblem)
+    require_kind(".pomdp", pomdp, isinstance(pomdp, DiscretePOMDP), "a DiscretePOMDP", hint)
+    require_valid(pomdp)
+    require_at_most(MOST_SENSOR_ENTRIES, pomdp.O.size, "entries in O")
+    return _lines(pomdp.mdp, pomdp)
+
+
+def mdp_lines(problem: Any) -> Iterator[str]:
+    """The file of a finite MDP."""
+    hint = "Use .pomdp, or write its .mdp." * isinstance(problem, DiscretePOMDP)
+    require_kind(".mdp", problem, isinstance(problem, FiniteProblem), "a finite MDP", hint)
+    require_at_most(MOST_ENTRIES, problem.n_states * problem.n_actions, "pairs of state and action")
+    require_valid(problem)
+    return _lines(problem if isinstance(problem, DiscreteMDP) else to_sparse(problem), None)
+
+
+def alpha_lines(solution: Any) -> Iterator[str]:
+    """Each vector of a solution, a bound or a policy: its action, then its values."""
+    fits = hasattr(solution, "alphas") and hasattr(solution, "actions")
+    require_kind(".alpha", solution, fits, "a POMDP's Solution, Bound or AlphaVectorPolicy")
+    alphas, actions = np.asarray(solution.alphas), np.asarray(solution.actions)
+    if alphas.ndim != 2 or not np.isfinite(alphas).all():
+        raise ValueError("A .alpha file holds one set of vectors, and they must be finite.")
+    for action, alpha in zip(actions, decimals(alphas), strict=True):
+        yield from (str(action), " ".join(alpha), "")
+
+
+def declare(
+    notes: NoteWriter, subject: Sequence[str], labels: Sequence[Hashable]
+) -> tuple[str, np.ndarray]:
+    """What declares these labels, a count or their names, and the word for each in a statement."""
+    if isinstance(labels, range):
+        return str(len(labels)), np.array(list(map(str, labels)), object)
+    names = notes.names(
+        subject, labels, lambda x: _NAME.fullmatch(x) and not _RESERVED.fullmatch(x)
+    )
+    return " ".join(names), np.array(names, object)
+
+
+def statements(form: str, names: Sequence[np.ndarray], table: Any) -> Iterator[str]:
+    """A line for each entry of a table that is not 0. `names` has the words of each axis."""
+    at = (table := np.asarray(table)).nonzero()
+    words = (own[indices] for own, indices in zip(names, at, strict=True))
+    return map(form.format, *words, decimals(table[at]))
+
+
+def _lines(mdp: DiscreteMDP | SparseMDP, pomdp: DiscretePOMDP | None) -> Iterator[str]:
+    _require_tables(mdp)
+    entries, notes = _merged(to_entries(mdp), mdp), NoteWriter()
+    sets = {"state": mdp.states, "action": mdp.actions}
+    sets |= {"observation": pomdp.observations} if pomdp else {}
+    declared = {kind: declare(notes, [kind], labels) for kind, labels in sets.items()}
+    states, actions, *observations = (names for _, names in declared.values())
+    start = _start(notes, np.asarray(mdp.start), states, pomdp is not None)
+    _note_the_rest(notes, mdp, states, actions, len(entries.probs))
+
+    yield from notes.lines("# ")
+    yield from (f"discount: {decimals([mdp.gamma])[0]}", "values: reward")
+    yield from (f"{kind}s: {declaration}" for kind, (declaration, _) in declared.items())
+    yield from (*start, "")
+    outcomes = actions[entries.actions], states[entries.states], states[entries.successors]
+    yield from map("T: {} : {} : {} {}".format, *outcomes, decimals(entries.probs))
+    if pomdp:
+        yield ""
+        yield from statements("O: {} : {} : {} {}", [actions, states, *observations], pomdp.O)
+    yield ""
+    ended, tail = np.asarray(mdp.terminal), " : * {}" if pomdp else " {}"
+    if entries.rewards.ndim == 1:
+        paid = (entries.rewards != 0) & ~ended[entries.states]
+        columns = (*(words[paid] for words in outcomes), decimals(entries.rewards[paid]))
+        yield from map(("R: {} : {} : {}" + tail).format, *columns)
+    else:
+        paid = np.where(ended[:, None], 0, entries.rewards).T
+        yield from statements("R: {} : {} : *" + tail, [actions, states], paid)
+
+
+def _require_tables(mdp: DiscreteMDP | SparseMDP) -> None:
+    if not is_stored(mdp) or (mdp.horizon is not None and overrides(mdp, Problem, "final_reward")):
+        raise ValueError(
+            f"The format holds only tables, but {type(mdp).__name__} adds rules of its own. "
+            "Save it as .adm."
+        )
+    for at in np.argwhere(~np.asarray(mdp._mask))[:1] if mdp._mask is not None else ():
         raise ValueError(
             f"The format has no unavailable actions, but the model has one at {mdp._pair(*at)}. "
             "Save it as .adm."
         )
-    _write(path, _lines(mdp, None))
 
 
-def write_alpha(path: Path, solution: Any) -> None:
-    """Write each vector of a solution, a bound or a policy: its action, then its values."""
-    if not (hasattr(solution, "alphas") and hasattr(solution, "actions")):
-        raise TypeError(
-            "A .alpha file holds a POMDP's Solution, Bound or AlphaVectorPolicy, "
-            f"not a {type(solution).__name__}."
-        )
-    if is_traced(solution):
-        raise ValueError("Save outside jit, vmap and grad.")
-    alphas, actions = np.asarray(solution.alphas), np.asarray(solution.actions)
-    if alphas.ndim != 2 or not np.isfinite(alphas).all():
-        raise ValueError("A .alpha file holds one set of vectors, and they must be finite.")
-    rows = zip(actions, alphas, strict=True)
-    _write(path, (f"{action}\n{' '.join(_decimals(alpha))}\n\n" for action, alpha in rows))
+def _start(notes: NoteWriter, start: np.ndarray, states: np.ndarray, hidden: bool) -> list[str]:
+    """The line that gives the start. The grammar lets an MDP have only a single state there."""
+    if hidden:
+        return [f"start: {' '.join(decimals(start))}"]
+    if np.count_nonzero(start) == 1:
+        return [f"start: {states[start.argmax()]}"]
+    if (start != start.dtype.type(1 / len(start))).any():
+        shares = map(float, decimals(start[start > 0]))
+        notes.add("start", list(zip(states[start > 0], shares, strict=True)))
+    return []
 
 
-def _check_writable(model: Any) -> None:
-    if is_traced(model):
-        raise ValueError("Save outside jit, vmap and grad.")
-    if model.horizon is not None:
-        raise ValueError(
-            "The format has no horizon. Save the model as .adm, or write "
-            "replace(model, horizon=None) and give load the horizon."
-        )
-    for error in check(model).errors:
-        raise ValueError(error.message)
-
-
-def _write(path: Path, lines: Iterable[str]) -> None:
-    content = "".join(lines).encode()
-    with draft_of(path) as draft:
-        draft.write_bytes(gzip.compress(content, mtime=0) if is_gzipped(path) else content)
-
-
-def _lines(mdp: DiscreteMDP | SparseMDP, pomdp: DiscretePOMDP | None) -> Iterator[str]:
-    sets = {"states": mdp.states, "actions": mdp.actions}
-    sets |= {"observations": pomdp.observations} if pomdp else {}
-    yield f"discount: {_decimals(np.asarray(mdp.gamma)[None])[0]}\nvalues: reward\n"
-    for keyword, labels in sets.items():
-        yield f"{keyword}: {' '.join(map(str, labels)) if _are_names(labels) else len(labels)}\n"
-    states, actions, *observations = (
-        np.array([str(x) for x in (labels if _are_names(labels) else range(len(labels)))], object)
-        for labels in sets.values()
-    )
-    start = np.asarray(mdp.start)
-    if pomdp is None and np.count_nonzero(start) == 1:
-        yield f"start: {states[start.argmax()]}\n\n"
-    else:
-        yield f"start: {' '.join(_decimals(start))}\n\n"
-
-    entries = _merged(to_entries(mdp), mdp)
-    outcomes = actions[entries.actions], states[entries.states], states[entries.successors]
-    yield from _statements("T: {} : {} : {} {}\n", outcomes, entries.probs)
-    if pomdp:
-        at = (sensor := np.asarray(pomdp.O)).nonzero()
-        places = actions[at[0]], states[at[1]], observations[0][at[2]]
-        yield from _statements("O: {} : {} : {} {}\n", places, sensor[at])
-    ended, tail = np.asarray(mdp.terminal), " : * {}\n" if pomdp else " {}\n"
-    if entries.rewards.ndim == 1:
-        paid = np.where(ended[entries.states], 0, entries.rewards)
-        yield from _statements("R: {} : {} : {}" + tail, outcomes, paid)
-    else:
-        paid = np.where(ended[:, None], 0, entries.rewards).T
-        at = paid.nonzero()
-        yield from _statements("R: {} : {} : *" + tail, (actions[at[0]], states[at[1]]), paid[at])
-
-
-def _statements(form: str, names: Sequence[np.ndarray], numbers: np.ndarray) -> Iterator[str]:
-    """A line for each number that is not 0, then an empty one."""
-    shown = numbers != 0
-    yield from map(form.format, *(column[shown] for column in names), _decimals(numbers[shown]))
-    yield "\n"
+def _note_the_rest(
+    notes: NoteWriter,
+    mdp: DiscreteMDP | SparseMDP,
+    states: np.ndarray,
+    actions: np.ndarray,
+    n_outcomes: int,
+) -> None:
+    if mdp.horizon is not None:
+        notes.add("horizon", mdp.horizon)
+    for state in states[np.asarray(mdp.terminal)]:
+        notes.add("terminal", state, True)
+    dense = isinstance(mdp, DiscreteMDP)
+    too_large = dense and mdp.T.size > MOST_ENTRIES
+    if dense != suits_dense(mdp.n_states, mdp.n_actions, n_outcomes) and not too_large:
+        notes.add("dense", dense)
+    if mdp.grid is not None:
+        notes.add("grid", "hexagonal", bool(mdp.grid.hexagonal))
+        for action, arrow in zip(actions, mdp.grid.arrows, strict=True):
+            notes.add("arrow", action, arrow)
+        for state, cell in zip(states, mdp.grid.cells, strict=True):
+            if cell is not None:
+                notes.add("cell", state, list(map(int, cell)))
 
 
 def _merged(entries: Entries, mdp: DiscreteMDP | SparseMDP) -> Entries:
@@ -123,20 +156,16 @@ def _merged(entries: Entries, mdp: DiscreteMDP | SparseMDP) -> Entries:
     shape = mdp.n_actions, mdp.n_states, mdp.n_states
     keys = np.ravel_multi_index((entries.actions, entries.states, entries.successors), shape)
     keys, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    probs, rewards = np.bincount(group, entries.probs), entries.rewards
+    # A sum may pass 1 by its rounding, which the grammar does not allow.
+    probs, rewards = np.bincount(group, entries.probs).clip(0, 1), entries.rewards
     if rewards.ndim == 1:
-        excess = np.bincount(group, entries.probs * (rewards - rewards[first][group])) / probs
-        rewards = (rewards[first] + excess).astype(rewards.dtype)
+        differ = (rewards != rewards[first][group]) & ~np.asarray(mdp.terminal)[entries.states]
+        for at in np.flatnonzero(differ)[:1]:
+            raise ValueError(
+                "The format has one reward for each next state, but the model has several at "
+                f"{mdp._pair(entries.states[at], entries.actions[at])}. Save it as .adm, or write "
+                "replace(model, rewards=model.R), which pays their mean."
+            )
+        rewards = rewards[first]
     actions, states, successors = np.unravel_index(keys, shape)
     return Entries(states, actions, successors, probs.astype(entries.probs.dtype), rewards)
-
-
-def _are_names(labels: Sequence[Hashable]) -> bool:
-    """Whether the format can spell all of these labels."""
-    return all(isinstance(x, str) and _NAME.fullmatch(x) and x not in _RESERVED for x in labels)
-
-
-def _decimals(numbers: np.ndarray) -> np.ndarray:
-    """The shortest texts that read back the same, with a digit on each side of the point."""
-    distinct, which = np.unique(numbers, return_inverse=True)
-    return np.array([np.format_float_positional(x, trim="0") for x in distinct], object)[which]

@@ -17,14 +17,18 @@ EACH = -2  # a number for each index in turn
 SAME = -3  # on the last axis, only the index of the axis before
 RESET = -4  # on the last axis, every index in proportion to the `reset` weights
 
+_BLOCK_ENTRIES = 2**16
+
 Points = Int[np.ndarray, "axes n"]
+# Flat indices of entries, in row-major order.
+Keys = Int[np.ndarray, " n"]
 
 
 class _Group(NamedTuple):
     """The rules that hold the same marks on the same axes: the last one for each key, by key."""
 
     marks: list[int]
-    keys: Int[np.ndarray, " n"]
+    keys: Keys
     rules: Int[np.ndarray, " n"]
 
 
@@ -70,16 +74,22 @@ class Rules:
             for group in self._groups
         )
 
-    def nonzeros(self) -> tuple[Points, Float[np.ndarray, " n"]]:
-        """The entries that end up other than 0, in row-major order."""
+    def nonzeros(self) -> tuple[Keys, Float[np.ndarray, " n"]]:
+        """The entries that end up other than 0, in order."""
         keys = np.sort(np.concatenate([np.zeros(0, int), *map(self._covered, self._groups)]))
         keys = keys[np.diff(keys, prepend=-1) != 0]
-        points = np.array(np.unravel_index(keys, self.shape))
-        values = self.at(points)
-        return points[:, values != 0], values[values != 0]
+        values = self.at(keys)
+        return keys[values != 0], values[values != 0]
 
-    def at(self, points: Points) -> Float[np.ndarray, " n"]:
-        """The entries at these points; 0 where no rule applies."""
+    def at(self, keys: Keys) -> Float[np.ndarray, " n"]:
+        """The entries at these keys; 0 where no rule applies."""
+        values = np.empty(len(keys))
+        for first in range(0, len(keys), _BLOCK_ENTRIES):
+            block = slice(first, first + _BLOCK_ENTRIES)
+            values[block] = self._at(np.array(np.unravel_index(keys[block], self.shape)))
+        return values
+
+    def _at(self, points: Points) -> Float[np.ndarray, " n"]:
         latest, values = np.full(points.shape[1], -1), np.zeros(points.shape[1])
         for marks, keys, rules in self._groups:
             wanted = self._keys(points, marks)
@@ -117,7 +127,7 @@ class Rules:
             groups.append(_Group(marks, keys, rules[last]))
         return groups
 
-    def _keys(self, points: Points, marks: list[int]) -> Int[np.ndarray, " n"]:
+    def _keys(self, points: Points, marks: list[int]) -> Keys:
         """Flat indices, with 0 on the marked axes."""
         return np.where(np.equal(marks, 0), self._strides, 0) @ points
 
@@ -132,7 +142,7 @@ class Rules:
             for mark, size in zip(marks, self.shape, strict=True)
         ]
 
-    def _covered(self, group: _Group) -> Int[np.ndarray, " n"]:
+    def _covered(self, group: _Group) -> Keys:
         """The flat index of every entry to which these rules give a number other than 0."""
         keys = group.keys[self.values[group.rules] != 0]
         for mark, size, stride in zip(group.marks, self.shape, self._strides, strict=True):

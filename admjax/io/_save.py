@@ -1,29 +1,25 @@
 """One entry for writing every file format."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from ._adm import write_adm
-from ._bif_writer import write_bif
-from ._dpomdp_writer import write_dpomdp
-from ._formats import by_suffix
-from ._nfg import write_nfg
-from ._pomdp_writer import write_alpha, write_mdp, write_pomdp
+from ._bif_writer import bif_lines
+from ._dpomdp_writer import dpomdp_lines
+from ._formats import suffix_of
+from ._nfg_writer import nfg_lines
+from ._pomdp_writer import alpha_lines, mdp_lines, pomdp_lines
+from ._text import write_text
 
-WRITERS: dict[str, Callable[[Path, Any], None]] = {
-    ".adm": write_adm,
-    ".bif": write_bif,
-    ".bif.gz": write_bif,
-    ".dpomdp": write_dpomdp,
-    ".dpomdp.gz": write_dpomdp,
-    ".pomdp": write_pomdp,
-    ".mdp": write_mdp,
-    ".pomdp.gz": write_pomdp,
-    ".mdp.gz": write_mdp,
-    ".alpha": write_alpha,
-    ".nfg": write_nfg,
+_TEXT_WRITERS: dict[str, Callable[[Any], Iterable[str]]] = {
+    ".pomdp": pomdp_lines,
+    ".mdp": mdp_lines,
+    ".alpha": alpha_lines,
+    ".dpomdp": dpomdp_lines,
+    ".nfg": nfg_lines,
+    ".bif": bif_lines,
 }
 
 
@@ -32,12 +28,17 @@ def save(path: str | os.PathLike[str], value: Any) -> None:
 
     - `.adm` holds a model, a solution, a policy, a learner's memory, or any tuple, list or dict of
       them, exactly. `load` gives it back, in this and in every later release.
-    - `.pomdp`, `.mdp`, `.dpomdp`, `.nfg` and `.bif` hold a model for other programs, and `.alpha`
-      holds alpha vectors. Every digit is kept, and labels become text.
+    - `.pomdp`, `.mdp`, `.dpomdp`, `.nfg` and `.bif` hold a model for other programs, with every
+      digit. What a format has no place for, such as a horizon or a label that it cannot spell,
+      goes in comments from which `load` restores it.
+    - `.alpha` holds alpha vectors for other programs.
+
+    A text format may have `.gz` after its suffix.
 
     Raises:
-        TypeError: If the format cannot hold `value`.
-        ValueError: If `value` is traced, or no format has the suffix.
+        TypeError: If the format is not for this type.
+        ValueError: If the format cannot hold this model, `value` is traced, or no format has the
+            suffix.
 
     Example:
         >>> import pathlib, tempfile, admjax as adm
@@ -49,4 +50,8 @@ def save(path: str | os.PathLike[str], value: Any) -> None:
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save takes the path first, not a {type(path).__name__}.")
-    by_suffix(Path(path), WRITERS)(Path(path), value)
+    path = Path(path)
+    if (suffix := suffix_of(path, [".adm", *_TEXT_WRITERS], "write")) == ".adm":
+        write_adm(path, value)
+    else:
+        write_text(path, _TEXT_WRITERS[suffix](value))

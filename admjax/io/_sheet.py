@@ -53,9 +53,9 @@ def read_sheet(text: str) -> Sheet:
     for line, row in _rows(text, delimiter):
         if line < first_line:
             continue
-        row += [""] * (width - len(row))
+        picked = [row[position] if position < len(row) else "" for position in positions]
         # A probability has a digit and its heading has none, which spares data the slower test.
-        maybe_header = line == first_line or not _DIGIT.search(row[positions[3]])
+        maybe_header = line == first_line or not _DIGIT.search(picked[3])
         if maybe_header and len(header := _header(line, row)) == len(COLUMNS):
             positions, width = list(header.values()), len(row)
         elif len(row) > width and "".join(row[width:]).strip():
@@ -64,11 +64,9 @@ def read_sheet(text: str) -> Sheet:
                 f"The row has {len(row)} cells, but the table has {width} columns. "
                 f"Put quotes around any label or number that contains {delimiter!r}.",
             )
-        else:
-            picked = [row[position] for position in positions]
-            if picked[1] or picked[2] or picked[0].strip(": ").casefold() not in _FOOTERS:
-                cells += picked
-                lines.append(line)
+        elif picked[1] or picked[2] or picked[0].strip(": ").casefold() not in _FOOTERS:
+            cells += picked
+            lines.append(line)
     if not lines:
         raise line_error(first_line, "No rows follow the header.")
     states, actions, successors, probs, rewards = (cells[column::5] for column in range(5))

@@ -1,4 +1,4 @@
-"""The words of Cassandra's format and its kin, in which a line break is only a space."""
+"""The words of formats in which a line break is only a space."""
 
 import contextlib
 import itertools
@@ -7,23 +7,21 @@ import re
 from collections.abc import Hashable, Sequence
 
 from ..models._labels import Labels
-from ..models._structure import offer
 from ._rules import ALL
-from ._text import line_error, quoted
+from ._text import expected, is_integer, line_error, nearest, quoted
 
 _COMMENT = re.compile(r"#.*")
 # The grammar lets a sign stand apart from its number.
-_TOKEN = re.compile(r"[:*]|(?:[+-]\s+(?=[\d.]))?[^\s:*]+")
-_NUMBER = re.compile(r"[+-]?\s*(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_MOST_DIGITS = 18
+_TOKEN = re.compile(r"[:*]|(?:[+-]\s++(?=[\d.]))?[^\s:*]+")
+_NUMBER = re.compile(r"[+-]?\s*+(\d++(\.\d*+)?|\.\d++)(e[+-]?\d++)?", re.IGNORECASE)
 
 
-class Tokens:
-    """A cursor over a text's tokens. Positions count tokens, and become lines only for an error."""
+class Cursor:
+    """A place among a text's tokens. Positions count tokens, and become lines only on request."""
 
-    def __init__(self, text: str) -> None:
-        self.text = _COMMENT.sub("", text)
-        self.words: list[str] = _TOKEN.findall(self.text)
+    def __init__(self, text: str, token: re.Pattern[str]) -> None:
+        self.text, self.token = text, token
+        self.words: list[str] = token.findall(text)
         self.at = 0
 
     def peek(self, ahead: int = 0) -> str:
@@ -37,16 +35,16 @@ class Tokens:
         self.at += 1
         return word
 
-    def skip(self, word: str) -> bool:
-        """Take the next token if it is `word` in any letter case."""
-        found = self.peek().lower() == word
+    def skip(self, *words: str) -> bool:
+        """Take the next token if it is one of these in any letter case."""
+        found = self.peek().lower() in words
         self.at += found
         return found
 
     def line(self, at: int) -> int:
         """The line of a token, or of the last one if `at` is past the end."""
         skipped = max(min(at, len(self.words) - 1), 0)
-        match = next(itertools.islice(_TOKEN.finditer(self.text), skipped, None), None)
+        match = next(itertools.islice(self.token.finditer(self.text), skipped, None), None)
         return self.text.count("\n", 0, match.start() if match else 0) + 1
 
     def error(self, message: str, at: int | None = None) -> ValueError:
@@ -55,8 +53,14 @@ class Tokens:
 
     def unexpected(self, wanted: str, hint: str = "") -> ValueError:
         """An error about the next token."""
-        found = f"found {quoted(self.peek())}" if self.peek() else "the file ends"
-        return self.error(f"Expected {wanted}, but {found}.{hint}", self.at)
+        return self.error(expected(wanted, self.peek()) + hint, self.at)
+
+
+class Tokens(Cursor):
+    """The tokens of Cassandra's format and its kin."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(_COMMENT.sub("", text), _TOKEN)
 
     def numbers(self, count: int) -> list[float]:
         """Exactly `count` finite numbers."""
@@ -83,7 +87,8 @@ class Tokens:
         elif word in ("", ":") or isinstance(labels, range):
             raise self.unexpected(f"the {kind}'s {'name or ' * isinstance(labels, Labels)}number")
         else:
-            raise self.error(f"There is no {kind} {quoted(word)}. {offer(word, labels)}", self.at)
+            message = f"There is no {kind} {quoted(word)}. {nearest(word, labels)}"
+            raise self.error(message, self.at)
         self.at += 1
         return index
 
@@ -126,8 +131,3 @@ class Tokens:
 def is_number(word: str) -> bool:
     """Whether a token is a decimal number."""
     return _NUMBER.fullmatch(word) is not None
-
-
-def is_integer(word: str) -> bool:
-    """Whether a token could be a count or an index."""
-    return word.isdecimal() and len(word) <= _MOST_DIGITS

@@ -11,10 +11,10 @@ import numpy as np
 import optax
 import pytest
 from jax.tree_util import Partial
-from safetensors.numpy import save_file
 
 import admjax as adm
 from admjax.io import _adm
+from tests.io.sameness import assert_same, forged
 from tests.problems.catalogue import constructor
 
 Cell = collections.namedtuple("Cell", "row column")
@@ -35,19 +35,6 @@ def path(tmp_path):
 def restored(path, value, **options):
     adm.save(path, value)
     return adm.load(path, **options)
-
-
-def assert_same(loaded, saved):
-    assert jax.tree.structure(loaded) == jax.tree.structure(saved)
-    for ours, theirs in zip(jax.tree.leaves(loaded), jax.tree.leaves(saved), strict=True):
-        assert type(ours) is type(theirs)
-        np.testing.assert_array_equal(ours, theirs, strict=True)
-
-
-def forged(path, tree, version="1"):
-    tensors = {"tree": np.frombuffer(tree.encode(), np.uint8)}
-    metadata = {"format": "admjax", "version": version, "sha256": _adm._digest(tensors)}
-    save_file(tensors, path, metadata)
 
 
 @pytest.mark.parametrize("name", adm.problems.__all__)
@@ -178,7 +165,7 @@ def test_a_newer_version_is_refused(path):
     ("tree", "message"),
     [
         (json.dumps({"type": "pathlib.Path", "fields": {}}), "not part of admjax"),
-        (json.dumps({"type": "admjax.io.Path", "fields": {}}), "not part of admjax"),
+        (json.dumps({"type": "admjax.io.Path", "fields": {}}), "a later release wrote it"),
         (json.dumps({"function": "print"}), "does not follow the format"),
         (json.dumps({"array": 3}), "does not follow the format"),
         (json.dumps({"what": 3}), "not in the format"),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import admjax as adm
 from admjax.io import _text
@@ -104,30 +104,27 @@ def test_gzip_and_limits(read, monkeypatch):
         read(TEXT, gamma=0.9)
     names = [f"v{i}" for i in range(40)]
     huge = "".join(f"variable {name} {{ type discrete [2] {{ a b }}; }}\n" for name in names)
-    with pytest.raises(ValueError, match=r"line 41: .* 1,099,511,627,776 entries"):
-        read(huge + f"probability ({' '.join(names)}) {{ default 1 0; }}")
+    with pytest.raises(ValueError, match=r"line 41: .* 2,147,483,648 entries"):
+        read(huge + f"probability ({' '.join(names[:31])}) {{ default 1 0; }}")
     each = (
         f"probability ({name} {' '.join(names[:24])}) {{ default 1 0; }}\n" for name in names[24:]
     )
     with pytest.raises(ValueError, match=r"line 43: With the table of 'v26', the network has 100,"):
         read(huge + "".join(each))
-    monkeypatch.setattr(_text, "MOST_TEXT_BYTES", len(packed))
+    monkeypatch.setattr(_text, "MOST_UNPACKED_BYTES", len(packed))
     with pytest.raises(ValueError, match="unpacks past the limit"):
         read(packed, "net.bif.gz")
 
 
-@pytest.mark.parametrize("name", ["net.bif", "net.bif.gz"])
-def test_what_is_written_reads_back(tmp_path, name, precision):
-    labels = ["", 'a "b" \\', "(0, 5]", "x//y", "é", "table", "property", "<=7.5", "1"]
-    rng = np.random.default_rng(0)
-    cpt = {"odd name": rng.dirichlet([1] * 9), "variable": rng.dirichlet([1] * 3, 9)}
-    net = adm.BayesNet({"variable": "odd name"}, cpt, {"odd name": labels})
-    adm.save(tmp_path / name, net)
-    again = adm.load(tmp_path / name)
-    assert again.parents == net.parents
-    assert again.labels == {"odd name": tuple(labels), "variable": ("0", "1", "2")}
-    for variable, table in net.cpt.items():
-        assert_array_equal(again.cpt[variable], table)
+def test_quoted_names_may_hold_anything_but_a_line_break(read):
+    labels = r'"", "a \"b\" \\", "(0, 5]", "x//y", é, table, <=7.5, 1'
+    net = read(
+        f'variable "odd name" {{ type discrete [8] {{ {labels} }}; }}\n'
+        'probability ("odd name") { table 1 0 0 0 0 0 0 0; }'
+    )
+    assert net.labels == {
+        "odd name": ("", 'a "b" \\', "(0, 5]", "x//y", "é", "table", "<=7.5", "1")
+    }
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

@@ -169,7 +169,7 @@ def test_keywords_override_the_file(read):
         ("T: go : 3 uniform", "line 8: There is no state 3: they run from 0 to 2"),
         ("T: go : a identity", "line 8: Expected 'uniform', 'reset' or 3 numbers"),
         ("O: go identity", "line 8: Expected 'uniform' or 6 numbers"),
-        ("T: go : a : a : 1", "line 8: .* the form is T: action : state : state"),
+        ("T: go : a : a : 1", "line 8: .* the form is T: action : state : next state"),
         ("R: go 1", "line 8: Expected ':' and a state"),
         ("T go identity", "line 8: Expected ':' after 'T'"),
         ("discont: 1", "line 8: .* Did you mean 'discount'"),
@@ -235,7 +235,7 @@ def test_a_large_sparse_file_stays_sparse(read):
         ("wide.pomdp", wide_pomdp),
         ("hex.mdp", P.hex_world),
         ("drone.mdp", P.delivery_drone),
-        ("twice.mdp", lambda: adm.SparseMDP([[[0, 0]]], [[[0.25, 0.75]]], [[[1e-30, 4]]], 0.5)),
+        ("twice.mdp", lambda: adm.SparseMDP([[[0, 0]]], [[[0.25, 0.75]]], [[[1e-30, 1e-30]]], 0.5)),
     ],
 )
 def test_what_is_written_reads_back(tmp_path, name, make):
@@ -243,8 +243,7 @@ def test_what_is_written_reads_back(tmp_path, name, make):
     adm.save(tmp_path / name, model)
     again = adm.load(tmp_path / name)
     assert_same(model, again)
-    if name != "hex.mdp":
-        assert (again.states, again.actions) == (model.states, model.actions)
+    assert (again.states, again.actions) == (model.states, model.actions)
 
 
 def test_float32_is_written_with_its_own_digits(tmp_path, float32):
@@ -253,20 +252,23 @@ def test_float32_is_written_with_its_own_digits(tmp_path, float32):
     assert_same(adm.load(path), P.tiger())
 
 
-def test_labels_that_the_format_cannot_spell_become_numbers(tmp_path):
-    tiger = adm.replace(P.tiger(), states=["on the left", "right"], observations=["uniform", "x"])
-    adm.save(path := tmp_path / "tiger.pomdp", tiger)
-    again = adm.load(path)
-    assert (again.states, again.actions, again.observations) == (range(2), tiger.actions, range(2))
-
-
 def test_what_the_formats_cannot_hold_is_refused(tmp_path):
-    drone = P.delivery_drone()
+    class Generous(adm.DiscreteMDP):
+        def final_reward(self, state):
+            return 1.0
+
+    drone, gamble = P.delivery_drone(), adm.SparseMDP([[[0, 0]]], [[[0.5, 0.5]]], [[[0, 4]]], 0.5)
     for name, value, error, message in [
         ("x.pomdp", drone, TypeError, "use .mdp"),
         ("x.mdp", P.tiger(), TypeError, "Use .pomdp"),
         ("x.alpha", P.tiger(), TypeError, "Solution, Bound or AlphaVectorPolicy"),
-        ("x.mdp", adm.replace(drone, horizon=3), ValueError, "no horizon"),
+        ("x.mdp", gamble, ValueError, "one reward for each next state.* state 0, action 0"),
+        ("x.mdp", Generous([[[1.0]]], [[0]], 0.5, horizon=2), ValueError, "rules of its own"),
+        ("x.mdp", adm.replace(drone, states=[b"a", "b"]), ValueError, "b'a' would not read back"),
+        ("x.mdp", adm.replace(drone, states=[np.nan, 1]), ValueError, "nan would not read back"),
+        ("x.csv", drone, ValueError, "does not write .csv files, only .adm, .pomdp"),
+        ("x.npz", drone, ValueError, "does not write .npz"),
+        ("x.adm.gz", drone, ValueError, "Only a text format"),
         ("x.mdp", adm.replace(drone, mask=[[1, 1], [0, 1]]), ValueError, r"state 1 \('low'\)"),
     ]:
         with pytest.raises(error, match=message):

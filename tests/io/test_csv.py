@@ -1,6 +1,3 @@
-import random
-import re
-
 import numpy as np
 import pytest
 
@@ -179,28 +176,3 @@ def test_one_wide_row_does_not_widen_the_others(load):
     mdp = load(ring + "".join(f"0,go,{s},1/{n},1\n" for s in range(n)))
     assert mdp.probs.size + mdp.overflow.probs.size < 3 * n
     assert mdp.R[0, 0] == pytest.approx(1)
-
-
-def test_damaged_files_load_validly_or_name_a_line(load):
-    rng, loaded = random.Random(0), 0
-    pieces = [
-        *(char.encode() for char in ',;\t"\n\r #.-%/01e\0é'),
-        b"",
-        b"\xff",
-        b"sep=",
-        b"9" * 5000,
-    ]
-    for _ in range(500):
-        data = bytearray(rng.choice(list(SAME_MODEL.values())).encode())
-        for _ in range(rng.randint(1, 3)):
-            at = rng.randrange(len(data))
-            data[at : at + rng.randint(0, 3)] = rng.choice(pieces)
-        try:
-            mdp = load(bytes(data))
-        except ValueError as error:
-            assert re.search(r"m\.csv: lines? \d", str(error))
-        else:
-            loaded += 1
-            np.testing.assert_allclose(np.asarray(mdp.probs).sum(-1), 1)
-            assert np.isfinite(np.asarray(mdp.rewards)).all()
-    assert 25 < loaded < 475

@@ -161,7 +161,7 @@ def test_saving_keeps_every_digit(tmp_path, suffix, precision):
         loaded, rounding = adm.load(path), 2 * np.finfo(precision).eps
         for name in ("T", "O", "R", "start", "gamma"):
             np.testing.assert_allclose(getattr(loaded, name), getattr(team, name), rounding)
-    assert loaded.actions[1] == ("listen", "search_left", "search_right")
+    assert loaded.actions[1] == ("listen", "search left", "search right")
     with pytest.raises(TypeError, match="not a POMG"):
         adm.save(path, adm.problems.multicaregiver())
 

@@ -49,10 +49,10 @@ def test_both_forms_give_the_same_game(loaded, text):
         (PAYOFFS.replace("3 2 }", "1000000000 2 }"), "line 4: .* needs 4,000,000,000 payoffs"),
         (PAYOFFS.replace("1/4", "1/0"), "line 3: The payoff '-1/0' is not finite"),
         (PAYOFFS.replace(".5", "nan"), "line 3: Expected a payoff"),
-        (PAYOFFS.replace(".5", "0,5"), "line 3: Expected a payoff .* not ','"),
+        (PAYOFFS.replace(".5", "0,5"), "line 3: Expected a payoff .* found ','"),
         (PAYOFFS + "7", "line 5: Expected the end of the file after 12 payoffs"),
         (OUTCOMES.replace("0.5 20", "0,5 20"), "line 5: .* decimal mark"),
-        (OUTCOMES.replace("2 3 0", "2 4 0"), "line 6: .* from 0 to 3, not '4'"),
+        (OUTCOMES.replace("2 3 0", "2 4 0"), "line 6: .* from 0 to 3, but found '4'"),
         ('NFG 1 R "title { Ann }', "line 1: .* never closed"),
     ],
 )

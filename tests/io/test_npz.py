@@ -34,6 +34,12 @@ def test_sparse_with_no_discount(path):
     np.testing.assert_allclose(mdp.T, T)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.longdouble, ">f8"])
+def test_floats_that_jax_does_not_have(path, dtype):
+    np.savez(path, T=np.full((2, 1, 2), 0.5, dtype), R=R.astype(dtype))
+    assert adm.load(path).rewards.tolist() == R.tolist()
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
@@ -46,7 +52,7 @@ def test_sparse_with_no_discount(path):
         ({"T": 0.9 * T, "R": R}, "state 0, action 0 sum to 0.9"),
         ({"T": T, "R": R, "start": [0.0, 0.0]}, "start sum to 0"),
         ({"T": T, "R": R, "horizon": None}, "'horizon' holds pickled"),
-        ({"T": T, "R": R, "states": 2}, "states must be a list of labels"),
+        ({"T": T, "R": R, "states": 2}, "states must be a list of 2 labels"),
     ],
 )
 def test_errors_name_the_file_and_the_array(path, arrays, message):
