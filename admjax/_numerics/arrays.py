@@ -63,6 +63,15 @@ def dot(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.matmul(a, b, precision="highest")
 
 
+def largest(values: Float[Array, "..."], axis: int | None = None) -> Float[Array, "..."]:
+    """`values.max(axis)`, where a NaN must not be lost.
+
+    On a CPU, JAX 0.10 skips NaN in a float32 maximum of 4096 numbers or more, counting all the
+    members of a `vmap`.
+    """
+    return jnp.where(jnp.isnan(values).any(axis), jnp.nan, values.max(axis))
+
+
 def frozen(tree: PyTree) -> PyTree:
     """`stop_gradient` for a pytree whose leaves need not all be arrays."""
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, tree)

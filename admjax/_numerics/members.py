@@ -9,8 +9,7 @@ def in_any_member(flag: Bool[Array, ""]) -> Bool[Array, ""]:
     """`flag` or, under `vmap`, whether it holds for any member.
 
     A `cond` on it stays a branch, and can be differentiated in reverse. On a batched flag `cond`
-    would run both branches on a copy of the model for each member, and JAX 0.10.2 gets large
-    matrix products with such copies wrong on a CPU.
+    would run both branches on a copy of the model for each member.
     """
     return flag
 
