@@ -78,11 +78,12 @@ def best_decision(
 
 
 def value_of_information(
-    network: DecisionNetwork, variable: Variables, evidence: Data = None
+    network: DecisionNetwork, variable: Variables, evidence: Data = None, *, throw: bool = True
 ) -> Float[Array, "*cases"]:
     """What observing a variable first is worth: `sum_x P(x | e) EU*(e, x) - EU*(e)` (section 6.6).
 
-    It is never negative. A list of variables is observed together.
+    It is never negative. A list of variables is observed together. With `throw=False`, impossible
+    evidence gives NaN in place of an error.
 
     Example:
         >>> import admjax as adm
@@ -92,9 +93,10 @@ def value_of_information(
     names = listed(variable, any_order=True)
     cases = _known_beforehand(network, evidence, names)
     seen = positions(network._structure.variables, names)
-    utilities = _weighted_utilities(network, seen, cases, True)[0]
+    utilities, log_evidence = _weighted_utilities(network, seen, cases, throw)
     regrets = utilities.max(1, keepdims=True) - utilities
-    return as_result(network, cases, regrets.sum(0).min(0))
+    worth = array_module(regrets).where(log_evidence > -np.inf, regrets.sum(0).min(0), np.nan)
+    return as_result(network, cases, worth)
 
 
 def _known_beforehand(network: DecisionNetwork, evidence: Data, others: Variables) -> Cases:

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from .._numerics.arrays import frozen, is_traced
+from .._numerics.members import in_any_member
 from ..core._errors import raise_if
 from ..models._structure import Structure
 from ..models._values import GAP
@@ -160,18 +161,7 @@ def posteriors(
     if namespace(values) is np:
         return by(Wide, tables) if doubtful else plain
     wide = jax.checkpoint(functools.partial(by, Wide))  # pyright: ignore[reportPrivateImportUsage]
-    return lax.cond(_in_any_member(doubtful), wide, lambda _: plain, tables)
-
-
-@jax.custom_batching.custom_vmap
-def _in_any_member(flag: Bool[Array, ""]) -> Bool[Array, ""]:
-    """One flag for a whole `vmap`, so that a `cond` on it still skips a branch."""
-    return flag
-
-
-@_in_any_member.def_vmap
-def _(size: int, batched: list[bool], flags: Bool[Array, " members"]) -> tuple[Array, bool]:
-    return _in_any_member(flags.any()), False
+    return lax.cond(in_any_member(doubtful), wide, lambda _: plain, tables)
 
 
 def batched_posteriors(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values) -> Any:

@@ -24,7 +24,25 @@ from ..pomdps._policies import best_value
 _FIXED_DRAWS = 1024
 
 
-class BeliefMDP(Problem):
+class View(Problem):
+    """A problem with other states than a POMDP's, but the same discount, horizon and actions."""
+
+    pomdp: eqx.AbstractVar[Problem]
+
+    @property
+    def gamma(self) -> Float[Array, ""]:
+        return self.pomdp.gamma
+
+    @property
+    def horizon(self) -> int | None:
+        return self.pomdp.horizon
+
+    @property
+    def action_space(self) -> Space:
+        return self.pomdp.action_space
+
+
+class BeliefMDP(View):
     """A step draws a state from the belief, moves and observes it, and runs the filter.
 
     The reward is that state's. A terminal state stays in the belief, where it pays 0.
@@ -42,18 +60,6 @@ class BeliefMDP(Problem):
     @property
     def tracker(self) -> Tracker:
         return Tracker(self.filter)
-
-    @property
-    def gamma(self) -> Float[Array, ""]:
-        return self.pomdp.gamma
-
-    @property
-    def horizon(self) -> int | None:
-        return self.pomdp.horizon
-
-    @property
-    def action_space(self) -> Space:
-        return self.pomdp.action_space
 
     @property
     def observation_space(self) -> Space:

@@ -14,24 +14,9 @@ from ..core._errors import as_count, as_real
 from ._dynamics import Children, Dynamics, after, entry, refuse_large, repeated, with_entry
 from ._index import Keys, StateIndex
 from ._planner import Fault, Plan, Planner, Root, greedy, in_turn
-from ._values import Values, as_values, value_of
+from ._values import Values, as_values, exceeds, value_of
 
 _LOWER, _UPPER = range(2)
-# Bounds often come from a solver, so they may cross by this share of the values.
-_BOUND_TOLERANCE = 1e-3
-
-
-class BoundedPlan(Plan):
-    """A plan whose `value` and `Q` are lower bounds.
-
-    Attributes:
-        gap: How far the optimal value may lie above `value`, if the given bounds hold.
-        simulations: How many the search ran.
-    """
-
-    _: dataclasses.KW_ONLY
-    gap: Float[Array, ""]
-    simulations: Int[Array, ""]
 
 
 class GapHeuristicSearch(Planner):
@@ -39,7 +24,7 @@ class GapHeuristicSearch(Planner):
 
     A simulation takes the upper bound's best action and the outcome with the widest gap, until
     `depth` or a gap within `tol`. It backs up both bounds on its way back. The plan follows the
-    lower bound; it has the `gap` that is left, the `simulations` used, and `converged`.
+    lower bound; its `error_bound` is the gap that is left.
 
     Args:
         model: A `DiscretePOMDP`, or a problem with discrete actions and `outcomes(state, action)`.
@@ -110,10 +95,7 @@ class _Search:
             lambda carry: (measured(self._simulate(carry[0][0])), carry[1] + 1),
             ((_Table(self.index.empty(), *empty), *unknown), jnp.int32(0)),
         )
-        best, converged = greedy(Q), gap <= self.planner.tol
-        plan = BoundedPlan(
-            best.action, best.value, Q, converged=converged, gap=gap, simulations=done
-        )
+        plan = greedy(Q, error_bound=gap, simulations=done, converged=gap <= self.planner.tol)
         return plan, table.fault
 
     def _simulate(self, table: _Table) -> _Table:
@@ -142,12 +124,11 @@ class _Search:
     def _backed_up(self, table: _Table, state: PyTree, level: Array) -> _Table:
         new, old = self.look(table, state, level)[0].max(1), self._read(table, state, level)
         lower, upper = jnp.maximum(new[_LOWER], old[_LOWER]), jnp.minimum(new[_UPPER], old[_UPPER])
-        crossed = lower > upper + _BOUND_TOLERANCE * jnp.maximum(abs(upper), 1)
         fault = jnp.where(jnp.isnan(lower) | jnp.isnan(upper), Fault.NOT_FINITE, table.fault)
         left = after(self.root.left, level)
         # With fewer actions than the model offers, the root is not the state that it looks like.
         own = (level > 0) | (self.root.allowed == self.dynamics.available(state)).all()
-        fault = jnp.where(crossed & own, Fault.BAD_BOUND, fault).astype(jnp.int32)
+        fault = jnp.where(exceeds(lower, upper) & own, Fault.BAD_BOUND, fault).astype(jnp.int32)
 
         def store(table: _Table) -> _Table:
             row = self.index.find(table.keys, state, left)

@@ -273,11 +273,12 @@ class _Labeling(_Search):
 
         # The spare place takes what is written for a state that finds no room.
         queue = _Queue(repeated(self.start, self.capacity + 1), jnp.int32(0), jnp.int32(_SEEN))
-        table = lax.while_loop(goes_on, simulate_and_label, (self.empty(), queue, jnp.int32(0)))[0]
+        first = self.empty(), queue, jnp.int32(0)
+        table, _, simulations = lax.while_loop(goes_on, simulate_and_label, first)
         converged = is_solved(table)
         failed = self.options.throw & ~converged & ~table.broken
         limit = jnp.where(table.full, Fault.MAX_STATES, Fault.MAX_SIMULATIONS)
-        plan = self.plan(table, converged=converged)
+        plan = self.plan(table, simulations=simulations, converged=converged)
         fault = jnp.where(converged & self._refutes_bound(plan.value), Fault.BAD_BOUND, Fault.NONE)
         return plan, jnp.where(failed, limit, fault)
 

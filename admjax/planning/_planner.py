@@ -42,7 +42,10 @@ class Plan(eqx.Module):
         visits: How often `MCTS` took each action from this state.
         candidates: The actions that `MCTS` drew from a `Box`.
         sequence: The actions that `MPC` means to take, of which `action` is the first.
-        converged: Whether `LabeledHeuristicSearch` solved this state.
+        error_bound: How far the optimum may lie above the `value` of `GapHeuristicSearch`, if the
+            bounds that it was given hold.
+        simulations: How many `GapHeuristicSearch` or `LabeledHeuristicSearch` ran.
+        converged: Whether either met its tolerance.
     """
 
     action: Array
@@ -53,6 +56,8 @@ class Plan(eqx.Module):
     visits: Int[Array, " a"] | None = None
     candidates: Float[Array, " a *shape"] | None = None
     sequence: Array | None = None
+    error_bound: Float[Array, ""] | None = None
+    simulations: Int[Array, ""] | None = None
     converged: Bool[Array, ""] | None = None
 
 

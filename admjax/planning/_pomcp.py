@@ -20,7 +20,7 @@ from ..core._spaces import Space
 from ..core._subclassing import method, overrides
 from ..filters._agent import blank
 from ..models._pomdp import DiscretePOMDP
-from ._beliefs import BeliefMDP, as_beliefs
+from ._beliefs import BeliefMDP, View, as_beliefs
 from ._dynamics import Dynamics, after, entry, substreams, with_entry
 from ._index import Keys, StateIndex, _bits
 from ._mcts import MCTS
@@ -106,7 +106,7 @@ class _Traced(NamedTuple):
     observation: Array
 
 
-class _Revealed(Problem):
+class _Revealed(View):
     """The model as rollouts see it, with the hidden state for an observation."""
 
     pomdp: Problem
@@ -115,18 +115,6 @@ class _Revealed(Problem):
 
     def __init__(self, pomdp: Problem, draws: int = 0) -> None:
         self.pomdp, self.draws = pomdp, draws
-
-    @property
-    def gamma(self) -> Float[Array, ""]:
-        return self.pomdp.gamma
-
-    @property
-    def horizon(self) -> int | None:
-        return self.pomdp.horizon
-
-    @property
-    def action_space(self) -> Space:
-        return self.pomdp.action_space
 
     @property
     def observation_space(self) -> Space:

@@ -139,6 +139,14 @@ def test_joint_decisions_and_several_utilities_against_the_joint_table():
     assert worth > 0
 
 
+def test_information_has_no_value_after_impossible_evidence():
+    network, seen = adm.problems.commute_decision(p_alert=(0, 1)), {"S": 0, "A": [0, 1]}
+    with pytest.raises(RuntimeError, match="in row 1 is impossible"):
+        N.value_of_information(network, "J", seen)
+    # With no storm a jam has probability 0.2, and leaving early then saves 2.
+    assert_allclose(N.value_of_information(network, "J", seen, throw=False), [0.4, np.nan])
+
+
 def test_ties_go_to_the_first_decision():
     tied = adm.replace(DECISION, utility={"D": [0.3, 0.1 + 0.2, 0.3]})
     assert N.best_decision(tied).decision == 0

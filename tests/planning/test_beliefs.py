@@ -190,13 +190,15 @@ def test_gap_search_figures_and_bounds(key):
         )
         return jax.device_get(planner.plan(key, belief, **options))
 
-    assert_figure("crying_baby.gap_search_first_gap", plan(0.01, simulations=1).gap)
+    assert_figure("crying_baby.gap_search_first_gap", plan(0.01, simulations=1).error_bound)
     gaps = plan(1)
     assert gaps.converged
-    assert gaps.gap <= 1
+    assert gaps.error_bound <= 1
     for belief in GRID[::10]:
         found = plan(0.01, belief=belief)
-        assert found.value - 1e-6 <= (OPTIMAL @ belief).max() <= found.value + found.gap + 1e-6
+        assert (
+            found.value - 1e-6 <= (OPTIMAL @ belief).max() <= found.value + found.error_bound + 1e-6
+        )
     with pytest.raises(RuntimeError, match="more than upper_bound allows"):
         plan(0.01, lower=BLIND + 45)
 
@@ -206,7 +208,7 @@ def test_gap_search_passes_a_gap_of_1_on_time(key):
     def gap(simulations):
         bounds = {"lower_bound": BLIND, "upper_bound": FIB, "simulations": simulations}
         planner = planning.GapHeuristicSearch(P.crying_baby(), depth=20, **bounds)
-        return planner.plan(key, [0.5, 0.5]).gap
+        return planner.plan(key, [0.5, 0.5]).error_bound
 
     assert_figure("crying_baby.gap_search_below_1", next(n for n in range(34, 41) if gap(n) < 1))
 

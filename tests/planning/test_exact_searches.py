@@ -102,6 +102,7 @@ def test_heuristic_searches_stay_above_the_optimum(seed, key):
     for state in range(STATES):
         assert U[state] - 1e-12 <= plain.plan(key, state).value <= bound[state] + 1e-12
         plan = labeled.plan(key, state)
+        assert (plan.simulations > 0) != bool(mdp.terminal[state])
         assert plan.converged and -1e-12 <= plan.value - U[state] <= 0.1
 
 
