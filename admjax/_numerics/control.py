@@ -16,12 +16,13 @@ Tree = TypeVar("Tree")
 
 
 def on_cpu() -> bool:
-    """Whether to make the CPU's choices.
+    """Whether to make the CPU's choices, as under `jax.default_device("cpu")`.
 
     An accelerator waits for the host at every test of a loop whose length is not fixed, so there
     the inner loops have fixed lengths.
     """
-    return jax.default_backend() == "cpu"
+    chosen = jax.default_device.value or jax.default_backend()
+    return getattr(chosen, "platform", chosen) == "cpu"
 
 
 def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:

@@ -14,7 +14,7 @@ from ._errors import as_count
 from ._players import agent_for
 from ._policies import Policy
 from ._problem import Problem, require_problem
-from ._runs import Checkpoints, make_runs
+from ._runs import Checkpoints, Spacing, make_runs
 from ._simulate import check_timed_policy, simulate
 from ._summary import summary
 
@@ -122,7 +122,7 @@ def learn(
             )
 
     marks = _positions(checkpoints, budget)
-    spacing = None if steps is None else int(np.diff(marks, prepend=0).max())
+    spacing = None if steps is None else Spacing.of(marks)
     options = memory, marks, None if cap is None else np.asarray(cap, np.int32), spacing
     sharing = {"least_share": -(-_LEAST_STEPS_PER_THREAD // budget)} if agent._runs_in_turn else {}
     results = simulate(

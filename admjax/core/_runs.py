@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
@@ -27,6 +28,7 @@ from ._subclassing import overrides
 _MOST_WAITING_NUMBERS = 4096
 # Stepping runs together pays for an operation's overhead only if there are more than this.
 _FEW_RUNS = 8
+_UNROLL = 1
 
 
 class Checkpoints(eqx.Module):
@@ -36,6 +38,18 @@ class Checkpoints(eqx.Module):
     expected_reward: Float[Array, "run checkpoint"] | None
     steps: Int[Array, "run checkpoint"]
     episodes: Int[Array, "run checkpoint"]
+
+
+class Spacing(NamedTuple):
+    """The steps between checkpoints: how many to take in loops of fixed length, and the most."""
+
+    fixed: int
+    most: int
+
+    @classmethod
+    def of(cls, marks: np.ndarray) -> "Spacing":
+        gaps = np.diff(marks, prepend=0)
+        return cls(0 if on_cpu() else int(gaps.min()), int(gaps.max()))
 
 
 class _Rewards(NamedTuple):
@@ -64,10 +78,10 @@ def make_runs(
     memory: PyTree,
     marks: Int[Array, " checkpoint"],
     cap: Int[Array, ""] | None,
-    spacing: int | None,
+    spacing: Spacing | None,
     progress: bool,
 ) -> tuple[tuple[PyTree, ...], Mishap]:
-    """`spacing` is the most steps between checkpoints, or `None` on a budget of episodes."""
+    """`spacing` is `None` on a budget of episodes."""
     runner = _Runner(Interaction(problem, agent), marks, cap, spacing, progress)
     streams = runner.loop.streams(key, members)
     memory = jax.tree.map(lambda leaf: jnp.asarray(leaf)[members], memory)
@@ -93,7 +107,7 @@ class _Runner:
         loop: Interaction,
         marks: Array,
         cap: Array | None,
-        spacing: int | None,
+        spacing: Spacing | None,
         progress: bool,
     ) -> None:
         self.loop, self.marks, self.cap, self.spacing = loop, marks, cap, spacing
@@ -175,28 +189,39 @@ class _Runner:
     ) -> tuple[_Run, Checkpoints]:
         """`overall` turns the share of the budget that is spent into the share of all work."""
 
-        def block(old: _Run, mark: Array) -> _Run:
-            advance = functools.partial(self._block, streams, mark)
-            new = self._compiled(advance, old, self.progress and old.steps.ndim == 0)
+        together = runs.steps.ndim == 1
+        example = jax.tree.map(lambda leaf: leaf[0], runs.memory) if together else runs.memory
+        fixed, most = self.spacing or (0, None)
+        longest = self.loop.block_steps(example, runs.steps.size, most)
+        fixed_blocks = -(-fixed // longest)
+        fixed_length = fixed // max(fixed_blocks, 1)
+
+        def block(old: _Run, mark: Array | None, length: int) -> _Run:
+            advance = functools.partial(self._block, streams, mark, length)
+            new = self._compiled(advance, old, self.progress and not together)
             if self.progress:
                 shares = (overall(self._spent(run) / self.marks[-1]) for run in (old, new))
                 _progress.report("learn", *shares)
             return new
 
         def until(run: _Run, mark: Array) -> tuple[_Run, Checkpoints]:
-            run = lax.while_loop(
-                lambda run: self._spent(run) < mark, lambda run: block(run, mark), run
-            )
+            if fixed:
+                run = lax.fori_loop(
+                    0, fixed_blocks, lambda _, run: block(run, None, fixed_length), run
+                )
+            if fixed_blocks * fixed_length != most:
+                run = lax.while_loop(
+                    lambda run: self._spent(run) < mark, lambda run: block(run, mark, longest), run
+                )
             return run, Checkpoints(*run.total, run.steps, run.episodes)
 
         last, history = lax.scan(until, runs, self.marks)
         return last, jax.tree.map(lambda leaf: leaf.swapaxes(0, runs.steps.ndim), history)
 
-    def _block(self, streams: Words, mark: Array, old: _Run) -> _Run:
-        """Draw a block of noise, and step until it or the way to the checkpoint is used up."""
+    def _block(self, streams: Words, mark: Array | None, length: int, old: _Run) -> _Run:
+        """Draw the noise of `length` steps and take them, but stop at `mark` if there is one."""
         loop, together = self.loop, old.steps.ndim == 1
         example = jax.tree.map(lambda leaf: leaf[0], old.memory) if together else old.memory
-        length = loop.block_steps(example, old.steps.size, self.spacing)
         offsets, began = jnp.arange(length, dtype=jnp.int32), old.steps.ravel()[0]
         if together:
             noise = loop.block_noise(streams, old.steps[None] + offsets[:, None], example)
@@ -225,7 +250,13 @@ class _Runner:
                 index < length
             )
 
-        new, taken = lax.while_loop(due, advance, (old, jnp.int32(0)))
+        first = old, jnp.int32(0)
+        if mark is None:
+            new, taken = lax.fori_loop(
+                0, length, lambda _, carry: advance(carry), first, unroll=_UNROLL
+            )
+        else:
+            new, taken = lax.while_loop(due, advance, first)
         if not self.by_episode:
             new = new._replace(steps=old.steps + taken)
         total = jax.tree.map(jnp.add, new.total, new.pending)
