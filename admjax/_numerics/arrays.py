@@ -66,7 +66,7 @@ def dot(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
 def largest(values: Float[Array, "..."], axis: int | None = None) -> Float[Array, "..."]:
     """`values.max(axis)`, where a NaN must not be lost.
 
-    On a CPU, JAX 0.10 skips NaN in a float32 maximum of 4096 numbers or more, counting all the
+    On a CPU, JAX 0.10 skips NaN in a float32 maximum of 32,768 numbers or more, counting all the
     members of a `vmap`.
     """
     return jnp.where(jnp.isnan(values).any(axis), jnp.nan, values.max(axis))

@@ -1,4 +1,4 @@
-"""What admjax assumes of JAX and HiGHS. A new release that breaks one of these must be ruled out."""
+"""What admjax assumes of JAX and HiGHS. A release that breaks one of these must be ruled out."""
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ def test_a_product_with_a_broadcast_operand(precision):
 
 
 def test_a_large_maximum_keeps_its_nan(precision):
-    values = np.ones((2048, 4), precision)
+    values = np.ones((8192, 4), precision)
     values[7, 1] = np.nan
     whole, rows, summed = jax.jit(lambda x: (largest(x), largest(x, 1), jnp.maximum(x, 0).sum()))(
         values
