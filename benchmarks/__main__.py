@@ -1,53 +1,86 @@
-"""Run the benchmarks on the backend at hand, and print a Markdown table."""
+"""Run the benchmarks on the backend at hand, and print the manual's tables in Markdown."""
 
-import importlib
 import os
+import subprocess
+import sys
 
-import jax
 import tyro
 
-from ._race import Row
-
-# policy_search.ppo is left out, as its peer needs an environment of its own.
-_MODULES = {
-    "exact": "garnet grid large_grid dense many_small gradient",
-    "inventory": "inventory",
-    "rollouts": "frozen_lake cart_pole mountain_car",
-    "collision": "exact_solve risk",
-    "approximation": "mountain_car",
-    "planning": "tree_search game_2048",
-    "learning": "q_learning q_learning_one_seed psrl psrl_one_seed flat_memory",
-    "pomdps": "lower_hallway lower_tag_avoid both_hallway both_tag_avoid others",
-    "pomcp": "tiger",
-    "games": "small_games small_games_pivoting",
-    "networks": "rows_alarm rows_hailfinder query_alarm query_hailfinder local_search",
+_RACES = {
+    "Exact MDP solves": {
+        "exact": "garnet grid large_grid dense many_small gradient",
+        "inventory": "inventory",
+        "collision": "exact_solve",
+    },
+    "Simulation, planning and learning": {
+        "rollouts": "frozen_lake cart_pole mountain_car",
+        "policy_search": "ppo",
+        "approximation": "mountain_car",
+        "planning": "tree_search game_2048",
+        "collision": "risk",
+        "learning": "q_learning q_learning_one_seed psrl psrl_one_seed flat_memory",
+    },
+    "POMDPs": {
+        "pomdps": "lower_hallway lower_tag_avoid both_hallway both_tag_avoid others",
+        "pomcp": "tiger",
+    },
+    "Games": {"games": "small_games small_games_pivoting"},
+    "Networks": {
+        "networks": "rows_alarm rows_hailfinder query_alarm query_hailfinder local_search"
+    },
+    "Start-up": {"startup": "import_time command_line"},
 }
-WORKLOADS = tuple(f"{module}.{name}" for module in _MODULES for name in _MODULES[module].split())
+# These modules print tables of their own.
+_TABLES = {
+    "Lists of equilibria": "equilibria",
+    "Teams": "teams",
+    "Memory on several devices": "devices",
+    "This machine": "machine",
+    "Ten times the size": "scaling",
+}
+_HEADER = "| Workload | admjax | Compile | Peer | Its time | Ratio | Target | Check |"
+# The variables that name the Python of a peer with an environment of its own.
+_PYTHONS = {"policy_search": "REJAX_PYTHON"}
 
 
-def main(workloads: tuple[str, ...] = WORKLOADS, /) -> None:
-    """Time admjax beside each peer and check both answers."""
-    jax.config.update("jax_enable_x64", True)
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores\n")
-    print("| Workload | admjax | Compile | Peer | Its time | Ratio | Target | Check |")
-    print("|---" * 8 + "|")
-    for workload in workloads:
-        module, name = workload.split(".")
-        print(_line(getattr(importlib.import_module(f"benchmarks.{module}"), name)()), flush=True)
+def main(chosen: tuple[str, ...] = (), /) -> None:
+    """Time admjax beside each peer and check both answers. A failure does not stop the rest.
+
+    Args:
+        chosen: Modules or workloads, such as exact or exact.garnet. By default, all.
+    """
+    known = {*_TABLES.values()}
+    for module, names in (each for modules in _RACES.values() for each in modules.items()):
+        known |= {module, *(f"{module}.{name}" for name in names.split())}
+    if unknown := set(chosen) - known:
+        raise SystemExit(f"There is no {min(unknown)}. Choose from: {', '.join(sorted(known))}.")
+    wanted, failed = set(chosen) or known, []
+
+    _run(sys.executable, "benchmarks._rows")
+    for title, modules in _RACES.items():
+        jobs = {
+            module: [name for name in names.split() if {module, f"{module}.{name}"} & wanted]
+            for module, names in modules.items()
+        }
+        if any(jobs.values()):
+            print(f"\n### {title}\n\n{_HEADER}\n{'|---' * 8}|", flush=True)
+        for module, names in jobs.items():
+            python = os.environ.get(_PYTHONS.get(module, ""), sys.executable)
+            if names and not _run(python, "benchmarks._rows", module, *names):
+                failed.append(module)
+    for title, module in _TABLES.items():
+        if module in wanted:
+            print(f"\n### {title}\n", flush=True)
+            if not _run(sys.executable, f"benchmarks.{module}"):
+                failed.append(module)
+    if failed:
+        raise SystemExit(f"These did not finish: {', '.join(failed)}.")
 
 
-def _line(row: Row) -> str:
-    ratio = row.peer.seconds / row.ours.seconds
-    missed = "" if ratio >= row.target and row.fits else ", missed"
-    # A target of 0 is about something other than time, which the note gives.
-    shown, target = (f"{ratio:.3g}x", f"{row.target:.3g}x") if row.target else ("", "see Check")
-    ours, compiling, peer = map(_duration, (*row.ours[:2], row.peer.seconds))
-    cells = row.workload, ours, compiling, row.peer_name, peer, shown, target + missed, row.note
-    return f"| {' | '.join(cells)} |"
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+def _run(python: str, *command: str) -> bool:
+    """In a fresh process, which leaves a GPU's memory free for any that it starts."""
+    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | dict(os.environ)
+    return subprocess.run([python, "-m", *command], env=environment).returncode == 0
 
 
 if __name__ == "__main__":

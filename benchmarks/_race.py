@@ -1,7 +1,9 @@
 """Timing contenders in turn, and the row that reports them."""
 
+import os
 import time
 from collections.abc import Callable, Hashable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -65,3 +67,10 @@ def checked_errors(truth: Any, ours: Any, peer: Any) -> str:
             f"An answer is wrong: admjax is off by {errors[0]}, the peer by {errors[1]}."
         )
     return f"errors {errors[0]:.0e} and {errors[1]:.0e}"
+
+
+def models_folder() -> Path:
+    """The folder of public model files."""
+    if "ADMJAX_MODELS" not in os.environ:
+        raise SystemExit("Set ADMJAX_MODELS to the folder of public model files.")
+    return Path(os.environ["ADMJAX_MODELS"])

@@ -1,4 +1,4 @@
-"""The memory that each device needs, on virtual CPU devices: `python -m benchmarks.devices`.
+"""The memory that each device needs, on virtual CPU devices.
 
 The figures are the compiler's allocations for one device: arguments, scratch space and results.
 """

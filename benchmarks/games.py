@@ -1,14 +1,6 @@
-"""Many small games against QuantEcon, and lists of equilibria against Gambit's counts.
+"""Many small games against QuantEcon."""
 
-`python -m benchmarks.games` prints the counts. `ADMJAX_MODELS` names a folder that holds
-`nfg/*.nfg` and `expected.json`.
-"""
-
-import functools
-import json
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -62,34 +54,3 @@ def _small(name: str, solver: Callable[[adm.SimpleGame], adm.games.Solution]) ->
 def _regret(R: np.ndarray, x: np.ndarray, y: np.ndarray) -> float:
     earned = np.einsum("gij,gj->gi", R[:, 0], y), np.einsum("gij,gi->gj", R[:, 1], x)
     return max((Q.max(1) - (Q * own).sum(1)).max() for Q, own in zip(earned, (x, y), strict=True))
-
-
-def main() -> None:
-    """List each two-player file's extreme equilibria, and compare their number with Gambit's."""
-    if "ADMJAX_MODELS" not in os.environ:
-        raise SystemExit("Set ADMJAX_MODELS to a folder that holds nfg/ and expected.json.")
-    folder = Path(os.environ["ADMJAX_MODELS"])
-    jax.config.update("jax_enable_x64", True)
-    print("| File | Actions | Extreme equilibria | Gambit | Largest regret | Time |")
-    print("|---" * 6 + "|")
-    for name, entry in json.loads((folder / "expected.json").read_text())["files"].items():
-        if name.endswith(".nfg") and entry["players"] == 2:
-            game, count = adm.load(folder / name), entry["pygambit"]["extreme_equilibria_count"]
-            ours = race({name: functools.partial(adm.games.nash_equilibria, game)}, 2)[name]
-            regret = max(float(each.regret) for each in ours.result)
-            if len(ours.result) != count or not regret < 1e-9:
-                raise SystemExit(f"An answer is wrong: {name} has {count}, not {len(ours.result)}.")
-            size = " x ".join(map(str, game.n_actions))
-            cells = (
-                name,
-                size,
-                len(ours.result),
-                count,
-                f"{regret:.0e}",
-                f"{ours.seconds * 1e3:.2g} ms",
-            )
-            print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,10 +1,5 @@
-"""Queries and structure search against pyAgrum and pgmpy, on the networks alarm and hailfinder.
+"""Queries and structure search against pyAgrum and pgmpy, on the networks alarm and hailfinder."""
 
-`ADMJAX_MODELS` names a folder that holds `bif/alarm.bif` and `bif/hailfinder.bif`.
-"""
-
-import os
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,7 +7,7 @@ import numpy as np
 import admjax as adm
 from admjax.networks._plan import plan_for
 
-from ._race import Row, Timing, checked_errors, race, timed
+from ._race import Row, Timing, checked_errors, models_folder, race, timed
 
 RECORDS, QUERIES, SAMPLE_SIZE = 10_000, 50, 10
 ROOTS = {"alarm": "HYPOVOLEMIA", "hailfinder": "SubjVertMo"}
@@ -36,9 +31,7 @@ def query_hailfinder() -> Row:
 
 def _load(name: str) -> tuple[str, adm.BayesNet, dict[str, np.ndarray]]:
     """The file, its network, and records drawn from it."""
-    if "ADMJAX_MODELS" not in os.environ:
-        raise SystemExit(f"Set ADMJAX_MODELS to a folder that holds bif/{name}.bif.")
-    path = Path(os.environ["ADMJAX_MODELS"], "bif", f"{name}.bif")
+    path = models_folder() / "bif" / f"{name}.bif"
     net = adm.load(path)
     records = adm.networks.direct_sampling(net, key=jax.random.key(0), samples=RECORDS)
     return str(path), net, {variable: np.asarray(each) for variable, each in records.items()}

@@ -1,9 +1,8 @@
 """`solve` against SARSOP on public `.pomdp` files, at default settings and from a fresh process.
 
-`ADMJAX_MODELS` names a folder that holds `pomdp/` and `expected.json`. `ADMJAX_SARSOP` is the path
-of SARSOP's `pomdpsol`. Without it the bounds recorded in `expected.json` stand in, and the row says
-so. admjax's time includes starting Python, the imports and reading the file; SARSOP's limit is on
-its search alone.
+`ADMJAX_SARSOP` is the path of SARSOP's `pomdpsol`. Without it the bounds recorded in
+`expected.json` stand in, and the row says so. admjax's time includes starting Python, the imports
+and reading the file; SARSOP's limit is on its search alone.
 """
 
 import functools
@@ -19,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._race import Row, Timing
+from ._race import Row, Timing, models_folder
 
 HARD = ("hallway", "tag_avoid")
 LONG, SHORT, MARGIN = 60, 10, 1e-3
@@ -112,21 +111,15 @@ def _check(name: str, run: Run, peer: Peer) -> None:
         raise SystemExit(f"On {name}, [{run.lower[-1]}, {run.upper[-1]}] does not meet {peer}.")
 
 
-def _folder() -> Path:
-    if "ADMJAX_MODELS" not in os.environ:
-        raise SystemExit("Set ADMJAX_MODELS to a folder that holds pomdp/ and expected.json.")
-    return Path(os.environ["ADMJAX_MODELS"])
-
-
 @functools.cache
 def _recorded() -> dict[str, list[dict]]:
-    files = json.loads((_folder() / "expected.json").read_text())["files"]
+    files = json.loads((models_folder() / "expected.json").read_text())["files"]
     return {Path(name).stem: known["sarsop"] for name, known in files.items() if "sarsop" in known}
 
 
 @functools.cache
 def _ours(name: str, limit: int) -> Run:
-    arguments = _folder() / "pomdp" / f"{name}.pomdp", time.time(), limit
+    arguments = models_folder() / "pomdp" / f"{name}.pomdp", time.time(), limit
     output = subprocess.check_output([sys.executable, "-c", _SOLVE, *map(str, arguments)])
     ended, seconds, lower, upper = json.loads(output)
     # The last entry is taken once the policy is built, so each round is charged for that too.
@@ -142,7 +135,7 @@ def _peer(name: str, limit: int) -> Peer:
     if "ADMJAX_SARSOP" not in os.environ or "input" in recorded:
         return Peer("SARSOP, recorded on another machine", recorded["lower"], recorded["upper"])
     with tempfile.TemporaryDirectory() as scratch:
-        command = [os.environ["ADMJAX_SARSOP"], _folder() / "pomdp" / f"{name}.pomdp"]
+        command = [os.environ["ADMJAX_SARSOP"], models_folder() / "pomdp" / f"{name}.pomdp"]
         command += ["--timeout", str(limit), "--precision", "1e-5", "-o", Path(scratch, "policy")]
         output = subprocess.check_output(command, text=True)
     # Its table's columns are time, trials, backups, the bounds, the gap, vectors and beliefs.

@@ -1,17 +1,14 @@
 """Optimal joint plans of the standard Dec-POMDPs, against their published values.
 
-Run `python -m benchmarks.teams`. `ADMJAX_MODELS` names a folder that holds the MADP toolbox's files
-in `dpomdp/`. The optima are undiscounted, whatever the files say.
+The files are the MADP toolbox's. The optima are undiscounted, whatever the files say.
 """
 
-import os
-from pathlib import Path
 
 import jax
 
 import admjax as adm
 
-from ._race import timed
+from ._race import models_folder, timed
 
 TARGET_SECONDS = 60
 OPTIMA = {
@@ -25,9 +22,7 @@ OPTIMA = {
 
 def main() -> None:
     """Time one solve of each, and check it against the published optimum."""
-    if "ADMJAX_MODELS" not in os.environ:
-        raise SystemExit("Set ADMJAX_MODELS to a folder that holds dpomdp/dectiger.dpomdp.")
-    folder = Path(os.environ["ADMJAX_MODELS"], "dpomdp")
+    folder = models_folder() / "dpomdp"
     jax.config.update("jax_enable_x64", True)
     solve = adm.games.multiagent_a_star
     print("| Problem | Horizon | Value | Published | Error bound | Time | Target |")
