@@ -1,33 +1,24 @@
-"""What each command does."""
+"""What each command does. Each imports only what it needs, so that it starts sooner."""
 
 import inspect
 import sys
+from collections.abc import Callable
 from typing import Any, assert_never
 
 from rich.table import Table
 
+from .. import models
 from .._front import solve
 from ..core import FiniteProblem
 from ..experiments._models import build, catalogue
-from ..mdps._lqr import as_linear_quadratic
-from ..models import (
-    POMG,
-    BayesNet,
-    DecisionNetwork,
-    DiscretePOMDP,
-    Gaussian,
-    LinearGaussianPOMDP,
-    MarkovGame,
-    SimpleGame,
-    check,
-)
-from . import _files, _games, _networks, _pomdps, _quadratic, _teams
 from ._arguments import Check, Infer, List, Run, Solve
 from ._json import to_json
 from ._page import Page
-from ._run import experiment
 from ._solution import describe
 from ._terminal import in_flags
+
+# JAX does not cache a program that reports its progress, so a small solve goes without a bar.
+_USUAL_SWEEPS, _QUICK_BACKUPS = 1000, 10**7
 
 
 def run(command: List | Check | Solve | Infer | Run) -> tuple[int, str]:
@@ -40,8 +31,12 @@ def run(command: List | Check | Solve | Infer | Run) -> tuple[int, str]:
         case Solve():
             return 0, _solve(command)
         case Infer():
-            return 0, _networks.infer(command, build(command.model, command.settings()))
+            from ._networks import infer
+
+            return 0, infer(command, build(command.model, command.settings()))
         case Run():
+            from ._run import experiment
+
             return 0, experiment(command)
         case _:
             assert_never(command)
@@ -58,7 +53,7 @@ def _list() -> str:
 
 
 def _check(command: Check) -> tuple[int, str]:
-    report = check(build(command.model, command.settings()))
+    report = models.check(build(command.model, command.settings()))
     status = 0 if report.ok else 1
     if command.json:
         return status, to_json(
@@ -70,47 +65,47 @@ def _check(command: Check) -> tuple[int, str]:
 
 def _solve(command: Solve) -> str:
     model = build(command.model, command.settings())
+    if command.out is None and command.plot is None:
+        return _solver(command, model)(command, model)[1]
+    from . import _files
+
     _files.check(command, model)
-    solution, text = _solved(command, model)
+    solution, text = _solver(command, model)(command, model)
     _files.write(command, model, solution)
     return text
 
 
-def _solved(command: Solve, model: Any) -> tuple[Any, str]:
-    """The solution, and what is printed of it."""
+def _solver(command: Solve, model: Any) -> Callable[[Solve, Any], tuple[Any, str]]:
+    """The function that gives this model's solution, and what is printed of it."""
     match model:
-        case DecisionNetwork():
-            return _networks.decide(command, model)
-        case BayesNet() | Gaussian():
-            raise ValueError(f"{command.model} has no decision to make. Use admjax infer.")
-        case DiscretePOMDP():
-            return _pomdps.solve(command, model)
-        case SimpleGame() | MarkovGame():
-            return _games.solve(command, model)
-        case POMG():
-            return _teams.solve(command, model)
-        case LinearGaussianPOMDP():
-            return _quadratic.solve(command, model)
         case FiniteProblem():
-            return _solve_finite(command, model)
-        case _ if (quadratic := as_linear_quadratic(model)) is not None:
-            return _quadratic.solve(command, quadratic)
+            return _solve_finite
+        case models.DecisionNetwork():
+            from ._networks import decide as solver
+        case models.BayesNet() | models.Gaussian():
+            raise ValueError(f"{command.model} has no decision to make. Use admjax infer.")
+        case models.DiscretePOMDP():
+            from ._pomdps import solve as solver
+        case models.SimpleGame() | models.MarkovGame():
+            from ._games import solve as solver
+        case models.POMG():
+            from ._teams import solve as solver
         case _:
-            raise ValueError(
-                f"{command.model} has no exact solution, since its states cannot be listed. "
-                "From Python, use admjax.planning or admjax.policy_search."
-            )
+            from ._quadratic import solve as solver
+    return solver
 
 
 def _solve_finite(command: Solve, problem: FiniteProblem) -> tuple[Any, str]:
     command.allow("horizon", "average", "tol", "max_seconds")
+    sweeps = command.horizon or problem.horizon or _USUAL_SWEEPS
+    long = problem.n_states * problem.n_actions * sweeps > _QUICK_BACKUPS
     solution = solve(
         problem,
         horizon=command.horizon,
         average=command.average,
         tol=command.tol,
         max_seconds=command.max_seconds,
-        progress=sys.stderr.isatty(),
+        progress=long and sys.stderr.isatty(),
     )
     if command.json:
         return solution, to_json(

@@ -16,7 +16,7 @@ from ._page import Page, aligned
 _MOST_LINES, _MOST_COLUMNS = 60, 200
 _INDIFFERENT = FLOOR
 _MEANINGS = {TERMINAL: "terminal", _INDIFFERENT: "any action"}
-_ASCII = str.maketrans(
+ASCII = str.maketrans(
     dict(zip("←↑→↓↖↗↘↙", ["<", "^", ">", "v", "NW", "NE", "SE", "SW"], strict=True))
     | {TERMINAL: "*", _INDIFFERENT: ".", WALL: "#"}
 )
@@ -39,7 +39,7 @@ def draw(
         marks[Q.min(1) == Q.max(1)] = _INDIFFERENT
     marks[np.asarray(getattr(problem, "terminal", False))] = TERMINAL
     symbols = {
-        mark: page.text(mark.translate(_ASCII) if page.console.options.ascii_only else mark).plain
+        mark: page.text(mark.translate(ASCII) if page.console.options.ascii_only else mark).plain
         for mark in (*grid.arrows, *_MEANINGS, WALL)
     }
     arrows, numbers = [symbols[mark] for mark in marks], aligned(values, digits=3)

@@ -26,10 +26,10 @@ def solve(command: Solve, game: SimpleGame | MarkovGame) -> tuple[Any, str]:
         return solution, to_json(vars(solution) | labels)
 
     page, summary = Page(), Table.grid(padding=(0, 2))
-    summary.add_row("regret" if states is None else "exploitability", f"{solution.regret:.3g}")
+    summary.add_row("regret", f"{solution.regret:.3g}")
     timed = isinstance(solution.policy[0], TimedPolicy)
     first = [np.asarray(own.table[0] if timed else own) for own in solution.policy]
-    by_player = _table(page, "player", "value", *["policy"] * (states is None))
+    by_player = page.table("player", "value", *["policy"] * (states is None))
     for player, value, own, actions in zip(
         game.players, solution.value, first, game.actions, strict=True
     ):
@@ -38,7 +38,7 @@ def solve(command: Solve, game: SimpleGame | MarkovGame) -> tuple[Any, str]:
     blocks = [page.text(f"{command.model}: a Nash equilibrium", "bold"), summary, "", by_player]
     if states is not None:
         when = " at step 0" * timed
-        by_state = _table(page, "state", *(f"policy of {player}{when}" for player in game.players))
+        by_state = page.table("state", *(f"policy of {player}{when}" for player in game.players))
         for state, *rows in zip(states[:_MOST_STATES], *first, strict=False):
             by_state.add_row(*map(page.text, (state, *map(_mixture, rows, game.actions))))
         blocks += ["", by_state]
@@ -50,10 +50,3 @@ def solve(command: Solve, game: SimpleGame | MarkovGame) -> tuple[Any, str]:
 def _mixture(probabilities: np.ndarray, actions: Sequence[Hashable]) -> str:
     used = [(action, p) for action, p in zip(actions, probabilities, strict=True) if p > 0]
     return str(used[0][0]) if len(used) == 1 else ", ".join(f"{a}: {p:.6g}" for a, p in used)
-
-
-def _table(page: Page, *headings: str) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(page.text(heading), overflow="fold")
-    return table

@@ -1,39 +1,55 @@
 """The process around a command: its errors, its interruption and its exit status."""
 
 import contextlib
+import gc
 import io
 import logging
 import os
-import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from rich.console import Console
-
-from ._arguments import Command, Play, UsageError, parse
+from ._arguments import Command, Play, Run, UsageError, parse
+from ._cache import compilation_cache
 from ._interrupt import ask_to_stop
 from ._terminal import in_flags, printable
+
+_COLLECT_AFTER = 500_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `admjax` command, in float64. Ctrl-C ends the process.
 
     Args:
-        argv: The arguments after the program's name; by default those of the process.
+        argv: The arguments after the program's name; by default those of the process. The
+            command then has the process to itself, and keeps compiled programs for its next run.
 
     Returns:
         The exit status: 0, or 1 for a failure, or 2 for a malformed command line.
     """
+    if argv is not None:
+        return _main(argv, cached=False)
+    # Importing and tracing make many objects and little garbage, so collecting it is wasted time,
+    # and most of all at exit.
+    gc.set_threshold(_COLLECT_AFTER)
+    try:
+        return _main(sys.argv[1:], cached=True)
+    finally:
+        gc.freeze()
+
+
+def _main(argv: Sequence[str], cached: bool) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Help has bullets and tables have ellipses, which not every encoding can write.
         sys.stdout.reconfigure(errors="replace")
     # JAX logs the traceback of an error that is raised on the device, which is reported below.
     logging.getLogger("jax._src.debugging").setLevel(logging.CRITICAL)
     try:
-        command = parse(sys.argv[1:] if argv is None else argv)
-        with _float64():
+        command = parse(argv)
+        # The processes of a cluster must all compile alike, which their own caches would upset.
+        cached = cached and not isinstance(command, Run)
+        with compilation_cache() if cached else contextlib.nullcontext(), _float64():
             status, output = _run(command)
         print(output, end="", flush=True)
         return status
@@ -68,6 +84,8 @@ def _run(command: Command) -> tuple[int, str]:
 
 
 def _die_of_interrupt() -> None:
+    from rich.console import Console
+
     Console(stderr=True).show_cursor()  # the progress bar hides it
     # An orderly exit would wait for the loop.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -92,8 +110,8 @@ def _one_line(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    # An error raised in a host callback comes back with its traceback in the message.
-    message = " ".join(re.split(r"(?m)^RuntimeError: ", str(error))[-1].split())
+    # As `message_of`, which cannot be imported if the error came from importing JAX.
+    message = " ".join(str(error).rpartition("RuntimeError: ")[2].split())
     if isinstance(error, ValueError | TypeError | RuntimeError):
         return in_flags(message)
     return f"{type(error).__name__}: {message}".removesuffix(": ")

@@ -50,7 +50,7 @@ def decide(command: Solve, network: DecisionNetwork) -> tuple[Any, str]:
     chosen = zip(axes.values(), np.ravel(best.decision), strict=True)
     choice = ", ".join(str(labels[index]) for labels, index in chosen)
     if command.json:
-        return best, to_json(vars(best) | {"choice": choice, "labels": axes})
+        return best, to_json(vars(best) | {"choice": choice, "variables": [*axes], "labels": axes})
     page, summary = Page(), Table.grid(padding=(0, 2))
     summary.add_row("decision", page.text(choice))
     summary.add_row("value", f"{float(best.value):.8g}")
@@ -95,11 +95,7 @@ def _table(
     page: Page, axes: Mapping[Any, Sequence[Hashable]], columns: Mapping[str, Sequence[str]]
 ) -> Table:
     """A row for each combination of labels, with the last changing fastest."""
-    table = Table(box=None, pad_edge=False)
-    for name in axes:
-        table.add_column(page.text(name), overflow="fold")
-    for heading in columns:
-        table.add_column(heading, justify="right", no_wrap=True)
+    table = page.table(*axes, *columns, numeric=range(len(axes), len(axes) + len(columns)))
     for labels, *cells in zip(itertools.product(*axes.values()), *columns.values(), strict=True):
         table.add_row(*map(page.text, labels), *cells)
     return table

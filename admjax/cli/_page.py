@@ -2,10 +2,12 @@
 
 import math
 import sys
+from collections.abc import Container
 
 import numpy as np
 from jaxtyping import Float
 from rich.console import Console, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from ._terminal import printable
@@ -25,12 +27,29 @@ class Page:
         """A value as literal text: no markup or terminal escape in it takes effect."""
         return Text(printable(value, self.console.encoding), style)
 
+    def table(self, *headings: object, numeric: Container[int] = ()) -> Table:
+        """Columns with no rules. Those whose indices are `numeric` align on the right."""
+        table = Table(box=None, pad_edge=False)
+        for index, heading in enumerate(headings):
+            justify = "right" if index in numeric else "left"
+            table.add_column(self.text(heading), justify=justify, overflow="fold")
+        return table
+
+    def verdict(self, converged: object) -> Text:
+        """Whether a solve converged."""
+        return Text("yes") if converged else Text("NO: this is only the answer so far", "bold red")
+
     def render(self, *blocks: RenderableType) -> str:
         """The blocks, one under another."""
         with self.console.capture() as captured:
             for block in blocks:
                 self.console.print(block)
         return "".join(line.rstrip() + "\n" for line in captured.get().rstrip().splitlines())
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as `1 state` or `1,000 states`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def aligned(values: Float[np.ndarray, " n"], digits: int) -> list[str]:

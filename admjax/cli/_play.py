@@ -16,13 +16,13 @@ from ..core._stepping import begin, move
 from ..core._subclassing import overrides
 from ..experiments._models import build
 from ..models import DiscretePOMDP
-from ..models._sketch import sketch
+from ..models._sketch import FLOOR, sketch
 from ..problems._game_2048 import Game2048
 from ..rl import Human
 from ..rl._wrapping import require_one_player
 from ._arguments import Play
-from ._drawing import _ASCII, _INDIFFERENT
-from ._page import Page
+from ._drawing import ASCII
+from ._page import Page, counted
 
 _SOLVING_SECONDS = 10.0
 _INTERRUPTED = 130
@@ -60,7 +60,7 @@ def play(command: Play) -> int:
         print()
 
     ended = bool(now.terminated)
-    gamma, steps = float(problem.gamma), f"{len(rewards)} step{'s' * (len(rewards) != 1)}"
+    gamma, steps = float(problem.gamma), counted(len(rewards), "step")
     total = sum(gamma**time * reward for time, reward in enumerate(rewards))
     print(f"\n{'The episode ended' if ended else 'You stopped'} after {steps}.")
     if rewards:
@@ -96,16 +96,14 @@ def _picture(problem: Problem) -> Callable[[Any], str] | None:
 
 
 def _tiles(page: Page, exponents: Any) -> str:
-    rows = [
-        [str(2**power) if power else _INDIFFERENT for power in row] for row in exponents.tolist()
-    ]
+    rows = [[str(2**power) if power else FLOOR for power in row] for row in exponents.tolist()]
     width = max(len(tile) for row in rows for tile in row)
     return _for_console(page, (" ".join(tile.rjust(width) for tile in row) for row in rows))
 
 
 def _for_console(page: Page, lines: Iterable[str]) -> str:
     picture = "\n".join(lines)
-    return picture.translate(_ASCII) if page.console.options.ascii_only else picture
+    return picture.translate(ASCII) if page.console.options.ascii_only else picture
 
 
 def _drawn(page: Page, problem: Problem, state: Any) -> str:

@@ -15,8 +15,7 @@ from ..pomdps._anytime import DEFAULT_SECONDS, solve_anytime
 from ._arguments import Solve
 from ._interrupt import listening
 from ._json import to_json
-from ._page import Page, aligned
-from ._solution import _count
+from ._page import Page, aligned, counted
 
 # The vectors are listed if they fit in a table of this size.
 _MOST_VECTORS, _MOST_STATES = 20, 8
@@ -43,9 +42,9 @@ def solve(command: Solve, pomdp: DiscretePOMDP) -> tuple[Any, str]:
 
 def _fields(pomdp: DiscretePOMDP, solution: Solution) -> dict[str, Any]:
     """As for an MDP, `actions` holds the labels. The vectors' own actions are in `policy`."""
-    policy = {"alphas": solution.alphas, "actions": solution.actions}
-    if isinstance(plan := solution.policy, ConditionalPlan):
-        policy = {"actions": plan.actions, "successors": plan.successors}
+    policy: Any = solution.policy
+    if not isinstance(policy, ConditionalPlan):
+        policy = {"alphas": solution.alphas, "actions": solution.actions}
     labels = {name: getattr(pomdp, name) for name in ("states", "actions", "observations")}
     return vars(solution) | {"policy": policy, "alphas": None} | labels
 
@@ -55,7 +54,7 @@ def _describe(
 ) -> Iterator[RenderableType]:
     plan = solution.policy if isinstance(solution.policy, ConditionalPlan) else None
     sizes = pomdp.n_states, pomdp.n_actions, pomdp.n_observations
-    counts = ", ".join(map(_count, sizes, ("state", "action", "observation")))
+    counts = ", ".join(map(counted, sizes, ("state", "action", "observation")))
     horizon = f", horizon {plan.depth}" if plan else ""
     yield page.text(f"{name}: {counts}, gamma {float(pomdp.gamma):.10g}{horizon}", "bold")
 
@@ -70,12 +69,11 @@ def _describe(
     summary.add_row("upper bound", f"{round(lower + gap, places):z.8g}")
     summary.add_row("error bound", f"{gap:.2g}")
     summary.add_row("first action", page.text(pomdp.actions[int(first)]))
-    size = _count(plan.n_nodes, "plan node") if plan else _count(len(alphas), "alpha vector")
+    size = counted(plan.n_nodes, "plan node") if plan else counted(len(alphas), "alpha vector")
     summary.add_row("policy", size)
     seconds = np.asarray(solution.history.seconds)[-1]
     summary.add_row("iterations", f"{int(solution.iterations):,} in {seconds:.2g} s")
-    warning = page.text("NO: this is only the answer so far", "bold red")
-    summary.add_row("converged", "yes" if solution.converged else warning)
+    summary.add_row("converged", page.verdict(solution.converged))
     yield summary
     if not plan and len(alphas) <= _MOST_VECTORS and pomdp.n_states <= _MOST_STATES:
         yield ""
@@ -83,10 +81,7 @@ def _describe(
 
 
 def _vectors(page: Page, pomdp: DiscretePOMDP, alphas: np.ndarray, actions: np.ndarray) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("action", overflow="fold")
-    for state in pomdp.states:
-        table.add_column(page.text(state), justify="right", overflow="fold")
+    table = page.table("action", *pomdp.states, numeric=range(1, pomdp.n_states + 1))
     cells = np.reshape(aligned(alphas.ravel(), digits=6), alphas.shape)
     for row in np.lexsort((alphas[:, 0], actions)):
         table.add_row(page.text(pomdp.actions[int(actions[row])]), *cells[row].tolist())

@@ -7,17 +7,23 @@ from jaxtyping import Float
 from rich.table import Table
 
 from .. import _front
-from ..models import LinearGaussianPOMDP, LinearQuadratic
+from ..mdps._lqr import as_linear_quadratic
+from ..models import LinearGaussianPOMDP
 from ._arguments import Solve
 from ._json import to_json
 from ._page import Page, aligned
 
 
-def solve(command: Solve, model: LinearQuadratic | LinearGaussianPOMDP) -> tuple[Any, str]:
+def solve(command: Solve, model: Any) -> tuple[Any, str]:
     """The value, the gain and the quadratic part of the value."""
+    hidden = isinstance(model, LinearGaussianPOMDP)
+    if not hidden and as_linear_quadratic(model) is None:
+        raise ValueError(
+            f"{command.model} has no exact solution, since its states cannot be listed. "
+            "From Python, use admjax.planning or admjax.policy_search."
+        )
     command.allow("horizon", "average")
     solution = _front.solve(model, horizon=command.horizon, average=command.average)
-    hidden = isinstance(model, LinearGaussianPOMDP)
     if command.json:
         gains = (solution.policy.agent if hidden else solution.policy).L
         return solution, to_json(vars(solution) | {"policy": gains})

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from rich.console import RenderableType
@@ -9,8 +10,9 @@ from rich.table import Table
 
 from ..core import FiniteProblem, TimedPolicy
 from ..mdps import AverageSolution, Solution
+from ..models._entries import is_stored
 from ._drawing import draw
-from ._page import Page, aligned
+from ._page import Page, aligned, counted
 
 # A model of more states than the first number shows as many as the second.
 _MOST_ROWS, _FIRST_ROWS = 50, 20
@@ -22,7 +24,7 @@ def describe(
     """A summary, a table of states, and a drawing if the problem has a grid."""
     timed = solution.policy if isinstance(solution.policy, TimedPolicy) else None
     policy = np.asarray(timed.table[0] if timed else solution.policy)
-    sizes = f"{_count(problem.n_states, 'state')}, {_count(problem.n_actions, 'action')}"
+    sizes = f"{counted(problem.n_states, 'state')}, {counted(problem.n_actions, 'action')}"
     criterion = (
         "average reward"
         if isinstance(solution, AverageSolution)
@@ -50,8 +52,7 @@ def _summary(page: Page, solution: Solution) -> Table:
     unbounded = f"none known (residual {float(solution.residual):.2g})"
     table.add_row("error bound", f"{bound:.2g}" if math.isfinite(bound) else unbounded)
     table.add_row("iterations", f"{int(solution.iterations):,}")
-    warning = page.text("NO: this is only the answer so far", "bold red")
-    table.add_row("converged", "yes" if solution.converged else warning)
+    table.add_row("converged", page.verdict(solution.converged))
     return table
 
 
@@ -64,18 +65,13 @@ def _states(
         numbers = {"gain": solution.gains, "relative value": solution.U}
     columns = [aligned(np.asarray(values)[:shown], digits=6) for values in numbers.values()]
 
-    table = Table(box=None, pad_edge=False)
-    table.add_column("state", overflow="fold")
-    for heading in numbers:
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column(action_heading, overflow="fold")
+    table = page.table("state", *numbers, action_heading, numeric=range(1, len(numbers) + 1))
+    # Asking the problem about each state would compile its lookup.
+    flags = np.asarray(problem.terminal) if is_stored(problem) else None  # pyright: ignore[reportAttributeAccessIssue]
+    is_terminal: Any = problem.is_terminal if flags is None else flags.item
     for state, cells in enumerate(zip(*columns, strict=True)):
         action = page.text(problem.actions[policy[state]])
-        if problem.is_terminal(np.int32(state)):  # pyright: ignore[reportArgumentType]
+        if is_terminal(np.int32(state)):
             action = page.text("(terminal)", "dim")
         table.add_row(page.text(problem.states[state]), *cells, action)
     return table
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -36,8 +36,7 @@ def solve(command: Solve, game: POMG) -> tuple[Any, str]:
     values = ", ".join(f"{value:z.8g}" for value in np.ravel(solution.value))
     summary.add_row("value", f"{values} at the start")
     summary.add_row(quality[0], f"{float(quality[1]):.2g}")
-    warning = page.text("NO: this is only the answer so far", "bold red")
-    summary.add_row("converged", "yes" if solution.converged else warning)
+    summary.add_row("converged", page.verdict(solution.converged))
     criterion = f"gamma {float(game.gamma):.10g}, horizon {command.horizon or game.horizon}"
     blocks = [page.text(f"{command.model}: {game._sizes()}, {criterion}", "bold"), summary]
     for player, policy in enumerate(solution.policy):
@@ -48,11 +47,8 @@ def solve(command: Solve, game: POMG) -> tuple[Any, str]:
 def _policy(page: Page, game: POMG, player: int, policy: Any) -> Iterator[Any]:
     """A row for each action of each node, with the next node after each observation."""
     assert isinstance(policy, PolicyGraph)
-    table = Table(box=None, pad_edge=False)
-    table.add_column("node", justify="right")
-    table.add_column("action", overflow="fold")
-    for observation in game.observations[player]:
-        table.add_column(page.text(f"on {observation}"), justify="right", overflow="fold")
+    seen = [f"on {observation}" for observation in game.observations[player]]
+    table = page.table("node", "action", *seen, numeric=[0, *range(2, len(seen) + 2)])
     actions, successors, labels = (
         np.asarray(policy.actions),
         np.asarray(policy.successors),

@@ -73,7 +73,7 @@ def test_a_file_that_cannot_be_written_is_refused_before_solving(
     (folder / "folder.png").mkdir()
     adm.save("model.adm", adm.problems.delivery_drone())
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    monkeypatch.setattr(_commands, "_solved", None)
+    monkeypatch.setattr(_commands, "_solver", None)
     assert main(["solve", *arguments]) == 1
     output = capsys.readouterr()
     assert message in output.err and not output.out
