@@ -86,4 +86,5 @@ nav:
       - devices.md
       - precision.md
       - performance.md
+      - Limits: limits.md
       - development.md
