@@ -47,7 +47,9 @@ def write_figures(folder: Path, config: Config, records: Sequence[Record]) -> No
 def _draw(ax: Any, config: Config, metric: str, name: str, records: Sequence[Record]) -> None:
     from .. import plot
 
-    over_steps = records[0].metrics[metric].steps is not None
+    # A learner's regret is a curve, and a solver's one number. They cannot share axes.
+    stepped = [record for record in records if record.metrics[metric].steps is not None]
+    over_steps, records = bool(stepped), stepped or records
     axis = None if over_steps else _axis(config, records)
     # By line, then by position along the x axis: the value for each seed.
     lines: dict[str, dict[Any, list[float]]] = {}
@@ -57,7 +59,9 @@ def _draw(ax: Any, config: Config, metric: str, name: str, records: Sequence[Rec
         columns = np.reshape(values, (len(places), -1)).T
         for index, column in enumerate(columns.tolist()):
             entry = [f"{metric}[{index}]"] if len(columns) > 1 else []
-            line = lines.setdefault(", ".join([label, *_named(settings, axis), *entry]), {})
+            parts = [*_named(settings, axis), *entry]
+            parts = parts if parts and len(config["methods"]) == 1 else [label, *parts]
+            line = lines.setdefault(", ".join(parts), {})
             for place, value in zip(places, column, strict=True):
                 line.setdefault(place, []).append(value)
     limit = _MOST_LINES if over_steps or axis else 4 * _MOST_LINES
@@ -92,7 +96,7 @@ def _short(name: str, value: Any) -> str:
     match value:
         case {"make": made, **arguments}:
             shown = ", ".join(_short(*argument) for argument in arguments.items())
-            return f"{made.rpartition('.')[2]}({shown})"
+            return f"{made.rpartition('.')[2]} ({shown})".removesuffix(" ()")
         case {"use": used}:
             return used.rpartition(".")[2]
     return f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}"

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from ..core._errors import message_of
 from ..core._failures import failing_together
 from ..core._mesh import as_automatic
 from . import _work
@@ -112,9 +113,8 @@ def _naming(label: str, one: Trial | None = None) -> Iterator[None]:
     except Exception as error:
         settings = {} if one is None else one.settings | {"seed": one.seed}
         place = ", ".join(f"{name} = {v!r}" for name, v in settings.items() if v is not None)
-        # An error raised on the device comes back with its traceback in the message.
-        cause = str(error).rpartition("RuntimeError: ")[2].strip()
-        raise RuntimeError(f"methods.{label} failed{place and f' at {place}'}: {cause}") from error
+        where = f" at {place}" if place else ""
+        raise RuntimeError(f"methods.{label} failed{where}: {message_of(error)}") from error
 
 
 def _report(config: Config, jobs: list[Job], out: Path) -> None:

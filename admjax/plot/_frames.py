@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import UInt8
 
-from ..core._problem import given_start, settled_outcomes
+from ..core._finite import given_start, settled_outcomes
 from ..models._sketch import sketch
 from ..problems._control import CartPole, MountainCar
 from ..problems._game_2048 import Game2048

@@ -13,7 +13,8 @@ import admjax as adm
 from admjax.cli import main
 from admjax.experiments import _config, _folder, _run, _trial, run
 from admjax.experiments._config import read_config
-from admjax.experiments._jobs import jobs_of
+from admjax.experiments._jobs import Trial, jobs_of
+from admjax.experiments._table import Record
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
 DRONE = '[problem]\nname = "delivery_drone"\n'
@@ -179,6 +180,14 @@ def test_a_later_release_knows_the_folder_and_an_earlier_one_says_so(monkeypatch
 def test_figures_show_a_title_as_typed_and_survive_an_endless_setting():
     rows(r"title = '$\nope$ and more words'" + f"\n{HOST}exact.max_seconds = [50, 60, 70, inf]")
     assert "value.png" in os.listdir("out/figures")
+
+
+def test_figures_keep_a_solvers_regret_apart_from_a_learners():
+    trial, config = Trial(0, {}, None), {"title": "", "methods": "ab", "learn": {"steps": 2}}
+    measures = _trial.Series(0.5), _trial.Series(np.ones(2), np.arange(2))
+    records = [Record(name, trial, {"regret": m}) for name, m in zip("ab", measures, strict=True)]
+    _run.write_figures(Path("figures"), config | {"sweep": {}}, records)
+    assert os.listdir("figures") == ["regret.png"]
 
 
 def test_a_policy_that_needs_like_does_not_stop_the_table(monkeypatch):
