@@ -262,6 +262,6 @@ def read_bif(text: str, keywords: dict[str, Any]) -> BayesNet:
     for name, (_, own) in parser.variables.items():
         variable = variables[name]
         parents[variable] = [variables[parent] for parent in parser.blocks[name][1]]
-        cpt[variable], labels[variable] = parser.table(name), notes.labels(["label", name], own)
+        cpt[variable], labels[variable] = parser.table(name), notes.labels(["value", name], own)
     notes.finish()
     return BayesNet(parents, cpt, labels)

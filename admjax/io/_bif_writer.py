@@ -34,7 +34,7 @@ def bif_lines(network: Any) -> Iterator[str]:
     spelled = notes.names(["variable"], network.variables, _is_name, fold=str.lower)
     names = dict(zip(network.variables, spelled, strict=True))
     labels = {
-        variable: notes.names(["label", names[variable]], own, _is_label)
+        variable: notes.names(["value", names[variable]], own, _is_label)
         for variable, own in network.labels.items()
     }
     yield from ("network unknown {", "}", *notes.lines("// "))

@@ -144,7 +144,8 @@ def _refuse_lookalikes(kind: str, column: _Column, meant: Bool[np.ndarray, " lab
     """Refuse two labels that differ by a slip, unless both are used as if they were `meant`."""
     seen: dict[str, int] = {}
     for index, label in enumerate(column.labels):
-        twin = seen.setdefault(_SLIPS.sub("", str(label)).casefold(), index)
+        plain = unicodedata.normalize("NFKC", str(label)).casefold()
+        twin = seen.setdefault(_SLIPS.sub("", plain), index)
         if twin != index and not (meant[twin] and meant[index]):
             suspect, other = (twin, index) if meant[index] else (index, twin)
             line, other_line = (int(column.lines[column.indices == i][0]) for i in (suspect, other))

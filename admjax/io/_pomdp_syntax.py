@@ -106,18 +106,20 @@ class Statements:
             raise tokens.error(f"The probabilities in start sum to {start.sum():.6g}, not 1.")
         return start
 
-    def _among(self, included: bool) -> Float[np.ndarray, " s"]:
-        """Uniform over the states that follow, or over all the others."""
+    def _among(self, included: bool) -> Float[np.ndarray, " s"] | None:
+        """Uniform over the states that follow, or over all the others. `None` is over all."""
         tokens, states = self.tokens, self.labels["state"]
         if not (count := self._list_length()):
             raise tokens.error("Expected the states or the probabilities to start with.")
         listed = {tokens.index("state", states) for _ in range(count)}
-        n_listed = len(states) if ALL in listed else len(listed)
-        if not (n_chosen := n_listed if included else len(states) - n_listed):
+        if not included and (ALL in listed or len(listed) == len(states)):
             raise tokens.error("start excludes every state.")
+        if ALL in listed:
+            return None
         # Zeros take no memory until they are read, and the file may yet prove to have no tables.
-        start = np.zeros(len(states)) if included else np.full(len(states), 1 / n_chosen)
-        start[slice(None) if ALL in listed else list(listed)] = included / n_chosen
+        rest = len(states) - len(listed)
+        start = np.zeros(len(states)) if included else np.full(len(states), 1 / rest)
+        start[list(listed)] = included / len(listed)
         return start
 
     def _list_length(self) -> int:

@@ -83,6 +83,7 @@ BAD = {
     PLAIN.replace("go,low", "go,Low"): r"line 5: The states 'low' and 'Low' \(line 3\) .* typo",
     PLAIN.replace("high,rest", "hi gh,rest"): "line 4: The states 'hi gh' and 'high'",
     PLAIN.replace("high,rest", "#high,rest"): "line 4: The states '#high' and 'high'",
+    PLAIN.replace("go,low", "go,\uff4cow"): "line 5: The states 'low' and .* typo",
     PLAIN.replace("low,go", "low,Go"): "line 5: The actions 'Go' and 'go'",
     HEADER.replace("\n", ",note\n") + ROWS.replace(",0\n", ',0,"oops\n'): "line 4: A quote opens",
     'x,"two\nlines"\n' + PLAIN.replace("-2.5", "?"): "line 7: The reward",

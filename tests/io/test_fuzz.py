@@ -1,4 +1,4 @@
-"""Whatever a file holds, reading gives a valid model or an error of our own that names the place."""
+"""Whatever a file holds, reading gives a valid model or our own error with its place."""
 
 import io
 import json
@@ -38,7 +38,7 @@ WORDS = {
     ".mdp": CASSANDRA,
     ".dpomdp": CASSANDRA,
     ".nfg": r'NFG R D "" \" \"gamma\" \"horizon\" \"player\" 1/3',
-    ".bif": 'network variable type discrete probability table default property /* */ // A "label"',
+    ".bif": 'network variable type discrete probability table default property /* */ // A "value"',
     ".csv": "state action next_state probability reward sep= Total % $ high 1,234 1.234 (3) 1/4",
 }
 TOKEN = re.compile(r"[\w.-]+|\s+|.")
@@ -130,7 +130,26 @@ def odd_array(rng, array):
     array = np.array(array)
     match rng.randrange(4):
         case 0:
-            dtype = rng.choice(["?", "i1", "u1", "u8", ">i4", "f2", "f4", ">f8", "g", "c8", "U3", "S3", "V8", "M8[s]", "m8[s]", "i4,i4"])
+            dtype = rng.choice(
+                [
+                    "?",
+                    "i1",
+                    "u1",
+                    "u8",
+                    ">i4",
+                    "f2",
+                    "f4",
+                    ">f8",
+                    "g",
+                    "c8",
+                    "U3",
+                    "S3",
+                    "V8",
+                    "M8[s]",
+                    "m8[s]",
+                    "i4,i4",
+                ]
+            )
             return np.ones(array.shape, "u1").astype(dtype)
         case 1:
             return np.resize(array, [rng.randrange(4) for _ in range(rng.randrange(5))])
@@ -189,7 +208,17 @@ def test_saved_work_whose_checksum_matches(tmp_path, rounds, key):
         if rng.random() < 0.3:  # the header, which the checksum does not protect from parsing
             content = path.read_bytes()
             end = 8 + int.from_bytes(content[:8], "little")
-            words = ["F8_E5M2", "F8_E4M3", "BF16", "BOOL", "C64", "F4", "U8", "0", "[0,9999999999999999999]"]
+            words = [
+                "F8_E5M2",
+                "F8_E4M3",
+                "BF16",
+                "BOOL",
+                "C64",
+                "F4",
+                "U8",
+                "0",
+                "[0,9999999999999999999]",
+            ]
             header = mutated(rng, content[8:end].decode(), words).encode()
             path.write_bytes(len(header).to_bytes(8, "little") + header + content[end:])
         loaded += not isinstance(outcome(path), ValueError)

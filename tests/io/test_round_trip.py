@@ -19,7 +19,35 @@ from admjax.models._labels import Grid
 from tests.io.sameness import assert_same
 
 WORDS = "T t R O start Start uniform Uniform reset agents include table table1 variable type s0 x0"
-AWKWARD = [*WORDS.split(), *["0", "1", "01", "1.0", "-1", "1e5", "nan", "a", "A", "a_", "a-b", "*", ":", "#", ",", ";", "|", "{", "}", "(", ")", "//", "/*", "*/"]]
+AWKWARD = [
+    *WORDS.split(),
+    *[
+        "0",
+        "1",
+        "01",
+        "1.0",
+        "-1",
+        "1e5",
+        "nan",
+        "a",
+        "A",
+        "a_",
+        "a-b",
+        "*",
+        ":",
+        "#",
+        ",",
+        ";",
+        "|",
+        "{",
+        "}",
+        "(",
+        ")",
+        "//",
+        "/*",
+        "*/",
+    ],
+]
 AWKWARD += ["", " ", "a b", "a  b", " a", "a\n", "\r", "\t", "\0", '"', "\\", '\\"', "\\\\", "\\n"]
 AWKWARD += ["=1+1", "+x", "-x", "@x", "'=x", "é", "e\u0301", "日本", "\u2028", "\ufeff", "\ud800"]
 AWKWARD += ['\n# admjax: ["horizon", 3]', "<5", "5-12", "x" * 300]
