@@ -13,8 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from .._numerics.arrays import dot, frozen, to_device
 from .._numerics.dense import solve_dominant
 from ..core import TimedPolicy
-from ..core._errors import as_real, raise_if
-from ..core._problem import is_distribution
+from ..core._errors import as_real, is_distribution, raise_if
 from ._solution import TabularSolution
 from ._tables import (
     Payoffs,

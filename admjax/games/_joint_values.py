@@ -15,8 +15,8 @@ from jaxtyping import Array, Bool, Float, Int
 from .._numerics.arrays import array_module, dot, frozen, is_traced, unit_roundoff
 from .._numerics.implicit import nan_unless
 from ..core import Agent, RandomPolicy, TablePolicy
-from ..core._errors import as_count, raise_if
-from ..core._problem import is_distribution, require_problem
+from ..core._errors import as_count, is_distribution, raise_if
+from ..core._problem import require_problem
 from ..core._summary import summary
 from ..models import POMG, DecPOMDP
 from ..pomdps import ConditionalPlan, Controller

@@ -14,9 +14,9 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from .._numerics.arrays import array_module, dot, frozen, is_traced
 from .._numerics.control import on_cpu
 from ..core import FiniteProblem, RandomPolicy, TimedPolicy
-from ..core._errors import as_count
+from ..core._errors import as_count, is_distribution
+from ..core._finite import Outcomes
 from ..core._kernel import as_one_kernel
-from ..core._problem import Outcomes, is_distribution
 from ..mdps._policy_tables import as_table
 from ..models import MarkovGame, SimpleGame
 from ._players import agents_of

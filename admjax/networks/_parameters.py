@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ..core._errors import raise_if
+from ..core._summary import summary
 from ..models import BayesNet, DecisionNetwork
 from ..models._bayes_net import with_tables
 from ..models._labels import Labels
@@ -45,6 +46,8 @@ class Dirichlet(eqx.Module):
 
     alpha: dict[Any, Float[Array, "..."]]
     mean: BayesNet
+
+    __repr__ = summary
 
     def sample(self, key: PRNGKeyArray) -> BayesNet:
         """One network drawn from the posterior."""

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from .._numerics.arrays import largest
 from .._numerics.threefry import to_key
 from ..core import _noise
 from ..core._errors import as_count
@@ -123,9 +124,10 @@ class _Search:
         """The value of each node, summed likewise, and 0 at every other scenario."""
         if level == self.levels:
             leaves = jnp.where(ended[:, None], 0, jax.vmap(self._leaf)(states))
-            return self._by_node(leaves, nodes).max(1)
+            return largest(self._by_node(leaves, nodes), 1)
         allowed = jax.vmap(self.dynamics.available)(states).T
-        best = jnp.where(allowed, self._action_sums(states, ended, nodes, level), -jnp.inf).max(0)
+        sums = self._action_sums(states, ended, nodes, level)
+        best = largest(jnp.where(allowed, sums, -jnp.inf), 0)
         return jnp.where((nodes == jnp.arange(self.count)) & ~ended, best, 0)
 
     def _leaf(self, state: PyTree) -> Float[Array, " n"]:

@@ -14,8 +14,9 @@ from .._numerics.arrays import float_dtype
 from .._numerics.control import on_cpu
 from .._numerics.threefry import Words, threefry
 from ..core import FiniteProblem, Problem, Step, _noise
+from ..core._errors import is_distribution
 from ..core._interaction import _SPLIT
-from ..core._problem import horizon_reward, is_distribution
+from ..core._problem import horizon_reward
 from ..core._state_type import state_type
 from ..core._subclassing import method, overrides
 from ..mdps._successors import outcome_count, outcomes_of
@@ -96,7 +97,10 @@ class Dynamics:
                 jax.tree.map(lambda part: f"{part.dtype}{list(part.shape)}", tree)
                 for tree in (self.state_type, given)
             )
-            raise ValueError(f"A planner needs the model's state, which is {wanted}, not {found}.")
+            raise ValueError(
+                f"A planner needs the model's state, which is {wanted}, not {found}. If the state "
+                "is hidden, give a filter in place of the model."
+            )
         return self.typed(structure.unflatten(parts))
 
     def typed(self, state: PyTree) -> PyTree:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
+from .._numerics.arrays import largest
 from .._numerics.members import in_any_member
 from .._numerics.threefry import Words
 from ..core._errors import as_count
@@ -146,7 +147,7 @@ def _by_tree(
 
         def values(states: PyTree, streams: Words) -> Array:
             allowed = jax.vmap(dynamics.available)(states)
-            return action_values(states, allowed, streams, level + 1).max(1)
+            return largest(action_values(states, allowed, streams, level + 1), 1)
 
         def value_if_needed(child: tuple[Array, Any]) -> Array:
             needed, node = child
@@ -179,7 +180,7 @@ def _by_sweeps(
     def sweep(done: Array, U: Array) -> Array:
         left = after(root.left, depth - 1 - done)
         return dynamics.for_all_states(
-            lambda state: action_values(U, state, dynamics.available(state), left).max()
+            lambda state: largest(action_values(U, state, dynamics.available(state), left))
         )
 
     U = lax.fori_loop(0, depth - 1, sweep, dynamics.for_all_states(leaf))

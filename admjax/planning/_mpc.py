@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, PyTree
 
 from .._numerics import sampling
+from .._numerics.arrays import largest
 from .._numerics.control import select
 from ..core import Box, Discrete, Normal, Uniform, _noise
 from ..core._errors import as_count, suggestion
@@ -138,7 +139,7 @@ class _Search:
         sequences = sequences.at[:, 0].set(repeated(sequences[0, 0], len(sequences)))
         sequences = jnp.broadcast_to(sequences, (self.planner._scenarios, *self.shape[1:]))
         returns, taken = jax.vmap(self._return)(sequences, self.noise)
-        return returns.min() if self.planner.form == "robust" else returns.mean(), taken[0]
+        return -largest(-returns) if self.planner.form == "robust" else returns.mean(), taken[0]
 
     def _return(self, sequence: Array, noise: PyTree) -> tuple[Float[Array, ""], Array]:
         dynamics, root, levels = self.dynamics, self.root, self.planner._levels
@@ -201,7 +202,7 @@ class _Search:
             scores, taken = jax.vmap(self.score)(drawn)
             elites = drawn[lax.top_k(scores, planner.elites or max(planner.samples // 8, 1))[1]]
             by_group = jnp.where(family.groups(taken[:, 0]), scores[:, None], -jnp.inf)
-            found = by_group.max(0), taken[by_group.argmax(0)]
+            found = largest(by_group, 0), taken[by_group.argmax(0)]
             sequences = jax.vmap(jnp.where)(found[0] > values, found[1], sequences)
             return family.fit(parameters, elites), (jnp.maximum(values, found[0]), sequences)
 

@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import frozen, is_traced, unit_roundoff
+from .._numerics.arrays import frozen, is_traced, largest, unit_roundoff
 from .._numerics.control import on_cpu
 from .._numerics.threefry import Words, key_words
 from ..core import Agent, Discrete, FiniteProblem, Problem, Spec, Transition
 from ..core._agent import Available
 from ..core._errors import as_count, name_of, raise_if
 from ..core._problem import require_problem
+from ..core._summary import summary
 from ..filters._agent import Memory
 from ..mdps._successors import has_outcomes, lists_outcomes
 from ._beliefs import BeliefMDP, as_searched
@@ -59,6 +60,8 @@ class Plan(eqx.Module):
     error_bound: Float[Array, ""] | None = None
     simulations: Int[Array, ""] | None = None
     converged: Bool[Array, ""] | None = None
+
+    __repr__ = summary
 
 
 class Root(NamedTuple):
@@ -259,7 +262,7 @@ def tie_slack(best: Float[Array, ""]) -> Float[Array, ""]:
 
 def greedy(Q: Float[Array, " a"], **details: Any) -> Plan:
     """The plan that takes the lowest of the best actions."""
-    best = Q.max()
+    best = largest(Q)
     return Plan(jax.lax.argmax(best - tie_slack(best) <= Q, 0, jnp.int32), best, Q, **details)
 
 

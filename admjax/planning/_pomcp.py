@@ -16,9 +16,8 @@ from ..core import Discrete, Problem, Step, Uniform, _noise
 from ..core._errors import as_count
 from ..core._kernel import as_one_kernel
 from ..core._policies import Policy
-from ..core._spaces import Space
+from ..core._spaces import Space, blank
 from ..core._subclassing import method, overrides
-from ..filters._agent import blank
 from ..models._pomdp import DiscretePOMDP
 from ._beliefs import BeliefMDP, View, as_beliefs
 from ._dynamics import Dynamics, after, entry, substreams, with_entry

@@ -14,8 +14,9 @@ from jaxtyping import Array, Float, PyTree
 from .._numerics.control import select
 from .._numerics.threefry import Words
 from ..core import Agent, RandomPolicy, TimedPolicy
+from ..core._carry import as_arrays, like, promoted
 from ..core._errors import as_count
-from ..core._interaction import Draws, Episode, Interaction, _arrays, _promoted, like
+from ..core._interaction import Draws, Episode, Interaction
 from ..core._policies import Policy
 from ._dynamics import Dynamics, Move, StepsLeft, after, refuse_large, substreams
 from ._planner import Fault, LeafPlanner, Plan, Root, greedy
@@ -112,12 +113,12 @@ def follower(
 
         memory = loop.init(stream)
         first = loop.noise(stream, length, memory)
-        observation = _arrays(dynamics.model.observe(first.observe_start, state, None))
+        observation = as_arrays(dynamics.model.observe(first.observe_start, state, None))
         episode = Episode(state, observation, jnp.asarray(level, jnp.int32))
-        start = episode, _arrays(policy.begin(first.begin, memory, observation))
+        start = episode, as_arrays(policy.begin(first.begin, memory, observation))
         if isinstance(policy, TimedPolicy) and left is not None:
             start = episode, jnp.int32(policy.horizon - left + level)
-        start = jax.tree.map(_promoted, start, jax.eval_shape(act, first, *start)[:2])
+        start = jax.tree.map(promoted, start, jax.eval_shape(act, first, *start)[:2])
         times = jnp.arange(length)
         inputs = jax.vmap(loop.noise, (None, 0, None))(stream, times, memory), dynamics.gamma**times
         last, _, ended, total = lax.scan(step, (*start, ended, 0 * dynamics.gamma), inputs)[0]

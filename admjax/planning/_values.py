@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
-from .._numerics.arrays import float_dtype, frozen, is_traced, to_device
+from .._numerics.arrays import float_dtype, frozen, is_traced, largest, to_device
 from ..core import FiniteProblem, Problem, TimedPolicy
 from ..core._agent import Agent
 from ..core._errors import name_of, raise_if
@@ -121,7 +121,7 @@ def _best_case(mdp: FiniteProblem) -> tuple[Array, Array]:
         probs, states, rewards, *_ = dynamics.children(state, allowed, None)
         returns = jnp.maximum(rewards, 0) + gamma * U[states]
         final = horizon_reward(mdp, state, allowed.any())
-        return jnp.maximum(jnp.where(probs > 0, returns, probs).max(), final)
+        return jnp.maximum(largest(jnp.where(probs > 0, returns, probs)), final)
 
     def sweep(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         U, _, sweeps = carry

@@ -9,12 +9,11 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
 from .._numerics.arrays import float_dtype, is_traced, to_device
-from .._numerics.threefry import key_words
 from ..core import Agent, Discrete, Spec, Transition, Uniform
 from ..core._agent import Available
-from ..core._noise import draw
+from ..core._errors import is_distribution
+from ..core._noise import from_key
 from ..core._policies import NO_ACTION
-from ..core._problem import is_distribution
 from ..models import _validation as validation
 from ..models._validation import Table, as_array
 
@@ -59,7 +58,7 @@ class PolicyGraph(Agent):
 
     def update(self, key: PRNGKeyArray, memory: Node, transition: Transition) -> Node:
         taken = (transition.action,) * is_random(self.successors)
-        noise = draw(Uniform(), key_words(key), 0, float_dtype(self.successors))
+        noise = from_key(Uniform(), key, float_dtype(self.successors))
         node = _drawn(self.successors[memory, *taken, transition.next_observation], noise)
         return jnp.where(memory == END, END, node)
 

@@ -13,8 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._numerics.arrays import frozen, is_traced, unit_roundoff
 from .._numerics.implicit import nan_unless, root, series_solve, with_derivatives
-from ..core._errors import as_count, raise_if
-from ..core._problem import is_distribution
+from ..core._errors import as_count, is_distribution, raise_if
 from ..models import DiscreteMDP, DiscretePOMDP
 from ..models import _validation as validation
 from ._policies import INVALID_MODEL, require_pomdp

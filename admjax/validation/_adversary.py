@@ -6,9 +6,9 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from .._numerics.arrays import frozen
 from ..core import FiniteProblem, Problem, _noise
 from ..core._errors import as_count, as_real
-from ..core._interaction import check_timed_policy
 from ..core._policies import Policy, as_agent
 from ..core._rollout import step_cap
+from ..core._simulate import check_timed_policy
 from ..mdps._approximator import refuse_huge
 from ..mdps._policy_tables import as_table
 from ..mdps._verdict import raise_failure

@@ -11,10 +11,11 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import float_dtype, floats_as_arrays, frozen
 from ..core import FiniteProblem, Problem, Step, Uniform, rollout
-from ..core._errors import as_count, as_real
+from ..core._errors import as_count, as_real, is_distribution
+from ..core._finite import start_distribution
 from ..core._noise import Key
 from ..core._policies import Policy, as_agent
-from ..core._problem import horizon_reward, is_distribution, require_problem, start_distribution
+from ..core._problem import horizon_reward, require_problem
 from ..core._state_type import state_type
 from ..mdps._evaluation import policy_evaluation
 from ..mdps._successors import lists_outcomes, successors

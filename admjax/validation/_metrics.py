@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from .._numerics.arrays import float_dtype, floats_as_arrays, to_device
 from ..core import FiniteProblem, Problem, Step
 from ..core._errors import as_count, as_real
-from ..core._problem import Lattice, Outcomes, require_problem
+from ..core._finite import Lattice, Outcomes
+from ..core._problem import require_problem
 from ..core._subclassing import overrides
 from ..mdps._successors import lists_outcomes, outcomes_of
 from ..models._validation import Table, as_array

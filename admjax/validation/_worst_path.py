@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import take
 from ..core import FiniteProblem, TimedPolicy
-from ..core._problem import start_distribution
+from ..core._finite import start_distribution
 from ..mdps._approximator import refuse_huge
 from ..mdps._horizon import final_values
 from ..mdps._kernels import by_chunks, rows_of
