@@ -6,6 +6,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import shutil
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import jax
 import tomli_w
 
-from ..io._atomic import draft_of
+from ..io._atomic import DRAFT_PREFIX, draft_of
 from ._config import Config, read_config
 
 # The version of the folder's layout and of the table's columns.
@@ -76,6 +77,8 @@ def clear_work(out: Path, pieces: set[str]) -> None:
     """Remove the pieces, and their folder if nothing else is in it."""
     for name in _listed(out / WORK) & pieces:
         (out / WORK / name).unlink()
+    for draft in (out / WORK).glob(f"{DRAFT_PREFIX}*"):  # left by a run that was killed
+        shutil.rmtree(draft, ignore_errors=True)
     with contextlib.suppress(OSError):
         (out / WORK).rmdir()
 

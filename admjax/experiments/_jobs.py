@@ -1,8 +1,11 @@
 """Grouping trials into jobs, each of which is one compiled batch where the method allows."""
 
+import contextlib
 import hashlib
 import itertools
 import json
+import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -84,7 +87,32 @@ def _name(label: str, content: Any) -> str:
 def run_one(config: Config, label: str, one: Trial) -> Outcome:
     """A trial on its own, with concrete numbers."""
     problem, key = problem_at(config, one.settings), jax.random.key(one.seed or 0)
-    return trial(config, label, one.settings, problem, key)
+    with _ending_on_interrupt():
+        return trial(config, label, one.settings, problem, key)
+
+
+@contextlib.contextmanager
+def _ending_on_interrupt() -> Iterator[None]:
+    """A POMDP's search answers Ctrl-C with its best so far, which must not pass for finished."""
+    handler, heard = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+
+    def note(*details: Any) -> None:
+        try:
+            handler(*details)
+        except KeyboardInterrupt as interrupt:
+            heard.append(interrupt)
+            raise
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if heard:
+        raise heard[0]
 
 
 def as_batch(config: Config, job: Job, mesh: Mesh | None = None) -> Callable[[], Outcome] | None:

@@ -1,6 +1,8 @@
+import contextlib
 import csv
 import os
 import shutil
+import signal
 import tomllib
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import pytest
 
 import admjax as adm
 from admjax.cli import main
-from admjax.experiments import _config, _folder, _run, _trial, run
+from admjax.experiments import _config, _folder, _jobs, _run, _trial, run
 from admjax.experiments._config import read_config
 from admjax.experiments._jobs import Trial, jobs_of
 from admjax.experiments._table import Record
@@ -123,6 +125,7 @@ def test_a_mended_config_keeps_the_work_that_it_still_asks_for(monkeypatch):
         rows(broken)
     with pytest.raises(ValueError, match="finished work that this config does not ask for"):
         rows(HOST.replace("0.7", "0.8"))
+    Path("out/work/.draft-killed").mkdir()
     real, done = _run.run_one, []
     monkeypatch.setattr(_run, "run_one", lambda *given: done.append(given[2]) or real(*given))
     mended = HOST.replace("[0.5", "[0.1, 0.5")
@@ -131,6 +134,21 @@ def test_a_mended_config_keeps_the_work_that_it_still_asks_for(monkeypatch):
     assert found == rows(mended, "afresh")
     assert sorted(os.listdir("out")) == ["config.toml", "policies", "results.csv", "versions.toml"]
     assert len(os.listdir("out/policies")) == 4
+
+
+def test_a_search_that_ctrl_c_cut_short_is_not_stored(monkeypatch):
+    real, before = _jobs.trial, signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def anytime(*given):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return real(*given)
+
+    monkeypatch.setattr(_jobs, "trial", anytime)
+    with pytest.raises(KeyboardInterrupt):
+        rows(DRONE.replace("delivery_drone", "crying_baby") + EXACT + "horizon = 2")
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert not os.listdir("out/work")
 
 
 def test_nothing_of_the_users_is_removed_or_replaced():
