@@ -1,28 +1,31 @@
 """Generative adversarial imitation learning (book, section 18.6)."""
 
-import math
 from typing import Any, Unpack
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._numerics.arrays import float_dtype
 from ..core import Box, Discrete, Network, Problem
 from ..core._errors import as_count, as_real
-from ..core._interaction import Mishap
+from ..core._mishaps import Mishap
 from ..core._network import split_parameters
 from ..core._spaces import Space
-from ..policy_search._critic import _as_vector
+from ..policy_search._critic import joined, joined_space
 from ..policy_search._experience import Experience, Scalar, Score
 from ..policy_search._proximal import Passes, Proximal
 from ..policy_search._surrogate import Batch, Sampler
 from ..policy_search._training import Method, Options, State, Training, train
-from ..policy_search._updates import Optimizer, _adam, _rule, chosen_optimizer, first_state
+from ..policy_search._updates import (
+    Optimizer,
+    ascend_in_turn,
+    chosen_optimizer,
+    fading_adam,
+    first_state,
+)
 from ..rl._logs import Logs
-from ._cloning import ascend_in_turn, batches
+from ._cloning import batches
 from ._demonstrations import Demonstrations, Examples, read
 
 # The discriminator's steps in each iteration, and the steps of each side that one of them sees.
@@ -83,7 +86,7 @@ def gail(
         passes,
         as_real("clip", clip, above=0),
         as_real("entropy_weight", entropy_weight),
-        chosen_optimizer(optimizer, learning_rate, default=lambda rate: _rule(_fading, rate, last)),
+        chosen_optimizer(optimizer, learning_rate, default=lambda rate: fading_adam(rate, last)),
         chosen_optimizer(None, None),
     )
     method = _Adversarial(
@@ -97,10 +100,6 @@ def gail(
     return train(method, problem, policy, key, iterations, options)
 
 
-def _fading(rate: Array | None, last: Array) -> Optimizer:
-    return optax.chain(_adam(rate), optax.scale_by_schedule(lambda step: 1 - step / last))
-
-
 class _Discriminator(eqx.Module):
     network: Network
     spaces: tuple[Space, Space]
@@ -108,8 +107,7 @@ class _Discriminator(eqx.Module):
     def __init__(self, problem: Problem, key: PRNGKeyArray) -> None:
         self.spaces = inputs, actions = problem.observation_space, problem.action_space
         if isinstance(actions, Box):
-            sizes = (s.n if isinstance(s, Discrete) else math.prod(s.shape) for s in self.spaces)
-            inputs = Box(*jnp.array([-1, 1], float_dtype(problem.gamma)), shape=(sum(sizes),))
+            inputs = joined_space(problem)
         hidden = () if isinstance(inputs, Discrete) else (64, 64)
         outputs = actions.n if isinstance(actions, Discrete) else 1
         self.network = Network(inputs, outputs, hidden=hidden, key=key, output_scale=0.01)
@@ -117,8 +115,7 @@ class _Discriminator(eqx.Module):
     def __call__(self, observation: Array, action: Array) -> Scalar:
         if isinstance(self.spaces[1], Discrete):
             return self.network(observation)[action]
-        parts = list(map(_as_vector, self.spaces, (observation, action)))
-        return self.network(jnp.concatenate(parts))[0]
+        return self.network(joined(self.spaces, observation, action))[0]
 
 
 class _Judged(Sampler):

@@ -1,25 +1,23 @@
 """The policy under which demonstrations are likeliest (book, section 18.1)."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..core import Discrete, Problem, Spec, _progress
+from ..core import Discrete, Problem, Spec
 from ..core._errors import as_count, raise_if
 from ..core._network import split_parameters
 from ..policy_search import TabularSoftmax, default_policy
+from ..policy_search._surrogate import log_probs
 from ..policy_search._training import trainable
-from ..policy_search._updates import Optimizer, chosen_optimizer, first_state, follow
+from ..policy_search._updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
 from ..rl._logs import Logs
 from ._demonstrations import Examples, read
 from ._result import History, Imitation
-
-_Module = TypeVar("_Module")
 
 # Gives probability 0, yet leaves a distribution where a mask removes all that was demonstrated.
 _NEVER = -1e4
@@ -52,7 +50,7 @@ def behavioral_cloning(
         key: Draws the first weights and the batches. A table needs none.
         iterations: The number of gradient steps.
         batch_size: The number of demonstrated steps in each.
-        learning_rate: Adam's rate: by default 1e-3 for a network, and else 3e-2.
+        learning_rate: Adam's rate: by default 2e-3 for a network, and else 3e-2.
         optimizer: Any optax optimiser, in place of Adam.
         progress: Whether to show a progress bar.
 
@@ -146,34 +144,6 @@ def batches(examples: Examples, size: int) -> Callable[[PRNGKeyArray], Examples]
     return lambda key: rows(jax.random.randint(key, (size,), 0, count))
 
 
-def ascend_in_turn(
-    optimizer: Optimizer,
-    module: _Module,
-    moments: PyTree,
-    objective: Callable[[_Module, PRNGKeyArray], Float[Array, ""]],
-    keys: PRNGKeyArray,
-    progress: bool = False,
-) -> tuple[_Module, PyTree, Float[Array, " update"]]:
-    """One step up `objective` for each key. Returns its value before each, too."""
-    parameters, rebuild = split_parameters(module)
-
-    def step(carry: tuple[PyTree, PyTree], inputs: Any) -> tuple[Any, Array]:
-        (parameters, moments), (key, index) = carry, inputs
-        value, slope = jax.value_and_grad(lambda new: objective(rebuild(new), key))(parameters)
-        moved, moments = follow(
-            optimizer, rebuild(parameters), moments, value, slope, lambda new: objective(new, key)
-        )
-        if progress:
-            _progress.report("fit", index / len(keys), (index + 1) / len(keys))
-        return (split_parameters(moved)[0], moments), value
-
-    inputs = keys, jnp.arange(len(keys))
-    (parameters, moments), values = lax.scan(step, (parameters, moments), inputs)
-    if progress:
-        _progress.finish(values[-1])
-    return rebuild(parameters), moments, values
-
-
 def _log_likelihood(policy: Any, batch: Examples) -> Float[Array, ""]:
-    each = jax.vmap(policy.log_prob)(batch.observation, batch.action, batch.available)
+    each = log_probs(policy, batch)
     return jnp.where(batch.taken, each, 0).sum() / jnp.maximum(batch.taken.sum(), 1)

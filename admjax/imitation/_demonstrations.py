@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from ..core import Discrete, FiniteProblem, Problem, Rollouts
 from ..core._errors import as_count, raise_if, suggestion
-from ..core._problem import require_problem, settled_outcomes
+from ..core._finite import settled_outcomes
+from ..core._problem import require_problem
 from ..core._spaces import Space
 from ..core._subclassing import overrides
 from ..models._validation import as_array, refuse

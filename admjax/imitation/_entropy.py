@@ -13,15 +13,14 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from .._numerics.arrays import dot, float_dtype, is_traced, to_device
 from ..core import FiniteProblem
 from ..core._errors import as_count, raise_if
+from ..core._finite import settled_outcomes
 from ..core._network import split_parameters
-from ..core._problem import settled_outcomes
 from ..mdps import soft_value_iteration
 from ..mdps._solvers import horizon_of
 from ..models._entries import state_flags
 from ..models._validation import Table, as_array
-from ..policy_search._updates import Optimizer, chosen_optimizer, first_state
+from ..policy_search._updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
 from ..rl._logs import Logs
-from ._cloning import ascend_in_turn
 from ._demonstrations import Demonstrations, require_visible
 from ._interactive import traced_anew
 from ._inverse import Counts, Features, as_features, paying, read_expert, stored
@@ -58,7 +57,7 @@ def maximum_entropy_irl(
             range in `mdp`. The likelihood of the demonstrated transitions then counts too.
         horizon: The number of steps that the expert plans for; by default the problem's own.
         iterations: The number of gradient steps.
-        learning_rate: Adam's rate: by default 1e-3 for a network, and else 3e-2.
+        learning_rate: Adam's rate: by default 2e-3 for a network, and else 3e-2.
         optimizer: Any optax optimiser, in place of Adam.
         progress: Whether to show a progress bar.
 

@@ -14,10 +14,13 @@ from .._numerics import sampling
 from .._numerics.arrays import floats_as_arrays
 from ..core import Agent, Discrete, Problem, Spec, Transition, Uniform
 from ..core._agent import Available
+from ..core._carry import like
 from ..core._errors import as_count, as_real
-from ..core._interaction import Interaction, Mishap, check_timed_policy, like
+from ..core._interaction import Interaction
+from ..core._mishaps import Mishap
 from ..core._noise import Key
 from ..core._policies import Policy, as_agent
+from ..core._simulate import check_timed_policy
 from ..policy_search._experience import Experience, Scalar, Score, whole_episodes
 from ..policy_search._training import Method, Options, State, Training, episode_cap, train
 from ..policy_search._updates import Optimizer

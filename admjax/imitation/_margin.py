@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from .._numerics.arrays import is_traced, to_device
 from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, as_real
-from ..core._problem import start_distribution
+from ..core._finite import start_distribution
 from ..mdps import backward_induction, lookahead, modified_policy_iteration, occupancy
 from ..mdps._solvers import horizon_of
 from ..models._entries import state_flags
@@ -52,7 +52,7 @@ def maximum_margin_irl(
         tol: Stop once no policy can narrow the margin by more than this. By default it is 1e-4 of
             the length of the expert's counts.
         max_iterations: A cap on the rounds.
-        throw: Whether reaching the cap raises a `RuntimeError`.
+        throw: Whether reaching the cap raises a `RuntimeError`. If not, `converged` tells.
 
     Example:
         >>> import admjax as adm
@@ -85,6 +85,7 @@ def maximum_margin_irl(
     uniform = to_device(mask / mask.sum(1, keepdims=True), table.dtype)
     visits = [np.asarray(_visits(mdp, uniform, horizon))]
     gaps, margins, weights = [shortfall(visits[0])], [], np.zeros(len(target))
+    converged = True
     for _ in range(as_count("max_iterations", max_iterations)):
         # The best weights point at the expert from the nearest mixture, a least-squares problem.
         system = np.vstack([np.transpose(gaps) / scale, np.ones(len(gaps))])
@@ -101,10 +102,11 @@ def maximum_margin_irl(
         if margins[-1] - weights @ gaps[-1] <= tol:
             break
     else:
+        converged = False
         if throw:
             raise RuntimeError(
                 f"The margin is still {margins[-1]:.3g} after {len(margins)} rounds. Raise "
-                "max_iterations or tol, or pass throw=False."
+                "max_iterations or tol, or pass throw=False and read .converged."
             )
 
     mixed = sum(share * each for share, each in zip(shares, visits, strict=False)).clip(0)  # pyright: ignore
@@ -112,7 +114,9 @@ def maximum_margin_irl(
     policy = to_device(mixed / mixed.sum(-1, keepdims=True), table.dtype)
     margin, reward, R = (to_device(x, table.dtype) for x in (margins, weights, flat @ weights))
     policy = policy[0] if horizon is None else TimedPolicy(policy)
-    return Imitation(policy, History(margin=margin), reward, R)
+    return Imitation(
+        policy, History(margin=margin), reward, R, converged=to_device(converged, bool)
+    )
 
 
 def _best_policy(mdp: Any, R: Counts, horizon: int | None) -> Array:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import equinox as eqx
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from ..core._summary import summary
 
@@ -32,6 +32,8 @@ class Imitation(eqx.Module):
         reward: The weights of the features, or the fitted module.
         R: The reward that it gives each state and action.
         parameters: The fitted parameters of the model, if it has any.
+        converged: From `maximum_margin_irl`, whether `tol` was met. The other methods have no
+            tolerance, and give `None`.
     """
 
     policy: Any
@@ -39,5 +41,6 @@ class Imitation(eqx.Module):
     reward: Any = None
     R: Float[Array, "s a"] | None = None
     parameters: PyTree = None
+    converged: Bool[Array, ""] | None = None
 
     __repr__ = summary

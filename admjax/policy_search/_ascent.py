@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from .._numerics.control import scan_modules
 from ..core import Agent, Box, Normal, Problem, Spec
 from ..core._agent import Available
 from ..core._errors import as_count, as_real
-from ..core._interaction import Mishap
+from ..core._mishaps import Mishap
 from ..core._network import centre_and_radius
 from ..core._policies import as_agent
 from . import _critic
@@ -20,8 +19,8 @@ from ._estimators import Estimator, baseline_subtraction
 from ._experience import Experience, Scalar, Score, discounts, sums_to_go, whole_episodes
 from ._policies import StochasticPolicy
 from ._surrogate import log_probs
-from ._training import Method, Options, State, Training, episode_cap, train
-from ._updates import Optimizer, ascend, chosen_optimizer, first_state, follow
+from ._training import Episodic, Options, State, Training, episode_sizes, train
+from ._updates import Optimizer, ascend, ascend_in_turn, chosen_optimizer, first_state, follow
 
 
 def policy_gradient(
@@ -58,7 +57,7 @@ def policy_gradient(
     """
     if not callable(estimator):
         raise TypeError(f"estimator must be a function such as reward_to_go, not {estimator!r}.")
-    sizes = as_count("episodes", episodes), episode_cap(problem, steps)
+    sizes = episode_sizes(problem, episodes, steps)
     method = _Estimated(*sizes, estimator, chosen_optimizer(optimizer, learning_rate))
     return train(method, problem, policy, key, iterations, options)
 
@@ -91,8 +90,7 @@ def actor_critic(
     in each iteration.
     """
     method = _ActorCritic(
-        as_count("episodes", episodes),
-        episode_cap(problem, steps),
+        *episode_sizes(problem, episodes, steps),
         chosen_optimizer(optimizer, learning_rate),
         critic,
         as_count("critic_steps", critic_steps),
@@ -132,12 +130,11 @@ def deterministic_policy_gradient(
         action_sd: The noise that explores. Along an axis with both bounds its unit is half the
             width. `history.value` includes its cost.
     """
-    steps = episode_cap(problem, steps)
+    sizes = episode_sizes(problem, episodes, steps)
     if not isinstance(problem.action_space, Box):
         raise ValueError("The deterministic policy gradient needs a Box of actions.")
     method = _Deterministic(
-        as_count("episodes", episodes),
-        steps,
+        *sizes,
         chosen_optimizer(optimizer, learning_rate),
         critic,
         as_count("critic_steps", critic_steps),
@@ -148,12 +145,7 @@ def deterministic_policy_gradient(
     return train(method, problem, policy, key, iterations, options)
 
 
-class _Episodic(Method):
-    episodes: int = eqx.field(static=True)
-    steps: int = eqx.field(static=True)
-
-
-class _Estimated(_Episodic):
+class _Estimated(Episodic):
     estimator: Estimator
     optimizer: Optimizer
 
@@ -181,7 +173,7 @@ class _Estimated(_Episodic):
         return State(policy, memory=moments), score, estimate._mishap
 
 
-class _Criticised(_Episodic):
+class _Criticised(Episodic):
     optimizer: Optimizer
     critic: Any
     critic_steps: int = eqx.field(static=True)
@@ -195,15 +187,12 @@ class _Criticised(_Episodic):
     def _fitted(self, critic: Any, moments: PyTree, errors: Any, seen: Experience) -> Any:
         """The critic and its optimiser's state, after descending its squared `errors`."""
 
-        def objective(critic: Any) -> Scalar:
+        def objective(critic: Any, _: Array) -> Scalar:
             kept = jnp.where(seen.taken, errors(critic), 0)
             return -_critic.half_squares(critic, kept).sum() / self.episodes
 
-        def step(fitted: Any, _: None) -> Any:
-            critic, moments = fitted
-            return ascend(self.critic_optimizer, critic, moments, objective), None
-
-        return scan_modules(step, (critic, moments), None, self.critic_steps)[0]
+        steps = jnp.arange(self.critic_steps)
+        return ascend_in_turn(self.critic_optimizer, critic, moments, objective, steps)[:2]
 
 
 class _ActorCritic(_Criticised):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
+from .._numerics.arrays import float_dtype
 from ..core import Box, Discrete, Network, Problem
 from ..core._errors import as_real
 from ..core._network import scaled, split_parameters
@@ -37,13 +38,16 @@ class Critic(eqx.Module):
             observations, none: a table.
         activation: The function after each hidden layer.
         of_actions: Whether it is called as `critic(observation, action)`, for a `Box` of actions.
+
+    Attributes:
+        network: The `Network`, whose outputs are not yet in the units of the rewards.
     """
 
     network: Network
-    shift: Scalar
-    scale: Scalar
-    spaces: tuple[Space, Space] | None
-    horizon: int | None = eqx.field(static=True)
+    _shift: Scalar
+    _scale: Scalar
+    _spaces: tuple[Space, Space] | None
+    _horizon: int | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -55,32 +59,29 @@ class Critic(eqx.Module):
         of_actions: bool = False,
     ) -> None:
         require_one_agent(problem)
-        space, self.horizon = problem.observation_space, problem.horizon
-        self.spaces = (space, problem.action_space) if of_actions else None
-        if self.spaces is not None:
-            size = sum(s.n if isinstance(s, Discrete) else math.prod(s.shape) for s in self.spaces)
-            ones = jnp.ones(size, jnp.asarray(problem.gamma, float).dtype)
-            space = Box(-ones, ones)
+        space, self._horizon = problem.observation_space, problem.horizon
+        self._spaces = (space, problem.action_space) if of_actions else None
+        if of_actions:
+            space = joined_space(problem)
         if hidden is None:
             hidden = () if isinstance(space, Discrete) else (64, 64)
-        outputs = 1 if self.horizon is None else 3
+        outputs = 1 if self._horizon is None else 3
         self.network = Network(space, outputs, hidden=hidden, key=key, activation=activation)
-        self.shift = self.scale = jnp.zeros_like(self.network.biases[0], shape=())
+        self._shift = self._scale = jnp.zeros_like(self.network.biases[0], shape=())
 
     def __call__(self, observation: Any, action: Any = None, *, time: ArrayLike = 0) -> Scalar:
-        if (action is None) != (self.spaces is None):
+        if (action is None) != (self._spaces is None):
             raise ValueError(
                 f"This Critic takes {'an' if action is None else 'no'} action. "
                 f"Make it with of_actions={action is not None}."
             )
-        if self.spaces is not None:
-            parts = map(_as_vector, self.spaces, (observation, action))
-            observation = jnp.concatenate([part.astype(self.scale.dtype) for part in parts])
+        if self._spaces is not None:
+            observation = joined(self._spaces, observation, action)
         value, *trends = self.network(observation)
-        if self.horizon is not None:
-            phase = jnp.asarray(2 * time / self.horizon - 1, value.dtype)
+        if self._horizon is not None:
+            phase = jnp.asarray(2 * time / self._horizon - 1, value.dtype)
             value += phase * (trends[0] + phase * trends[1])
-        return lax.stop_gradient(self.shift) + lax.stop_gradient(self.scale) * value
+        return lax.stop_gradient(self._shift) + lax.stop_gradient(self._scale) * value
 
 
 def first_critic(given: Any, problem: Problem, key: PRNGKeyArray, of_actions: bool = False) -> Any:
@@ -133,24 +134,37 @@ def rescaled(critic: Any, targets: Steps, seen: Experience) -> Any:
     """The same values, from a network whose output is in the units of these targets."""
     if not isinstance(critic, Critic):
         return critic
-    targets = lax.stop_gradient(targets).astype(critic.scale.dtype)
+    targets = lax.stop_gradient(targets).astype(critic._scale.dtype)
     shift, spread = targets.mean(where=seen.taken), targets.std(where=seen.taken)
-    scale = jnp.nanmax(jnp.stack([spread, 0.1 * abs(shift), 0.9 * critic.scale]))
+    scale = jnp.nanmax(jnp.stack([spread, 0.1 * abs(shift), 0.9 * critic._scale]))
     shift, scale = jnp.where(seen.taken.any(), shift, 0), jnp.maximum(scale, _SMALLEST_SCALE)
     weights, biases = critic.network.weights[-1], critic.network.biases[-1]
-    biases = (critic.scale * biases).at[0].add(critic.shift - shift) / scale
+    biases = (critic._scale * biases).at[0].add(critic._shift - shift) / scale
     return eqx.tree_at(
-        lambda c: (c.network.weights[-1], c.network.biases[-1], c.shift, c.scale),
+        lambda c: (c.network.weights[-1], c.network.biases[-1], c._shift, c._scale),
         critic,
-        (weights * (critic.scale / scale), biases, shift, scale),
+        (weights * (critic._scale / scale), biases, shift, scale),
     )
 
 
 def half_squares(critic: Any, errors: Float[Array, "*steps"]) -> Float[Array, "*steps"]:
     """The loss of each error, in the critic's own units."""
-    unit = lax.stop_gradient(critic.scale) if isinstance(critic, Critic) else 1
+    unit = lax.stop_gradient(critic._scale) if isinstance(critic, Critic) else 1
     return (errors / unit) ** 2 / 2
 
 
-def _as_vector(space: Space, member: Array) -> Float[Array, " n"]:
-    return jax.nn.one_hot(member, space.n) if isinstance(space, Discrete) else scaled(space, member)
+def joined_space(problem: Problem) -> Box:
+    """The space of `joined`."""
+    spaces: Any = problem.observation_space, problem.action_space
+    size = sum(s.n if isinstance(s, Discrete) else math.prod(s.shape) for s in spaces)
+    ones = jnp.ones(size, float_dtype(problem.gamma))
+    return Box(-ones, ones)
+
+
+def joined(spaces: tuple[Space, Space], observation: Array, action: Array) -> Float[Array, " n"]:
+    """An observation and an action as one input to a network."""
+    parts = [
+        jax.nn.one_hot(member, space.n) if isinstance(space, Discrete) else scaled(space, member)
+        for space, member in zip(spaces, (observation, action), strict=True)
+    ]
+    return jnp.concatenate(parts)

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from ..core import Problem
 from ..core._errors import as_count, as_real, raise_if
-from ..core._interaction import Mishap, mishap_describer
+from ..core._mishaps import Mishap, mishap_describer
 from ..core._rollout import step_cap
 from ..core._summary import summary
 from . import _terms

@@ -11,10 +11,10 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .._numerics.arrays import dot
 from ..core import Problem
 from ..core._errors import as_count, as_real
-from ..core._interaction import Mishap
+from ..core._mishaps import Mishap
 from ._experience import Scalar, Score
-from ._search import Outcome, Population, Search, episode_sizes
-from ._training import Options, State, Training, train
+from ._search import Outcome, Population, Search
+from ._training import Options, State, Training, episode_sizes, train
 from ._updates import Optimizer, chosen_optimizer, first_state, follow, plain_step
 from ._vectors import as_parameters, as_vector
 

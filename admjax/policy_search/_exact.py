@@ -1,5 +1,6 @@
 """Exact values and gradients of policies, and ascent on them with no sampling."""
 
+import contextlib
 from typing import Any, Unpack
 
 import equinox as eqx
@@ -9,8 +10,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
 from .. import mdps
 from ..core import FiniteProblem, Problem
-from ..core._errors import as_count, as_real, raise_if
-from ..core._network import split_parameters
+from ..core._errors import as_count, as_real, holding, raise_if
 from ..core._problem import require_problem
 from ..mdps._lqr import as_linear_quadratic, evaluate_linear
 from ..mdps._policy_tables import as_table
@@ -18,7 +18,14 @@ from ._experience import Scalar, Score
 from ._natural import fisher_solve, hessian_product
 from ._policies import LinearGaussian, TabularSoftmax, require_one_agent
 from ._training import Method, Options, State, Training, train, trainable
-from ._updates import Optimizer, chosen_optimizer, first_state, follow, plain_step
+from ._updates import (
+    Optimizer,
+    chosen_optimizer,
+    first_state,
+    follow,
+    plain_step,
+    value_and_gradient,
+)
 from ._vectors import Vector, as_parameters, as_vector
 
 
@@ -43,7 +50,7 @@ def exact_gradient(problem: Problem, policy: Any) -> PyTree:
 
 
 def exact_policy_gradient(
-    mdp: FiniteProblem,
+    problem: Problem,
     policy: Any = None,
     *,
     iterations: int = 300,
@@ -57,12 +64,12 @@ def exact_policy_gradient(
     `policy_gradient`. It also takes the other problems and policies of `exact_gradient`. On a
     linear-quadratic problem the default is a `LinearGaussian` with no gain and an `sd` of 0.1.
     """
-    if policy is None and (model := as_linear_quadratic(mdp)) is not None:
-        shape = mdp.action_space.shape + mdp.observation_space.shape
+    if policy is None and (model := as_linear_quadratic(problem)) is not None:
+        shape = problem.action_space.shape + problem.observation_space.shape
         dtype = model.gamma.dtype
         policy = LinearGaussian(jnp.zeros(shape, dtype), jnp.asarray(0.1, dtype))
     method = _Exact(chosen_optimizer(optimizer, learning_rate))
-    return train(method, mdp, policy, jax.random.key(0), iterations, options)
+    return train(method, problem, policy, jax.random.key(0), iterations, options)
 
 
 def exact_natural_gradient(
@@ -94,6 +101,7 @@ def exact_natural_gradient(
         chosen_optimizer(optimizer, learning_rate, default=plain_step, default_rate=1.0),
         as_real("damping", damping, above=0),
         as_count("cg_iterations", cg_iterations),
+        bool(options.get("throw", True)),
     )
     return train(method, mdp, policy, jax.random.key(0), iterations, options)
 
@@ -116,8 +124,11 @@ def _value_if_found(solution: mdps.Solution) -> Scalar:
 def _value_and_gradient(
     problem: Problem, policy: Any, throw: bool = False
 ) -> tuple[Scalar, PyTree]:
-    parameters, rebuild = split_parameters(policy)
-    return jax.value_and_grad(lambda it: _exact_value(problem, rebuild(it), throw))(parameters)
+    return value_and_gradient(lambda it: _exact_value(problem, it, throw), policy)
+
+
+def _drop(message: str) -> None:
+    """Where errors go with `throw=False`."""
 
 
 class _Exact(Method):
@@ -147,6 +158,7 @@ class _Exact(Method):
 class _ExactNatural(_Exact):
     damping: Scalar
     cg_iterations: int = eqx.field(static=True)
+    throw: bool = eqx.field(static=True)
 
     def _direction(self, problem: Any, policy: Any) -> tuple[Scalar, PyTree]:
         theta, policy_of = as_vector(policy)
@@ -157,7 +169,9 @@ class _ExactNatural(_Exact):
             return _value_if_found(solution), direction
 
         value, gradient = super()._direction(problem, policy)
-        visits = mdps.occupancy(problem, policy)
+        # Visits that diverge are NaN if their error is dropped, and the loop then stops.
+        with contextlib.nullcontext() if self.throw else holding(_drop):
+            visits = mdps.occupancy(problem, policy)
 
         def surprise(theta: Vector) -> Scalar:
             probs = jnp.asarray(as_table(problem, policy_of(theta)))

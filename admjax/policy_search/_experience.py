@@ -11,14 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.control import select
 from .._numerics.threefry import Words
 from ..core import Problem
-from ..core._interaction import (
-    Episode,
-    Interaction,
-    Mishap,
-    first_mishap,
-    like,
-    worst_mishap,
-)
+from ..core._carry import like
+from ..core._interaction import Episode, Interaction
+from ..core._mishaps import Mishap, first_mishap, worst_mishap
 from ..core._policies import Policy, as_agent
 
 Scalar = Float[Array, ""]

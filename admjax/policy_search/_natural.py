@@ -1,5 +1,6 @@
 """Steps measured by how much they change the policy: the natural gradient and TRPO."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -12,12 +13,12 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .._numerics.arrays import dot
 from ..core import Problem
 from ..core._errors import as_count, as_real
-from ..core._interaction import Mishap
+from ..core._mishaps import Mishap
 from ._experience import Scalar, Score, whole_episodes
 from ._proximal import Passes, fit_critic
 from ._surrogate import Batch, Sampler, divergences, ratios
 from ._terms import baseline_terms, summed_scores
-from ._training import Method, Options, State, Training, episode_cap, train
+from ._training import Episodic, Method, Options, State, Training, episode_sizes, train
 from ._updates import Optimizer, chosen_optimizer, first_state
 from ._vectors import Vector, as_vector
 
@@ -49,7 +50,7 @@ def natural_gradient(
         cg_iterations: The cap on conjugate-gradient iterations.
     """
     region = _Region(epsilon, damping, cg_iterations)
-    method = _Natural(as_count("episodes", episodes), episode_cap(problem, steps), region)
+    method = _Natural(*episode_sizes(problem, episodes, steps), region)
     return train(method, problem, policy, key, iterations, options)
 
 
@@ -138,9 +139,7 @@ class _Region(eqx.Module):
         return (direction * jnp.sqrt(2 * self.epsilon / slope)).astype(gradient.dtype)
 
 
-class _Natural(Method):
-    episodes: int = eqx.field(static=True)
-    steps: int = eqx.field(static=True)
+class _Natural(Episodic):
     region: _Region
 
     hidden = ()
@@ -178,10 +177,7 @@ class _TrustRegion(Method):
             problem, state.policy, state.critic, streams, key
         )
         if critic is not None:
-
-            def fit(fitted: Any, part: Batch) -> Any:
-                return fit_critic(self.critic_optimizer, fitted, part)
-
+            fit = functools.partial(fit_critic, self.critic_optimizer)
             critic, moments = self.passes.run(fit, (critic, moments), batch, order_key)
         return State(self._improved(state.policy, batch), critic, (moments, streams)), score, mishap
 

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype, to_device
-from .._numerics.threefry import key_words
 from ..core import Agent, Box, Discrete, Network, Problem, Spec, Uniform
 from ..core._agent import Available
 from ..core._network import centre_and_radius
-from ..core._noise import Key, Normal, draw
+from ..core._noise import Key, Normal, from_key
 from ..core._policies import check_table_fits
 from ..core._problem import require_problem
 from ..models._validation import Table, as_array
@@ -46,7 +45,7 @@ class StochasticPolicy(Agent):
         """Draw an action."""
         distribution = self.distribution(observation, available)
         dtype = float_dtype(*vars(distribution).values())
-        return distribution._from_noise(draw(distribution._noise(), key_words(key), 0, dtype))
+        return distribution._from_noise(from_key(distribution._noise(), key, dtype))
 
     def log_prob(
         self, observation: Any, action: ArrayLike, available: Available = None

@@ -12,11 +12,10 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import take
 from .._numerics.control import scan_modules, select
-from .._numerics.threefry import key_words
 from ..core import Problem, Uniform
 from ..core._errors import as_count, as_real
-from ..core._interaction import Mishap
-from ..core._noise import draw
+from ..core._mishaps import Mishap
+from ..core._noise import from_key
 from . import _critic
 from ._experience import Scalar, Score
 from ._surrogate import Batch, Sampler, ratios_and_entropies
@@ -213,7 +212,7 @@ def _shuffled(key: PRNGKeyArray, rows: int, columns: int) -> Int[Array, "rows co
     """
     declared = [(Uniform(rows), Uniform(columns))] * 3
     row, column = jnp.indices((rows, columns), jnp.int32)
-    for along, down in draw(declared, key_words(key), 0, jnp.float32):
+    for along, down in from_key(declared, key, jnp.float32):
         column = (column + take((along * columns).astype(jnp.int32), row)) % columns
         row = (row + take((down * rows).astype(jnp.int32), column)) % rows
     return row * columns + column

@@ -1,5 +1,6 @@
 """Search with no gradient (book, chapter 10). The candidates of a round share their noise."""
 
+import dataclasses
 import math
 from typing import Any, Unpack
 
@@ -11,9 +12,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from .._numerics.arrays import dot, is_traced
 from ..core import Problem
 from ..core._errors import as_count, as_real, raise_if
-from ..core._interaction import Mishap
+from ..core._mishaps import Mishap
 from ._experience import Scalar, Score, score_of
-from ._training import Method, Options, State, Training, episode_cap, train, train_to_state
+from ._training import Episodic, Options, State, Training, episode_sizes, train, train_to_state
 from ._vectors import along_axes, as_vector, shared_returns
 
 Population = Float[Array, "sample parameter"]
@@ -36,8 +37,8 @@ def hooke_jeeves(
     """Move to the best policy one step along an axis or, if none is better, shrink the step.
 
     This is the book's section 10.2. Every round meets the same random numbers. It stops once the
-    step is at most `tol`, and fails if that takes more than `max_iterations`. The other arguments
-    are those of `cross_entropy`.
+    step is at most `tol`, and fails if that takes more than `max_iterations`; with `throw=False`,
+    `converged` tells. The other arguments are those of `cross_entropy`.
     """
     method = _HookeJeeves(
         *episode_sizes(problem, episodes, steps),
@@ -51,12 +52,12 @@ def hooke_jeeves(
     if options.get("throw", True):
         advice = f"after {max_iterations} iterations, still above tol. Raise max_iterations."
         raise_if(unfinished, lambda size: f"The step is {size:g} {advice}", last.memory[0])
-    result = eqx.tree_at(lambda result: result.failed, result, result.failed | unfinished)
+    result = dataclasses.replace(result, failed=result.failed | unfinished, converged=~unfinished)
     if is_traced(result):
         return result
     rows = max(int(result.iterations), 1)
     history = jax.tree.map(lambda x: x[:rows] if eqx.is_array(x) else x, result.history)
-    return eqx.tree_at(lambda result: result.history, result, history)
+    return dataclasses.replace(result, history=history)
 
 
 def genetic_search(
@@ -133,10 +134,6 @@ def cross_entropy(
     return train(method, problem, policy, key, iterations, options)
 
 
-def episode_sizes(problem: Problem, episodes: int, steps: int | None) -> tuple[int, int]:
-    return as_count("episodes", episodes), episode_cap(problem, steps)
-
-
 def _population_sizes(samples: int, elites: int | None, least: int = 1) -> tuple[int, int]:
     samples = as_count("samples", samples, least=2)
     elites = max(samples // 5, least) if elites is None else as_count("elites", elites, least=least)
@@ -145,11 +142,8 @@ def _population_sizes(samples: int, elites: int | None, least: int = 1) -> tuple
     return samples, elites
 
 
-class Search(Method):
+class Search(Episodic):
     """A method that only ranks candidates."""
-
-    episodes: int = eqx.field(static=True)
-    steps: int = eqx.field(static=True)
 
     hidden = ()
     needs_log_prob = False
@@ -188,15 +182,20 @@ class _HookeJeeves(Search):
         return State(moved(order[0]), memory=(smaller, key)), score, mishap
 
 
-class _Genetic(Search):
+class _Breeding(Search):
+    """A search whose memory is a population, which its elites replace."""
+
     samples: int = eqx.field(static=True)
     elites: int = eqx.field(static=True)
     initial_sd: Scalar
-    sd: Scalar
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         theta, _ = as_vector(policy)
         return State(policy, memory=_around(theta[None], self.initial_sd, key, self.samples))
+
+
+class _Genetic(_Breeding):
+    sd: Scalar
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (_, policy_of), keys = as_vector(state.policy), jax.random.split(key, 3)
@@ -207,15 +206,7 @@ class _Genetic(Search):
         return State(policy_of(best), memory=children), score, mishap
 
 
-class _CrossEntropy(Search):
-    samples: int = eqx.field(static=True)
-    elites: int = eqx.field(static=True)
-    initial_sd: Scalar
-
-    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
-        theta, _ = as_vector(policy)
-        return State(policy, memory=_around(theta[None], self.initial_sd, key, self.samples))
-
+class _CrossEntropy(_Breeding):
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (theta, policy_of), (key, draw_key) = as_vector(state.policy), jax.random.split(key)
         order, score, mishap = self._ranked(problem, policy_of, state.memory, key)

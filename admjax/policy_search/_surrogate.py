@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.control import select
 from ..core import Problem
 from ..core._errors import as_count, as_real
-from ..core._interaction import Mishap, worst_mishap
+from ..core._mishaps import Mishap, worst_mishap
 from . import _critic
 from ._experience import (
     Experience,
@@ -152,8 +152,8 @@ def standardised(advantages: Array, seen: Experience) -> Array:
     return centred / jnp.where(spread > 0, spread, 1)
 
 
-def log_probs(policy: Any, steps: Batch | Experience) -> Samples:
-    """The log-probability of each step's action."""
+def log_probs(policy: Any, steps: Any) -> Samples:
+    """The log-probability of each step's `action`, given its `observation` and `available`."""
     return jax.vmap(policy.log_prob)(steps.observation, steps.action, steps.available)
 
 

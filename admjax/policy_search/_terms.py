@@ -1,5 +1,6 @@
 """Each episode's own estimate of the gradient. An estimator gives their mean."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,10 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._numerics.arrays import dot
+from .._numerics.dense import _one_at_a_time
 from .._numerics.threefry import Words, key_words, to_key
 from ..core import Discrete, Problem
-from ..core._interaction import Mishap, worst_mishap
+from ..core._mishaps import Mishap, worst_mishap
 from ._experience import (
     Experience,
     Scalar,
@@ -68,10 +70,12 @@ def by_regression(
             f"but there are {len(theta)} parameters and {samples} samples."
         )
     moves = jax.random.normal(to_key(key_words(key)), (samples, len(theta)), theta.dtype)
-    moves *= (delta / jnp.linalg.norm(moves, axis=1, keepdims=True)).astype(theta.dtype)
+    directions = moves / jnp.linalg.norm(moves, axis=1, keepdims=True)
+    moves = (delta * directions).astype(theta.dtype)
     candidates = jnp.concatenate([theta[None], theta[None] + moves])
     returns, lengths, mishap = shared_returns(problem, policy_of, candidates, key, episodes, steps)
-    terms = jnp.linalg.lstsq(moves, returns[1:] - returns[:1])[0].T
+    invert = functools.partial(jnp.linalg.pinv, rtol=samples * jnp.finfo(theta.dtype).eps)
+    terms = dot(_one_at_a_time(invert)(directions), returns[1:] - returns[:1]).T / delta
     return terms, score_of(returns[0], lengths[0]), mishap
 
 

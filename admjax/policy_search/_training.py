@@ -17,7 +17,7 @@ from .._numerics.control import select, when
 from .._numerics.threefry import key_words, to_key
 from ..core import Agent, Problem, TablePolicy, TimedPolicy, _progress
 from ..core._errors import as_count, check_keywords, raise_if
-from ..core._interaction import Mishap, mishap_describer
+from ..core._mishaps import Mishap, mishap_describer
 from ..core._network import split_parameters
 from ..core._subclassing import overrides
 from ..core._summary import summary
@@ -71,6 +71,8 @@ class Training(eqx.Module):
         history: How each iteration went.
         iterations: How many were completed.
         failed: With `throw=False`, whether the run would have raised an error.
+        converged: From `hooke_jeeves`, whether the step shrank to `tol`. The other methods have no
+            tolerance, and give `None`.
     """
 
     policy: Any
@@ -78,6 +80,7 @@ class Training(eqx.Module):
     history: History
     iterations: Int[Array, ""]
     failed: Bool[Array, ""]
+    converged: Bool[Array, ""] | None = None
 
     __repr__ = summary
 
@@ -112,11 +115,17 @@ class Method(eqx.Module):
         return jnp.bool_(False)
 
 
+class Episodic(Method):
+    """A method that runs fresh episodes in each iteration. Its first fields are `episode_sizes`."""
+
+    episodes: int = eqx.field(static=True)
+    steps: int = eqx.field(static=True)
+
+
 class _Failure(NamedTuple):
     iteration: Int[Array, ""]
     mishap: Mishap | None
     policy_broke: Bool[Array, ""]
-    critic_broke: Bool[Array, ""]
     value_broke: Bool[Array, ""]
 
 
@@ -215,6 +224,11 @@ def episode_cap(problem: Problem, steps: int | None, name: str = "steps") -> int
     return min(as_count(name, steps), problem.horizon or steps)
 
 
+def episode_sizes(problem: Problem, episodes: int, steps: int | None) -> tuple[int, int]:
+    """The checked number of episodes, and their cap."""
+    return as_count("episodes", episodes), episode_cap(problem, steps)
+
+
 @eqx.filter_jit
 def _train(
     method: Method,
@@ -244,7 +258,7 @@ def _train(
         row = History(*score, arrays.policy if record else None)
         return (kept, completed + (running & ~failed), failed), (
             row,
-            _Failure(index, mishap, *broke, ~jnp.isfinite(score.value)),
+            _Failure(index, mishap, broke[0], ~jnp.isfinite(score.value)),
         )
 
     indices = jnp.arange(iterations, dtype=jnp.int32)

@@ -9,11 +9,10 @@ from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
-from .._numerics.control import scan_modules
 from .._numerics.threefry import key_words
 from ..core import Discrete, FiniteProblem, Problem
 from ..core._errors import as_count, as_real
-from ..core._interaction import Mishap, worst_mishap
+from ..core._mishaps import Mishap, worst_mishap
 from ..core._rollout import _rollout
 from ..models._validation import refuse
 from ..planning._dynamics import Dynamics, StepsLeft
@@ -22,8 +21,8 @@ from ..planning._planner import Root, in_turn
 from ..planning._simulations import Simulations
 from . import _critic
 from ._experience import Scalar, Score, score_of
-from ._training import Method, Options, State, Training, episode_cap, train
-from ._updates import Optimizer, ascend, chosen_optimizer, first_state
+from ._training import Episodic, Options, State, Training, episode_sizes, train
+from ._updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
 
 # The search is only as good as its leaves, so the critic has to learn faster than the policy.
 _CRITIC_RATE = 1e-2
@@ -72,15 +71,14 @@ def tree_search_actor_critic(
         epochs: How many gradient steps the policy and the critic take in each iteration.
         critic_learning_rate: Adam's rate for the critic; by default 0.01.
     """
-    cap = episode_cap(problem, steps)
+    sizes = episode_sizes(problem, episodes, steps)
     if not isinstance(problem.action_space, Discrete):
         raise TypeError("tree_search_actor_critic needs Discrete actions.")
     planner = MCTS(problem, depth=depth, simulations=simulations, exploration=exploration)
     if critic_optimizer is None and critic_learning_rate is None:
         critic_learning_rate = _CRITIC_RATE
     method = _TreeSearch(
-        as_count("episodes", episodes),
-        cap,
+        *sizes,
         as_count("searches", searches),
         planner.depth,
         planner.simulations,
@@ -105,9 +103,7 @@ class _Lesson(NamedTuple):
     taken: Bool[Array, "*root"]
 
 
-class _TreeSearch(Method):
-    episodes: int = eqx.field(static=True)
-    steps: int = eqx.field(static=True)
+class _TreeSearch(Episodic):
     searches: int = eqx.field(static=True)
     depth: int = eqx.field(static=True)
     simulations: int = eqx.field(static=True)
@@ -136,24 +132,22 @@ class _TreeSearch(Method):
         keys = jax.random.split(search_key, len(times))
         lessons = jax.vmap(lambda *root: self._lesson(problem, state, *root))(keys, roots, times)
 
-        def likelihood(policy: Any) -> Scalar:
+        def likelihood(policy: Any, _: Array) -> Scalar:
             logs = jax.vmap(_log_probs, (None, 0, 0))(
                 policy, lessons.observation, lessons.available
             )
             return (lessons.shares * jnp.where(lessons.shares > 0, logs, 0)).sum()
 
-        def fit(critic: Any) -> Scalar:
+        def fit(critic: Any, _: Array) -> Scalar:
             errors = _critic.values(critic, times, lessons.observation) - lessons.value
             return -_critic.half_squares(critic, jnp.where(lessons.taken, errors, 0)).sum()
 
-        def epoch(learners: Any, _: None) -> Any:
-            (policy, moments), (critic, fitted) = learners
-            actor = ascend(self.optimizer, policy, moments, likelihood)
-            return (actor, ascend(self.critic_optimizer, critic, fitted, fit)), None
-
         critic = _critic.rescaled(state.critic, lessons.value, lessons)  # pyright: ignore[reportArgumentType]
-        first = (state.policy, state.memory[0]), (critic, state.memory[1])
-        (policy, moments), (critic, fitted) = scan_modules(epoch, first, None, self.epochs)[0]
+        (moments, fitted), epochs = state.memory, jnp.arange(self.epochs)
+        policy, moments, _ = ascend_in_turn(
+            self.optimizer, state.policy, moments, likelihood, epochs
+        )
+        critic, fitted, _ = ascend_in_turn(self.critic_optimizer, critic, fitted, fit, epochs)
         score = score_of(returns, lengths)
         return State(policy, critic, (moments, fitted)), score, worst_mishap(mishaps)[1]
 

@@ -13,6 +13,8 @@ import optax
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
+from .._numerics.control import scan_modules
+from ..core import _progress
 from ..core._errors import as_real
 from ..core._network import split_parameters
 
@@ -79,6 +81,11 @@ def chosen_optimizer(
     return optimizer
 
 
+def fading_adam(rate: Array | None, steps: Array) -> Optimizer:
+    """Adam, at a rate that falls to 0 over this many steps."""
+    return _rule(_fading, rate, steps)
+
+
 def first_state(optimizer: Optimizer, module: PyTree) -> optax.OptState:
     """The optimiser's state before any step on the module's parameters."""
     return optimizer.init(split_parameters(module)[0])
@@ -91,9 +98,40 @@ def ascend(
     objective: Callable[[_Module], Float[Array, ""]],
 ) -> tuple[_Module, optax.OptState]:
     """The module and the optimiser's state, after one step up the gradient of `objective`."""
+    return follow(optimizer, module, state, *value_and_gradient(objective, module), objective)
+
+
+def ascend_in_turn(
+    optimizer: Optimizer,
+    module: _Module,
+    state: optax.OptState,
+    objective: Callable[[_Module, Array], Float[Array, ""]],
+    inputs: Array,
+    progress: bool = False,
+) -> tuple[_Module, optax.OptState, Float[Array, " update"]]:
+    """One step up `objective(module, each)` for each input. Returns its value before each, too."""
+
+    def step(old: tuple[_Module, PyTree], item: tuple[Array, Array]) -> tuple[Any, Array]:
+        def own(module: _Module) -> Float[Array, ""]:
+            return objective(module, item[0])
+
+        value, gradient = value_and_gradient(own, old[0])
+        if progress:
+            _progress.report("fit", item[1] / len(inputs), (item[1] + 1) / len(inputs))
+        return follow(optimizer, *old, value, gradient, own), value
+
+    (module, state), values = scan_modules(step, (module, state), (inputs, jnp.arange(len(inputs))))
+    if progress:
+        _progress.finish(values[-1])
+    return module, state, values
+
+
+def value_and_gradient(
+    objective: Callable[[_Module], Float[Array, ""]], module: _Module
+) -> tuple[Float[Array, ""], PyTree]:
+    """The gradient is in the module's parameters alone."""
     parameters, rebuild = split_parameters(module)
-    value, gradient = jax.value_and_grad(lambda it: objective(rebuild(it)))(parameters)
-    return follow(optimizer, module, state, value, gradient, objective)
+    return jax.value_and_grad(lambda it: objective(rebuild(it)))(parameters)
 
 
 def follow(
@@ -169,6 +207,10 @@ def _adam(rate: Array | None) -> Optimizer:
 
     # On one flat vector, Adam is three kernels and not three for each array.
     return optax.chain(optax.flatten(optax.scale_by_adam()), optax.stateless(scale))
+
+
+def _fading(rate: Array | None, steps: Array) -> Optimizer:
+    return optax.chain(_adam(rate), optax.scale_by_schedule(lambda step: 1 - step / steps))
 
 
 def _norm(gradient: PyTree) -> Float[Array, ""]:

@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from ..core import Problem
-from ..core._interaction import Mishap, worst_mishap
+from ..core._mishaps import Mishap, worst_mishap
 from ..core._network import split_parameters
 from ._experience import discounted_return, episode_streams, one_episode
 

@@ -113,6 +113,8 @@ def test_maximum_margin_matches_the_experts_features():
     assert margins[-1] < 1e-3 and (np.diff(margins) < 0).all()
     with pytest.raises(RuntimeError, match="after 2 rounds"):
         I.maximum_margin_irl(mdp, counts, features=mdp.beta, max_iterations=2)
+    cut = I.maximum_margin_irl(mdp, counts, features=mdp.beta, max_iterations=2, throw=False)
+    assert fit.converged and not cut.converged
 
 
 def test_gail_beats_the_random_policy_and_learns_to_finish(key, float32):

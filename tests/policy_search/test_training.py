@@ -203,8 +203,9 @@ def test_an_unfinished_pattern_search_is_an_error(key):
     search = functools.partial(ps.hooke_jeeves, P.simple_regulator(), ps.LinearGaussian(0), key=key)
     with pytest.raises(RuntimeError, match="after 3 iterations"):
         search(max_iterations=3)
+    assert not search(max_iterations=3, throw=False).converged
     found = search()
-    assert len(found.history.value) == found.iterations and not found.failed
+    assert len(found.history.value) == found.iterations and found.converged and not found.failed
 
 
 @pytest.mark.parametrize(
@@ -263,6 +264,8 @@ def test_exact_ascent_reports_an_infinite_value_like_any_failure():
     for method in ps.exact_policy_gradient, ps.exact_natural_gradient:
         with pytest.raises(RuntimeError, match="no finite value at iteration 0"):
             method(endless)
+    network = ps.CategoricalNetwork(Partial(lambda logits, s: logits, jnp.zeros(2)))
+    assert ps.exact_natural_gradient(endless, network, throw=False).failed
 
 
 @thorough
