@@ -32,8 +32,9 @@ def compilation_cache() -> Iterator[None]:
     # By default JAX keeps only what took a second to compile.
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # With each program that it loads, XLA logs two tuning hints as features that the processor
-    # lacks. The real features are part of an entry's key.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # lacks. The real features are part of an entry's key. A parent that imported JAX passes on a 1.
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
     faults, show = [], warnings.showwarning
 
