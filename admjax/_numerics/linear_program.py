@@ -13,19 +13,28 @@ def minimize(
 ) -> Vector | None:
     """The `x` in `[low, high]` with `matrix @ x >= at_least` that minimises `cost @ x`.
 
-    `matrix` is a SciPy sparse array. Returns `None` if the program has no optimum.
+    `matrix` is a SciPy sparse array. Returns `None` if the program has no optimum, or is past
+    HiGHS's range: coefficients below 1e15, and bounds below 1e20.
     """
     import highspy
 
     rows = matrix.tocsr()
+    rows.sum_duplicates()
     solver = highspy.Highs()
     solver.silent()
-    solver.addVars(len(cost), low, high)
-    solver.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
+    # HiGHS drops smaller coefficients. This is the least that it allows; its default is 1e-9.
+    solver.setOptionValue("small_matrix_value", 1e-12)
     unbounded = np.full(len(at_least), np.inf)
-    solver.addRows(
-        len(at_least), at_least, unbounded, rows.nnz, rows.indptr[:-1], rows.indices, rows.data
+    statuses = (
+        solver.addVars(len(cost), low, high),
+        solver.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost),
+        solver.addRows(
+            len(at_least), at_least, unbounded, rows.nnz, rows.indptr[:-1], rows.indices, rows.data
+        ),
     )
+    # HiGHS leaves out a part that it refuses, and would go on to solve the rest.
+    if highspy.HighsStatus.kError in statuses:
+        return None
     solver.run()
     if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         return None
