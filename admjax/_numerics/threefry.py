@@ -4,6 +4,7 @@ JAX lowers its own Threefry to a rolled loop on the CPU. Written out, XLA fuses 
 it. The cipher is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the same as JAX's.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -42,9 +43,10 @@ def key_words(key: PRNGKeyArray) -> Words:
     data = jax.random.key_data(key)
     if data.ndim != 1:
         raise ValueError(f"key must be one key, not a batch of shape {data.shape[:-1]}; use vmap.")
-    if data.shape != (2,):
-        data = jax.random.bits(key, (2,), jnp.uint32)
-    return data[0], data[1]
+    # A longer key is folded. `jax.random.bits` would not do: under `vmap`, "rbg" ignores all keys
+    # but the first.
+    padded = jnp.pad(data, (0, 1)) if len(data) % 2 else data
+    return functools.reduce(threefry, ((padded[i], padded[i + 1]) for i in range(0, len(data), 2)))
 
 
 def to_key(words: Words) -> PRNGKeyArray:

@@ -3,8 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
+from scipy import sparse
 
 from admjax._numerics.arrays import largest
+from admjax._numerics.linear_program import minimize
+from admjax._numerics.threefry import key_words
+from admjax.pomdps._envelope import _OPTIONS, Envelope
 
 
 def test_a_product_with_a_broadcast_operand(precision):
@@ -27,3 +32,34 @@ def test_a_large_maximum_keeps_its_nan(precision):
     )
     assert np.isnan(whole) and np.isnan(summed)
     np.testing.assert_array_equal(rows, values.max(1))
+
+
+def test_a_legacy_key_is_the_typed_one():
+    assert key_words(jax.random.PRNGKey(5)) == key_words(jax.random.key(5))
+
+
+def test_a_longer_key_gives_the_same_words_in_any_batch():
+    keys = jax.vmap(lambda seed: jax.random.key(seed, impl="rbg"))(np.array([1, 2, 2]))
+    words = np.stack(jax.vmap(key_words)(keys), 1).tolist()
+    assert words[0] != words[1] == words[2]
+
+
+def least(rows, at_least):
+    """The least `x >= 0` with `rows @ x >= at_least`."""
+    return minimize(np.ones(1), sparse.csr_array(rows), np.array([at_least]), [0], [np.inf])
+
+
+def test_highs_keeps_small_and_repeated_coefficients():
+    assert least([[1e-10]], 1) == pytest.approx(1e10)
+    assert least(([1.0, 1.0], [0, 0], [0, 2]), 1) == 0.5
+
+
+@pytest.mark.parametrize(("coefficient", "at_least"), [(1e16, 1e16), (1, 1e21), (1, np.nan)])
+def test_a_row_that_highs_refuses_gives_no_answer(coefficient, at_least):
+    assert least([[float(coefficient)]], at_least) is None
+
+
+def test_highs_takes_the_options_of_the_envelope():
+    """An option that HiGHS does not know, or finds out of range, only gives a status."""
+    solver = Envelope(np.eye(2))._solver
+    assert {name: solver.getOptionValue(name)[1] for name in _OPTIONS} == _OPTIONS
