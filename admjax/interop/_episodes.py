@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, PyTree, UInt32
 
 from .._numerics.control import select
+from .._numerics.threefry import to_key
 from ..core import Discrete, Problem
-from ..core._errors import as_count, name_of
+from ..core._errors import as_count, as_real, name_of
 from ..core._stepping import Moment, Payment, begin, move
 from ..models._sketch import sketch
 
@@ -22,6 +23,8 @@ class Episodes:
     def __init__(
         self, problem: Problem, count: int, cap: int | None, unavailable_reward: float | None
     ) -> None:
+        if unavailable_reward is not None:
+            unavailable_reward = float(as_real("unavailable_reward", unavailable_reward))
         self.problem, self.count, self.unavailable_reward = problem, count, unavailable_reward
         self.cap = None if cap is None else as_count("max_episode_steps", cap)
         self._now: Moment | None = None
@@ -92,18 +95,13 @@ class Episodes:
         refused = acting & ~self.now.terminated & ~available[np.arange(self.count), action]
         if refused.any() and self.unavailable_reward is None:
             episode = int(refused.argmax())
-            labels = _action_labels(self.problem, space)
+            alone = not isinstance(self.problem.action_space, tuple)
+            labels = getattr(self.problem, "actions", ()) if alone else ()
             raise ValueError(
                 f"{self.text(episode)} does not offer {name_of('action', labels, action[episode])}."
-                " Follow info['action_mask'], or pass unavailable_reward=."
+                f" Follow info['action_mask']{', or pass unavailable_reward=' if alone else ''}."
             )
         return action.astype(np.int32), refused
-
-
-def _action_labels(problem: Problem, space: Discrete) -> Any:
-    if isinstance(problem.action_space, tuple):
-        return range(space.n)
-    return getattr(problem, "actions", range(space.n))
 
 
 def _words(generator: np.random.Generator) -> UInt32[np.ndarray, " 2"]:
@@ -111,9 +109,7 @@ def _words(generator: np.random.Generator) -> UInt32[np.ndarray, " 2"]:
 
 
 def _keys(words: UInt32[ArrayLike, " 2"], count: int) -> PRNGKeyArray:
-    return jax.random.split(
-        jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32"), count
-    )
+    return jax.random.split(to_key(jnp.unstack(words)), count)  # pyright: ignore[reportArgumentType]
 
 
 def _to_host(tree: PyTree) -> PyTree:

@@ -81,6 +81,8 @@ class Environment(gymnasium.Env[Any, Any]):
 
     def action_masks(self) -> np.ndarray:
         """Which actions are available, as maskable trainers ask for it."""
+        if not isinstance(self.problem.action_space, Discrete):
+            raise TypeError("Only Discrete actions have masks, and this problem's are a Box.")
         return self._info()["action_mask"].astype(bool)
 
     def render(self) -> Any:

@@ -1,5 +1,7 @@
 """A gymnax environment as a problem. gymnax itself is never imported."""
 
+from collections.abc import Callable
+from types import MethodType
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,8 +13,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype, floats_as_arrays, to_device
 from .._numerics.control import select
 from ..core import Box, Discrete, Problem, Step
+from ..core._carry import like
 from ..core._errors import as_count
-from ..core._interaction import like
 from ..core._spaces import Space
 from ..models._validation import checked_fraction
 
@@ -23,7 +25,8 @@ def from_gymnax(
     """A gymnax environment as a `Problem`, for `rollout`, `learn`, the planners and `ppo`.
 
     Its time limit is left to the loop, as for every problem: pass `params.max_steps_in_episode`
-    as `steps=` there, or as `horizon=` here. Before gymnax 1.1 the limit is a termination.
+    as `steps=` there, or as `horizon=` here. Before gymnax 1.1 the limit is a termination. `save`
+    keeps its numbers, and `load` takes the environment from `like=`.
 
     Args:
         env: The first result of `gymnax.make`.
@@ -34,13 +37,20 @@ def from_gymnax(
     if not all(hasattr(env, name) for name in ("step_env", "reset_env")):
         hint = " gymnax.make gives two things: unpack them." if isinstance(env, tuple) else ""
         raise TypeError(f"Expected a gymnax environment, not {type(env).__name__}.{hint}")
+    # gymnax's wrappers replace `step`, and hand `step_env` on to the environment inside.
+    if (inner := getattr(env.step_env, "__self__", env)) is not env:
+        raise ValueError(
+            f"A problem steps {type(inner).__name__} itself, and would miss what "
+            f"{type(env).__name__} changes. Pass the environment without wrappers."
+        )
     params = env.default_params if params is None else params
     return Gymnax(
         to_device(checked_fraction("gamma", gamma), float_dtype(gamma)),
         _space(env.action_space(params)),
         _space(env.observation_space(params)),
         floats_as_arrays(params),
-        env,
+        env.reset_env,
+        MethodType(_step_with_gradients, env),
         None if horizon is None else as_count("horizon", horizon),
     )
 
@@ -60,20 +70,18 @@ class Gymnax(Problem):
     action_space: Space
     observation_space: Space
     params: PyTree
-    env: Any = eqx.field(static=True)
+    # `save` leaves functions to `like`. Methods of one environment are equal, so they compile once.
+    reset_env: Callable[..., Any] = eqx.field(static=True)
+    step_env: Callable[..., Any] = eqx.field(static=True)
     horizon: int | None = eqx.field(static=True)  # pyright: ignore[reportAssignmentType]
 
     def reset(self, key: PRNGKeyArray) -> GymnaxState:
-        observation, inner = self.env.reset_env(key, self.params)
+        observation, inner = self.reset_env(key, self.params)
         inner = jax.tree.map(jnp.asarray, inner)
         return GymnaxState(inner, self._member(observation), jnp.bool_(False))
 
     def step(self, key: PRNGKeyArray, state: GymnaxState, action: Any) -> Step:
-        env = self.env
-        # Unless asked, gymnax stops gradients at each new state, which would bias `pathwise`.
-        if getattr(env, "supports_transition_gradients", False):
-            env = env.with_transition_gradients()
-        observation, inner, reward, ended, _ = env.step_env(key, state.inner, action, self.params)
+        observation, inner, reward, ended, _ = self.step_env(key, state.inner, action, self.params)
         inner = jax.tree.map(lambda new, old: jnp.reshape(new, old.shape), inner, state.inner)
         moved = like(GymnaxState(inner, self._member(observation), jnp.reshape(ended, ())), state)
         then = select(state.terminated, state, moved)
@@ -90,6 +98,13 @@ class Gymnax(Problem):
         space = self.observation_space
         dtype = jnp.int32 if isinstance(space, Discrete) else space.low.dtype
         return jnp.asarray(observation, dtype).reshape(space.shape)
+
+
+def _step_with_gradients(env: Any, *arguments: Any) -> Any:
+    """Unless asked, gymnax stops gradients at each new state, which would bias `pathwise`."""
+    if getattr(env, "supports_transition_gradients", False):
+        env = env.with_transition_gradients()
+    return env.step_env(*arguments)
 
 
 def _space(space: Any) -> Space:

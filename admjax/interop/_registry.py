@@ -3,11 +3,10 @@
 import inspect
 from typing import Any
 
-import jax
-
 from .. import problems
 from ._exports import to_gymnasium
 from ._gymnasium import Environment
+from ._seeds import with_key
 
 
 def from_catalogue(catalogue_name: str, **arguments: Any) -> Any:
@@ -17,9 +16,7 @@ def from_catalogue(catalogue_name: str, **arguments: Any) -> Any:
         option: arguments.pop(option)
         for option in arguments.keys() & inspect.signature(to_gymnasium).parameters
     }
-    if "key" in inspect.signature(constructor).parameters and "key" not in arguments:
-        arguments["key"] = jax.random.key(arguments.pop("seed", 0))
-    return to_gymnasium(constructor(**arguments), **options)
+    return to_gymnasium(constructor(**with_key(constructor, arguments)), **options)
 
 
 # `gymnasium.make` reads the render modes from here.

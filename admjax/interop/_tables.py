@@ -1,5 +1,6 @@
 """A model from the transition table of a Gymnasium environment."""
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -90,10 +91,12 @@ def _columns(table: Any, n_states: int, n_actions: int) -> list[np.ndarray]:
     for state, by_action in _items(table):
         for action, outcomes in _items(by_action):
             for outcome in outcomes:
-                if len(outcome) != 4 or not (
-                    min(state, action, outcome[1]) >= 0
-                    and max(state, outcome[1]) < n_states
-                    and action < n_actions
+                if not (
+                    np.iterable(outcome)
+                    and len(outcome) == 4
+                    and _is_index(state, n_states)
+                    and _is_index(action, n_actions)
+                    and _is_index(outcome[1], n_states)
                 ):
                     raise ValueError(
                         f"P[{state}][{action}] has {outcome!r}. An outcome is (probability, next "
@@ -105,6 +108,10 @@ def _columns(table: Any, n_states: int, n_actions: int) -> list[np.ndarray]:
     kinds = int, int, float, int, float, bool
     columns = np.array(rows, float).reshape(-1, len(kinds)).T
     return [column.astype(kind) for column, kind in zip(columns, kinds, strict=True)]
+
+
+def _is_index(value: Any, count: int) -> bool:
+    return isinstance(value, numbers.Real) and 0 <= float(value) < count and value % 1 == 0
 
 
 def _items(table: Any) -> Any:

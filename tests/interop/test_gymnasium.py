@@ -5,7 +5,8 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from pettingzoo.test import parallel_api_test, parallel_seed_test
+from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test
+from pettingzoo.utils import parallel_to_aec
 from sweeps import thorough_but
 
 import admjax as adm
@@ -41,6 +42,8 @@ def test_ids_cover_the_problems_of_one_player():
     assert "\n@ · · " in env.render()
     again = gymnasium.make(type(env.spec).from_json(env.spec.to_json()))
     assert again.reset()[0] == 36
+    with pytest.raises(ValueError, match="seed must be"):
+        gymnasium.make("admjax/garnet-v0", seed=2**32, **SIZES["garnet"])
 
 
 @lenient
@@ -63,6 +66,8 @@ def test_masks_means_and_refusals():
             env.step(action)
     assert env.step(0)[-1]["mean"] == 1
 
+    with pytest.raises(ValueError, match="unavailable_reward must be finite"):
+        to_gymnasium(coin(), unavailable_reward=-np.inf)
     forgiving = to_gymnasium(coin(), unavailable_reward=-5)
     forgiving.reset()
     assert [forgiving.step(1)[:3] for _ in range(2)] == [(1, 0, False), (1, -5, False)]
@@ -100,6 +105,8 @@ def test_an_action_that_is_not_finite_is_refused():
     env.reset()
     with pytest.raises(ValueError, match="finite numbers"):
         env.step([np.nan])
+    with pytest.raises(TypeError, match="Only Discrete"):
+        env.action_masks()
 
 
 def test_a_vector_restarts_on_the_step_after_an_end():
@@ -153,8 +160,12 @@ def test_a_table_that_would_mislead_is_refused():
         from_gymnasium(gymnasium.make("Taxi-v4", fickle_passenger=True), gamma=0.9)
     with pytest.raises(TypeError, match="no transition table"):
         from_gymnasium("CartPole-v1", gamma=0.9)
-    lake.unwrapped.P[3][1] = [(1.0, -1, 0.0, False)]
-    with pytest.raises(ValueError, match=r"P\[3\]\[1\] has"):
+    for outcomes in [(1.0, -1, 0.0, False)], [(1.0, 1.5, 0.0, False)], (1.0, 1, 0.0, False):
+        lake.unwrapped.P[3][1] = outcomes
+        with pytest.raises(ValueError, match=r"P\[3\]\[1\] has"):
+            from_gymnasium(lake, gamma=0.9)
+    lake.unwrapped.action_space = gymnasium.spaces.Discrete(4, start=1)
+    with pytest.raises(ValueError, match="start at 0"):
         from_gymnasium(lake, gamma=0.9)
 
 
@@ -172,6 +183,23 @@ def test_each_player_gets_its_own_payoff():
     assert [*env.step({"player_1": 1, "player_0": 0})[1].values()] == game.R[:, 0, 1].tolist()
     with pytest.raises(TypeError, match="Use to_pettingzoo"):
         to_gymnasium(game)
+
+
+@thorough
+@lenient
+def test_a_game_passes_the_test_of_turns():
+    api_test(parallel_to_aec(to_pettingzoo(P.lake(), max_episode_steps=5)), num_cycles=9)
+
+
+@thorough
+def test_a_vector_ends_and_restarts_as_gymnasiums_own():
+    build = functools.partial(to_gymnasium, P.cliff_walking(), max_episode_steps=13)
+    pair = build(num_envs=2), gymnasium.vector.SyncVectorEnv([build] * 2)
+    np.testing.assert_equal(*(envs.reset(seed=0) for envs in pair))
+    # The first walks to the goal on the very step of its limit, and the second is truncated.
+    for action in [0, *[1] * 11, 2, 0, 0]:
+        ours, theirs = (envs.step(np.array([action, 0])) for envs in pair)
+        np.testing.assert_equal(ours[:4], theirs[:4])
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):

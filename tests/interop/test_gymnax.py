@@ -1,5 +1,6 @@
 import types
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,6 +37,34 @@ def test_an_episode_ends_absorbs_and_follows_its_parameters(key):
     np.testing.assert_allclose(jax.vmap(value)(np.array([1.0, 2.0])), [1.75, 3.5])
     with pytest.raises(TypeError, match="unpack"):
         from_gymnax((Countdown(), 2.0))
+
+
+def test_a_saved_problem_takes_its_environment_from_like(tmp_path):
+    env, path = Countdown(), tmp_path / "countdown.adm"
+    saved = from_gymnax(env, 3.0, gamma=0.5)
+    adm.save(path, saved)
+    assert eqx.tree_equal(adm.load(path, like=from_gymnax(env)), saved)
+    with pytest.raises(ValueError, match="like="):
+        adm.load(path)
+
+
+def test_a_wrapper_that_would_be_skipped_is_refused():
+    class Doubling:
+        def __getattr__(self, name):
+            return getattr(Countdown(), name)
+
+    with pytest.raises(ValueError, match="Countdown itself, and would miss what Doubling"):
+        from_gymnax(Doubling())
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("default")
+def test_gymnaxs_own_types_are_saved_and_its_wrappers_refused(tmp_path):
+    env, params = pytest.importorskip("gymnax").make("CartPole-v1")
+    adm.save(tmp_path / "pole.adm", from_gymnax(env, params.replace(gravity=1.5)))
+    assert adm.load(tmp_path / "pole.adm", like=from_gymnax(env)).params.gravity == 1.5
+    with pytest.raises(ValueError, match="StickyActionWrapper"):
+        from_gymnax(pytest.importorskip("gymnax.wrappers.purerl").StickyActionWrapper(env, 0.5))
 
 
 @pytest.mark.thorough
