@@ -34,9 +34,7 @@ def solve(
     **options: Unpack[Options],
 ) -> Solution: ...
 @overload
-def solve(
-    problem: "DiscretePOMDP", **options: Unpack["pomdps.AnytimeOptions"]
-) -> "pomdps.Solution": ...
+def solve(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution": ...
 @overload
 def solve(problem: "DecPOMDP", **options: Any) -> "games.TeamSolution": ...  # pyright: ignore[reportOverlappingOverload]
 @overload
@@ -54,7 +52,7 @@ def solve(problem: Any, **options: Any) -> Any:
     |---|---|
     | `FiniteProblem` | Modified policy iteration; backward induction for a horizon |
     | `LinearQuadratic`, `LinearGaussianPOMDP` | `mdps.lqr`, `pomdps.lqg` |
-    | `DiscretePOMDP` | An anytime search: the optimum is in `[value, value + error_bound]` |
+    | `DiscretePOMDP` | `pomdps.anytime_search`: the optimum is in `[value, value + error_bound]` |
     | `SimpleGame`, `MarkovGame` | `games.nash_equilibrium` |
     | `POMG`, `DecPOMDP` | `games.plan_equilibrium`, `games.multiagent_a_star` |
     | `DecisionNetwork` | `networks.best_decision` |
@@ -66,7 +64,7 @@ def solve(problem: Any, **options: Any) -> Any:
         problem: The model.
         horizon: The number of steps; by default the problem's own, or unlimited.
         average: Whether to maximise the long-run reward per step. It is never inferred.
-        options: Those of the method, such as `mdps.Options` or `pomdps.AnytimeOptions`.
+        options: Those of the method, such as `mdps.Options`.
 
     Raises:
         RuntimeError: If the model is not valid, its values diverge, or `tol` is not reached.
@@ -77,6 +75,7 @@ def solve(problem: Any, **options: Any) -> Any:
         >>> round(float(value(0.7)), 3), round(float(jax.grad(value)(0.7)), 3)
         (4.526, 5.186)
     """
+    _refuse_model_arguments(options)
     if isinstance(problem, FiniteProblem):
         horizon = horizon_of(problem, options.pop("horizon", None))
         average = options.pop("average", False)
@@ -136,15 +135,19 @@ def evaluate(problem: Problem, policy: Any, **options: Any) -> Any:
         >>> round(float(adm.evaluate(adm.problems.park(), adm.RandomPolicy()).value), 2)
         -45.43
     """
+    _refuse_model_arguments(options)
     if isinstance(problem, FiniteProblem):
         return policy_evaluation(problem, policy, **options)
     if isinstance(problem, models.DiscretePOMDP):
         return pomdps.policy_evaluation(problem, policy, **options)
-    if isinstance(problem, models.SimpleGame | models.MarkovGame):
+    if isinstance(problem, models.SimpleGame | models.MarkovGame | models.POMG):
         return games.policy_evaluation(problem, policy, **options)
-    if isinstance(problem, models.POMG):
-        return games.evaluate_controllers(problem, policy, **options)
     return evaluate_linear(_as_quadratic(problem, "rollout"), policy, **options)
+
+
+def _refuse_model_arguments(options: dict[str, Any]) -> None:
+    for name in options.keys() & {"gamma", "start", "terminal", "mask"}:
+        raise TypeError(f"{name} belongs to the model. Pass admjax.replace(model, {name}=...).")
 
 
 def _as_quadratic(problem: Any, instead: str) -> "models.LinearQuadratic":

@@ -19,6 +19,10 @@ class Belief(eqx.Module):
 
     It is the memory of every strategy. Counts of zero stand for the uniform prior.
 
+    Attributes:
+        wins: How often each arm paid.
+        losses: How often it did not.
+
     Example:
         >>> import admjax as adm
         >>> adm.bandits.Belief(wins=[2, 0], losses=[0, 0]).mean.tolist()

@@ -11,7 +11,7 @@ from .._numerics import sampling
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from .._numerics.gamma import standard_gamma
 from ..core import Agent, Discrete, Spec, Transition, Uniform
-from ..core._agent import Available
+from ..core._agent import Available, require_one_run
 from ..core._errors import as_count, as_real, is_distribution, raise_if
 from ..core._noise import Key, from_key
 from ..core._policies import NO_ACTION
@@ -217,15 +217,6 @@ class Thompson(Strategy):
 
 
 _maximum = jax.jit(_beta.maximum)
-
-
-def require_one_run(runs: tuple[int, ...]) -> None:
-    """Refuse a learned policy that still has these leading axes."""
-    if runs:
-        raise ValueError(
-            f"This is a stack of policies of shape {runs}, one for each run. Map over it with "
-            "jax.vmap, or take one: jax.tree.map(lambda leaf: leaf[0], result.policy)."
-        )
 
 
 def mask_of(belief: Belief, available: Available) -> Bool[Array, " arm"]:

@@ -4,20 +4,29 @@ from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
+from ._module import Module
 from ._noise import Key, from_key
 from ._spaces import Space
-from ._subclassing import hook, lenient_hash, overrides
+from ._subclassing import hook, overrides
+from ._summary import brief
 
 Available = Bool[Array, " a"] | None
 
 
-class Spec(eqx.Module):
+class Spec(Module):
     """All that a learner is told about a problem before it acts.
 
-    In a game the two spaces are the player's own, and `action_spaces` has every player's.
+    Attributes:
+        action_space: A `Discrete` or a `Box`; in a game, the player's own.
+        observation_space: Likewise.
+        gamma: The discount.
+        horizon: The number of steps in an episode, or `None`.
+        player: The player's index in a game, and otherwise 0.
+        action_spaces: In a game, every player's.
     """
 
     action_space: Space
@@ -29,7 +38,17 @@ class Spec(eqx.Module):
 
 
 class Transition(NamedTuple):
-    """One step of experience. Bootstrap from `next_observation` unless `terminated`."""
+    """One step of experience. Bootstrap from `next_observation` unless `terminated`.
+
+    Attributes:
+        observation: What the agent acted on.
+        action: What it chose.
+        reward: What the step paid.
+        next_observation: What it saw next, also at an episode's end.
+        next_available: Which actions that offers; `None` for a `Box`.
+        terminated: Whether the episode reached a terminal state or its horizon.
+        truncated: Whether a step cap, or the end of the budget, cut it short instead.
+    """
 
     observation: PyTree
     action: PyTree
@@ -40,7 +59,7 @@ class Transition(NamedTuple):
     truncated: Bool[Array, ""]
 
 
-class Agent(eqx.Module):
+class Agent(Module):
     """A policy, planner or learner. Only `act` is required; whatever changes lives in `memory`.
 
     The fast path is to define `noise` and `choose` in place of `act`. `rollout` and `learn` then
@@ -65,8 +84,13 @@ class Agent(eqx.Module):
     # Whether a CPU should make the runs of `learn` one after another. That suits an agent whose
     # steps touch a few entries of a table, or whose heavy work is rare.
     _runs_in_turn: ClassVar[bool] = False
-
-    __hash__ = lenient_hash
+    _signatures: ClassVar[dict[str, str]] = {
+        "init": "key, spec",
+        "begin": "key, memory, observation",
+        "act": "key, memory, observation, available",
+        "update": "key, memory, transition",
+        "policy": "memory",
+    }
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
         """The memory before any experience."""
@@ -93,7 +117,7 @@ class Agent(eqx.Module):
         leaves, structure = jax.tree.flatten(rest)
         if not leaves and not overrides(self, Agent, "update"):
             return self
-        return Frozen(arrays, memory, tuple(leaves), structure)
+        return Frozen(arrays, memory, tuple(leaves), structure, len(_first_shape(memory, arrays)))
 
     @hook
     def noise(self, memory: PyTree) -> PyTree:
@@ -142,12 +166,19 @@ class Frozen(Agent):
     # The agent's other leaves are static, so that `vmap` can map over the result.
     leaves: tuple[Any, ...] = eqx.field(static=True)
     structure: Any = eqx.field(static=True)
+    # That of the first array in one run's policy, which tells it from a stack of them.
+    rank: int = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        return f"Frozen({type(self.arrays).__name__}, memory={brief(self.memory)})"
 
     @property
     def agent(self) -> Agent:
         return eqx.combine(self.arrays, jax.tree.unflatten(self.structure, self.leaves))
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
+        shape = _first_shape(self.memory, self.arrays)
+        require_one_run(shape[: len(shape) - self.rank])
         return self.memory
 
     def begin(self, key: PRNGKeyArray, memory: PyTree, observation: PyTree) -> PyTree:
@@ -157,3 +188,16 @@ class Frozen(Agent):
         self, key: PRNGKeyArray, memory: PyTree, observation: PyTree, available: Available
     ) -> tuple[Any, PyTree]:
         return self.agent.act(key, memory, observation, available)
+
+
+def require_one_run(runs: tuple[int, ...]) -> None:
+    """Refuse a learned policy that still has these leading axes."""
+    if runs:
+        raise ValueError(
+            f"This is a stack of policies of shape {runs}, one for each run. Map over it with "
+            "jax.vmap, or take one: jax.tree.map(lambda leaf: leaf[0], result.policy)."
+        )
+
+
+def _first_shape(*trees: PyTree) -> tuple[int, ...]:
+    return next(map(np.shape, jax.tree.leaves(trees)), ())

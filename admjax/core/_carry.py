@@ -1,6 +1,6 @@
 """Keeping the types of what a loop carries fixed."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,18 @@ from jaxtyping import Array, PyTree
 _Carry = TypeVar("_Carry")
 
 
-def as_arrays(tree: PyTree) -> PyTree:
+def as_arrays(tree: PyTree, name: str = "value") -> PyTree:
     """Python and NumPy numbers as JAX arrays."""
-    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jnp.asarray(x), tree)
+
+    def convert(leaf: Any) -> Array:
+        try:
+            return leaf if isinstance(leaf, jax.Array) else jnp.asarray(leaf)
+        except TypeError:
+            raise TypeError(
+                f"The {name} must be a pytree of numbers and arrays, but it holds {leaf!r}."
+            ) from None
+
+    return jax.tree.map(convert, tree)
 
 
 def like(value: _Carry, model: _Carry) -> _Carry:

@@ -17,6 +17,7 @@ from . import _contract_rules as rules
 from ._carry import like
 from ._contract_finite import check_samples, checked_tables
 from ._contract_rules import as_key, broken, compiled, place, random_words, require, require_each
+from ._contract_sensor import check_sensor
 from ._errors import as_count
 from ._finite import FiniteProblem
 from ._players import per_player
@@ -64,6 +65,8 @@ def check_contract(
     - `step` keeps the state's types, and gives one finite reward (in a game, a vector with one
       per player) and one termination flag;
     - a terminal state absorbs and pays 0, and `terminated` agrees with any `is_terminal`;
+    - any `observation_log_prob` is finite for what `observe` gives and, for discrete
+      observations, is the logarithm of a distribution that fits them;
     - the same key gives the same result, in plain calls and under `jit` and `vmap`;
     - the gradient of `step` is finite, in the problem's arrays, the state and the action;
     - a copy with new numbers would compile nothing.
@@ -108,6 +111,7 @@ def check_contract(
     first, seen, inside = _to_host((first, visits, inside))
     _check_plain_calls(problem, starts[0], _at(chances, 0), _at((first, seen), 0))
     _check_visits(problem, first, seen, inside)
+    check_sensor(problem, seen.step.state, seen.action, seen.observation)
     _check_gradients(problem, chances, visits, seen)
     if isinstance(problem, FiniteProblem) and tables is not None:
         check_samples(problem, tables, rng, samples)

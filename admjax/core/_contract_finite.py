@@ -20,8 +20,6 @@ from ._subclassing import overrides
 
 _MOST_OUTCOMES = 2**21
 _LEAST_DRAWS_PER_ROW = 2**10
-# The chance of a false alarm in each of four comparisons: steps and starts, by two paths.
-_FALSE_ALARM = 1e-6 / 5
 
 
 class Tables(NamedTuple):
@@ -157,7 +155,7 @@ def _compare(
     `m * KL(f, p) > x` with probability at most `2 * exp(-x)`.
     """
     eps, n_draws = float(np.finfo(float_dtype(probs)).eps), drawn.shape[1]
-    threshold = np.log(2 * 2 * np.count_nonzero(probs) / _FALSE_ALARM)
+    threshold = np.log(2 * 2 * np.count_nonzero(probs) / rules.FALSE_ALARM)
 
     def name(outcome: complex) -> str:
         paid = f" with reward {outcome.imag:g}" if np.imag(listed).any() or outcome.imag else ""

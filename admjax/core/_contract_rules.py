@@ -13,6 +13,10 @@ from ._errors import name_of_pair
 from ._finite import FiniteProblem
 from ._problem import Problem
 
+# The chance of a false alarm in each of five comparisons: observations, and steps and starts by
+# two paths.
+FALSE_ALARM = 1e-6 / 5
+
 
 class Rule(NamedTuple):
     """What must hold, and what to do if it does not."""
@@ -45,6 +49,10 @@ AGREES = Rule(
 SPACES = Rule(
     "Observations must lie in observation_space",
     "Widen the space, bound the state, or define observe to return one array in the space.",
+)
+SENSOR = Rule(
+    "observation_log_prob must be the logarithm of the chance that observe gives an observation",
+    "Compute both from one method that gives the probabilities.",
 )
 MASKS = Rule(
     "available must flag each discrete action, and offer one unless the state is terminal",

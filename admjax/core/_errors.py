@@ -20,6 +20,14 @@ from ._mesh import on_each_device
 ROW_TOLERANCE = 1.001e-3
 
 _LARGEST_COUNT = 2**31 - 1
+# What the book, other model types and other libraries call one thing.
+_SYNONYMS = (
+    ("rewards", "R", "reward"),
+    ("T", "P", "transitions"),
+    ("gamma", "discount"),
+    ("start", "b0"),
+    ("alpha", "learning_rate", "lr"),
+)
 
 # What is traced under `holding(function)` gives its messages to that function and does not raise.
 holding = jax.make_user_context(None)
@@ -109,11 +117,18 @@ def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name or, if none is near, all of them."""
     spellings = {each.lower(): each for each in known}
-    for nearest in difflib.get_close_matches(name.lower(), spellings, n=1):
+    alike = [other for group in _SYNONYMS if name in group for other in group]
+    alike = [other.lower() for other in alike if other in spellings.values()]
+    for nearest in alike or difflib.get_close_matches(name.lower(), spellings, n=1):
         return f"Did you mean {spellings[nearest]!r}?"
-    return f"Choose from: {', '.join(spellings.values())}."
+    return f"Choose from: {', '.join(spellings.values())}." if spellings else "There are none."
 
 
 def message_of(error: BaseException) -> str:
     """What an error says. One raised on the device comes back wrapped in a traceback."""
     return str(error).rpartition("RuntimeError: ")[2].strip()
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 state` or `2 states`."""
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,8 +1,9 @@
 """Problems that list their outcomes, and the checked ways to read them."""
 
 import abc
+import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,6 +21,11 @@ from ._spaces import Discrete, as_mask
 from ._subclassing import default, hook, method, overrides
 
 Outcomes = tuple[Float[Array, " k"], Int[Array, " k"], Float[Array, " k"]]
+
+_MISNOMERS = {
+    "available": ("mask", "action_mask", "available_actions", "legal_actions", "is_available"),
+    "is_terminal": ("terminal", "terminated", "isterminal", "done", "is_done"),
+}
 
 
 class Lattice(NamedTuple):
@@ -59,6 +65,19 @@ class FiniteProblem(Problem):
 
     n_states: eqx.AbstractVar[int]
     n_actions: eqx.AbstractVar[int]
+
+    _signatures: ClassVar[dict[str, str]] = Problem._signatures | {"outcomes": "state, action"}
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # No solver would call such a method, and the answer would be for another problem.
+        for name, others in _MISNOMERS.items():
+            for other in others if getattr(cls, name) is getattr(Problem, name) else ():
+                if inspect.isfunction(vars(cls).get(other)):
+                    raise TypeError(
+                        f"{cls.__name__} defines {other}, but solvers call {name}(state). "
+                        f"Rename it or, if it is a helper, call it _{other}."
+                    )
 
     @default
     def noise(self) -> PyTree:
@@ -100,7 +119,10 @@ class FiniteProblem(Problem):
 
     @abc.abstractmethod
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
-        """Each outcome's probability, next state and reward. A state may appear twice."""
+        """Each outcome's probability, next state and reward. A state may appear twice.
+
+        Every next state must exist, even one of probability 0, so clip them at the edges.
+        """
 
     @hook
     def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
@@ -148,6 +170,8 @@ class FiniteProblem(Problem):
 def given_start(problem: FiniteProblem) -> Any:
     """`problem.start` unchecked, but with one state's index turned into probabilities."""
     start = problem.start
+    if callable(start):
+        raise TypeError("start must be a field or a property, not a method.")
     xp = array_module(start)
     start = xp.asarray(start)
     if start.shape == () and start.dtype.kind in "iu":

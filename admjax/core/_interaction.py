@@ -1,6 +1,7 @@
 """An agent, or a game's players, meeting a problem: the step that `rollout` and `learn` share."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +17,10 @@ from ._carry import as_arrays, promoted
 from ._mishaps import Mishap, kind_at_start, kind_of_step
 from ._noise import Key
 from ._players import Players, per_player
-from ._problem import Problem, horizon_reward, reward_shape
+from ._problem import Problem, as_step, horizon_reward, require_spaces, reward_shape
 from ._spaces import Discrete, Space, as_mask
 from ._subclassing import overrides
+from ._summary import brief
 
 # Noise is drawn for a block of steps at once, of about this many numbers, to stay in cache.
 _BLOCK_NUMBERS = 2**19
@@ -51,6 +53,7 @@ class Interaction:
     """Binds an agent to a problem while a loop is traced, choosing the fast path of each."""
 
     def __init__(self, problem: Problem, agent: Agent) -> None:
+        require_spaces(problem)
         self.problem, self.agent, self.reward_shape = problem, agent, reward_shape(problem)
         if self.reward_shape and not isinstance(agent, Players):
             raise TypeError(
@@ -78,7 +81,8 @@ class Interaction:
 
     def init(self, stream: Words) -> PyTree:
         """The agent's first memory."""
-        return as_arrays(self.agent.init(_noise.draw(Key(), stream, _INIT, self.dtype), self.spec))
+        key = _noise.draw(Key(), stream, _INIT, self.dtype)
+        return as_arrays(self.agent.init(key, self.spec), "memory")
 
     def noise(self, stream: Words, time: Any, memory: PyTree) -> Draws:
         """The noise at `time` in a stream."""
@@ -100,8 +104,12 @@ class Interaction:
 
     def restart(self, noise: Draws, memory: PyTree) -> tuple[Episode, PyTree]:
         """Start an episode."""
-        state = as_arrays(self.reset(noise.reset))
-        observation = self._observe(noise.observe_start, state, None)
+        state = as_arrays(self.reset(noise.reset), "state")
+        try:
+            observation = self._observe(noise.observe_start, state, None)
+        except (TypeError, ValueError, AttributeError) as error:
+            error.add_note("At the start of an episode, observe is called with action=None.")
+            raise
         memory = as_arrays(self.agent.begin(noise.begin, memory, observation))
         return Episode(state, observation, jnp.int32(0)), memory
 
@@ -114,7 +122,7 @@ class Interaction:
         action, memory = choose(agent, memory, episode.observation, available, noise.act)
         action = per_player(self._as_action, self.spec.action_space, action)
 
-        state, reward, terminated = self.move(episode.state, action, noise.move)
+        state, reward, terminated = as_step(self.move(episode.state, action, noise.move))
         state, reward = as_arrays(state), jnp.asarray(reward, self.dtype)
         terminated = jnp.asarray(terminated, bool)
         if reward.shape != self.reward_shape or terminated.shape:
@@ -155,11 +163,15 @@ class Interaction:
             return self.step(self.noise(stream, 0, memory), episode, memory, jnp.bool_(False))
 
         *later, _, mishap = jax.eval_shape(trial, *first)
-        for name, before, after in zip(("state", "memory"), first, later, strict=True):
+        parts = ((*episode[:2], memory) for episode, memory in (first, later))
+        for name, before, after in zip(("state", "observation", "memory"), *parts, strict=True):
             if jax.tree.map(jnp.shape, before) != jax.tree.map(jnp.shape, after):
+                hint = (
+                    " update and act must return it." if name == "memory" and after is None else ""
+                )
                 raise ValueError(
                     f"The {name} must keep its structure and shapes, but a step changes "
-                    f"{jax.tree.map(jnp.shape, before)} to {jax.tree.map(jnp.shape, after)}."
+                    f"{jax.tree.map(jnp.shape, before)} to {jax.tree.map(jnp.shape, after)}.{hint}"
                 )
         episode, memory = jax.tree.map(promoted, first, tuple(later))
         mishap = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), mishap)
@@ -182,6 +194,9 @@ class Interaction:
         return per_player(as_mask, self.spec.action_space, self.problem.available(state))
 
     def _as_action(self, space: Space, action: Any) -> Array:
+        if isinstance(action, str | Mapping | None):
+            hint = " Give the label's index." if isinstance(action, str) else ""
+            raise TypeError(f"An action must be a number or an array, not {brief(action)}.{hint}")
         action = jnp.asarray(action)
         if action.shape != space.shape:
             raise ValueError(f"An action must have shape {space.shape}, not {action.shape}.")

@@ -27,7 +27,7 @@ _PLAIN = """
 """.split()  # noqa: SIM905
 # XLA hands larger reductions than this to a library.
 _REDUCTIONS = """
-    argmax argmin cummax cumsum reduce_and reduce_max reduce_min reduce_or reduce_sum
+    argmax argmin cummax cumsum reduce reduce_and reduce_max reduce_min reduce_or reduce_sum
 """.split()  # noqa: SIM905
 LARGEST_REDUCTION = 4095
 # The attribute is not public, and a change to it could abort the process.

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.arrays import floats_as_arrays
 from ._agent import Agent
 from ._errors import as_count
+from ._finite import FiniteProblem
 from ._players import agent_for
 from ._policies import Policy
 from ._problem import Problem, require_problem
@@ -34,7 +35,8 @@ class Learning(eqx.Module):
             never sees. `None` unless the problem is finite.
         steps: The number of steps that it took.
         episodes: The number of episodes that it finished.
-        history: The same four at each checkpoint.
+        history: Has `total_reward`, `expected_reward`, `steps` and `episodes`, each by
+            `[run, checkpoint]`.
         memory: The agent's last memory. Pass it as `memory=` to go on.
     """
 
@@ -47,6 +49,8 @@ class Learning(eqx.Module):
     _agent: Agent
     _episode_steps: int | None = eqx.field(static=True)
     _by_episode: bool = eqx.field(static=True)
+    # The numbers of states and actions of a finite problem.
+    _sizes: tuple[int, int] | None = eqx.field(static=True)
 
     __repr__ = summary
 
@@ -128,7 +132,10 @@ def learn(
     results = simulate(
         make_runs, runs, problem, agent, key, *options, progress=progress, mesh=mesh, **sharing
     )
-    return Learning(*results, _agent=agent, _episode_steps=cap, _by_episode=steps is None)
+    sizes = (problem.n_states, problem.n_actions) if isinstance(problem, FiniteProblem) else None
+    return Learning(
+        *results, _agent=agent, _episode_steps=cap, _by_episode=steps is None, _sizes=sizes
+    )
 
 
 def _positions(checkpoints: int | Sequence[int] | None, budget: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from ._finite import FiniteProblem, start_distribution
 from ._players import per_player
 from ._policies import NO_ACTION
 from ._problem import Problem
-from ._spaces import Space
+from ._spaces import Discrete, Space
 from ._subclassing import overrides
 
 _BAD_PROBLEM, _BAD_ACTION, _BAD_REWARD, _UNFORESEEN_REWARD = 1, 2, 3, 4
@@ -73,8 +73,10 @@ def first_mishap(earlier: Mishap, new: Mishap) -> Mishap:
 
 def mishap_describer(problem: Problem) -> Callable[..., str]:
     """What puts a mishap into words, with the problem's labels."""
-    finite = isinstance(problem, FiniteProblem)
-    labels = (problem.states, problem.actions) if finite else (range(0), range(0))
+    space = problem.action_space
+    labels = range(0), range(space.n if isinstance(space, Discrete) else 0)
+    if isinstance(problem, FiniteProblem):
+        labels = problem.states, problem.actions
     seen = "observation" if overrides(problem, Problem, "observe") else "state"
     return functools.partial(_describe, seen, *labels)
 
@@ -127,11 +129,12 @@ def _describe(
         )
     if mishap.action.dtype.kind == "f":
         return f"{who} chose {action} in {place}, which is not finite."
-    hint = (
-        " A table gives -1 where it has no row, or one that is no distribution, and a plan does "
-        "after its last step."
-    )
-    return (
-        f"{who} chose {action} in {place}, where it is not available."
-        f"{hint if np.array_equal(mishap.action, NO_ACTION) else ''}"
-    )
+    hint = ""
+    if np.array_equal(mishap.action, NO_ACTION):
+        hint = (
+            " A policy gives -1 where it has no row, or probabilities that are no distribution, "
+            "and a plan does after its last step."
+        )
+    elif len(actions) and not 0 <= mishap.action < len(actions):
+        hint = f" The actions are 0 to {len(actions) - 1}."
+    return f"{who} chose {action} in {place}, where it is not available.{hint}"

@@ -10,13 +10,18 @@ import jax.numpy as jnp
 from jaxtyping import ArrayLike, Int, PRNGKeyArray, PyTree
 
 from .._numerics.threefry import Words, key_words, threefry, to_key, to_normal, to_uniform
+from ._errors import as_count
+from ._module import Module
 
 
 def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    sizes = shape if isinstance(shape, Sequence) else (shape,)
+    if any(isinstance(size, float) for size in sizes):
+        raise ValueError(f"Noise takes only a shape, not {shape}. Scale it in transition.")
+    return tuple(as_count("A size", size, least=0) for size in sizes)
 
 
-class _Noise(eqx.Module):
+class _Noise(Module):
     shape: tuple[int, ...] = eqx.field(static=True, default=(), converter=_as_shape)
 
 

@@ -23,10 +23,23 @@ NO_ACTION = -1
 
 
 class RandomPolicy(Agent):
-    """Uniform over the available actions; on a `Box`, as `Box.sample`."""
+    """Uniform over the available actions; on a `Box`, as `Box.sample`.
+
+    Args:
+        space: The actions, by default the problem's. A `Box` may be narrower than the problem's.
+            `log_prob` needs it where there is no mask.
+    """
+
+    space: Space | None = None
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
-        return spec.action_space
+        own, met = self.space, spec.action_space
+        if own is None:
+            return met
+        boxes = isinstance(own, Box) and isinstance(met, Box)
+        if not (own.shape == met.shape if boxes else own == met):
+            raise ValueError(f"The policy draws from {own}, but the problem's actions are {met}.")
+        return own
 
     def noise(self, memory: PyTree) -> PyTree:
         return Normal(memory.shape) if isinstance(memory, Box) else Uniform()
@@ -43,20 +56,15 @@ class RandomPolicy(Agent):
         return jnp.where(available.all(), unmasked, masked), memory
 
     def log_prob(
-        self,
-        observation: PyTree,
-        action: Array,
-        available: Available = None,
-        *,
-        space: Space | None = None,
+        self, observation: PyTree, action: Array, available: Available = None
     ) -> Float[Array, ""]:
-        """The log-probability of `action`. With no mask, as in a `Box`, give the action `space`."""
-        if isinstance(space, Box):
-            return space._log_density(action)
-        if available is None and space is not None:
-            available = jnp.ones(space.n, bool)
+        """The log-probability, or in a `Box` the log density, of `action`."""
+        if isinstance(self.space, Box):
+            return self.space._log_density(action)
         if available is None:
-            raise ValueError("RandomPolicy.log_prob needs the available actions, or space=.")
+            if self.space is None:
+                raise ValueError("With no mask, log_prob needs RandomPolicy(problem.action_space).")
+            available = jnp.ones(self.space.n, bool)
         available = jnp.asarray(available)
         return _log_prob(available / available.sum(), action)
 
@@ -135,7 +143,11 @@ class FunctionPolicy(Agent):
     def choose(
         self, memory: PyTree, observation: PyTree, available: Available, noise: PRNGKeyArray
     ) -> tuple[Any, PyTree]:
-        return self.function(noise, observation), memory
+        try:
+            return self.function(noise, observation), memory
+        except TypeError as error:
+            error.add_note("A function that stands for a policy takes (key, observation).")
+            raise
 
 
 def as_agent(policy: Policy) -> Agent:
@@ -145,10 +157,25 @@ def as_agent(policy: Policy) -> Agent:
     if isinstance(policy, type):
         raise TypeError(f"The policy is the class {policy.__name__}; call it to make an instance.")
     if not callable(policy):
+        _refuse_lookalike(policy)
         return TablePolicy(policy)
     if isinstance(policy, jax.tree_util.Partial | eqx.Partial):
         return FunctionPolicy(floats_as_arrays(policy))
     return FunctionPolicy(policy)
+
+
+def _refuse_lookalike(given: Any) -> None:
+    """Say what to pass in place of something that holds a policy, or is part of one."""
+    if isinstance(given, Sequence | int | float) or hasattr(given, "__array__"):
+        return
+    hint = "Give an Agent, a table by state, or a function (key, observation) -> action."
+    if hasattr(type(given), "policy") or "policy" in getattr(given, "__dict__", ()):
+        hint = "Pass its .policy."
+    elif hasattr(given, "act"):
+        hint = "Make it a subclass of admjax.Agent."
+    elif hasattr(given, "correct"):
+        hint = "To act on its belief, use filters.BeliefAgent(filter, policy) or a planner."
+    raise TypeError(f"This {type(given).__name__} is not a policy. {hint}")
 
 
 def _action_of(table: Array, observation: Array, noise: Array, *time: Array) -> Int[Array, ""]:
@@ -173,9 +200,13 @@ def _as_table(given: Any, axes: tuple[str, ...]) -> Array:
         return to_device(table, jnp.int32)
     if table.ndim != len(axes) + 1 or not (whole or jnp.issubdtype(table.dtype, jnp.floating)):
         index = ", ".join(axes)
+        hint = " Give each label's index, as in mdp.actions.index(label)." * (
+            table.dtype.kind == "U"
+        )
         raise ValueError(
             f"A policy table is integer actions[{index}] or probabilities[{index}, action], "
             f"but this is {type(given).__name__} with shape {table.shape} and type {table.dtype}."
+            + hint
         )
     if not is_traced(table):
         for where in np.argwhere(~is_distribution(table))[:1]:

@@ -1,7 +1,7 @@
 """What a decision problem is."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,21 +10,27 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
+from ._module import Module
 from ._noise import from_key
-from ._spaces import Discrete, Space
-from ._subclassing import default, hook, lenient_hash, method
-from ._summary import summary
+from ._spaces import Box, Discrete, Space
+from ._subclassing import default, hook, method
 
 
 class Step(NamedTuple):
-    """What one action led to."""
+    """What one action led to. A plain tuple of the three will do.
+
+    Attributes:
+        state: The next state.
+        reward: What the step paid; in a game, a vector with one number for each player.
+        terminated: Whether the next state ends the episode.
+    """
 
     state: PyTree
     reward: Float[Array, ""]
     terminated: Bool[Array, ""]
 
 
-class Problem(eqx.Module):
+class Problem(Module):
     """A sequential decision problem, written for one instance. Callers `vmap`.
 
     A subclass gives `gamma`, `action_space`, `observation_space`, `reset` and `step`. The three
@@ -53,9 +59,14 @@ class Problem(eqx.Module):
     action_space: eqx.AbstractVar[Space]
     observation_space: eqx.AbstractVar[Space]
 
-    __repr__ = summary
-
-    __hash__ = lenient_hash
+    _signatures: ClassVar[dict[str, str]] = {
+        "reset": "key",
+        "step": "key, state, action",
+        "observe": "key, state, action",
+        "observation_log_prob": "state, action, observation",
+        "available": "state",
+        "is_terminal": "state",
+    }
 
     @default
     def horizon(self) -> int | None:
@@ -95,7 +106,7 @@ class Problem(eqx.Module):
     def step(self, key: PRNGKeyArray, state: Any, action: Any) -> Step:
         """Take an action. A terminal state absorbs and pays 0; `step` never resets."""
         noise = from_key(self._transition_noise(), key, float_dtype(self.gamma))
-        return Step(*method(self, "transition")(state, action, noise))
+        return as_step(method(self, "transition")(state, action, noise))
 
     def observe(self, key: PRNGKeyArray, state: Any, action: Any = None) -> PyTree:
         """What the agent sees of `state`, reached by `action` (`None` at the start)."""
@@ -149,10 +160,36 @@ def require_problem(problem: Any, kind: type[Problem] = Problem) -> None:
     """Refuse anything but a problem of this kind whose sizes are known."""
     if not isinstance(problem, kind):
         hint = " Call it to make the problem." if callable(problem) else ""
-        raise TypeError(f"Expected a {kind.__name__}, not {type(problem).__name__}.{hint}")
+        found = (
+            f"the class {problem.__name__}" if isinstance(problem, type) else type(problem).__name__
+        )
+        raise TypeError(f"Expected a {kind.__name__}, not {found}.{hint}")
     for name in ("horizon", "n_states", "n_actions"):
-        if isinstance(vars(problem).get(name), Array):
-            raise ValueError(f"{name} must be an int, declared with eqx.field(static=True).")
+        if isinstance(getattr(problem, name, None), Array):
+            raise ValueError(
+                f"{name} must be an int. Declare it, or the field that it comes from, with "
+                "eqx.field(static=True)."
+            )
+
+
+def require_spaces(problem: Problem) -> None:
+    """Refuse a number, or another library's space, in place of one of ours."""
+    for name in ("action_space", "observation_space"):
+        space = getattr(problem, name)
+        for own in space if isinstance(space, tuple) else (space,):
+            if not isinstance(own, Discrete | Box):
+                raise TypeError(
+                    f"{name} must be admjax.Discrete(n) or admjax.Box(low, high, shape), not "
+                    f"{type(own)}."
+                )
+
+
+def as_step(result: Any) -> Step:
+    """What `step` or `transition` returned."""
+    if not isinstance(result, tuple | list) or len(result) != 3:
+        found = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+        raise TypeError(f"A step must return (state, reward, terminated), not {found}.")
+    return Step(*result)
 
 
 def reward_shape(problem: Problem) -> tuple[int, ...]:

@@ -26,7 +26,10 @@ def replace(model: _Model, /, **changes: Any) -> _Model:
         names = list(inspect.signature(kind).parameters)
         arguments = {name: getattr(model, name) for name in names if hasattr(model, name)}
     for name in changes.keys() - names:
-        raise ValueError(f"{kind.__name__} has no argument {name!r}. {suggestion(name, names)}")
+        hint = suggestion(name, names)
+        if isinstance(getattr(kind, name, None), int | float):
+            hint = "It belongs to the class. Annotate it to make it a field."
+        raise ValueError(f"{kind.__name__} has no argument {name!r}. {hint}")
     for name in set(names) - arguments.keys() - changes.keys():
         raise ValueError(f"{kind.__name__} does not keep its argument {name!r}, so pass it too.")
     return kind(**arguments | changes)

@@ -11,18 +11,20 @@ import numpy as np
 from .._numerics.arrays import is_traced
 
 _WIDTH, _MOST_NUMBERS, _MOST_ITEMS, _MOST_SCANNED = 88, 8, 6, 10**6
+_MOST_NESTED = 72
 
 
 def summary(self: Any) -> str:
-    """A dataclass's public fields, single numbers first. Set `__repr__ = summary`.
+    """A record's public fields, single numbers first. Set `__repr__ = summary`.
 
     Small arrays show their entries, a long vector its range, and the rest, like anything traced,
     their type and shape. It runs in NumPy, so it compiles nothing.
     """
-    names = (field.name for field in dataclasses.fields(self) if field.repr)
+    names = getattr(self, "_fields", None) if isinstance(self, tuple) else None
+    names = names or (field.name for field in dataclasses.fields(self) if field.repr)
     fields = {name: getattr(self, name, None) for name in names if not name.startswith("_")}
     ordered = sorted(fields.items(), key=lambda field: not _is_single(field[1]))
-    parts = [f"{name}={brief(value)}" for name, value in ordered if value is not None]
+    parts = [f"{name}={brief(value)}" for name, value in ordered if not _is_empty(value)]
     if len(whole := f"{type(self).__name__}({', '.join(parts)})") <= _WIDTH:
         return whole
     lines = [" "]
@@ -33,8 +35,20 @@ def summary(self: Any) -> str:
     return "\n".join([f"{type(self).__name__}(", *lines, ")"])
 
 
+def outline(model: Any, *sizes: str) -> str:
+    """The `repr` of a model whose tables are too large to show."""
+    parts = list(sizes)
+    if _is_at_hand(model.gamma) and model.gamma.shape == ():
+        parts.append(f"gamma={float(model.gamma):g}")
+    if model.horizon is not None:
+        parts.append(f"horizon={model.horizon}")
+    return f"{type(model).__name__}({', '.join(parts)})"
+
+
 def brief(value: Any) -> str:
     """Any value, on one line."""
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return _short(summary(value), value)
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         return _array(value)
     if isinstance(value, float):
@@ -45,14 +59,23 @@ def brief(value: Any) -> str:
         else:
             items = map(brief, value)
         shown = [*itertools.islice(items, _MOST_ITEMS), *["..."] * (len(value) > _MOST_ITEMS)]
-        return ("{%s}" if keyed else "(%s)") % ", ".join(shown)
+        return ("{%s}" if keyed else "(%s,)" if len(value) == 1 else "(%s)") % ", ".join(shown)
     if dataclasses.is_dataclass(value):
-        text = repr(value)
-        return text if len(text) <= 64 and "\n" not in text else f"{type(value).__name__}(...)"
+        return _short(repr(value), value)
     if callable(value):
         return getattr(value, "__name__", f"{type(value).__name__}(...)")
     text = " ".join(repr(value).splitlines())
     return text if len(text) <= 64 else f"{text[:61]}..."
+
+
+def _short(text: str, record: Any) -> str:
+    return (
+        text if len(text) <= _MOST_NESTED and "\n" not in text else f"{type(record).__name__}(...)"
+    )
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (type(value) is tuple and not value)
 
 
 def _is_single(value: Any) -> bool:

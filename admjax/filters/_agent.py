@@ -13,9 +13,9 @@ from ..core import Agent, Box, Discrete, Spec, Transition
 from ..core._agent import Available
 from ..core._carry import like
 from ..core._errors import raise_if
+from ..core._functions import as_function
 from ..core._policies import as_agent
 from ..core._spaces import Space, blank
-from ..models._state_space import as_function
 from . import _discrete
 from ._filter import Belief, Fault, Filter, Update, split
 from ._particles import Particles

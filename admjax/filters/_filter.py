@@ -14,10 +14,11 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype
 from ..core import Discrete, Problem, _noise
 from ..core._errors import as_count, name_of, raise_if
+from ..core._module import Module
 from ..core._noise import from_key
-from ..core._problem import require_problem
+from ..core._problem import require_problem, require_spaces
 from ..core._spaces import Space
-from ..core._subclassing import lenient_hash
+from ..core._summary import summary
 from ..models._validation import as_array
 
 Belief = PyTree
@@ -25,10 +26,17 @@ Key = PRNGKeyArray | None
 
 
 class Update(NamedTuple):
-    """A belief after an observation, and the log probability or density that it had before."""
+    """The result of one reading.
+
+    Attributes:
+        belief: The belief after it.
+        log_likelihood: Its log probability or density under the belief before it.
+    """
 
     belief: Belief
     log_likelihood: Float[Array, ""]
+
+    __repr__ = summary
 
 
 # These take a key, a belief and an action. A corrector takes an observation too.
@@ -46,7 +54,7 @@ class Fault(enum.IntEnum):
     NOT_VALID = enum.auto()
 
 
-class Filter(eqx.Module):
+class Filter(Module):
     """The base of the filters, which turn actions and observations into beliefs (chapter 19).
 
     A filter holds a model and no belief, so every method is a pure function that works under
@@ -65,11 +73,9 @@ class Filter(eqx.Module):
     _is_random: ClassVar[bool] = False
     _remedy: ClassVar[str] = ""
 
-    def __hash__(self) -> int:
-        return lenient_hash(self)
-
     def __post_init__(self) -> None:
         require_problem(self.model)
+        require_spaces(self.model)
 
     def init(self, key: Key = None) -> Belief:
         """The belief about the first state, before any reading of it."""
@@ -177,6 +183,8 @@ class Filter(eqx.Module):
         self, key: Key, belief: Belief, action: Any, observation: Any, *, moves: bool, throw: bool
     ) -> Update:
         model = self.model
+        if isinstance(belief, Update):
+            raise TypeError("This is the pair (belief, log_likelihood). Pass its .belief.")
         if moves or action is not None:
             action = as_members("action", action, model.action_space, model)
         if observation is not None or not moves:
@@ -195,7 +203,10 @@ def as_members(name: str, given: Any, space: Space, model: Problem, *, many: boo
         array = array[..., None]
     if array.ndim < many or array.shape[many:] != space.shape:
         wanted = ", ".join(["steps"] * many + [str(size) for size in space.shape])
-        raise ValueError(f"{name} must have shape [{wanted}], not {list(array.shape)}.")
+        hint = " For several sequences, use jax.vmap." * (
+            many and array.shape[2:] == space.shape and array.ndim > 1
+        )
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(array.shape)}.{hint}")
     if not isinstance(space, Discrete):
         return array.astype(float_dtype(model.gamma))
     if array.dtype.kind not in "biu" and array.size:
@@ -274,8 +285,8 @@ def _describe(
         Fault.BAD_OBSERVATION: f"the model has no {seen}",
         Fault.NOT_VALID: (
             "the belief or the model is not valid. Look for probabilities that are no "
-            "distribution, a negative variance, an unavailable action, or a value that is not "
-            "finite"
+            "distribution, a negative variance, an unavailable action, a value that is not "
+            "finite, or an observation_log_prob that is no logarithm"
         ),
     }[Fault(int(fault))]
     return f"The {filter} filter failed{'' if step is None else f' at reading {step}'}: {cause}."

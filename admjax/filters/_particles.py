@@ -21,16 +21,16 @@ from ..core import FiniteProblem, Problem
 from ..core._carry import like
 from ..core._errors import as_count
 from ..core._finite import settled_outcomes, start_distribution
+from ..core._module import Module
 from ..core._state_type import state_type
 from ..core._subclassing import overrides
-from ..core._summary import summary
 from ..models._pomdp import DiscretePOMDP
 from ._filter import Filter, Predictor, positions, split
 
 _MOST_BYTES = 2**32
 
 
-class Particles(eqx.Module):
+class Particles(Module):
     """States that stand for a belief.
 
     Attributes:
@@ -40,8 +40,6 @@ class Particles(eqx.Module):
 
     states: PyTree
     log_weights: Float[Array, "*batch particle"] = None  # pyright: ignore[reportAssignmentType]
-
-    __repr__ = summary
 
     @property
     def weights(self) -> Float[Array, "*batch particle"]:
@@ -64,19 +62,26 @@ class Particles(eqx.Module):
 
     @property
     def cov(self) -> Float[Array, "*batch n n"]:
-        """The covariance of a state that is one array, flattened."""
+        """The covariance of a state's numbers, flattened in the order of its leaves."""
         weights = self.weights
-        middle = self.mean.reshape(*weights.shape[:-1], 1, -1)
-        offsets = self.states.reshape(*weights.shape, -1) - middle
+        parts = [leaf.reshape(*weights.shape, -1) for leaf in jax.tree.leaves(self.states)]
+        numbers = jnp.concatenate(parts, -1)
+        offsets = numbers - (weights[..., None] * numbers).sum(-2, keepdims=True)
         return dot((weights[..., None] * offsets).mT, offsets)
 
     def histogram(self, n_states: int) -> Float[Array, "*batch s"]:
         """The probability of each integer state."""
+        kind = getattr(getattr(self.states, "dtype", None), "kind", None)
+        if kind not in ("b", "i", "u") or self.states.shape != self.weights.shape:
+            raise TypeError(
+                "histogram needs states that are single integers. For one part of a state, use "
+                "Particles(part, belief.log_weights).histogram(n)."
+            )
         count = jnp.vectorize(
             lambda states, weights: jnp.bincount(states, weights, length=n_states),
             signature="(n),(n)->(s)",
         )
-        return count(self.states, self.weights)
+        return count(self.states.astype(jnp.int32), self.weights)
 
 
 class SampledFilter(Filter):

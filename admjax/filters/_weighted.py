@@ -12,11 +12,11 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import frozen
 from .._numerics.control import select
-from ..core import Uniform
+from ..core import Discrete, Uniform
 from ..core._carry import like
-from ..core._errors import as_count, as_real, suggestion
+from ..core._errors import ROW_TOLERANCE, as_count, as_real, suggestion
+from ..core._functions import as_function
 from ..core._noise import from_key
-from ..models._state_space import as_function
 from ._discrete import sensing_action
 from ._filter import Corrector, Update, evenly, positions, split
 from ._particles import Particles, SampledFilter, chosen, equal_weights
@@ -62,8 +62,11 @@ class Particle(SampledFilter):
             )
             if fits.ndim != 1:
                 raise ValueError(f"observation_log_prob must be one number, not {fits.shape[1:]}.")
+            if isinstance(model.observation_space, Discrete):
+                # Most likely a probability in place of its logarithm, which would blur the belief.
+                fits = jnp.where(fits > ROW_TOLERANCE, jnp.nan, fits)
             logits = belief.log_weights + fits.astype(dtype)
-            impossible = logits.max() == -jnp.inf
+            impossible = (logits == -jnp.inf).all()
             logits = jnp.where(impossible, belief.log_weights, logits)
             log_likelihood = jnp.where(impossible, -jnp.inf, jax.nn.logsumexp(logits))
             weighted = dataclasses.replace(belief, log_weights=logits)

@@ -5,7 +5,6 @@ from ._enumeration import nash_equilibria as nash_equilibria
 from ._enumeration import pure_equilibria as pure_equilibria
 from ._enumeration import support_enumeration as support_enumeration
 from ._joint_values import Evaluation as Evaluation
-from ._joint_values import evaluate_controllers as evaluate_controllers
 from ._learners import FictitiousPlay as FictitiousPlay
 from ._learners import GradientAscent as GradientAscent
 from ._learners import NashQLearning as NashQLearning

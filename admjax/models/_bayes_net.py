@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import array_module, float_dtype, to_device
+from ..core._errors import counted
 from ..core._summary import brief
 from ._labels import Labels
 from ._structure import (
@@ -71,7 +72,8 @@ class BayesNet(eqx.Module):
 
     def __repr__(self) -> str:
         arcs = sum(map(len, self._structure.parents))
-        sizes = f"{len(self.variables)} variables, {arcs} arcs, {self.n_parameters} parameters"
+        counts = len(self.variables), arcs, self.n_parameters
+        sizes = ", ".join(map(counted, counts, ("variable", "arc", "parameter")))
         field = "decision" if self._decisions else "variables"
         return f"{type(self).__name__}({sizes}, {field}={brief(getattr(self, field))})"
 

@@ -39,7 +39,7 @@ _REMEDY = " Solve with average=True or horizon=, or lower gamma."
 
 
 def check(
-    problem: FiniteProblem | DiscretePOMDP | FiniteGame | LinearQuadratic | BayesNet | Gaussian,
+    model: FiniteProblem | DiscretePOMDP | FiniteGame | LinearQuadratic | BayesNet | Gaussian,
 ) -> Report:
     """Report a model's faults without raising. It runs on the host.
 
@@ -67,16 +67,20 @@ def check(
         >>> print(report.warnings[0])
         Terminal states are unreachable from the start: state 2 (0, 3).
     """
-    if is_traced(problem):
+    if is_traced(model):
         raise ValueError("check runs on the host, so call it outside jit, vmap and grad.")
-    if isinstance(problem, BayesNet | Gaussian | FiniteGame | LinearQuadratic):
-        return check_network(problem)
-    if isinstance(problem, DiscretePOMDP):
-        hidden = check(problem.mdp)
-        return Report((*hidden.errors, *_sensor_errors(problem)), hidden.warnings)
-    if isinstance(problem, Problem) and not isinstance(problem, FiniteProblem):
-        raise TypeError(f"{type(problem).__name__} has no tables. Use admjax.check_contract.")
-    require_finite(problem)
+    if isinstance(model, BayesNet | Gaussian | FiniteGame | LinearQuadratic):
+        return check_network(model)
+    if isinstance(model, DiscretePOMDP):
+        hidden = check(model.mdp)
+        return Report((*hidden.errors, *_sensor_errors(model)), hidden.warnings)
+    if isinstance(model, Problem) and not isinstance(model, FiniteProblem):
+        raise TypeError(f"{type(model).__name__} has no tables. Use admjax.check_contract.")
+    require_finite(model)
+    return _check_finite(model)
+
+
+def _check_finite(problem: FiniteProblem) -> Report:
     try:
         model = Scan(problem)
     except ValueError as error:
@@ -124,6 +128,7 @@ class _Faults:
 
     def finding(self, kind: str) -> Finding:
         message = f"{_HEADLINES[kind]}: {listing(self.named, self.count)}."
+        message += " Those of probability 0 must exist too." * (kind == "successor")
         return Finding(kind, message, tuple(np.flatnonzero(self.states).tolist()))
 
 

@@ -28,7 +28,8 @@ class DiscreteMDP(TabularMDP):
         T: Transition probabilities.
         rewards: By `[s, a]`, or by outcome `[s, a, s']`. `.R` is the expected `[s, a]` table.
         gamma: The discount, from 0 to 1.
-        start: The distribution of the first state, or one state's index. Uniform by default.
+        start: The distribution of the first state, or one state's index or label. Uniform by
+            default.
         terminal: Which states end the episode.
         mask: Which actions each state offers, by `[s, a]`. All by default.
         states: A label for each state.

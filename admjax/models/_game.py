@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from ..core import Discrete, Problem, Step
 from ..core._errors import as_count, name_of
+from ..core._summary import outline
 from . import _validation as validation
 from ._labels import as_labels
 from ._validation import Table
@@ -40,10 +41,7 @@ class FiniteGame(Problem):
         return tuple(map(Discrete, self.n_actions))
 
     def __repr__(self) -> str:
-        concrete = isinstance(self.gamma, Array) and not is_traced(self.gamma)
-        gamma = f", gamma={float(self.gamma):g}" if concrete and self.gamma.shape == () else ""
-        horizon = "" if self.horizon is None else f", horizon={self.horizon}"
-        return f"{type(self).__name__}({self._sizes()}{gamma}{horizon})"
+        return outline(self, self._sizes())
 
     def _sizes(self) -> str:
         return f"{' x '.join(map(str, self.n_actions))} actions"

@@ -14,6 +14,7 @@ from ..core._errors import as_count, raise_if
 from ..core._summary import summary
 from ._labels import Labels
 from ._structure import Variables, as_variables, offer
+from ._triangles import cholesky, solve_lower
 from ._validation import Table, as_array, refuse
 
 _NOT_VALID = "A Gaussian needs a finite mean, and a cov that is symmetric and positive definite."
@@ -98,7 +99,7 @@ def checked_root(gaussian: Gaussian, xp: Any) -> Any:
 def whitened(root: Any, offsets: Any) -> tuple[Any, Any]:
     """`root^-1 offsets`, and the log density of each column of offsets from the mean."""
     xp = array_module(root, offsets)
-    white = xp.linalg.solve(root, offsets)
+    white = solve_lower(root, offsets)
     log_scale = xp.log(xp.diag(root)).sum() + len(root) * math.log(2 * math.pi) / 2
     return white, -(white**2).sum(0) / 2 - log_scale
 
@@ -107,7 +108,7 @@ def _root(gaussian: Gaussian, xp: Any) -> tuple[Any, Any]:
     dtype = np.float64 if xp is np else gaussian.cov.dtype
     mean, cov = xp.asarray(gaussian.mean), xp.asarray(gaussian.cov, dtype)
     try:
-        root = xp.linalg.cholesky(cov)
+        root = cholesky(cov)
     except np.linalg.LinAlgError:
         return cov, np.False_
     with np.errstate(invalid="ignore"):

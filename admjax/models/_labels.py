@@ -48,6 +48,8 @@ class Labels(tuple[Hashable, ...]):
 
 def as_list(labels: Iterable[Any]) -> list[Any]:
     """Labels as plain Python values, also when they come in an array."""
+    if isinstance(labels, int):
+        raise TypeError(f"Labels come in a sequence, such as range({labels}), not as a count.")
     return labels.tolist() if isinstance(labels, np.ndarray | jax.Array) else list(labels)
 
 

@@ -12,6 +12,7 @@ from .._numerics.arrays import array_module, dot, float_dtype, to_device
 from ..core import Box, Normal, Problem, Step
 from ..core._errors import as_count
 from ..core._subclassing import overrides
+from ._triangles import square_root, symmetric
 from ._validation import Table, as_array, checked_fraction, refuse
 
 Matrix = Float[Array, "rows columns"]
@@ -93,7 +94,7 @@ class LinearQuadratic(Problem):
     reset_noise = noise  # pyright: ignore[reportAssignmentType]
 
     def initial(self, noise: Float[Array, " n"]) -> Float[Array, " n"]:
-        return self.start_mean + dot(_square_root(self.start_cov), noise)
+        return self.start_mean + dot(square_root(self.start_cov), noise)
 
     def transition(self, state: Any, action: Any, noise: Float[Array, " n"]) -> Step:
         return self._linear_transition()(state, action, noise)
@@ -103,7 +104,7 @@ class LinearQuadratic(Problem):
         return self.transition if own else self._linear_transition()
 
     def _linear_transition(self) -> Any:
-        spread = _square_root(self.noise_cov)
+        spread = square_root(self.noise_cov)
 
         def transition(state: Array, action: Array, noise: Array) -> Step:
             state, action = jnp.asarray(state), jnp.asarray(action)
@@ -117,11 +118,6 @@ class LinearQuadratic(Problem):
 def unbounded(shape: tuple[int, ...], dtype: Any) -> Box:
     """All real arrays of one shape."""
     return Box(*np.array([-np.inf, np.inf], dtype), shape=shape)
-
-
-def symmetric(matrix: Matrix) -> Matrix:
-    """The symmetric part."""
-    return (matrix + matrix.T) / 2
 
 
 def is_valid(model: LinearQuadratic) -> Bool[Array, ""]:
@@ -153,21 +149,10 @@ def _checked(name: str, array: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _is_semidefinite(matrix: Any) -> Any:
-    xp = jnp if isinstance(matrix, Array) else np
-    values = xp.linalg.eigvalsh(symmetric(matrix))
-    return values[0] >= -16 * len(matrix) * np.finfo(matrix.dtype).eps * abs(values).max()
-
-
-def _square_root(cov: Matrix) -> Matrix:
-    """A Cholesky factor that takes a singular covariance too, and keeps its derivative finite."""
-    floor = len(cov) * jnp.finfo(cov.dtype).eps * jnp.diag(cov)
-
-    def eliminate(rest: Matrix, index: Array) -> tuple[Matrix, Array]:
-        pivot = rest[index, index]
-        used = pivot > floor[index]
-        column = jnp.where(used, rest[index] * jax.lax.rsqrt(jnp.where(used, pivot, 1)), 0)
-        # A traced covariance that is not valid gives NaN, which the loop reports.
-        column = jnp.where(pivot >= -1e3 * abs(floor[index]), column, jnp.nan)
-        return rest - jnp.outer(column, column), column
-
-    return jax.lax.scan(eliminate, symmetric(cov), jnp.arange(len(cov)))[1].T
+    slack = 16 * len(matrix) * np.finfo(matrix.dtype).eps
+    if isinstance(matrix, Array):
+        # The shift is larger than the host's allowance, so what a constructor passed, passes.
+        shift = 2 * slack * jnp.linalg.norm(matrix) * jnp.eye(len(matrix), dtype=matrix.dtype)
+        return jnp.isfinite(square_root(matrix + shift)).all()
+    values = np.linalg.eigvalsh(symmetric(matrix))
+    return values[0] >= -slack * abs(values).max()

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from ..core import Discrete, Step, Uniform
-from ..core._errors import is_distribution, name_of
+from ..core._errors import counted, is_distribution, name_of
 from . import _validation as validation
 from ._dense import DiscreteMDP
 from ._game import FiniteGame, PerPlayerLabels
@@ -28,7 +28,8 @@ class MarkovGame(FiniteGame):
         T: `T[s, a1, ..., an, s']`, the transition probabilities.
         R: `R[i, s, a1, ..., an]`, player `i`'s reward.
         gamma: The discount, from 0 to 1.
-        start: The distribution of the first state, or one state's index. Uniform by default.
+        start: The distribution of the first state, or one state's index or label. Uniform by
+            default.
         states: A label for each state.
         players: A label for each player.
         actions: For each player, a label for each action.
@@ -136,7 +137,7 @@ class MarkovGame(FiniteGame):
         return transition
 
     def _sizes(self) -> str:
-        return f"{self.n_states} states, {super()._sizes()}"
+        return f"{counted(self.n_states, 'state')}, {super()._sizes()}"
 
 
 def _joint_moves(T: Any, dtype: Any, **keywords: Any) -> DiscreteMDP:

@@ -12,9 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from .._numerics import sampling
 from .._numerics.arrays import dot, float_dtype, is_traced, to_device
 from ..core import Discrete, FiniteProblem, Problem, Step, Uniform, replace
-from ..core._errors import is_distribution, name_of
+from ..core._errors import counted, is_distribution, name_of
 from ..core._noise import from_key
 from ..core._subclassing import overrides
+from ..core._summary import outline
 from . import _pomdp_products as products
 from . import _validation as validation
 from ._convert import require_finite, to_dense, to_sparse
@@ -46,7 +47,7 @@ class DiscretePOMDP(Problem):
         gamma: The discount, from 0 to 1.
         mdp: A finite MDP that gives `T`, `R`, `gamma` and the keywords, except those passed too.
             A sparse one stays sparse. It must offer every action in every state.
-        start: The first belief, or one state's index. Uniform by default.
+        start: The first belief, or one state's index or label. Uniform by default.
         terminal: Which states end the episode.
         states: A label for each state.
         actions: A label for each action.
@@ -224,8 +225,8 @@ class DiscretePOMDP(Problem):
         return jnp.moveaxis(products.backward(self.mdp, seen, action), 0, -1)
 
     def __repr__(self) -> str:
-        head, _, tail = repr(self.mdp).partition("(")[2].partition(" actions")
-        return f"{type(self).__name__}({head} actions, {self.n_observations} observations{tail}"
+        counts = self.n_states, self.n_actions, self.n_observations
+        return outline(self, *map(counted, counts, ("state", "action", "observation")))
 
     def _is_valid(self) -> Bool[Array, ""]:
         """The constructor's checks, on the device, for a model whose numbers were traced."""

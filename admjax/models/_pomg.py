@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from .._numerics import sampling
 from .._numerics.arrays import array_module, dot, float_dtype, is_traced, take, to_device
 from ..core import Discrete, Step, Uniform
-from ..core._errors import is_distribution
+from ..core._errors import counted, is_distribution
 from ..core._noise import from_key
 from ..core._subclassing import default, overrides
 from . import _pomg_tables as tables
@@ -172,8 +172,7 @@ class POMG(FiniteGame):
 
     def _sizes(self) -> str:
         seen = " x ".join(map(str, self.n_observations))
-        states = f"{self.n_states} state{'s' * (self.n_states != 1)}"
-        return f"{states}, {super()._sizes()}, {seen} observations"
+        return f"{counted(self.n_states, 'state')}, {super()._sizes()}, {seen} observations"
 
     def _stored_rewards(self, R: Any, axes: tables.Axes, dtype: Any) -> Any:
         return tables.checked_rewards(R, [("player", self.players), *axes], dtype)

@@ -17,6 +17,12 @@ from ._sparse import SparseMDP
 Distribution = Mapping[Any, ArrayLike] | Iterable[tuple[Any, ArrayLike]]
 # 1 - 0.9 - 0.1 is a little below 0.
 _ROUNDING = 4 * np.finfo(float).eps
+_ARGUMENTS = {
+    "actions": "state",
+    "is_terminal": "state",
+    "transitions": "state, action",
+    "reward": "state, action, next_state",
+}
 
 
 def from_rules(
@@ -41,7 +47,8 @@ def from_rules(
         actions: The labels of the actions, or a function that gives those a state offers. They
             are numbered as they first appear.
         transitions: Maps `(state, action)` to `{next_state: probability}`, or to pairs
-            `(next_state, probability)`. A next state that is listed twice gets the sum.
+            `(next_state, probability)`. A next state that is listed twice gets the sum, and one
+            of probability 0 need not exist.
         reward: What `(state, action, next_state)` pays.
         gamma: The discount, from 0 to 1.
         is_terminal: Whether a state ends the episode.
@@ -114,7 +121,7 @@ class _Place:
             # A generator only runs, and fails, as it is read.
             return list(result) if hasattr(result, "__next__") else result
         except Exception as error:
-            error.add_note(f"Raised by the rule {name} at {self}.")
+            error.add_note(f"Raised by the rule {name}({_ARGUMENTS[name]}) at {self}.")
             raise
 
 
@@ -151,6 +158,9 @@ def _read_row(given: Any, states: Labels, place: _Place | str) -> dict[int, Any]
     if not pairs:
         raise ValueError(f"There are no outcomes at {place}. Only terminal states may have none.")
     for label, value in pairs:
+        # A queue's rules may well list the length -1, with probability 0.
+        if isinstance(value, int | float) and -_ROUNDING <= value <= 0:
+            continue
         if label not in states:
             hint = " Pairs are (next_state, probability)." if value in states else ""
             raise ValueError(f"There is an unknown state {label!r} at {place}.{hint}")
@@ -162,6 +172,11 @@ def _read_row(given: Any, states: Labels, place: _Place | str) -> dict[int, Any]
             if probability <= 0:
                 continue
         row[reached] = row.get(reached, 0.0) + probability
+    if isinstance(total := sum(row.values(), 0.0), float) and abs(total - 1) > ROW_TOLERANCE:
+        hint = "" if row else " Pairs are (next_state, probability)."
+        if isinstance(given, Mapping):
+            hint = " A dict keeps only the last of equal keys, while pairs add up." * (total < 1)
+        raise ValueError(f"The probabilities at {place} sum to {total:.6g}, not 1.{hint}")
     return row
 
 

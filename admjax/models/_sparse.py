@@ -178,6 +178,8 @@ class SparseMDP(TabularMDP):
         return sparse_sampler(self)
 
     def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        if "T" in changes:
+            raise ValueError("A SparseMDP has no argument 'T'. Convert it with to_dense first.")
         by_outcome = getattr(changes.get("rewards"), "ndim", 0) == 3
         if self.overflow is not None and by_outcome and "overflow" not in changes:
             raise ValueError(_NEEDS_PAIR_REWARDS)

@@ -1,6 +1,5 @@
 """A real state that moves and is read with Gaussian noise (book, sections 19.3 and 19.4)."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,22 +8,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._numerics.arrays import dot, float_dtype, floats_as_arrays, is_traced, to_device
+from .._numerics.arrays import dot, float_dtype, is_traced, to_device
 from ..core import Box, Discrete, Normal, Problem, Step
 from ..core._errors import as_count
+from ..core._functions import as_function
 from ..core._noise import from_key
 from ..core._spaces import Space
 from ..core._subclassing import overrides
 from ._linear_quadratic import (
     LinearQuadratic,
     _checked,
-    _square_root,
-    symmetric,
     unbounded,
 )
+from ._triangles import cholesky, solve_lower, square_root, symmetric
 from ._validation import Table, as_array, checked_fraction
 
 Vector = Float[Array, " n"]
@@ -58,7 +56,7 @@ class StateSpace(Problem):
         return self.noise
 
     def initial(self, noise: Vector) -> Vector:
-        return self.start_mean + dot(_square_root(self.start_cov), noise)
+        return self.start_mean + dot(square_root(self.start_cov), noise)
 
     def transition(self, state: Any, action: Any, noise: Vector) -> Step:
         return self._gaussian_transition()(state, action, noise)
@@ -67,16 +65,16 @@ class StateSpace(Problem):
         if action is None and not self.observes_start:
             return jnp.zeros_like(self.observation_cov[0])
         noise = from_key(Normal(len(self.observation_cov)), key, self.gamma.dtype)
-        return self._reading(state) + dot(_square_root(self.observation_cov), noise)
+        return self._reading(state) + dot(square_root(self.observation_cov), noise)
 
     def observation_log_prob(self, state: Any, action: Any, observation: Any) -> Float[Array, ""]:
         """The log density of a reading. Entries that are NaN are missing, and are left out."""
         observation = jnp.asarray(observation, self.gamma.dtype)
         seen, identity = ~jnp.isnan(observation), jnp.eye(len(observation), dtype=self.gamma.dtype)
-        root = jnp.linalg.cholesky(jnp.where(jnp.outer(seen, seen), self.observation_cov, identity))
+        root = cholesky(jnp.where(jnp.outer(seen, seen), self.observation_cov, identity))
         error = jnp.where(seen, observation - self._reading(state), 0)
         # The inverse does not depend on the state, so a batch of particles shares it.
-        white = dot(solve_triangular(root, identity, lower=True), error)
+        white = dot(solve_lower(root, identity), error)
         terms = white**2 / 2 + jnp.log(jnp.diag(root)) + math.log(2 * math.pi) / 2
         return jnp.where(jnp.isinf(observation).any(), -jnp.inf, -terms.sum(where=seen))
 
@@ -85,7 +83,7 @@ class StateSpace(Problem):
         return self.transition if own else self._gaussian_transition()
 
     def _gaussian_transition(self) -> Any:
-        spread, dtype = _square_root(self.noise_cov), self.gamma.dtype
+        spread, dtype = square_root(self.noise_cov), self.gamma.dtype
 
         def transition(state: Array, action: Array, noise: Array) -> Step:
             state, action = jnp.asarray(state, dtype), jnp.asarray(action)
@@ -274,18 +272,6 @@ class GaussianPOMDP(StateSpace):
         self.gamma = to_device(checked_fraction("gamma", gamma), dtype)
         self.horizon = None if horizon is None else as_count("horizon", horizon)
         self.observes_start = bool(observes_start)
-
-
-def as_function(name: str, given: Any) -> Any:
-    """A function as a pytree, whose numbers are arrays."""
-    if not callable(given):
-        raise TypeError(f"{name} must be a function, not {type(given).__name__}.")
-    if isinstance(given, jax.tree_util.Partial | eqx.Partial):
-        return floats_as_arrays(given)
-    # A new identity has each model trace a bare function anew, so that it never goes stale.
-    return (
-        given if isinstance(given, eqx.Module) else jax.tree_util.Partial(functools.partial(given))
-    )
 
 
 def _shape(function: Any, *arguments: Any) -> tuple[int, ...]:

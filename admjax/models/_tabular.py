@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from .._numerics.arrays import array_module, is_traced, take, to_device
+from .._numerics.arrays import array_module, take, to_device
 from ..core import FiniteProblem, Step
-from ..core._errors import as_count, name_of, name_of_pair
+from ..core._errors import as_count, counted, name_of, name_of_pair
 from ..core._subclassing import overrides
+from ..core._summary import outline
 from . import _validation as validation
 from ._labels import Grid, as_labels, position
 from ._row import Row, merged_row
@@ -86,11 +87,7 @@ class TabularMDP(FiniteProblem):
         return merged_row(self.outcomes(*map(jnp.int32, at)), self.states)
 
     def __repr__(self) -> str:
-        concrete = isinstance(self.gamma, Array) and not is_traced(self.gamma)
-        gamma = f", gamma={float(self.gamma):g}" if concrete and self.gamma.shape == () else ""
-        horizon = "" if self.horizon is None else f", horizon={self.horizon}"
-        sizes = f"{self.n_states} states, {self.n_actions} actions"
-        return f"{type(self).__name__}({sizes}{gamma}{horizon})"
+        return outline(self, counted(self.n_states, "state"), counted(self.n_actions, "action"))
 
     @property
     def _pays_by_outcome(self) -> bool:
@@ -154,7 +151,8 @@ class TabularMDP(FiniteProblem):
         self.start = to_device(validation.checked_start(start, self.states, dtype), dtype)
 
         terminal = np.zeros(n_states, bool) if terminal is None else terminal
-        terminal = validation.as_flags("terminal", terminal, (n_states,))
+        hint = f" For a list of indices, pass np.isin(np.arange({n_states}), indices)."
+        terminal = validation.as_flags("terminal", terminal, (n_states,), hint)
         self.terminal = to_device(terminal, bool)
         at_end = array_module(terminal).broadcast_to(terminal[:, None], shape)
         if mask is None:

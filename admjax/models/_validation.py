@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike
 
 from .._numerics.arrays import array_module, is_traced
 from ..core._errors import ROW_TOLERANCE, name_of
+from ._labels import position
 
 # Anything that NumPy reads as an array, or a traced JAX array.
 Table = ArrayLike | Sequence[Any]
@@ -47,13 +48,15 @@ def as_array(name: str, value: Any) -> Any:
     return array
 
 
-def as_flags(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+def as_flags(name: str, value: Any, shape: tuple[int, ...], hint: str = "") -> Any:
     """A Boolean array of exactly `shape`."""
     flags = as_array(name, value)
     if flags.shape != shape:
-        raise ValueError(f"{name} must be a Boolean array of shape {shape}, not {flags.shape}.")
+        raise ValueError(
+            f"{name} must be a Boolean array of shape {shape}, not {flags.shape}.{hint}"
+        )
     if not is_traced(flags) and not np.isin(flags, (0, 1)).all():
-        raise ValueError(f"{name} must hold only True and False, not indices or weights.")
+        raise ValueError(f"{name} must hold only True and False, not indices or weights.{hint}")
     return flags.astype(bool)
 
 
@@ -131,10 +134,15 @@ def row_sums(probs: Any) -> Any:
 
 
 def checked_start(start: Any, states: Sequence[Hashable], dtype: Any) -> Any:
-    """The start distribution, from probabilities, one state's index or nothing."""
+    """The start distribution, from probabilities, one state's index or label, or nothing."""
     count = len(states)
     if start is None:
         return np.full(count, 1 / count)
+    # A tuple that could be probabilities is read as those.
+    if isinstance(start, str) or (
+        isinstance(start, tuple) and len(start) != count and start in states
+    ):
+        start = position("state", states, start)
     start = as_array("start", start)
     if start.shape == () and start.dtype.kind in "iu":
         refuse(

@@ -169,6 +169,8 @@ def catch(
 
     A state indexes `proficiencies` and an action `distances`. A throw is caught with probability
     `1 / (1 + exp((distance - proficiency) / scale))`, and pays the expected distance caught.
+    Tuples and lists name the states and actions, as in `"throw 40"`. Arrays leave them numbered,
+    so that new values compile nothing.
 
     Example:
         >>> import admjax as adm
@@ -182,8 +184,16 @@ def catch(
     margin = (skills[None] - throws[:, None]) / width
     caught = jax.nn.sigmoid(margin) if is_traced(margin) else np.exp(-np.logaddexp(0, -margin))
     stay = np.indices((len(skills), len(throws), 1))[0]
-    mdp = tabulate(stay, 1, (throws[:, None] * caught).T, gamma)
+    states, actions = _by_value("skill", proficiencies), _by_value("throw", distances)
+    mdp = tabulate(stay, 1, (throws[:, None] * caught).T, gamma, states=states, actions=actions)
     return DiscretePOMDP(mdp=mdp, O=_either(caught), observations=("catch", "drop"))
+
+
+def _by_value(word: str, values: Any) -> list[str] | None:
+    if not isinstance(values, tuple | list) or is_traced(values):
+        return None
+    labels = [f"{word} {float(value):g}" for value in values]
+    return labels if len(set(labels)) == len(labels) else None
 
 
 def tram_loop(

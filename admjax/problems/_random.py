@@ -1,6 +1,7 @@
 """Problems drawn from a key. Each compiles its draw once for each size."""
 
 import functools
+import itertools
 from typing import Any
 
 import jax
@@ -12,10 +13,12 @@ from .._numerics.arrays import array_module
 from ..core._errors import as_count
 from ..core._noise import Key, Uniform, from_key
 from ..models import DiscreteMDP, SparseMDP
+from ..models._labels import Grid, Labels
 from ..models._tabular import refuse_huge_dense
 from ._build import Number, as_numbers, require_range, slips, where
 from ._maps import AHEAD, LEFT, NESW, RIGHT, rectangle, walk
 
+_LARGEST_DRAWN = 512
 _LARGEST_REWARD = 0.99
 
 
@@ -95,7 +98,7 @@ def large_grid(
     """Cross a slippery square grid of any size, whose cells have random costs.
 
     State `row * size + col` has no label. The start is state 0 and the last state is terminal. The
-    actions are north, east, south and west.
+    actions are north, east, south and west. Up to a side of 512 it has a `grid`, for drawing.
 
     Args:
         key: Decides the cost of acting in each cell, which is uniform on [0.5, 1.5).
@@ -121,7 +124,14 @@ def large_grid(
         start=0,
         terminal=terminal,
         actions=NESW,
+        grid=_square(size) if size <= _LARGEST_DRAWN else None,
     )
+
+
+@functools.lru_cache(4)
+def _square(size: int) -> Grid:
+    """Kept, as `jit` would otherwise compare every cell of two models of one size."""
+    return Grid(Labels(itertools.product(range(size), repeat=2)), "↑→↓←")  # pyright: ignore[reportArgumentType]
 
 
 @functools.partial(jax.jit, static_argnames=("n_states", "dtype"))

@@ -72,6 +72,7 @@ def simple_regulator(
     `s' ~ N(s + a, noise_sd**2)`, the reward is `-s**2` and `s` starts from
     `N(start_mean, start_sd**2)`. `exact_value(theta)` is the value of the policy
     `a ~ N(theta[0] * s, theta[1]**2)`, which is best at `(-1, 0)`.
+    `as_linear_quadratic()` gives the same problem as a `LinearQuadratic`.
 
     Example:
         >>> import jax, jax.numpy as jnp, admjax as adm

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.arrays import take
 from .._numerics.slices import write
 from ..core import Agent, Spec, Transition, Uniform
+from ..core._summary import summary
 from . import _model
 from ._exploration import GreedyPolicy, greedy, masked
 from ._model import LearnedModel, Table
@@ -29,6 +30,8 @@ class Memory(NamedTuple):
     gamma: Scalar
     horizon: Int[Array, ""]
     left: Int[Array, ""]
+
+    __repr__ = summary
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from .._numerics.control import when
 from .._numerics.slices import increment, read, write
 from ..core import Agent, Spec, Transition, Uniform
 from ..core._noise import Key
+from ..core._summary import summary
 from . import _model
 from ._exploration import GreedyPolicy, greedy, masked
 from ._model import Dynamics, LearnedModel, Table, Values
@@ -42,6 +43,8 @@ class Memory(NamedTuple):
     ends: Bool[Array, " s"]
     fresh: Bool[Array, ""]
     own: Any
+
+    __repr__ = summary
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import is_traced
 from ..core import FiniteProblem, Problem, batch, learn
-from ..core._errors import as_count, as_real
+from ..core._errors import as_count, as_real, counted
 from ..core._policies import Policy, as_agent
 from ..core._problem import require_problem
 from ..core._summary import summary
@@ -22,7 +22,7 @@ _LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 
 class Comparison(eqx.Module):
-    """The regret of several agents on common problem noise. `print` it for a table.
+    """The regret of several agents on common problem noise. It shows as a table.
 
     Attributes:
         regret: That of every run.
@@ -37,8 +37,6 @@ class Comparison(eqx.Module):
     uniform: Float[Array, " checkpoint"]
     checkpoints: Int[Array, " checkpoint"]
     names: tuple[str, ...] = eqx.field(static=True)
-
-    __repr__ = summary
 
     @property
     def mean(self) -> Float[Array, "agent checkpoint"]:
@@ -70,9 +68,9 @@ class Comparison(eqx.Module):
             raise ValueError(f"levels must be from 0 to 1, not {levels}.")
         return jnp.quantile(self.regret, jnp.asarray(levels, self.regret.dtype), axis=-2)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         if is_traced(self) or self.regret.ndim != 3:
-            return repr(self)
+            return summary(self)
         numbers = self.mean[None], self.interval(), self.quantiles()
         last = np.concatenate([np.asarray(part)[..., -1] for part in numbers]).T
         rows = [["agent", "regret", "95% interval", *(f"{level:.0%}" for level in _LEVELS)]]
@@ -83,7 +81,7 @@ class Comparison(eqx.Module):
         best, uniform = float(self.optimal[-1]), float(self.uniform[-1])
         rows.append(["uniform policy", _short(best - uniform), "exact"])
         runs = self.regret.shape[1]
-        title = f"Regret over {runs} run{'s' * (runs > 1)}, where the best policy expects"
+        title = f"Regret over {counted(runs, 'run')}, where the best policy expects"
         return f"{title} {_short(best)}\n{_aligned(rows)}"
 
 

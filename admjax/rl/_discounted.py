@@ -11,6 +11,7 @@ from .._numerics.slices import read, write
 from ..core import Agent, Spec, Transition, Uniform
 from ..core._errors import raise_if
 from ..core._noise import from_key
+from ..core._summary import summary
 from . import _model
 from ._exploration import GreedyPolicy, epsilon_greedy, greedy, masked
 from ._model import Dynamics, LearnedModel, Table, Values
@@ -55,6 +56,8 @@ class Estimate(NamedTuple):
     trusted: Int[Array, ""]
     untrusted: Scalar
     priorities: Values
+
+    __repr__ = summary
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -204,6 +207,8 @@ class Sample(NamedTuple):
     U: Values
     Q: Table
     gamma: Scalar
+
+    __repr__ = summary
 
     @property
     def shape(self) -> tuple[int, ...]:

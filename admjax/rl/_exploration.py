@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
-from ..bandits._strategies import require_one_run
 from ..core import Agent, Discrete, Spec
-from ..core._agent import Available
+from ..core._agent import Available, require_one_run
 from ..core._policies import NO_ACTION, check_table_fits
 
 Row = Float[Array, " a"]

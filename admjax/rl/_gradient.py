@@ -11,17 +11,17 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
 from .._numerics.control import select
-from ..bandits._strategies import require_one_run
 from ..core import Agent, Discrete, Network, Spec, Transition, Uniform
-from ..core._agent import Available
+from ..core._agent import Available, require_one_run
 from ..core._errors import as_count, as_real, raise_if
+from ..core._functions import as_function
 from ..core._network import split_parameters
 from ..core._noise import from_key
+from ..core._summary import summary
 from ._buffer import Buffer
 from ._exploration import Row, best_value, epsilon_greedy, masked
 from ._schedules import Clock, Rate, RateLike, Scalar, as_rate, check_rates, rate_at
 from ._tables import discount
-from ._wrappers import as_function
 
 
 class LinearQ(eqx.Module):
@@ -61,6 +61,8 @@ class Memory(NamedTuple):
     gamma: Scalar
     # The arrays of Q that are not learned.
     fixed: PyTree
+
+    __repr__ = summary
 
 
 class GradientQLearning(Agent):
@@ -183,18 +185,24 @@ class GradientQLearning(Agent):
             uniforms = from_key(Uniform(self.batch_size), key, memory.gamma.dtype)
             batch = buffer.sample(uniforms)
 
-        gradient = jax.grad(self._loss)(parameters, memory, batch)
-        norm = optax.tree.norm(gradient)
+        def loss(parameters: PyTree) -> Scalar:
+            return self._loss(parameters, memory, batch)
+
+        value, slope = jax.value_and_grad(loss)(parameters)
+        norm = optax.tree.norm(slope)
         raise_if(
             ~jnp.isfinite(norm) & jnp.isfinite(batch.reward).all(),
             lambda step: f"GradientQLearning's Q is not finite at step {step}. Take smaller steps.",
             memory.clock.steps,
         )
-        gradient = optax.tree.scale(1 / jnp.maximum(norm / self.max_norm, 1), gradient)
+        gradient = optax.tree.scale(1 / jnp.maximum(norm / self.max_norm, 1), slope)
         if self.optimizer is None:
             step = optax.tree.scale(-rate_at(self.alpha, memory.clock), gradient)
         else:
-            step, moments = self.optimizer.update(gradient, moments, parameters)
+            # Line searches and some schedules want the loss as well.
+            step, moments = optax.with_extra_args_support(self.optimizer).update(
+                gradient, moments, parameters, value=value, grad=slope, value_fn=loss
+            )
         parameters, target = optax.apply_updates(parameters, step), memory.target
         clock = memory.clock.tick(transition.terminated | transition.truncated)
         if self.target_steps is not None:

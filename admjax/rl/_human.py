@@ -41,23 +41,23 @@ class Human(Agent):
         show: A function from an observation, as a NumPy array, to the text that describes it.
     """
 
-    space: Space
-    hidden: bool = eqx.field(static=True)
-    observes_start: bool = eqx.field(static=True)
-    observations: Sequence[Hashable] | None = eqx.field(static=True)
-    actions: Sequence[Hashable] = eqx.field(static=True)
-    show: Callable[[Any], str] | None = eqx.field(static=True)
+    _space: Space
+    _hidden: bool = eqx.field(static=True)
+    _observes_start: bool = eqx.field(static=True)
+    _observations: Sequence[Hashable] | None = eqx.field(static=True)
+    _actions: Sequence[Hashable] = eqx.field(static=True)
+    _show: Callable[[Any], str] | None = eqx.field(static=True)
 
     _runs_in_turn: ClassVar[bool] = True
 
     def __init__(self, problem: Problem, *, show: Callable[[Any], str] | None = None) -> None:
         require_one_player(problem, "A human")
-        self.space, self.show = problem.action_space, show
-        self.hidden = overrides(problem, Problem, "observe")
-        self.observes_start = bool(problem.observes_start)
-        self.observations = _labels(problem, "observations" if self.hidden else "states", None)
-        count = self.space.n if isinstance(self.space, Discrete) else 0
-        self.actions = _labels(problem, "actions", range(count))
+        self._space, self._show = problem.action_space, show
+        self._hidden = overrides(problem, Problem, "observe")
+        self._observes_start = bool(problem.observes_start)
+        self._observations = _labels(problem, "observations" if self._hidden else "states", None)
+        count = self._space.n if isinstance(self._space, Discrete) else 0
+        self._actions = _labels(problem, "actions", range(count))
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Turn:
         return self.begin(key, None, None)
@@ -68,17 +68,17 @@ class Human(Agent):
     def act(
         self, key: PRNGKeyArray, memory: Turn, observation: PyTree, available: Available
     ) -> tuple[Array, Turn]:
-        dtype = self.space.low.dtype if isinstance(self.space, Box) else jnp.int32
-        blank = np.zeros(self.space.shape, dtype)
+        dtype = self._space.low.dtype if isinstance(self._space, Box) else jnp.int32
+        blank = np.zeros(self._space.shape, dtype)
 
         def ask(turn: Turn, space: Space, observation: PyTree, available: Any) -> np.ndarray:
             if not turn.playing:
                 return blank
-            blind = turn.first and not self.observes_start
+            blind = turn.first and not self._observes_start
             print("Nothing is observed yet." if blind else self._describe(observation))
-            return np.asarray(_read_action(space, self.actions, available), dtype)
+            return np.asarray(_read_action(space, self._actions, available), dtype)
 
-        action = _on_host(ask, blank, memory, self.space, observation, available)
+        action = _on_host(ask, blank, memory, self._space, observation, available)
         return action, memory._replace(first=jnp.bool_(False))
 
     def update(self, key: PRNGKeyArray, memory: Turn, transition: Transition) -> Turn:
@@ -93,11 +93,11 @@ class Human(Agent):
 
     def _describe(self, observation: PyTree) -> str:
         observation = jax.tree.map(np.asarray, observation)
-        if self.show is not None:
-            return self.show(observation)
-        kind = "Observation" if self.hidden else "State"
-        if self.observations is not None and np.ndim(observation) == 0:
-            return name_of(kind, self.observations, observation)
+        if self._show is not None:
+            return self._show(observation)
+        kind = "Observation" if self._hidden else "State"
+        if self._observations is not None and np.ndim(observation) == 0:
+            return name_of(kind, self._observations, observation)
         with np.printoptions(precision=4, suppress=True):
             return ("\n" if np.ndim(observation) > 1 else " ").join([kind, str(observation)])
 

@@ -12,6 +12,7 @@ from .._numerics.gamma import standard_gamma
 from .._numerics.slices import increment, read, write
 from ..core import Spec, Transition
 from ..core._kernel import LARGEST_REDUCTION
+from ..core._summary import summary
 from ..models._tabular import refuse_huge_dense
 from ._schedules import Scalar
 from ._tables import Index, Mask
@@ -44,6 +45,8 @@ class LearnedModel(NamedTuple):
     counts: Int[Array, "s a s"]
     rewards: Table
     mask: Bool[Array, "s a"]
+
+    __repr__ = summary
 
     def maximum_likelihood(self) -> tuple[Dynamics, Table]:
         """The ratios of the counts. An untried action has `T = 0` and `R = 0`."""

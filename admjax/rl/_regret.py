@@ -62,6 +62,11 @@ def baseline(problem: FiniteProblem, result: Learning, *, optimal: bool) -> Tota
         raise TypeError(f"Expected the result of learn, not {type(result).__name__}.")
     if result.expected_reward is None:
         raise ValueError("This result is not from a finite problem, so it has no mean rewards.")
+    if result._sizes != (sizes := (problem.n_states, problem.n_actions)):
+        raise ValueError(
+            "This result is from another problem: its numbers of states and actions are "
+            f"{result._sizes}, not {sizes}."
+        )
     if result.steps.ndim > 1:
         raise ValueError("This result holds several calls of learn. Map over it with jax.vmap.")
     caps = [cap for cap in (problem.horizon, result._episode_steps) if cap is not None]

@@ -30,6 +30,14 @@ def _error(memory: Memory, step: Transition) -> Scalar:
     return abs(q_target(memory, step) - read(memory.Q, step.observation, step.action))
 
 
+def _finished(step: Transition, *reads: Scalar) -> tuple[Scalar, ...]:
+    """`reads`, passed through a loop that XLA cannot tell always runs.
+
+    It guards no work. It ends the reads of a table before the next write, which spares a copy.
+    """
+    return when(step.action >= 0, lambda _: reads, tuple(map(jnp.zeros_like, reads)))
+
+
 class _Replaying(ModelFree):
     def _replay(self, memory: Memory, steps: Buffer, u: Array, count: ArrayLike) -> Memory:
         """Update from `count` draws, in turn: adding them at once overshoots on repeats."""
@@ -41,11 +49,8 @@ class _Replaying(ModelFree):
         self, memory: Memory, step: Transition, weight: ArrayLike = 1
     ) -> tuple[Memory, Scalar]:
         """`_q_update`, and the size of the error before it."""
-        pair, zero = (step.observation, step.action), jnp.zeros_like(memory.gamma)
-        # The loop makes XLA finish these reads before the write, and so not copy the table.
-        found = q_target(memory, step), _error(memory, step)
-        target, error = when(step.action >= 0, lambda _: found, (zero, zero))
-        return self._move(memory, pair, target, weight), error
+        target, error = _finished(step, q_target(memory, step), _error(memory, step))
+        return self._move(memory, (step.observation, step.action), target, weight), error
 
 
 class DynaQ(_Replaying):

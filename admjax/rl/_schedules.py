@@ -10,13 +10,14 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.arrays import is_traced
 from ..core._errors import as_real, raise_if, suggestion
+from ..core._module import Module
 
 Unit = Literal["step", "episode", "visit"]
 Scalar = Float[Array, ""]
 _UNITS = ("step", "episode", "visit")
 
 
-class Schedule(eqx.Module):
+class Schedule(Module):
     """A rate as a function of a count from 0. A subclass gives `per` and `__call__`.
 
     Attributes:

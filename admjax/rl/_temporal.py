@@ -12,6 +12,7 @@ from .._numerics.arrays import float_dtype, is_traced, to_device
 from .._numerics.slices import increment, read, write
 from ..core import Spec, Transition, Uniform
 from ..core._noise import from_key
+from ..core._summary import summary
 from ..models._validation import as_array
 from ._exploration import best_value, epsilon_greedy, greedy
 from ._schedules import (
@@ -89,6 +90,8 @@ class Memory(NamedTuple):
     updates: Int[Array, "s a"] | None
     visits: Int[Array, " s"] | None
     own: Any = None
+
+    __repr__ = summary
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import float_dtype, floats_as_arrays, to_device
+from .._numerics.arrays import float_dtype, to_device
 from ..core import Box, Discrete, FiniteProblem, Problem
 from ..core._errors import as_count, name_of
+from ..core._functions import as_function
 from ..core._players import per_player
 from ..core._problem import require_problem, reward_shape
 from ..core._spaces import Space
@@ -41,7 +42,6 @@ class Shaped(Wrapper):
     """
 
     potential: Float[Array, " s"] | Callable[[Any], Float[Array, ""]]
-    size = 1
 
     def __new__(cls, problem: Any = None, *_: Any, **__: Any) -> Self:
         if isinstance(problem, FiniteProblem):
@@ -150,6 +150,10 @@ class Augmented(Wrapper):
         seen = self.problem.observe(key, state, action)
         return per_player(with_field, self.problem.observation_space, seen)
 
+    @property
+    def _size(self) -> int:
+        return self.size
+
     def _first_field(self, state: Any) -> Field:
         return _as_field("first", self.first(state)) if callable(self.first) else self.first
 
@@ -180,14 +184,6 @@ class _HiddenAugmented(FiniteWrapper, Augmented):
 
 class _FiniteAugmented(_HiddenAugmented):
     observe = Problem.observe
-
-
-def as_function(name: str, function: Any) -> Callable[..., Any]:
-    """A function as a pytree of arrays, so that its holder passes through `jit` and `vmap`."""
-    if not callable(function):
-        raise TypeError(f"{name} must be a function here, not {type(function).__name__}.")
-    bare = jax.tree_util.all_leaves([function])
-    return jax.tree_util.Partial(function) if bare else floats_as_arrays(function)
 
 
 def _as_field(name: str, value: Any) -> Field:

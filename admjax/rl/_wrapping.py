@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
@@ -38,7 +37,11 @@ class Wrapper(Problem):
     """A problem that runs another, keeps a finite field beside its state, and may add a bonus."""
 
     problem: Any
-    size: eqx.AbstractVar[int]
+
+    @property
+    def _size(self) -> int:
+        """The number of values that the field takes."""
+        return 1
 
     @property
     def gamma(self) -> Float[Array, ""]:
@@ -112,7 +115,7 @@ class Wrapper(Problem):
 
     @property
     def _keeps_state(self) -> bool:
-        return self.size == 1 and overrides(self.problem, Problem, "is_terminal")
+        return self._size == 1 and overrides(self.problem, Problem, "is_terminal")
 
     def _parts(self, state: Any) -> Tracked:
         if not self._keeps_state:
@@ -137,7 +140,7 @@ class FiniteWrapper(Wrapper, FiniteProblem):
 
     @property
     def n_states(self) -> int:
-        return self.problem.n_states * self.size
+        return self.problem.n_states * self._size
 
     @property
     def n_actions(self) -> int:
@@ -149,13 +152,13 @@ class FiniteWrapper(Wrapper, FiniteProblem):
 
     @property
     def states(self) -> Sequence[Hashable]:
-        return self.problem.states if self.size == 1 else range(self.n_states)
+        return self.problem.states if self._size == 1 else range(self.n_states)
 
     @property
     def start(self) -> Float[Array, " s"]:
         fields = jax.vmap(self._first_field)(jnp.arange(self.problem.n_states, dtype=jnp.int32))
         start = start_distribution(self.problem)[:, None]
-        return jnp.where(fields[:, None] == jnp.arange(self.size)[None], start, 0).ravel()
+        return jnp.where(fields[:, None] == jnp.arange(self._size)[None], start, 0).ravel()
 
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
         old = self._parts(state)
@@ -164,11 +167,11 @@ class FiniteWrapper(Wrapper, FiniteProblem):
         return probs, *jax.vmap(lambda step: self._wrapped(old, action, step)[:2])(steps)
 
     def _parts(self, state: Any) -> Tracked:
-        state, field = (state, jnp.int32(0)) if self.size == 1 else divmod(state, self.size)
+        state, field = (state, jnp.int32(0)) if self._size == 1 else divmod(state, self._size)
         return Tracked(state, field, jnp.asarray(self.problem.is_terminal(state), bool))
 
     def _joined(self, parts: Tracked) -> Int[Array, ""]:
-        return parts.state if self.size == 1 else self.size * parts.state + parts.field
+        return parts.state if self._size == 1 else self._size * parts.state + parts.field
 
     def __check_init__(self) -> None:
         as_count("The number of states times the field's size", self.n_states)

@@ -303,3 +303,37 @@ def test_the_comparison_passes_true_samples_and_finds_a_bias_spread_thin():
         _compare(
             np.full(states.shape, 1e-5), states, rng.integers(90_000, size=(1, 4096)) + 0j, str
         )
+
+
+class Sensed(adm.Problem):
+    """Each state mostly shows itself. `claimed` is what `observation_log_prob` says of that."""
+
+    claimed: jax.Array = eqx.field(converter=jnp.asarray)
+    gamma = 0.9
+    action_space = observation_space = adm.Discrete(2)
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, key, state, action):
+        return action, 0.0, False
+
+    def observe(self, key, state, action=None):
+        return jnp.where(jax.random.key_data(key)[0] % 4 == 0, 1 - state, state)
+
+    def observation_log_prob(self, state, action, observation):
+        return self.claimed[abs(state - observation)]
+
+
+def test_a_likelihood_must_be_that_of_the_observations(key):
+    adm.check_contract(Sensed(np.log([0.75, 0.25])))
+    for claimed, fault in (
+        ([0.75, 0.25], "its exponentials sum to 3.4"),
+        (np.log([0.25, 0.75]), r"a mean chance of 0.3\d+, not 0.625"),
+        ([0, -np.inf], "it is -inf for the observation"),
+    ):
+        with pytest.raises(AssertionError, match=fault):
+            adm.check_contract(Sensed(np.array(claimed)))
+    particles = adm.filters.Particle(Sensed(np.array([0.75, 0.25])), particles=4)
+    with pytest.raises(RuntimeError, match="no logarithm"):
+        particles.correct(key, adm.filters.Particles(np.arange(2)), 0, 0)

@@ -97,7 +97,7 @@ def test_bad_rules(changes, complaint):
 
 
 def test_an_exception_in_a_rule_keeps_its_type_and_gains_the_place():
-    with pytest.raises(ZeroDivisionError, match=f"rule transitions at {PLACE}"):
+    with pytest.raises(ZeroDivisionError, match=f"rule transitions.state, action. at {PLACE}"):
         health(("well", 1 / n) for n in [0])
     with pytest.raises(KeyError, match=f"rule reward at {PLACE}"):
         health(reward=lambda s, a, t: {"rest": 0}[a])

@@ -110,7 +110,7 @@ def test_replace_keeps_the_layout_and_validates():
     changed = adm.replace(sparse, gamma=0.5, R=[[2], [3]], O=[[[0.333] * 3] * 2], observations=None)
     assert isinstance(changed.mdp, adm.SparseMDP)
     assert (
-        repr(changed) == "DiscretePOMDP(2 states, 1 actions, 3 observations, gamma=0.5, horizon=3)"
+        repr(changed) == "DiscretePOMDP(2 states, 1 action, 3 observations, gamma=0.5, horizon=3)"
     )
     assert (changed.mdp.rewards.tolist(), changed.start.tolist()) == ([[2], [3]], [0, 1])
     np.testing.assert_allclose(changed.O, 1 / 3)

@@ -91,3 +91,8 @@ def test_rock_sample_stays_sparse_and_has_no_limit_without_tables():
 def test_bad_arguments_are_named(name, arguments, message):
     with pytest.raises(ValueError, match=message):
         getattr(P, name)(**arguments)
+
+
+def test_catch_is_labelled_by_value_unless_given_arrays():
+    assert (P.catch().states[1], P.catch().actions[3]) == ("skill 40", "throw 40")
+    assert P.catch(distances=np.arange(3.0)).actions == P.catch(distances=[5] * 3).actions

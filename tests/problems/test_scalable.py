@@ -27,6 +27,7 @@ def test_garnets_have_the_stated_distributions():
 
 def test_large_grid_moves_as_a_lake_does_and_charges_by_cell():
     grid, lake = constructor("large_grid")(), P.frozen_lake(["SFF", "FFF", "FFG"], 0.8)
+    assert grid.grid.cells == lake.grid.cells and grid.grid.arrows == tuple("↑→↓←")
     # The lake's actions run the other way round.
     np.testing.assert_allclose(grid.T, np.asarray(lake.T)[:, ::-1])
     np.testing.assert_array_equal(grid.start, lake.start)
@@ -34,7 +35,7 @@ def test_large_grid_moves_as_a_lake_does_and_charges_by_cell():
     costs = -np.asarray(grid.rewards)[:-1]
     assert not np.ptp(costs, axis=1).any() and len(set(costs[:, 0])) == 8
     assert costs.min() >= 0.5 and costs.max() <= 1.5
-    assert grid.states == range(9) and grid.grid is None
+    assert grid.states == range(9)
 
 
 def sell_unit_by_unit(digits, order, demand, lifetime):
