@@ -9,7 +9,6 @@ import ctypes
 import gc
 import math
 import multiprocessing
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -25,7 +24,7 @@ from threadpoolctl import threadpool_limits
 
 import admjax as adm
 
-from ._race import timed
+from ._race import models_folder, timed
 
 Call = Callable[[], Any]
 _MOST_ROUNDS, _ENOUGH_SECONDS = 5, 1.5
@@ -43,12 +42,6 @@ class Workload(NamedTuple):
 
 def _key() -> jax.Array:
     return jax.random.key(0)
-
-
-def _file(name: str) -> Any:
-    if "ADMJAX_MODELS" not in os.environ:
-        raise FileNotFoundError(f"set ADMJAX_MODELS to a folder that holds {name}")
-    return adm.load(Path(os.environ["ADMJAX_MODELS"], name))
 
 
 def _exact(build: Callable[[int], Any], size: int, unit: str, tol: float) -> Workload:
@@ -169,7 +162,7 @@ def _anytime(name: str, units: int) -> Call:
     from admjax.pomdps._anytime import host_tables
     from admjax.pomdps._search import meter, search
 
-    model = _file(f"pomdp/{name}.pomdp")
+    model = adm.load(models_folder() / "pomdp" / f"{name}.pomdp")
 
     def run() -> float:
         tables = host_tables(model, meter.Meter(), None)
@@ -192,7 +185,7 @@ def _games(count: int) -> Call:
 
 
 def _alarm(rows: int) -> tuple[adm.BayesNet, dict[str, np.ndarray]]:
-    network = _file("bif/alarm.bif")
+    network = adm.load(models_folder() / "bif" / "alarm.bif")
     return network, jax.device_get(adm.networks.direct_sampling(network, key=_key(), samples=rows))
 
 
@@ -289,8 +282,8 @@ def _line(name: str) -> str:
     jax.config.update("jax_enable_x64", workload.wide)
     try:
         work, seconds, held = np.transpose([_measure(workload, n * workload.size) for n in (1, 10)])
-    except FileNotFoundError as missing:
-        return f"| {name} | skipped: {missing} |" + " |" * 5
+    except SystemExit as missing:
+        return f"| {name} | Skipped. {missing} |" + " |" * 5
     # Below a megabyte, the allocator's noise would pass for growth.
     megabytes = np.maximum(held / 1e6, 1)
     cells = [name, f"{workload.size:,} {workload.unit}"]
