@@ -21,6 +21,7 @@ from ._finite import FiniteProblem, settled_outcomes
 from ._interaction import Draws, Episode, Interaction
 from ._kernel import as_one_kernel, fits_one_kernel
 from ._mishaps import Mishap, first_mishap
+from ._module import Module
 from ._problem import Problem, horizon_reward
 from ._subclassing import overrides
 
@@ -31,7 +32,7 @@ _FEW_RUNS = 8
 _UNROLL = 1
 
 
-class Checkpoints(eqx.Module):
+class Checkpoints(Module):
     """The running totals of `Learning` at each checkpoint."""
 
     total_reward: Float[Array, "run checkpoint"]

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from .. import io, problems
-from ..core._errors import as_count, suggestion
+from .. import problems
+from ..core._errors import suggestion
+from ..interop._seeds import with_key
 
 _NAMES: list[str] = sorted(vars(problems)["__all__"])
 
@@ -37,9 +36,7 @@ def build(model: str, settings: dict[str, Any]) -> Any:
     if missing := [f"--set {name}=VALUE" for name in required if name not in settings]:
         raise ValueError(f"{model} needs {' '.join(missing)}.")
 
-    arguments = dict(settings)
-    if "key" in inspect.signature(constructor).parameters:
-        arguments["key"] = jax.random.key(as_count("seed", arguments.pop("seed", 0), least=0))
+    arguments = with_key(constructor, settings)
     try:
         return constructor(**arguments)
     except (TypeError, AttributeError, LookupError) as error:
@@ -50,7 +47,9 @@ def build(model: str, settings: dict[str, Any]) -> Any:
 
 def _constructor(model: str) -> Callable[..., Any]:
     if Path(model).stem != model:  # no catalogue name has a suffix or a folder
-        return functools.partial(io.load, model)
+        from ..io import load  # The readers would slow the start of every command.
+
+        return functools.partial(load, model)
     if model not in _NAMES:
         raise ValueError(f"There is no model {model!r}. {suggestion(model, _NAMES)}")
     return getattr(problems, model)
