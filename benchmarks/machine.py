@@ -72,7 +72,7 @@ def _gathering(size: int) -> float:
     table = jnp.asarray(np.random.default_rng(0).permutation(2**15), jnp.int32)
     return size / _repeated(
         lambda places, table: table.at[places].get(mode="promise_in_bounds"),
-        jnp.resize(table, size),
+        jnp.resize(table, (size,)),
         table,
         trips=32,
     )

@@ -70,7 +70,11 @@ def _inventory(states: int) -> adm.FiniteProblem:
 
 
 _garnets = jax.jit(jax.vmap(lambda key: adm.problems.garnet(key, 25, 6, 3, 0.9)))
-_solve_each = adm.batch(lambda *tables: adm.solve(adm.SparseMDP(*tables, 0.9), tol=5e-6).U)
+
+
+@adm.batch
+def _solve_each(successors: jax.Array, probs: jax.Array, rewards: jax.Array) -> jax.Array:
+    return adm.solve(adm.SparseMDP(successors, probs, rewards, 0.9), tol=5e-6).U
 
 
 def _many_small(count: int) -> Call:
