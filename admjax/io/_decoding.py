@@ -40,7 +40,7 @@ class _Decoder:
             case {"float": "inf" | "-inf" | "nan" as text}:
                 return float(text)
             case {"array": int(index)}:
-                weak = node.get("weak") is True
+                weak = node.get("weak") is True and self.arrays[index].shape == ()
                 if (key := (index, self.narrow, weak)) not in self.made:
                     self.made[key] = self._array(self.arrays[index], weak, place)
                 return self.made[key]
@@ -50,8 +50,7 @@ class _Decoder:
                 return self.arrays[index][()]
             case {"key": int(index), "impl": str(impl)}:
                 if (key := (index, impl)) not in self.made:
-                    words = jax.device_put(self.arrays[index])
-                    self.made[key] = jax.random.wrap_key_data(words, impl=impl)
+                    self.made[key] = _key(self.arrays[index], impl, place)
                 return self.made[key]
             case {"tuple": list(items)}:
                 return tuple(self._items(items, like, place))
@@ -120,13 +119,7 @@ class _Decoder:
             field: inner.node(node, getattr(like, field, None), (*place, f".{field}"))
             for field, node in fields.items()
         }
-        states, start = values.get("states"), values.get("start")
-        if (
-            known
-            and isinstance(states, range)
-            and getattr(start, "ndim", 0)
-            and states[np.size(start) :]
-        ):
+        if known and _has_too_many_states(values.get("states"), values.get("start")):
             raise ValueError(f"{place_name(place)} declares more states than its arrays hold.")
         if issubclass(kind, tuple):
             return tuple.__new__(kind, (values[field] for field in field_names(kind) or ()))
@@ -148,6 +141,20 @@ class _Decoder:
         if weak and dtype == jnp.result_type(number := array.item()):
             return jax.device_put(number)
         return jax.device_put(array.astype(dtype, copy=False))
+
+
+def _has_too_many_states(states: Any, start: Any) -> bool:
+    """A range is the one size that takes no room in a file, so `start` must bear it out."""
+    is_table = isinstance(start, jax.Array | np.ndarray) and start.ndim > 0
+    return is_table and isinstance(states, range) and bool(states[start.size :])
+
+
+def _key(words: np.ndarray, impl: str, place: tuple[str, ...]) -> jax.Array:
+    try:
+        return jax.random.wrap_key_data(jax.device_put(words), impl=impl)
+    except (TypeError, ValueError):
+        message = f"{place_name(place)} is no random key of a kind that JAX has: {quoted(impl)}."
+        raise ValueError(message) from None
 
 
 def _needs_like(place: tuple[str, ...], what: str) -> ValueError:

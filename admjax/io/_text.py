@@ -13,7 +13,7 @@ import numpy as np
 from ..models._structure import offer
 from ._atomic import draft_of
 
-# Parsing takes up to forty times a text's size in memory.
+# Parsing takes up to 25 times a text's size in memory.
 MOST_TEXT_BYTES = 5 * 10**8
 # A small file can unpack to this much, and that must be quick to find out.
 MOST_UNPACKED_BYTES = 10**8
