@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .arrays import unit_roundoff
+from .reductions import totals
 
 _MOST_UNROLLED = 32
 
@@ -48,5 +49,8 @@ def miss_from_one(
         """The nearest multiple of `4 u`. Such numbers add up without rounding."""
         return jnp.round(p / (4 * u)) * (4 * u)
 
-    rest = row_sum(lambda p: p - coarse(p), probs)
-    return abs(row_sum(coarse, probs) - 1 + extra + rest) + 2 * (width * u) ** 2
+    if width > _MOST_UNROLLED:
+        most, rest = totals(coarse(probs), probs - coarse(probs), axis=-1)
+    else:
+        most, rest = row_sum(coarse, probs), row_sum(lambda p: p - coarse(p), probs)
+    return abs(most - 1 + extra + rest) + 2 * (width * u) ** 2

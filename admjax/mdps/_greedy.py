@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import unit_roundoff
+from .._numerics.arrays import largest, unit_roundoff
 from ..core import Agent, Spec
 from ..core._agent import Available
 from ..core._policies import NO_ACTION
@@ -28,7 +28,7 @@ class GreedyPolicy(Agent):
         later = weighted_sum(probs * ~terminated, self._values(states, memory))
         Q = (probs * rewards).sum(-1) + model.gamma * later
         Q = jnp.where(model.allowed(available), Q, -jnp.inf)
-        best = Q.max()
+        best = largest(Q)
         index = jnp.argmax(best - 4 * unit_roundoff(Q.dtype) * abs(best) <= Q)
         # The loop reports either of these as an action that cannot be taken.
         failed = NO_ACTION if model.candidates is None else jnp.nan

@@ -15,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import dot, float_dtype, floats_as_arrays, to_device
+from .._numerics.dense import pseudo_inverse
 from ..core import Box, Network
 from ..core._errors import as_count, as_real
 from ..core._network import split_parameters
@@ -81,7 +82,7 @@ class LinearRegression(Approximator):
     def _projection(self) -> Float[Array, "feature point"]:
         design = jax.vmap(self._features)(self.points)
         # The default cut-off grows with the points, and in float32 would drop real directions.
-        return jnp.linalg.pinv(design, rtol=len(self.theta) * float(jnp.finfo(design.dtype).eps))
+        return pseudo_inverse(design, len(self.theta) * float(jnp.finfo(design.dtype).eps))
 
     def _prepared_fit(self) -> Callable[[Any, Float[Array, " point"]], Any]:
         if overrides(self, LinearRegression, "fit"):
@@ -167,7 +168,11 @@ def _trained(U: NeuralRegression, values: Float[Array, " point"]) -> tuple[Netwo
         return jnp.mean((jax.vmap(rebuild(parameters))(U.points)[:, 0] - targets) ** 2)
 
     def step(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        updates, state = optimizer.update(jax.grad(loss)(carry[0]), carry[1], carry[0])
+        value, slope = jax.value_and_grad(loss)(carry[0])
+        # Line searches and some schedules want the loss as well.
+        updates, state = optax.with_extra_args_support(optimizer).update(
+            slope, carry[1], carry[0], value=value, grad=slope, value_fn=loss
+        )
         return optax.apply_updates(carry[0], updates), state
 
     parameters, _ = lax.fori_loop(0, U.steps, step, (parameters, optimizer.init(parameters)))  # pyright: ignore[reportArgumentType]

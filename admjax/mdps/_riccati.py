@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._numerics import implicit
 from .._numerics.arrays import dot, frozen, unit_roundoff
+from .._numerics.dense import _one_at_a_time, pseudo_inverse
 from ..models._linear_quadratic import LinearQuadratic, Matrix, symmetric
 
 Scalar = Float[Array, ""]
@@ -100,7 +101,7 @@ class Riccati(NamedTuple):
         diagonal = jnp.diag(frozen(cost))
         scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
         scale = jnp.outer(scale, scale)
-        return scale * jnp.linalg.pinv(scale * cost, hermitian=True)
+        return scale * pseudo_inverse(scale * cost, hermitian=True)
 
     def _spread(self, V: Matrix, L: Matrix, slack: Matrix, optimal: bool) -> tuple[Matrix, Matrix]:
         """The slack after a backup: what the old one becomes, and what the step adds to it."""
@@ -130,7 +131,7 @@ def _doubled(A: Matrix, first: Matrix, reach: Matrix | None) -> tuple[Matrix, Bo
         A, X, reach, _, rounds = carry
         steered = A
         if reach is not None:
-            both = jnp.linalg.solve(
+            both = _one_at_a_time(jnp.linalg.solve)(
                 jnp.eye(len(A), dtype=A.dtype) - dot(reach, X), jnp.hstack([A, reach])
             )
             steered, narrowed = jnp.hsplit(both, 2)
