@@ -14,24 +14,24 @@ from ._race import ACCURACY, Row, checked_errors, race
 
 def garnet() -> Row:
     model = adm.problems.garnet(jax.random.key(0), 100_000, 8, 8, 0.99)
-    return _against_quantecon("Garnet, 1e5 states", model, sweeps=(2, 5, 10, 20), target=1.5)
+    return _against_quantecon("Garnet, 1e5 states", model, sweeps=(2, 5, 10, 20), target=3)
 
 
 def grid() -> Row:
     model = adm.problems.large_grid(jax.random.key(0), 316)
-    return _against_quantecon("Grid, 1e5 states", model, sweeps=(20, 50, 100), target=2)
+    return _against_quantecon("Grid, 1e5 states", model, sweeps=(20, 50, 100), target=3)
 
 
 def large_grid() -> Row:
     model = adm.problems.large_grid(jax.random.key(0), 1000)
-    return _against_quantecon("Grid, 1e6 states", model, sweeps=(20, 50), target=2)
+    return _against_quantecon("Grid, 1e6 states", model, sweeps=(20, 50), target=3)
 
 
 def dense() -> Row:
     rng = np.random.default_rng(0)
     T = rng.random((1000, 10, 1000))
     model = adm.DiscreteMDP(T / T.sum(-1, keepdims=True), rng.random((1000, 10)), 0.99)
-    return _against_quantecon("Dense, 1000 x 10", model, sweeps=(1, 2, 5, 20), target=1)
+    return _against_quantecon("Dense, 1000 x 10", model, sweeps=(1, 2, 5, 20), target=2)
 
 
 def many_small() -> Row:

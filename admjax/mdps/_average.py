@@ -12,8 +12,9 @@ from jaxtyping import Array, Int
 from .._numerics.arrays import dot, unit_roundoff
 from .._numerics.control import when
 from .._numerics.implicit import split_singular
-from ._graph import chosen, reaching
-from ._kernels import Actions, Scalar, Table, Values, rows_of
+from .._numerics.reductions import midrange
+from ._graph import reaching
+from ._kernels import Actions, Scalar, Table, Values, chosen, rows_of
 from ._loop import Answer, Settings, is_checkpoint, iterate
 from ._methods import Method, best_actions, magnitude
 from ._process import DEFAULT_ACCURACY, Process, Rounding
@@ -104,7 +105,7 @@ def solve_average(
         gains, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], chain.R[:, 0], False)
         return gains, _bound_at_start(process, last, policy, dot(process.start, gains))
 
-    middle = jnp.full_like(change, change.max() / 2 + change.min() / 2)
+    middle = jnp.full_like(change, midrange(change))
     gains, bound = when(last.several_gains, by_state, (middle, jnp.ptp(change) / 2 + last.noise))
     if settings.tol is not None:
         outcome = outcome.revoked_if(
@@ -141,7 +142,9 @@ def _spread_within_classes(
     def prove(spread: Scalar) -> Scalar:
         third = jnp.ptp(gains) / 3
         can_rise = reaching(process, process.available, gains > gains.min() + third)
-        can_fall = reaching(process, chosen(actions, process), gains < gains.max() - third)
+        can_fall = reaching(
+            process, chosen(actions, process.n_actions), gains < gains.max() - third
+        )
         return jnp.where(can_rise.all() | can_fall.all(), jnp.inf, spread)
 
     return when(spread <= 4 * noise, prove, spread)
@@ -151,7 +154,7 @@ def _bound_at_start(process: Process, last: _Backup, policy: Actions, gain: Scal
     """A bound on the gain from the start, if it can reach no better gain and risks no worse."""
     margin, excess = jnp.maximum(last.tol / 2, 16 * last.noise), last.after - last.before - gain
     can_rise = reaching(process, process.available, excess > margin)
-    can_fall = reaching(process, chosen(policy, process), excess < -margin)
+    can_fall = reaching(process, chosen(policy, process.n_actions), excess < -margin)
     return jnp.where(
         ((can_rise | can_fall) & (process.start > 0)).any(), jnp.inf, margin + 3 * last.noise
     )

@@ -16,7 +16,7 @@ from .._numerics.implicit import (
     split_singular,
 )
 from ._graph import absorbing_states, reaching
-from ._kernels import Table, Values
+from ._kernels import Padded, Table, Values
 from ._methods import Method, Soft, can_factorise, factorise
 from ._process import PolicyTable, Process, States
 
@@ -100,4 +100,14 @@ def _linear_solver(chain: Process) -> LinearSolver:
     if can_factorise(chain) and len(chain.R) <= _MOST_FACTORISED:
         solve = factorise(chain)
         return lambda _, b, transposed: solve(b, transposed)
-    return series_solve
+    if not (isinstance(chain.kernel, Padded) and chain.kernel.overflow is None):
+        return series_solve
+    successors, probs = chain.kernel.successors[:, 0], chain.kernel.probs[:, 0]
+    weights = jnp.where(chain.terminal[:, None], 0, -chain.gamma * probs)
+
+    def backward(x: Values) -> Values:
+        """One scatter, where the transpose of a sweep has one for each column of successors."""
+        at = x.at[successors]
+        return at.add(weights * x[:, None], mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return lambda A, b, transposed: series_solve(backward if transposed else A, b, transposed)

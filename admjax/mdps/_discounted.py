@@ -5,22 +5,30 @@ If one backup changes every value by between `low` and `high`, the fixed point l
 input, so a solver may take any shortcut between backups.
 """
 
+import functools
 from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import when
-from ._kernels import Actions, Dense, Scalar, Table, Values
+from .._numerics.control import on_cpu, when
+from .._numerics.reductions import extremes
+from ..core._kernel import LARGEST_REDUCTION, as_one_kernel
+from ._kernels import Actions, Dense, Padded, Scalar, Table, Values
 from ._loop import Answer, Settings, iterate
 from ._methods import Exact, GaussSeidel, Method, Modified, best_actions, is_slow, magnitude
 from ._process import DEFAULT_ACCURACY, Process, Rounding
+from ._shortlist import BRISK, back_up_shortlist, has_shortlist
 from ._solution import Trace
+from ._sweeps import relax_quickly
 from ._verdict import Code, Verdict
 
 # The bounds shrink until rounding stops them, and that is noticed, so no cap is needed.
 _NO_CAP = 2**31 - 1
+# Plain sweeps are known to converge from any start, so extrapolation ends after this many rounds.
+_MOST_LEAPING = 256
 
 
 class _Bounds(NamedTuple):
@@ -52,17 +60,19 @@ class _Backup(NamedTuple):
     """The loop's state.
 
     Attributes:
+        onward: What the next step starts from: `after`, or if `damped` half the way there.
         actions: The policy to evaluate next.
         offset: What was taken off the input to centre it.
         stalled: Sweeps since the error last fell, counted while rounding could be the cause.
         damped: Whether to take half steps, which break a cycle that rounding holds a chain in.
         slow: Whether the last evaluation used all its sweeps.
-        brisk: Whether backups alone have so far shrunk the span tenfold each.
+        brisk: Whether the span has so far shrunk fast with no policy evaluated.
     """
 
     before: Values
     Q: Table
     after: Values
+    onward: Values
     actions: Actions
     bounds: _Bounds
     residual: Scalar
@@ -81,6 +91,21 @@ def solve_discounted(
     process: Process, rounding: Rounding, method: Method, settings: Settings, outcome: Verdict
 ) -> Answer:
     """Iterate until the bounds meet the tolerance. Does nothing if `outcome` is decided."""
+    arguments = process, rounding, method, settings, outcome
+    if not (on_cpu() and _is_small(process)):
+        return _solve(*arguments)
+    # Dispatching a small model's operations one by one would take most of the time.
+    arrays, rest = eqx.partition(arguments, eqx.is_array)
+    return as_one_kernel(lambda arrays: _solve(*eqx.combine(arrays, rest)), arrays)
+
+
+def _is_small(process: Process) -> bool:
+    return isinstance(process.kernel, Padded) and process.R.size <= LARGEST_REDUCTION
+
+
+def _solve(
+    process: Process, rounding: Rounding, method: Method, settings: Settings, outcome: Verdict
+) -> Answer:
     gamma, zero = process.gamma, jnp.zeros_like(process.gamma)
     patience = 20 + 8 / (1 - gamma)
     # Rounding scales with the input, so where there is much of it, the input is shifted to about 0.
@@ -93,9 +118,10 @@ def solve_discounted(
         after, actions = method.combine(Q, process), best_actions(Q)
         bounds = _certify(process, rounding, method, settings, before, after)
         residual = jnp.maximum(bounds.high, -bounds.low)
-        least, stalled, shown = jnp.inf + zero, zero, actions
+        least, stalled, shown, brisk = jnp.inf + zero, zero, actions, jnp.bool_(True)
         if old is not None:
             least, stalled = old.least_error, old.stalled
+            brisk = old.brisk & (BRISK * bounds.span < old.bounds.span)
             if isinstance(method, GaussSeidel):
                 residual = magnitude(before - old.before)
             shown = old.actions if isinstance(method, Exact) else actions
@@ -106,46 +132,52 @@ def solve_discounted(
         judged = _judge(
             outcome, settings, rounding, gamma, bounds, residual, stuck, stalled > patience
         )
+        damped = (stalled > patience / 4) | (old is not None and old.damped)
         row = Trace(before if method.shows_input else after, shown, residual)
         return _Backup(
             before=before,
             Q=Q,
             after=after,
+            onward=jnp.where(damped, (before + after) / 2, after),
             actions=actions,
             bounds=bounds,
             residual=residual,
             offset=offset,
             least_error=jnp.minimum(least, error),
             stalled=stalled,
-            damped=(stalled > patience / 4) | (old is not None and old.damped),
+            damped=damped,
             slow=is_slow(work),
-            brisk=jnp.bool_(True)
-            if old is None
-            else old.brisk & (10 * bounds.span < old.bounds.span),
+            brisk=brisk,
             distance=error
             / (bounds.tol if settings.residual_tol is None else settings.residual_tol),
             verdict=judged,
             row=row if settings.trace_rows else None,
         )
 
-    def evaluate(method: Modified, old: _Backup) -> tuple[Values, Array]:
-        def run(carry: tuple[Values, Array]) -> tuple[Values, Array]:
-            span, goal = old.bounds.span, old.bounds.tol * (1 - gamma)
-            U, work = method.evaluate(
-                process.under(old.actions), carry[0], span, goal, old.slow, old.before
-            )
-            return U, work + 1
+    def evaluate(method: Modified, old: _Backup, leaps: Array) -> tuple[Values, Array]:
+        span, goal = old.bounds.span, old.bounds.tol * (1 - gamma)
 
-        skips = old.damped | (old.brisk & method.may_skip(process))
-        return when(~skips, run, (old.after, jnp.int32(1)))
+        def by_policy(carry: tuple[Values, Array]) -> tuple[Values, Array]:
+            follow = functools.partial(process.under, old.actions)
+            relax = functools.partial(relax_quickly, before=old.before, leaps=leaps)
+            return method.evaluate(follow, carry[0], span, goal, old.slow, relax)
+
+        def by_shortlist(carry: tuple[Values, Array]) -> tuple[Values, Array]:
+            return back_up_shortlist(process, old.Q, old.actions, carry[0], span, goal)
+
+        skips = old.brisk & method.may_skip(process)
+        U, work = when(~old.damped & ~skips, by_policy, (old.onward, jnp.int32(0)))
+        if method.may_skip(process) and has_shortlist(process):
+            U, work = when(~old.damped & skips, by_shortlist, (U, work))
+        return U, work + 1
 
     def step(old: _Backup, iteration: Int[Array, ""]) -> _Backup:
-        U, work, offset = old.after, jnp.int32(1), zero
+        U, work, offset = old.onward, jnp.int32(1), zero
         if isinstance(method, GaussSeidel):
             U = method.sweep(process, old.before, jnp.full_like(U, -jnp.inf))
+            U = jnp.where(old.damped, (old.before + U) / 2, U)
         elif isinstance(method, Modified):
-            U, work = evaluate(method, old)
-        U = jnp.where(old.damped, (old.before + U) / 2, U)
+            U, work = evaluate(method, old, iteration <= _MOST_LEAPING)
         if centres:
             offset = process.centre(U)
         return back_up(U - offset, process.lookahead(U - offset), old, work, offset)
@@ -180,10 +212,8 @@ def _certify(
     after: Values,
 ) -> _Bounds:
     gamma, u = process.gamma, unit_roundoff(before.dtype)
-    change = after - before
-    low, high = change.min(), change.max()
-    largest_change, size = jnp.maximum(high, -low), magnitude(before)
-    least, greatest = after.min(), after.max()
+    (low, high), (least, greatest), (_, size) = extremes(after - before, after, abs(before))
+    largest_change = jnp.maximum(high, -low)
     out = jnp.maximum(greatest, -least)
     noise = rounding.of_backup(size, out) + method.extra_rounding(process, out) + u * largest_change
 

@@ -72,12 +72,18 @@ def iterative_policy_evaluation(
 
 
 def occupancy(
-    mdp: FiniteProblem, policy: Policy, *, horizon: int | None = None, average: bool = False
+    mdp: FiniteProblem,
+    policy: Policy,
+    *,
+    horizon: int | None = None,
+    average: bool = False,
+    throw: bool = True,
 ) -> Float[Array, "s a"]:
     """The expected discounted number of times that each action is taken, from the start.
 
     `(occupancy * R).sum()` is the policy's value. It is not normalised, and terminal states count
-    0. With `average`, it is the long-run share of steps. It is differentiable.
+    0. With `average`, it is the long-run share of steps. It is differentiable. With
+    `throw=False`, a failure gives NaN.
 
     Example:
         >>> import admjax as adm
@@ -89,7 +95,13 @@ def occupancy(
 
     def value(rewards: Float[Array, "s a"]) -> Float[Array, ""]:
         return run(
-            mdp, Exact(), policy=table, horizon=horizon, average=average, rewards=rewards
+            mdp,
+            Exact(),
+            policy=table,
+            horizon=horizon,
+            average=average,
+            rewards=rewards,
+            throw=throw,
         ).value
 
     # The value is linear in the rewards. At a cost per step, counts that diverge are an error.

@@ -6,16 +6,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool
 
-from ._kernels import Actions
-from ._methods import best_actions, first_true
+from ._kernels import Actions, Scalar, Table, Values
+from ._methods import best_actions, first_true, near_best
 from ._process import Process, States
 
 Pairs = Bool[Array, "s a"]
-
-
-def chosen(actions: Actions, process: Process) -> Pairs:
-    """Flags for the one action that each state takes."""
-    return actions[:, None] == jnp.arange(process.R.shape[1])[None]
 
 
 def can_enter(process: Process, states: States) -> Pairs:
@@ -84,9 +79,23 @@ def route(
 
 
 def route_to_an_end(
-    process: Process, tied: Pairs, nearly: Pairs, at_rest: States, idle_actions: Actions
+    process: Process,
+    Q: Table,
+    U: Values,
+    tied: Pairs,
+    slack: Scalar,
+    rest: tuple[States, Actions],
+    trusted: Pairs | bool = False,
 ) -> tuple[Actions, States, States]:
-    """`route` to an end by the `tied` best actions, else by the `nearly` best, else to rest."""
+    """`route` to an end by the `tied` best actions, else by the nearly best, else to rest.
+
+    Args:
+        slack: How far an action may be behind the best, and a resting state's `U` from 0.
+        rest: From `resting_states`.
+        trusted: Actions that count as nearly best in any case.
+    """
+    resting, idle_actions = rest
+    nearly, at_rest = near_best(Q, slack) | trusted, resting & (abs(U) <= slack)
     stages = [(tied, process.terminal), (nearly, process.terminal), (nearly, at_rest)]
     actions, found, stopped = route(process, stages, first_true(tied))
     return jnp.where(stopped, idle_actions, actions), found, stopped

@@ -13,9 +13,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import dot, take, unit_roundoff
 from .._numerics.control import when
+from .._numerics.reductions import extremes, totals
 from .._numerics.summation import miss_from_one, roundings, row_sum
 from ..core import FiniteProblem
-from ..core._problem import Lattice, Outcomes, settled_outcomes
+from ..core._finite import Lattice, Outcomes, settled_outcomes
 from ..models._entries import outcome_tables
 from ..models._sparse import Overflow
 
@@ -52,8 +53,8 @@ class Kernel(eqx.Module):
         return self.expect(U)[state]
 
     @property
-    def listed_in_memory(self) -> int:
-        """How many outcomes are stored in lists of successors."""
+    def stored_outcomes(self) -> int:
+        """How many probabilities are held in memory."""
         return 0
 
     def audit(self, needed: Scalar, n_states: int) -> tuple[Table, Array | int]:
@@ -66,38 +67,50 @@ class Kernel(eqx.Module):
 
 
 class Dense(Kernel):
-    """`T[s, a, s']`. If a constructor has `checked` it, the audit need not read it twice more."""
+    """`T[s, a, s']`. If a constructor has `checked` it, the audit need not read it.
 
-    T: Float[Array, "s a s"]
+    It is held as a matrix: XLA would fuse a reshape into each product, and then use one core.
+    """
+
+    rows: Float[Array, "s*a s"]
     checked: Bool[Array, ""] | bool = False
 
+    @property
+    def T(self) -> Float[Array, "s a s"]:
+        return self.rows.reshape(self.rows.shape[1], -1, self.rows.shape[1])
+
     def expect(self, U: Values) -> Table:
-        return dot(self.T.reshape(-1, len(U)), U).reshape(self.T.shape[:2])
+        return dot(self.rows, U).reshape(len(U), -1)
 
     def follow(self, actions: Actions) -> Kernel:
-        return Dense(rows_of(self.T, actions))
+        return Dense(rows_of(self.T, actions)[:, 0])
 
     def mix(self, probabilities: Table) -> Kernel:
-        return Dense(dot(probabilities[:, None, :], self.T))
+        return Dense(dot(probabilities[:, None, :], self.T)[:, 0])
 
     def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
         return dot(self.T[state], U)
 
+    @property
+    def stored_outcomes(self) -> int:
+        return self.rows.size
+
     def audit(self, needed: Scalar, n_states: int) -> tuple[Table, Array | int]:
         width, u = self.T.shape[-1], unit_roundoff(self.T.dtype)
 
-        def signed(miss: Table) -> Table:
-            return jnp.where(self.T.min(-1) >= 0, miss, jnp.inf)
+        def rough(_: Any) -> Table:
+            miss = abs(self.expect(jnp.ones(width, self.T.dtype)) - 1) + width * u
+            [(least, _)] = extremes(self.T, axis=2)
+            return jnp.where(least >= 0, miss, jnp.inf)
 
         def tight(_: Any) -> tuple[Table, Array]:
             # Adding a zero does not round.
-            terms = (self.T != 0).sum(-1, dtype=jnp.int32).max()
-            return signed(miss_from_one(self.T, tight=True)), terms
+            above, below = totals(*(x.astype(jnp.int32) for x in (self.T > 0, self.T < 0)), axis=2)
+            return jnp.where(below > 0, jnp.inf, miss_from_one(self.T, tight=True)), above.max()
 
         rough_will_do = (width + _CHECKED_MISS) * u <= needed
         miss = jnp.full(self.T.shape[:2], (width + _CHECKED_MISS) * u, self.T.dtype)
-        unread = rough_will_do & ~jnp.asarray(self.checked)
-        miss = when(unread, lambda _: signed(miss_from_one(self.T, tight=False)), miss)
+        miss = when(rough_will_do & ~jnp.asarray(self.checked), rough, miss)
         return when(~rough_will_do, tight, (miss, jnp.int32(width)))
 
 
@@ -135,7 +148,7 @@ class Padded(Kernel):
         return lax.fori_loop(begin, end, add, expected)
 
     @property
-    def listed_in_memory(self) -> int:
+    def stored_outcomes(self) -> int:
         return self.probs.size
 
     def audit(self, needed: Scalar, n_states: int) -> tuple[Table, Array | int]:
@@ -243,6 +256,11 @@ def by_chunks(function: Callable[[Int[Array, " n"]], Any], n_states: int, outcom
 def by_state(by_action: Float[Array, "a ..."]) -> Table:
     """An array with the action first and the states in any shape, as a table."""
     return by_action.reshape(len(by_action), -1).T
+
+
+def chosen(actions: Actions, n_actions: int) -> Bool[Array, "s a"]:
+    """Flags for the one action that each state takes."""
+    return actions[:, None] == jnp.arange(n_actions)[None]
 
 
 def rows_of(table: Array, actions: Actions) -> Array:

@@ -68,8 +68,6 @@ def _compiled(mdp: FiniteProblem, U: Array, greedy: bool) -> tuple[Array, Verdic
     tied = near_best(Q, slack)
 
     def towards_the_end(_: Array) -> Array:
-        resting, idle_actions = resting_states(process)
-        nearly, at_rest = near_best(Q, 4 * slack.max()), resting & (abs(best) <= 4 * slack.max())
-        return route_to_an_end(process, tied, nearly, at_rest, idle_actions)[0]
+        return route_to_an_end(process, Q, best, tied, 4 * slack.max(), resting_states(process))[0]
 
     return when(process.gamma == 1, towards_the_end, first_true(tied)), outcome

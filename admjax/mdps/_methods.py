@@ -4,23 +4,20 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import on_cpu, when
+from .._numerics.control import when
+from .._numerics.dense import factorise_dominant
 from ._kernels import Actions, Dense, Scalar, Table, Values
 from ._process import Process
+from ._sweeps import Relaxation, relax, relax_fully, sweep_times
 
 # Modified policy iteration sweeps a policy until its changes have shrunk this much, within a cap.
-_SHRINK, _MOST_SWEEPS = 30, 96
+_SHRINK, _MOST_SWEEPS = 10, 96
 _MOST_EXACT_SWEEPS = 10**5
-_BLOCK, _LONGEST_BLOCK, _ACCELERATOR_BLOCK = 6, 64, 16
-# A chain with this many outcomes no longer fits the fast caches.
-_LEAST_COARSE = 2**16
 # Up to the first size a linear solve beats sweeps outright; up to the second, slow sweeps.
 _ALWAYS_FACTORISE, MOST_FACTORISED = 64, 4096
 
@@ -60,9 +57,10 @@ class Soft(Method):
         return weights / weights.sum(1, keepdims=True)
 
     def extra_rounding(self, process: Process, size: Scalar) -> Scalar:
-        return unit_roundoff(size.dtype) * (
-            3 * size + self.temperature * 4 * (process.R.shape[1] + 2)
-        )
+        # Where no state has a choice, every logarithm is exactly 0.
+        has_choice = ((~jnp.isneginf(process.R)).sum(1) > 1) & ~process.terminal
+        bonus = has_choice.any() * self.temperature * 4 * (process.R.shape[1] + 2)
+        return unit_roundoff(size.dtype) * (3 * size + bonus)
 
     def _weights(self, Q: Table) -> tuple[Values, Table]:
         best, available = lax.stop_gradient(Q.max(1)), ~jnp.isneginf(Q)
@@ -95,32 +93,32 @@ class Modified(Method):
 
     def evaluate(
         self,
-        chain: Process,
+        follow: Callable[[], Process],
         U: Values,
         span: Scalar,
         goal: Scalar,
         slow: Bool[Array, ""],
-        source: Values | None = None,
+        relax: Relaxation = relax,
     ) -> tuple[Values, Int[Array, ""]]:
         """Move `U` towards the chain's values. Also returns the work, in sweeps.
 
         Args:
+            follow: Makes the chain. A rare linear solve has its own, so that sweeps need only a
+                float32 copy.
             span: The spread of the last backup's changes.
             goal: The spread at which the solve will stop.
             slow: Whether sweeps have made little headway.
-            source: What the chain swept to give `U`, if that is known and `gamma < 1`.
+            relax: How to sweep adaptively.
         """
+        chain = follow()
         if self.sweeps is not None:
-            return _sweeps(chain, U, self.sweeps), self.sweeps
+            return sweep_times(chain, U, self.sweeps), self.sweeps
         if can_factorise(chain) and _is_tiny(chain):
             return _direct(chain, U), jnp.int32(_MOST_EXACT_SWEEPS)
+        U, sweeps = relax(chain, U, jnp.maximum(span / _SHRINK, goal / 2), _MOST_SWEEPS)
         if can_factorise(chain):
-            U = when(slow, lambda U: _direct(chain, U), U)
-        span = jnp.maximum(span / _SHRINK, goal / 2)
-        large = chain.kernel.listed_in_memory >= _LEAST_COARSE
-        if source is not None and large and U.dtype == jnp.float64:
-            return relax_coarsely(chain, source, U, span)
-        return relax(chain, U, span, _MOST_SWEEPS)
+            U = when(slow & is_slow(sweeps), lambda U: _direct(follow(), U), U)
+        return U, sweeps
 
     def may_skip(self, process: Process) -> bool:
         """Whether to try backups alone first: wide rows often mix at once, and are slow to copy."""
@@ -137,17 +135,17 @@ class Exact(Modified):
 
     def evaluate(
         self,
-        chain: Process,
+        follow: Callable[[], Process],
         U: Values,
         span: Scalar,
         goal: Scalar,
         slow: Bool[Array, ""],
-        source: Values | None = None,
+        relax: Relaxation = relax,
     ) -> tuple[Values, Int[Array, ""]]:
+        chain = follow()
         if can_factorise(chain):
             return _direct(chain, U), jnp.int32(_MOST_EXACT_SWEEPS)
-        U, _ = relax(chain, U, jnp.zeros_like(goal), _MOST_EXACT_SWEEPS, to_rounding=True)
-        return U, jnp.int32(_MOST_EXACT_SWEEPS)
+        return relax_fully(chain, U, _MOST_EXACT_SWEEPS), jnp.int32(_MOST_EXACT_SWEEPS)
 
 
 def is_slow(work: Int[Array, ""]) -> Bool[Array, ""]:
@@ -163,51 +161,8 @@ def can_factorise(process: Process) -> bool:
 def factorise(chain: Process) -> Callable[[Values, bool], Values]:
     """A function of `b` and `transposed` that solves `(I - gamma T) x = b` for a dense chain."""
     assert isinstance(chain.kernel, Dense)
-    T = jnp.where(chain.terminal[:, None], 0, chain.kernel.T[:, 0])
-    # LAPACK works by columns, so the transpose is the matrix that needs no reordering.
-    factors = lu_factor((jnp.eye(len(T), dtype=T.dtype) - chain.gamma * T).T)
-    return lambda b, transposed: lu_solve(factors, b, trans=int(not transposed))
-
-
-def relax(
-    chain: Process, U: Values, span: Scalar, most: int, to_rounding: bool = False
-) -> tuple[Values, Int[Array, ""]]:
-    """Sweep a chain until its changes differ by at most `span`, or only by rounding."""
-
-    def block(carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
-        count, one = _ACCELERATOR_BLOCK, 1
-        if on_cpu():
-            # Each block is as long as all before it, so tests are few and at most half is wasted.
-            count = jnp.clip(carry[1], _BLOCK, jnp.minimum(_LONGEST_BLOCK, most - carry[1]))
-            one = jnp.minimum(count, 1)
-        U = _sweeps(chain, carry[0], count - 1)
-        V = _sweeps(chain, U, one)
-        floor = 8 * unit_roundoff(V.dtype) * magnitude(V) if to_rounding else 0
-        return V, carry[1] + count, jnp.ptp(V - U) > span + floor
-
-    U, sweeps, _ = lax.while_loop(
-        lambda carry: carry[2] & (carry[1] < most), block, (U, jnp.int32(0), jnp.bool_(True))
-    )
-    return U, sweeps
-
-
-def relax_coarsely(
-    chain: Process, before: Values, after: Values, span: Scalar
-) -> tuple[Values, Int[Array, ""]]:
-    """`relax` from `after`, the sweep of `before`, with half the memory traffic.
-
-    What further sweeps add depends linearly on the last change, and is needed to a few digits
-    only, so float32 can find it.
-    """
-    change = after - before
-    level = chain.centre(change)
-    unit = jnp.maximum(magnitude(change - level), jnp.finfo(change.dtype).tiny)
-    coarse = chain.changed(R=((change - level) / unit)[:, None])
-    coarse = jax.tree.map(lambda x: x.astype(jnp.float32) if eqx.is_inexact_array(x) else x, coarse)
-    added, sweeps = relax(coarse, coarse.R[:, 0], (span / unit).astype(jnp.float32), _MOST_SWEEPS)
-    drift = level * (1 - chain.gamma ** (sweeps + 1)) / (1 - chain.gamma)
-    # Outside a loop, XLA would redo this sum for every outcome that the next backup reads.
-    return when(sweeps > 0, lambda _: before + unit * added + drift, after), sweeps
+    T = jnp.where(chain.terminal[:, None], 0, chain.kernel.rows)
+    return factorise_dominant(jnp.eye(len(T), dtype=T.dtype) - chain.gamma * T)
 
 
 def magnitude(U: Values) -> Scalar:
@@ -232,12 +187,6 @@ def best_actions(Q: Table) -> Actions:
 
 def _is_tiny(process: Process) -> bool:
     return len(process.R) <= _ALWAYS_FACTORISE
-
-
-def _sweeps(chain: Process, U: Values, count: Int[Array, ""] | int) -> Values:
-    # One sweep a trip, and a count that XLA cannot see, keep each sweep in a fusion of its own.
-    # Otherwise it is computed again for each use, or fused into gathers of gathers.
-    return lax.fori_loop(0, count, lambda _, U: chain.sweep(U), U)
 
 
 def _direct(chain: Process, U: Values) -> Values:

@@ -12,10 +12,11 @@ from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import float_dtype, frozen, take, unit_roundoff
 from .._numerics.control import when
+from .._numerics.reductions import greatest, midrange
 from .._numerics.summation import miss_from_one, roundings, row_sum
 from ..core import FiniteProblem
-from ..core._errors import ROW_TOLERANCE
-from ..core._problem import Lattice, is_distribution, listed_outcomes, start_distribution
+from ..core._errors import ROW_TOLERANCE, is_distribution
+from ..core._finite import Lattice, listed_outcomes, start_distribution
 from ..models import DiscreteMDP
 from ..models._entries import is_stored, outcome_shape, outcome_tables, state_flags
 from ._kernels import (
@@ -61,6 +62,10 @@ class Process(eqx.Module):
     linear: ClassVar[bool] = True
 
     @property
+    def n_actions(self) -> int:
+        return self.R.shape[1]
+
+    @property
     def available(self) -> Bool[Array, "s a"]:
         return ~jnp.isneginf(self.R)
 
@@ -88,7 +93,7 @@ class Process(eqx.Module):
 
     def centre(self, U: Values) -> Scalar:
         """The constant to take off `U` to bring it to about 0; none if some state must stay 0."""
-        return jnp.where(self.terminal.any(), 0, U.max() / 2 + U.min() / 2)
+        return jnp.where(self.terminal.any(), 0, midrange(U))
 
     def under(self, policy: PolicyTable) -> "Process":
         """The chain of `actions[s]` or `probabilities[s, a]`."""
@@ -175,25 +180,26 @@ def compile_problem(
     kernel, R, cancelled, gamma, start = frozen((kernel, R, cancelled, gamma, start))
     used = mask & ~terminal[:, None]
     # NaN becomes infinity, since a vectorised maximum need not pass NaN on.
-    size = jnp.where(used, jnp.where(jnp.isfinite(R), abs(R), jnp.inf), 0)
-    accuracy = DEFAULT_ACCURACY if tol is None else frozen(tol) * (1 - gamma) / size.max()
+    reward_size = greatest(jnp.where(used, jnp.where(jnp.isnan(R), jnp.inf, abs(R)), 0))
+    accuracy = DEFAULT_ACCURACY if tol is None else frozen(tol) * (1 - gamma) / reward_size
     if isinstance(kernel, Dense):
-        kernel = Dense(kernel.T, checked)
+        kernel = Dense(kernel.rows, checked)
     miss, terms = kernel.audit(accuracy * (1 - gamma) / 10, problem.n_states)
     miss = jnp.where(used, jnp.where(miss <= ROW_TOLERANCE, miss, jnp.inf), 0)
     terms = jnp.asarray(terms, R.dtype)
     rounding = Rounding(
-        miss.max(),
+        greatest(miss),
         terms,
         jnp.ones_like(terms) if cancelled is None else terms + 1,
-        size.max(),
+        reward_size,
         jnp.zeros_like(terms) if cancelled is None else jnp.where(used, cancelled, 0).max(),
     )
 
     def locate(outcome: Verdict) -> Verdict:
         outcome = outcome.unless_decided(~gamma_is_valid, Code.BAD_GAMMA, number=gamma)
         outcome = outcome.unless_decided(~is_distribution(start), Code.BAD_START)
-        faults = jnp.stack([jnp.isinf(miss), jnp.isinf(size), ~mask.any(1, keepdims=True) & ~mask])
+        stranded = ~mask.any(1, keepdims=True) & ~mask
+        faults = jnp.stack([jnp.isinf(miss), used & ~jnp.isfinite(R), stranded])
         kind, state, action = jnp.unravel_index(jnp.argmax(faults), faults.shape)
         located = verdict(Code.BAD_ROW, state, action)
         located = located._replace(code=located.code + kind.astype(jnp.int32))
@@ -222,7 +228,10 @@ def _flags(problem: Any) -> tuple[States, Bool[Array, "s a"]]:
 
 def _from_tables(model: Any) -> tuple[Kernel, Table, Table | None]:
     dense = isinstance(model, DiscreteMDP)
-    kernel = Dense(model.T) if dense else Padded(model.successors, model.probs, model.overflow)
+    if dense:
+        kernel = Dense(lax.collapse(model.T, 0, 2))
+    else:
+        kernel = Padded(model.successors, model.probs, model.overflow)
     R, cancelled = model.R, None
     if model.rewards.ndim == 3:
         cancelled = row_sum(

@@ -14,9 +14,8 @@ from .._numerics.arrays import dot, float_dtype, frozen, is_traced
 from .._numerics.control import when
 from .._numerics.implicit import with_derivatives
 from ..core import FiniteProblem, TimedPolicy
-from ..core._errors import as_count
+from ..core._errors import as_count, is_distribution
 from ..core._mesh import as_automatic, on_mesh
-from ..core._problem import is_distribution
 from ..models import DiscreteMDP
 from ..models._convert import require_finite
 from ..models._validation import as_array, was_checked
@@ -24,7 +23,7 @@ from . import _derivatives
 from ._average import solve_average
 from ._discounted import solve_discounted
 from ._horizon import final_values, solve_horizon
-from ._kernels import Table
+from ._kernels import Table, chosen
 from ._loop import Answer, Settings
 from ._methods import GaussSeidel, Method, Soft, best_actions
 from ._process import PolicyTable, Process, Rounding, compile_problem
@@ -146,6 +145,8 @@ def _number(value: Any, dtype: Any) -> Any:
 def _criterion(
     problem: FiniteProblem, horizon: int | None, average: bool, policy: Any
 ) -> _Criterion:
+    if not isinstance(average, bool | np.bool_):
+        raise TypeError(f"average must be True or False, not {average!r}.")
     if horizon is not None:
         if average:
             raise ValueError(
@@ -318,8 +319,7 @@ def _checked_table(
     # Where the mask is a constant, XLA would take seconds to fold the search through it.
     fallback = jnp.argmax(jax.lax.optimization_barrier(available), 1).astype(jnp.int32)
     if policy.ndim == 1:
-        taken = policy[:, None] == jnp.arange(available.shape[1])[None]
-        valid = (taken & available).any(1)
+        valid = (chosen(policy, process.n_actions) & available).any(1)
         policy = jnp.where(valid, policy, fallback)
     else:
         weights = frozen(policy)

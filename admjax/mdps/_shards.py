@@ -50,8 +50,8 @@ class Sharded(Kernel):
         return dataclasses.replace(self, rows=rows)
 
     @property
-    def listed_in_memory(self) -> int:
-        return self.rows.listed_in_memory
+    def stored_outcomes(self) -> int:
+        return self.rows.stored_outcomes
 
     def audit(self, needed: Scalar, n_states: int) -> tuple[Table, Array | int]:
         def audit(kernel: Kernel, needed: Scalar) -> tuple[Table, Array]:

@@ -120,8 +120,8 @@ def modified_policy_iteration(
 
     Args:
         sweeps: Evaluation sweeps after each improvement. By default they go on until their
-            changes have shrunk 30-fold, and a dense model takes a linear solve where that is
-            faster.
+            changes have shrunk tenfold and are extrapolated, and a dense model takes a linear
+            solve where that is faster.
         options: See `Options`.
     """
     count = None if sweeps is None else np.asarray(as_count("sweeps", sweeps, least=0), np.int32)
@@ -133,6 +133,7 @@ def backward_induction(
     *,
     horizon: int | None = None,
     tol: ArrayLike | None = None,
+    max_seconds: float | None = None,
     trace: bool = False,
     progress: bool = False,
     throw: bool = True,
@@ -144,7 +145,7 @@ def backward_induction(
         horizon: The number of steps; by default the problem's own.
         tol: Fail if rounding may have cost more than this.
         trace: Whether to keep the values with 1, 2, ... steps left.
-        mesh: As in `Options`.
+        max_seconds, progress, throw, mesh: As in `Options`.
 
     Example:
         >>> import admjax as adm
@@ -155,7 +156,9 @@ def backward_induction(
     horizon = horizon_of(mdp, horizon)
     if horizon is None:
         raise ValueError("backward_induction needs horizon=, because the problem has none.")
-    options = Options(tol=tol, trace=trace, progress=progress, throw=throw, mesh=mesh)
+    options = Options(
+        tol=tol, max_seconds=max_seconds, trace=trace, progress=progress, throw=throw, mesh=mesh
+    )
     return run(mdp, Method(), horizon=horizon, **options)
 
 

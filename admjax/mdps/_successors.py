@@ -10,7 +10,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype
 from .._numerics.control import depends_on_first
 from ..core import FiniteProblem, Problem
-from ..core._problem import is_distribution, listed_outcomes, settled_outcomes
+from ..core._errors import is_distribution
+from ..core._finite import listed_outcomes, settled_outcomes
 from ..core._state_type import some_action, state_type
 from ..core._subclassing import overrides
 

@@ -13,8 +13,8 @@ from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import select, when
-from ._graph import Pairs, chosen, reaching, resting_states, route, route_to_an_end
-from ._kernels import Actions, Scalar, Table, Values, rows_of
+from ._graph import Pairs, reaching, resting_states, route, route_to_an_end
+from ._kernels import Actions, Scalar, Table, Values, chosen, rows_of
 from ._lengths import error_bound, longest_episode, prompt_policy
 from ._loop import Answer, Settings, is_checkpoint, iterate
 from ._methods import (
@@ -81,7 +81,7 @@ def solve_total(
 
     stages = [(process.available, resting)]
     if settings.initial_policy is not None:
-        stages.insert(0, (chosen(settings.initial_policy, process), resting))
+        stages.insert(0, (chosen(settings.initial_policy, process.n_actions), resting))
     elif settings.initial is not None:
         stages.insert(
             0, (near_best(Q, _DEFAULT_RESIDUAL * magnitude(before)), resting & (before <= 0))
@@ -115,11 +115,16 @@ def solve_total(
     # Rounding or an early stop may leave the way out a little behind a free cycle.
     slack = 2 * last.noise + _DEFAULT_RESIDUAL * magnitude(U)
     slack += jnp.where(outcome.converged, last.residual, 0)
-    nearly = near_best(last.Q, slack)
-    if isinstance(method, Modified):
-        nearly |= chosen(last.actions, process) & ~last.stopped[:, None]
-    at_rest = resting & (slack >= U)
-    policy, earned, stopped = route_to_an_end(process, tied, nearly, at_rest, idle_actions)
+    kept = chosen(last.actions, process.n_actions) & ~last.stopped[:, None]
+    policy, earned, stopped = route_to_an_end(
+        process,
+        last.Q,
+        U,
+        tied,
+        slack,
+        (resting, idle_actions),
+        isinstance(method, Modified) & kept,
+    )
     outcome = outcome.revoked_if(~earned.all(), Code.UNEARNED, state=jnp.argmin(earned))
 
     def certify(_: Scalar) -> Scalar:
@@ -184,7 +189,7 @@ def _step(
     # The kept policy does not stray down a tie; the greedy one shows a gain too small to switch to.
     followed, rests = select(met, greedy, (actions, stopped))
     # A soft policy all but drops the actions that would leave a cycle whose values run away.
-    likely = method.policy(Q) > 1e-12 if isinstance(method, Soft) else chosen(followed, process)
+    likely = method.policy(Q) > 1e-12 if isinstance(method, Soft) else chosen(followed, Q.shape[1])
     likely, pays = likely & ~rests[:, None], (process.R > 0) | isinstance(method, Soft)
     outcome = old.verdict.unless_decided(~jnp.isfinite(size + residual), Code.OVERFLOW)
     outcome = when(
@@ -228,7 +233,7 @@ def _evaluate(process: Process, method: Modified, old: _Backup) -> tuple[Values,
     def evaluate(carry: tuple[Values, Array]) -> tuple[Values, Array]:
         U = jnp.where(old.stopped, 0, carry[0])
         span = jnp.where(jnp.isfinite(old.residual), old.residual, magnitude(U))
-        U, work = method.evaluate(chain, U, span, old.noise, old.slow)
+        U, work = method.evaluate(lambda: chain, U, span, old.noise, old.slow)
         return U, is_slow(work)
 
     return when(solvable, evaluate, (old.after, old.slow))

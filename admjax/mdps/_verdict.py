@@ -60,7 +60,8 @@ _MESSAGES = {
     Code.BAD_GAMMA: "The model is not valid: gamma must be in [0, 1], not {number:g}.",
     Code.BAD_START: "The model is not valid: start must be non-negative and sum to 1.",
     Code.BAD_ROW: "The model is not valid: at {state}, {action}, the probabilities must be "
-    "non-negative, sum to 1 and lead to states that exist.",
+    "non-negative, sum to 1 and lead to states that exist, even those of probability 0. "
+    "admjax.check(problem) says which.",
     Code.BAD_REWARD: "The model is not valid: the reward at {state}, {action} is not finite.",
     Code.NO_ACTION: "The model is not valid: {state} has no available action and is not terminal.",
     Code.BAD_FINAL: "The model is not valid: the final reward of {state} is not finite.",

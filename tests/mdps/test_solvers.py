@@ -270,3 +270,15 @@ def test_a_large_model_loses_nothing_to_float32_sweeps(key, ends, unit):
     assert abs(swept.max(1) - U).max() <= 2e-12 * unit
     # Each round sweeps up to 96 times, and 0.99 ** (96 * 30) is below 1e-12.
     assert solution.iterations < 40
+
+
+def test_average_must_be_a_flag():
+    with pytest.raises(TypeError, match="average must be True or False"):
+        adm.solve(MODEL, average="false")
+
+
+@pytest.mark.thorough
+def test_occupancy_and_backward_induction_take_the_shared_options():
+    endless = adm.DiscreteMDP([[[1.0]]], [[1.0]], 1.0)
+    assert np.isnan(mdps.occupancy(endless, [0], throw=False)).all()
+    assert not mdps.backward_induction(MODEL, horizon=10**5, max_seconds=1e-6).converged

@@ -1,0 +1,120 @@
+"""Evaluating a policy by sweeps of its chain. A backup follows, so none of this needs a bound."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from .._numerics.arrays import unit_roundoff
+from .._numerics.control import on_cpu
+from .._numerics.reductions import extremes, greatest, spread, totals
+from ._kernels import Scalar, Values
+from ._process import Process
+
+# The sweeps between two tests for convergence. A few often do, if the chain mixes well.
+_FIRST_BLOCK, _BLOCK, _ACCELERATOR_BLOCK = 4, 8, 16
+# A chain with this many outcomes no longer fits the fast caches.
+_LEAST_COARSE = 2**16
+# How much the changes of a sweep may differ through rounding alone.
+_ROUNDOFFS = 8
+
+# From a chain, values, the span to reach and a cap on sweeps, to new values and the sweeps made.
+Relaxation = Callable[[Process, Values, Scalar, int], tuple[Values, Int[Array, ""]]]
+
+
+def sweep_times(chain: Process, U: Values, count: Int[Array, ""] | int) -> Values:
+    """Sweep a chain `count` times."""
+    # One sweep a trip keeps each in a fusion of its own. Otherwise XLA computes it again for each
+    # use, or fuses it into gathers of gathers.
+    return lax.fori_loop(0, count, lambda _, U: chain.sweep(U), U)
+
+
+def relax(
+    chain: Process, U: Values, span: Scalar, most: int, roundoffs: int = 0
+) -> tuple[Values, Int[Array, ""]]:
+    """Sweep a chain until its changes differ by at most `span` and so many `roundoffs`."""
+
+    def block(carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
+        before, after = _swept(chain, carry[0], _block())
+        (low, high), (_, size) = extremes(after - before, abs(after))
+        floor = roundoffs * unit_roundoff(size.dtype) * size
+        return after, carry[1] + _block(), high - low > span + floor
+
+    U, sweeps, _ = lax.while_loop(
+        lambda carry: carry[2] & (carry[1] < most), block, (U, jnp.int32(0), jnp.bool_(True))
+    )
+    return U, sweeps
+
+
+def relax_fully(chain: Process, U: Values, most: int) -> Values:
+    """Sweep a chain until its changes differ only by rounding."""
+    return relax(chain, U, jnp.zeros((), U.dtype), most, _ROUNDOFFS)[0]
+
+
+def relax_quickly(
+    chain: Process, after: Values, span: Scalar, most: int, before: Values, leaps: Bool[Array, ""]
+) -> tuple[Values, Int[Array, ""]]:
+    """`relax` for a discount, from `after`, the sweep of `before`. It extrapolates if it `leaps`.
+
+    What further sweeps add depends linearly on the last change, and is needed to a few digits
+    only. So for a large chain float32 finds it, with half the memory traffic.
+    """
+    if chain.kernel.stored_outcomes < _LEAST_COARSE or after.dtype != jnp.float64:
+        return _extrapolate(chain, after, span, most, leaps)
+    change = after - before
+    level = chain.centre(change)
+    unit = jnp.maximum(greatest(abs(change - level)), jnp.finfo(change.dtype).tiny)
+    coarse = chain.changed(R=((change - level) / unit)[:, None])
+    coarse = jax.tree.map(lambda x: x.astype(jnp.float32) if eqx.is_inexact_array(x) else x, coarse)
+    span = (span / unit).astype(jnp.float32)
+    added, sweeps = _extrapolate(coarse, coarse.R[:, 0], span, most, leaps)
+    drift = level * (1 - chain.gamma ** (sweeps + 1)) / (1 - chain.gamma)
+    return before + unit * added + drift, sweeps
+
+
+def _extrapolate(
+    chain: Process, U: Values, span: Scalar, most: int, leaps: Bool[Array, ""]
+) -> tuple[Values, Int[Array, ""]]:
+    """Each block of sweeps is stretched to stand for the slow tail too, if that evens the changes.
+
+    A sweep is affine, so the sweep of the stretched values is known without making it.
+    """
+    decay = chain.gamma ** _block()
+    longest = jnp.where(leaps, decay / (1 - decay), 0)
+    # The bounds do not mind a change that all the states share, unless some must stay at 0.
+    shared = jnp.where(chain.terminal.any(), 0, 1 / len(chain.R)).astype(decay.dtype)
+
+    def block(carry: tuple[Values, Values, Array, Array]) -> tuple[Values, Values, Array, Array]:
+        old, old_change, sweeps, _ = carry
+        before, U = _swept(chain, old, _block())
+        change = U - before
+        fall = old_change - change
+        both, square, all_change, all_fall = totals(change * fall, fall * fall, change, fall)
+        fit = (both - shared * all_change * all_fall) / (square - shared * all_fall**2)
+        fit = jnp.clip(fit, -0.5 * leaps, longest)
+        rest = (1 + fit) * change - fit * old_change
+        (low, high), (rest_low, rest_high), (_, size) = extremes(change, rest, abs(U))
+        plain = high - low
+        noise = _ROUNDOFFS * unit_roundoff(size.dtype) * size * abs(fit)
+        stretched = rest_high - rest_low + noise
+        stretch = jnp.where(stretched < plain, fit, 0)
+        U, change = U + stretch * (U - old), (1 + stretch) * change - stretch * old_change
+        return U, change, sweeps + _block(), jnp.fmin(plain, stretched) > span
+
+    first = _FIRST_BLOCK if on_cpu() else _ACCELERATOR_BLOCK
+    before, U = _swept(chain, U, first)
+    carry = U, U - before, jnp.int32(first), spread(U - before) > span
+    U, _, sweeps, _ = lax.while_loop(lambda carry: carry[3] & (carry[2] < most), block, carry)
+    return U, sweeps
+
+
+def _swept(chain: Process, U: Values, count: int) -> tuple[Values, Values]:
+    """The values before and after the last of `count` sweeps."""
+    return lax.fori_loop(0, count, lambda _, last: (last[1], chain.sweep(last[1])), (U, U))
+
+
+def _block() -> int:
+    return _BLOCK if on_cpu() else _ACCELERATOR_BLOCK
