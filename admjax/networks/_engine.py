@@ -19,6 +19,7 @@ from ..models._values import GAP
 from ._arithmetic import Plain, Wide, namespace
 from ._cases import Cases
 from ._inputs import Values, inputs
+from ._listed import listing_of, run_listed
 from ._plan import ONE, Plan, Question, Scope, TooLarge, plan_for
 from ._rolled import is_repetitive, run_rolled
 
@@ -143,13 +144,15 @@ def posteriors(
     """
 
     def by(arithmetic: Any, tables: dict[int, Any]) -> tuple[list[Any], Any]:
-        if namespace(values) is jnp and is_repetitive(plan):
-            outputs = [run_rolled(plan, observed, tables, values, arithmetic)]
-        else:
-            slots = list(map(arithmetic.lift, inputs(plan, observed, tables, values)))
-            outputs = run(plan, slots, arithmetic.contract)
-        results = list(map(arithmetic.normalized, outputs))
-        return [shares for shares, _ in results], results[0][1]
+        compiled = namespace(values) is jnp
+        if compiled and is_repetitive(plan):
+            return _normalized(arithmetic, [run_rolled(plan, observed, tables, values, arithmetic)])
+        if compiled and arithmetic is Wide and values.size and (listing := listing_of(plan)):
+            listed = functools.partial(run_listed, listing, plan, observed, tables)
+            heavier = plan._replace(width=listing.factors.size, volume=1)
+            return in_batches(lambda values: _normalized(Wide, listed(values)), heavier, values)
+        slots = list(map(arithmetic.lift, inputs(plan, observed, tables, values)))
+        return _normalized(arithmetic, run(plan, slots, arithmetic.contract))
 
     if not (observed and plan.may_underflow):
         return by(Plain, tables)
@@ -162,6 +165,11 @@ def posteriors(
         return by(Wide, tables) if doubtful else plain
     wide = jax.checkpoint(functools.partial(by, Wide))  # pyright: ignore[reportPrivateImportUsage]
     return lax.cond(in_any_member(doubtful), wide, lambda _: plain, tables)
+
+
+def _normalized(arithmetic: Any, outputs: list[Any]) -> tuple[list[Any], Any]:
+    results = list(map(arithmetic.normalized, outputs))
+    return [shares for shares, _ in results], results[0][1]
 
 
 def batched_posteriors(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sweeps import thorough_but
 
 import admjax as adm
 from admjax import networks as N
@@ -161,6 +162,25 @@ def test_a_plan_that_runs_as_a_loop_matches_the_joint_table(seed, monkeypatch):
         jax.jit(functools.partial(jax.jvp, f))([net], [direction]) for f in (ours, brute)
     )
     assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", thorough_but(range(10, 15), [10]))
+def test_wide_arithmetic_in_one_loop_matches_the_joint_table(seed, monkeypatch):
+    monkeypatch.setattr(_engine, "_floor", lambda dtype: 1.0)
+    monkeypatch.setattr(_engine, "_DEVICE_BATCH", 2**24 if seed % 2 == 0 else 1)
+    monkeypatch.setattr(_engine, "run", None)
+    net = random_network(seed, zeros=0.3)
+    evidence = cases_for(net, seed, 2)
+
+    def ours(net):
+        return N.marginals(net, evidence).probs["v5"][1, 0]
+
+    def brute(net):
+        table = joint_table(net, {name: column[1] for name, column in evidence.items()}, jnp)
+        return summed_onto(net, table, ["v5"], jnp)[0] / table.sum()
+
+    found, expected = (jax.jit(jax.value_and_grad(f))(net) for f in (ours, brute))
+    jax.tree.map(functools.partial(assert_allclose, atol=1e-12), found, expected)
 
 
 def test_impossible_evidence_is_reported():
