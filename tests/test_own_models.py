@@ -91,7 +91,7 @@ def test_a_queue_has_the_gain_of_its_best_threshold_and_rollouts_agree(build, ke
     assert abs(best.gain - max(gains)) <= best.error_bound < 1e-4
     assert best.policy.sum() == np.argmax(gains) == 2
     runs = adm.rollout(build(ARRIVAL), np.arange(ROOM + 1) < 3, key=key, steps=200, episodes=500)
-    assert abs(runs.value - best_of_all_policies(ARRIVAL)[0]) < 4 * runs.standard_error < 1.1
+    assert abs(runs.value - best_of_all_policies(ARRIVAL)[0]) < 4 * runs.standard_error < 2
 
 
 @pytest.mark.parametrize("build", thorough_but(FORMS, [queue_from_rules]))

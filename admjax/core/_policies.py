@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import array_module, float_dtype, floats_as_arrays, is_traced, to_device
 from ._agent import Agent, Available, Spec
-from ._errors import is_distribution
+from ._errors import counted, is_distribution
 from ._noise import Key, Normal, Uniform
 from ._spaces import Box, Discrete, Space
 
@@ -225,6 +225,6 @@ def check_table_fits(shape: tuple[int, ...], spec: Spec) -> None:
         raise ValueError("A policy table needs discrete observations and actions.")
     if shape != (observations.n, actions.n)[: len(shape)]:
         raise ValueError(
-            f"The policy table has shape {shape}, but the problem has {observations.n} states "
-            f"and {actions.n} actions."
+            f"The policy table has shape {shape}, but the problem has "
+            f"{counted(observations.n, 'state')} and {counted(actions.n, 'action')}."
         )

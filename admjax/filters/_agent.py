@@ -12,7 +12,7 @@ from .._numerics.arrays import float_dtype
 from ..core import Agent, Box, Discrete, Spec, Transition
 from ..core._agent import Available
 from ..core._carry import like
-from ..core._errors import raise_if
+from ..core._errors import counted, raise_if
 from ..core._functions import as_function
 from ..core._policies import as_agent
 from ..core._spaces import Space, blank
@@ -44,13 +44,13 @@ class Tracker(NamedTuple):
         """Check that the problem fits the filter's model."""
         model = self.filter.model
         for name, own, met in (
-            ("actions", model.action_space, spec.action_space),
-            ("observations", model.observation_space, spec.observation_space),
+            ("action", model.action_space, spec.action_space),
+            ("observation", model.observation_space, spec.observation_space),
         ):
-            if _outline(own) != _outline(met):
+            if _outline(own, name) != _outline(met, name):
                 raise ValueError(
-                    f"The filter's model has {_outline(own)} {name}, but the problem has "
-                    f"{_outline(met)} {name}."
+                    f"The filter's model has {_outline(own, name)}, but the problem has "
+                    f"{_outline(met, name)}."
                 )
         blanks = blank(model.action_space), blank(model.observation_space)
         return Tracked(self.filter.init(key), jnp.int32(Fault.NONE), *blanks)
@@ -185,5 +185,5 @@ def belief_space(filter: Filter) -> Space:
     return Box(*np.array([0, 1], float_dtype(filter.model.gamma)), shape=(size,))
 
 
-def _outline(space: Space) -> str:
-    return str(space.n) if isinstance(space, Discrete) else f"real {space.shape}"
+def _outline(space: Space, noun: str) -> str:
+    return counted(space.n, noun) if isinstance(space, Discrete) else f"real {space.shape} {noun}s"

@@ -148,13 +148,6 @@ class PSRL(_Doubling):
 
     It draws a model from the posterior of `memory.model`, and follows that model's gain-optimal
     policy until the visits of a pair have doubled. It assumes rewards in [0, 1].
-
-    Example:
-        >>> import jax, admjax as adm
-        >>> river = adm.problems.river_swim()
-        >>> result = adm.learn(river, adm.rl.PSRL(), key=jax.random.key(0), steps=2000, runs=100)
-        >>> bool(adm.rl.regret(river, result)[:, -1].mean() < 400)
-        True
     """
 
     def _planned(self, key: PRNGKeyArray, memory: Memory, time: Scalar) -> Memory:

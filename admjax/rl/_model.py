@@ -113,8 +113,7 @@ def discounted_values(
     # An episode's end is one more state, whose value never changes.
     leaks = (mask & (T.sum(-1) < 1 - 4 * u * len(U))).any()
 
-    def sweep(carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
-        before, _, sweeps = carry
+    def sweep(before: Values) -> tuple[Values, Array]:
         after = jnp.where(mask, R + gamma * expect(T, before), -jnp.inf).max(1)
         low, high = (after - before).min(), (after - before).max()
         low, high = (
@@ -123,13 +122,9 @@ def discounted_values(
         )
         met = high - low <= jnp.maximum(_ACCURACY * (1 - gamma), 8 * u) * abs(after).max()
         rest = jnp.where(met & ~leaks, gamma / (1 - gamma) * (low + high) / 2, 0)
-        return after + rest, met, sweeps + 1
+        return after + rest, met
 
-    return lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < _MOST_DISCOUNTED_SWEEPS),
-        sweep,
-        (U, jnp.bool_(False), jnp.int32(0)),
-    )[0]
+    return _until_met(sweep, U, _MOST_DISCOUNTED_SWEEPS)
 
 
 def relative_values(
@@ -137,14 +132,17 @@ def relative_values(
 ) -> Values:
     """Relative value iteration from `U`, until the changes span less than `tol`. The least is 0."""
 
-    def sweep(carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
-        before, _, sweeps = carry
+    def sweep(before: Values) -> tuple[Values, Array]:
         after = lookahead(before).max(1)
         floor = 8 * unit_roundoff(U.dtype) * abs(after).max()
-        return after - after.min(), jnp.ptp(after - before) < jnp.maximum(tol, floor), sweeps + 1
+        return after - after.min(), jnp.ptp(after - before) < jnp.maximum(tol, floor)
 
+    return _until_met(sweep, U, most_sweeps)
+
+
+def _until_met(sweep: Callable[[Values], tuple[Values, Array]], U: Values, most: int) -> Values:
     return lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < most_sweeps),
-        sweep,
+        lambda carry: ~carry[1] & (carry[2] < most),
+        lambda carry: (*sweep(carry[0]), carry[2] + 1),
         (U, jnp.bool_(False), jnp.int32(0)),
     )[0]

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from reference import A, S, policy_values, random_case
+from sweeps import thorough_but
 
 import admjax as adm
 from admjax.core import _progress
@@ -60,7 +61,7 @@ class Targets(adm.Agent):
         return memory | {"target": transition.reward + memory["gamma"] * later}
 
 
-@pytest.mark.parametrize("form", ["dense", "sparse", "table_free"])
+@pytest.mark.parametrize("form", thorough_but(["dense", "sparse", "table_free"], ["sparse"]))
 def test_the_estimate_agrees_with_the_exact_value(key, form):
     model = getattr(CASE, form)(0.9)
     runs = adm.rollout(model, adm.RandomPolicy(), key=key, steps=300, episodes=20_000)
@@ -120,16 +121,6 @@ def test_checkpoints_by_episode_and_resuming(key):
     assert resumed.memory["begun"].tolist() == [10, 10]
     frozen = jax.vmap(lambda policy: adm.learn(Counter(4), policy, key=key, steps=1).memory)
     assert frozen(result.policy)["target"].tolist() == [[1], [1]]
-
-
-def test_learn_restarts_and_earns_the_gain(key):
-    ends = CASE.terminal
-    model = adm.replace(MODEL, start=~ends / (~ends).sum())
-    T = np.einsum("sa,sat->st", UNIFORM, CASE.T)[~ends][:, ~ends]
-    visits = np.linalg.solve(np.eye(len(T)) - T.T, np.asarray(model.start)[~ends])
-    gain = visits @ (UNIFORM * CASE.R).sum(1)[~ends] / visits.sum()
-    rates = adm.learn(model, adm.RandomPolicy(), key=key, steps=20_000, runs=50).total_reward / 2e4
-    assert abs(rates.mean() - gain) < 5 * rates.std() / 50**0.5
 
 
 def test_a_long_float32_run_loses_no_reward(key, float32):

@@ -72,6 +72,7 @@ def test_beliefs_likelihoods_and_their_slopes_tend_to_the_exact_ones(kind, optio
     np.testing.assert_array_less(abs(found - [*value, *slopes]), [0.07, 0.012, 0.25, 0.1])
 
 
+@pytest.mark.thorough
 def test_kayak_particles(key):
     def fit(variances):
         particle = filters.Particle(P.kayak(*variances), particles=20_000)
@@ -161,7 +162,7 @@ def test_an_agent_reports_a_world_that_its_model_rules_out(key):
     agent = filters.BeliefAgent(filters.Discrete(blind_to_nothing([1, 0])), lambda key, b: 0)
     with pytest.raises(RuntimeError, match="observation 1 is impossible"):
         adm.rollout(blind_to_nothing([0, 1]), agent, key=key, steps=3)
-    with pytest.raises(ValueError, match="model has 1 actions, but the problem has 3"):
+    with pytest.raises(ValueError, match="model has 1 action, but the problem has 3"):
         adm.rollout(P.tiger(), agent, key=key, steps=3)
 
 

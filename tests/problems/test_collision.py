@@ -61,7 +61,8 @@ COMPUTE = {
     "fewest_gusts": lambda: np.array(np.unique_counts(fewest_gusts(best().policy)))[:, 0],
     "simple_calm_failures": lambda: (fewest_gusts(rule()) == 0).mean(),
 }
-WIDER = "simple_calm_failures", "wide_threshold_risk"
+# The tour checks the optimal cost.
+WIDER = "simple_calm_failures", "wide_threshold_risk", "optimal_cost"
 
 
 def test_every_figure_has_a_test():

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from figures import assert_figure, names
+from sweeps import thorough_but
 
 import admjax as adm
 from admjax import problems as P
@@ -182,7 +183,12 @@ def test_every_figure_is_computed():
     assert sorted(COMPUTE) == names("tabular")
 
 
-@pytest.mark.parametrize("name", COMPUTE)
+# The tour solves, differentiates and evaluates these problems too.
+IN_THE_TOUR = {"hex_world.mean_value_gradient", "hex_world.depth_values", "river_swim.gain_n5"}
+IN_THE_TOUR |= {"taxi.mean_start_value", "taxi.value_241"}
+
+
+@pytest.mark.parametrize("name", thorough_but(COMPUTE, COMPUTE.keys() - IN_THE_TOUR))
 def test_figure(name):
     assert_figure(name, COMPUTE[name]())
 

@@ -160,7 +160,7 @@ COMPUTE = {
 # Each of these agents has a quicker figure or test too.
 THOROUGH = re.compile(
     r"towpath|taxi|frozen_lake|hex_world|grid_world|trail.total|climbs_potential|log_bound"
-    r"|expected_sarsa_return"
+    r"|expected_sarsa_return|psrl_regret"
 )
 
 
