@@ -32,6 +32,10 @@ def draw(
     """Each cell's value over its arrow, or the arrows alone where there is no room for both."""
     state_at = {cell: state for state, cell in enumerate(grid.cells) if cell is not None}
     rows, columns = (range(min(axis), max(axis) + 1) for axis in zip(*state_at, strict=True))
+    too_large = page.text(f"The {len(rows)} x {len(columns)} grid is too large to draw.", "dim")
+    if len(rows) > _MOST_LINES:
+        yield too_large
+        return
     values, Q = np.asarray(solution.U), np.asarray(solution.Q)
     marks = np.array(grid.arrows, object)[policy]
     # With no discount, an action that goes round for ever can tie with one that gets there.
@@ -54,7 +58,7 @@ def draw(
         if across <= min(page.console.width, _MOST_COLUMNS) and down <= _MOST_LINES:
             break
     else:
-        yield page.text(f"The {len(rows)} x {len(columns)} grid is too large to draw.", "dim")
+        yield too_large
         return
 
     def cell(layer: list[str], state: int | None) -> Text:

@@ -133,7 +133,11 @@ class LinearGaussian(StochasticPolicy):
                 f"The shape of gain must end with the observation's, {observation.shape}, "
                 f"but it is {self.gain.shape}."
             )
-        mean = jnp.tensordot(self.gain, observation, axes) if axes else self.gain * observation
+        mean = (
+            jnp.tensordot(self.gain, observation, axes, precision="highest")
+            if axes
+            else self.gain * observation
+        )
         if self.sd.ndim and self.sd.shape != mean.shape:
             raise ValueError(
                 f"sd must be a number or have the action's shape, {mean.shape}, "

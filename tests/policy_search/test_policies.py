@@ -71,7 +71,7 @@ def test_update_rules(rule, gradient, step):
 
 def test_the_random_policys_density_is_that_of_its_samples():
     box = adm.Box([1, 2, -np.inf, -np.inf], [5, np.inf, -1, np.inf])
-    density = jax.jit(lambda action: adm.RandomPolicy().log_prob(0, action, space=box))
+    density = jax.jit(lambda action: adm.RandomPolicy(box).log_prob(0, action, None))
     normal, half = scipy.stats.norm, scipy.stats.halfnorm
     expected = np.log(1 / 4) + half.logpdf([0.5, 2]).sum() + normal.logpdf(0.3)
     np.testing.assert_allclose(density(np.array([2, 2.5, -3, 0.3])), expected)
