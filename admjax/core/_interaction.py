@@ -205,14 +205,3 @@ class Interaction:
         if jnp.issubdtype(action.dtype, jnp.inexact):
             raise ValueError(f"A discrete action must be an integer, not {action.dtype}.")
         return action.astype(jnp.int32)
-
-
-def __getattr__(name: str) -> Any:
-    """Names that moved to `_mishaps`, `_carry` and `_simulate`."""
-    from . import _carry, _mishaps, _simulate
-
-    moved = vars(_carry) | vars(_mishaps) | vars(_simulate)
-    moved |= {"_arrays": as_arrays, "_promoted": promoted}
-    if name.startswith("__") or name not in moved:
-        raise AttributeError(name)
-    return moved[name]

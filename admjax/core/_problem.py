@@ -203,12 +203,3 @@ def horizon_reward(problem: Problem, state: Any, paid: ArrayLike) -> Float[Array
     if reward.shape not in ((), reward_shape(problem)):
         raise ValueError(f"final_reward must return one number, not shape {reward.shape}.")
     return jnp.where(paid, reward, 0)
-
-
-def __getattr__(name: str) -> Any:
-    """Names that moved to `_finite` and `_errors`."""
-    from . import _finite
-
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(_finite, name)

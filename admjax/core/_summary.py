@@ -20,7 +20,7 @@ def summary(self: Any) -> str:
     Small arrays show their entries, a long vector its range, and the rest, like anything traced,
     their type and shape. It runs in NumPy, so it compiles nothing.
     """
-    names = getattr(self, "_fields", None) if isinstance(self, tuple) else None
+    names = getattr(type(self), "_fields", None)
     names = names or (field.name for field in dataclasses.fields(self) if field.repr)
     fields = {name: getattr(self, name, None) for name in names if not name.startswith("_")}
     ordered = sorted(fields.items(), key=lambda field: not _is_single(field[1]))
