@@ -60,6 +60,14 @@ def test_every_public_type_and_all_that_the_catalogue_holds_is_listed():
     assert not (public | forms_in(encode(catalogue)[0])) - FORMS
 
 
+def test_the_memory_of_every_public_agent_is_listed():
+    kinds = record_types()
+    agents = [kind for kind in kinds if is_public(kind) and issubclass(kind, adm.Agent)]
+    memories = {agent.init.__annotations__.get("return") for agent in agents}
+    forms = {form(kind) for kind in kinds if kind in memories}
+    assert len(forms) > 5 and not forms - FORMS
+
+
 def test_no_two_types_are_stored_alike():
     counts = collections.Counter(map(form, record_types()))
     assert [each for each, count in counts.items() if count > 1] == []
