@@ -92,7 +92,7 @@ def _columns(table: Any, n_states: int, n_actions: int) -> list[np.ndarray]:
         for action, outcomes in _items(by_action):
             for outcome in outcomes:
                 if not (
-                    np.iterable(outcome)
+                    hasattr(outcome, "__len__")
                     and len(outcome) == 4
                     and _is_index(state, n_states)
                     and _is_index(action, n_actions)
