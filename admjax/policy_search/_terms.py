@@ -1,6 +1,5 @@
 """Each episode's own estimate of the gradient. An estimator gives their mean."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._numerics.arrays import dot
-from .._numerics.dense import _one_at_a_time
+from .._numerics.dense import pseudo_inverse
 from .._numerics.threefry import Words, key_words, to_key
 from ..core import Discrete, Problem
 from ..core._mishaps import Mishap, worst_mishap
@@ -74,8 +73,8 @@ def by_regression(
     moves = (delta * directions).astype(theta.dtype)
     candidates = jnp.concatenate([theta[None], theta[None] + moves])
     returns, lengths, mishap = shared_returns(problem, policy_of, candidates, key, episodes, steps)
-    invert = functools.partial(jnp.linalg.pinv, rtol=samples * jnp.finfo(theta.dtype).eps)
-    terms = dot(_one_at_a_time(invert)(directions), returns[1:] - returns[:1]).T / delta
+    inverse = pseudo_inverse(directions, samples * float(jnp.finfo(theta.dtype).eps))
+    terms = dot(inverse, returns[1:] - returns[:1]).T / delta
     return terms, score_of(returns[0], lengths[0]), mishap
 
 
