@@ -199,7 +199,7 @@ def test_the_command_line(tmp_path, capsys):
     rows = [line.split() for line in run(path, "--horizon", 2)[1].splitlines()]
     assert ["value", "7.36", "at", "the", "start"] in rows
     node = next(row for row in rows if row[:2] == ["0", "listen"])[2]
-    assert [node, "search_left"] in rows
+    assert [node, "search", "left"] in rows
     result = json.loads(run(path, "--horizon", 2, "--set", "gamma=1", "--json")[1])
     assert result["value"] == pytest.approx(8.4) and result["policy"][1]["actions"][0] == 0
     assert json.loads(run("multicaregiver", "--horizon", 2, "--json")[1])["regret"] < 1e-9
