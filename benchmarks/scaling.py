@@ -83,9 +83,10 @@ def _many_small(count: int) -> Call:
 
 
 @jax.jit
-@jax.value_and_grad
-def _gradient(point: dict[str, jax.Array], model: adm.SparseMDP) -> jax.Array:
-    return adm.solve(adm.replace(model, **point)).U.mean()
+@partial(jax.grad, has_aux=True)
+def _gradient(point: dict[str, jax.Array], model: adm.SparseMDP) -> tuple[jax.Array, jax.Array]:
+    solution = adm.solve(adm.replace(model, **point))
+    return solution.U.mean(), solution.iterations
 
 
 def _differentiating(states: int) -> Call:
@@ -225,7 +226,7 @@ WORKLOADS = {
     "grid": _exact(_grid, 10**5, "states", 9e-5),
     "dense": _exact(_dense, 10**7, "entries", 9e-5),
     "many_small": Workload(_many_small, 10**4, "models"),
-    "gradient": Workload(_differentiating, 10**4, "states"),
+    "gradient": Workload(_differentiating, 10**4, "states", work=lambda n, out: n * int(out[1])),
     "inventory": _exact(_inventory, 10**5, "states", 1e-3),
     "collision": Workload(_collision, 500, "metres"),
     "risk": Workload(_risk, 10**4, "episodes"),
@@ -275,6 +276,7 @@ def _measure(workload: Workload, size: int) -> tuple[float, float, float]:
     work = float(workload.work(size, jax.block_until_ready(workload.build(size)())))
     peak = _watch_memory()
     call = workload.build(size)
+    jax.block_until_ready(jax.live_arrays())  # The model may still be being built.
     seconds, most = [timed(call)[0]], peak()
     while len(seconds) < _MOST_ROUNDS and sum(seconds) < _ENOUGH_SECONDS:
         seconds.append(timed(call)[0])
