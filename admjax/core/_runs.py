@@ -189,7 +189,6 @@ class _Runner:
         self, streams: Words, runs: _Run, overall: Callable[[Array], Array] = lambda share: share
     ) -> tuple[_Run, Checkpoints]:
         """`overall` turns the share of the budget that is spent into the share of all work."""
-
         together = runs.steps.ndim == 1
         example = jax.tree.map(lambda leaf: leaf[0], runs.memory) if together else runs.memory
         fixed, most = self.spacing or (0, None)
@@ -197,8 +196,9 @@ class _Runner:
         fixed_blocks = -(-fixed // longest)
         fixed_length = fixed // max(fixed_blocks, 1)
 
-        def block(old: _Run, mark: Array | None, length: int) -> _Run:
-            advance = functools.partial(self._block, streams, mark, length)
+        def block(old: _Run, mark: Array, full: bool) -> _Run:
+            length = fixed_length if full else longest
+            advance = functools.partial(self._block, streams, mark, length, full)
             new = self._compiled(advance, old, self.progress and not together)
             if self.progress:
                 shares = (overall(self._spent(run) / self.marks[-1]) for run in (old, new))
@@ -207,20 +207,18 @@ class _Runner:
 
         def until(run: _Run, mark: Array) -> tuple[_Run, Checkpoints]:
             if fixed:
-                run = lax.fori_loop(
-                    0, fixed_blocks, lambda _, run: block(run, None, fixed_length), run
-                )
+                run = lax.fori_loop(0, fixed_blocks, lambda _, run: block(run, mark, True), run)
             if fixed_blocks * fixed_length != most:
                 run = lax.while_loop(
-                    lambda run: self._spent(run) < mark, lambda run: block(run, mark, longest), run
+                    lambda run: self._spent(run) < mark, lambda run: block(run, mark, False), run
                 )
             return run, Checkpoints(*run.total, run.steps, run.episodes)
 
         last, history = lax.scan(until, runs, self.marks)
         return last, jax.tree.map(lambda leaf: leaf.swapaxes(0, runs.steps.ndim), history)
 
-    def _block(self, streams: Words, mark: Array | None, length: int, old: _Run) -> _Run:
-        """Draw the noise of `length` steps and take them, but stop at `mark` if there is one."""
+    def _block(self, streams: Words, mark: Array, length: int, full: bool, old: _Run) -> _Run:
+        """Draw the noise of `length` steps and take them. Unless it is `full`, stop at `mark`."""
         loop, together = self.loop, old.steps.ndim == 1
         example = jax.tree.map(lambda leaf: leaf[0], old.memory) if together else old.memory
         offsets, began = jnp.arange(length, dtype=jnp.int32), old.steps.ravel()[0]
@@ -252,7 +250,7 @@ class _Runner:
             )
 
         first = old, jnp.int32(0)
-        if mark is None:
+        if full:
             new, taken = lax.fori_loop(
                 0, length, lambda _, carry: advance(carry), first, unroll=_UNROLL
             )
