@@ -18,7 +18,8 @@ def rows(page):
 
 def test_the_map_of_the_book_has_every_chapter_and_only_names_that_exist():
     chapters = []
-    for chapter, package, names in (row for row in rows("book.md") if row[1].startswith("`")):
+    by_chapter = (row for row in rows("book.md") if len(row) == 3 and row[1].startswith("`"))
+    for chapter, package, names in by_chapter:
         chapters += map(int, chapter.split()[:1])
         exported = getattr(adm, package.strip("`")).__all__
         assert {name.strip("`") for name in names.split(", ")} <= set(exported)
