@@ -14,8 +14,8 @@ from .._numerics.arrays import largest
 from .._numerics.threefry import to_key
 from ..core import _noise
 from ..core._errors import as_count
+from ..core._functions import as_function
 from ..models._pomdp import DiscretePOMDP
-from ..models._state_space import as_function
 from ..models._validation import as_array
 from ._beliefs import BeliefMDP, as_alphas, as_beliefs
 from ._dynamics import Dynamics, after, block_size, entry, refuse_large, substreams

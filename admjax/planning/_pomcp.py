@@ -10,11 +10,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
-from .._numerics.control import on_cpu
 from .._numerics.threefry import to_key
 from ..core import Discrete, Problem, Step, Uniform, _noise
 from ..core._errors import as_count
-from ..core._kernel import as_one_kernel
 from ..core._policies import Policy
 from ..core._spaces import Space, blank
 from ..core._subclassing import method, overrides
@@ -211,15 +209,6 @@ class _Simulations(Simulations):
         # With a key for each step, the cipher would take most of a small model's time.
         declared = Uniform if _is_plain(self.pomdp) else _noise.Key
         self.sensor_noise = _noise.draw(declared(self.draws), observing, 0, self.dynamics.dtype)
-
-    def _simulate(self, now: Any) -> Any:
-        """Run all the simulations that are left, as one kernel if the model allows it."""
-        one = super()._simulate
-
-        def rest(now: Any) -> Any:
-            return lax.while_loop(lambda now: now.first_draw < self.draws, one, now)
-
-        return as_one_kernel(rest, now) if on_cpu() else rest(now)
 
     def _descend(self, now: Any) -> tuple[Any, Any]:
         """Follow the choices to a new history, the episode's end or the full depth."""

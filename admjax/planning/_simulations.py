@@ -1,9 +1,9 @@
 """The loops of Monte Carlo tree search.
 
-On a CPU, XLA compiles a small loop into one kernel, and runs a body of at most eight operations
-without its scheduler. So the work is shared evenly between a descent and an ascent that are both
-small, and as little as possible happens between them: the ascent makes each state's next choice,
-and readies the next simulation.
+On a CPU, the whole search is one kernel if the model allows it. If not, XLA still compiles a small
+loop into one, and runs a body of at most eight operations without its scheduler. So the work is
+shared evenly between a descent and an ascent that are both small, and as little as possible happens
+between them: the ascent makes each state's next choice, and readies the next simulation.
 
 Widening stores neither actions nor outcomes. Each is a fixed function of noise that was drawn up
 front, so a revisit reads the same noise and arrives at the same state.
@@ -20,9 +20,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from .._numerics.control import when
+from .._numerics.control import on_cpu, when
 from .._numerics.threefry import to_key
 from ..core import Spec, Uniform, _noise
+from ..core._kernel import as_one_kernel
 from ..mdps._successors import has_outcomes
 from ._dynamics import Dynamics, StepsLeft, after, entry, substreams, with_entry
 from ._index import Keys, StateIndex, scrambled
@@ -124,7 +125,11 @@ class Simulations:
         first = _Progress(
             self._added(tree, self.start, root.allowed), self.start, path, jnp.int32(0)
         )
-        tree = lax.while_loop(lambda now: now.first_draw < self.draws, self._simulate, first).tree
+
+        def simulate_all(first: _Progress) -> _Progress:
+            return lax.while_loop(lambda now: now.first_draw < self.draws, self._simulate, first)
+
+        tree = (as_one_kernel(simulate_all, first) if on_cpu() else simulate_all(first)).tree
 
         node = entry(tree.nodes, row)
         visits = node[_COUNT].astype(jnp.int32)

@@ -15,11 +15,11 @@ from .._numerics.arrays import float_dtype, frozen, is_traced, largest, to_devic
 from ..core import FiniteProblem, Problem, TimedPolicy
 from ..core._agent import Agent
 from ..core._errors import name_of, raise_if
+from ..core._functions import as_function
 from ..core._policies import FunctionPolicy, Policy, as_agent
 from ..core._problem import horizon_reward
 from ..filters._agent import on_beliefs
 from ..models._convert import require_finite
-from ..models._state_space import as_function
 from ..models._validation import as_array
 from ._beliefs import BeliefMDP
 from ._dynamics import Dynamics

@@ -166,6 +166,7 @@ def test_planners_balance_the_pole(key, float32):
     for search in (
         P.MCTS(pole, depth=40, simulations=64, rollout_policy=adm.RandomPolicy()),
         P.RolloutLookahead(pole, depth=40, samples=32),
-        P.MPC(pole, depth=30, leaf_value=lambda state: -jnp.abs(state).sum()),
+        # An ended episode is worth 0, so below that the best plan would fall at its last step.
+        P.MPC(pole, depth=30, leaf_value=lambda state: 10 - jnp.abs(state).sum()),
     ):
         assert adm.rollout(pole, search, key=key, steps=200, episodes=4).value > 180
