@@ -4,6 +4,7 @@
 """
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -120,10 +121,8 @@ def test_small_chains_have_their_values_and_compile_once(name, compilations):
     assert not compilations
 
 
-@pytest.mark.parametrize(
-    "name",
-    thorough_but([name for name in VALUES if name not in (*ON_THE_HOST, "labeled")], []),
-)
+@thorough
+@pytest.mark.parametrize("name", [name for name in VALUES if name not in (*ON_THE_HOST, "labeled")])
 def test_derivatives_of_a_steady_reward(name):
     def value(reward, gamma):
         return VALUES[name](CORNERS, jnp.full(2, reward), gamma, NO_ENDS)[0]
@@ -265,6 +264,21 @@ def test_new_numbers_compile_nothing(name, compilations):
     compilations.clear()
     CALLS[name](0.75)
     assert not compilations
+
+
+SMOOTH = {
+    "policy iteration": lambda x: mdps.policy_iteration(P.delivery_drone(0.9 * x)).value,
+    "lqr": lambda x: adm.solve(P.linear_quadratic(x * CORNERS, CORNERS, -1.0, -1.0, 0, 0.9)).value,
+    "markov game": lambda x: adm.solve(P.lake(gamma=0.9 * x)).value[0],
+    "gaussian": lambda x: networks.infer(P.commute_times(rho=x), [], {"morning": 9}).log_evidence,
+}
+
+
+@pytest.mark.parametrize("name", thorough_but(SMOOTH, ["policy iteration"]))
+def test_vmap_makes_no_batched_lapack_call(name):
+    """On JAX 0.10, two of them at once can wait for each other's threads for ever."""
+    text = jax.jit(jax.vmap(jax.value_and_grad(SMOOTH[name]))).lower(np.ones(13)).as_text()
+    assert not re.search(r"custom_call @lapack_.*tensor<13x", text)
 
 
 @thorough

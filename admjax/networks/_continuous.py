@@ -16,6 +16,7 @@ from ..models import Gaussian
 from ..models._gaussian import as_points, checked_root, whitened
 from ..models._labels import Labels
 from ..models._structure import Variables, positions
+from ..models._triangles import cholesky
 from ..models._validation import Table, as_array, refuse
 from ._cases import Data, columns_of
 
@@ -60,7 +61,7 @@ def condition(model: Gaussian, query: Variables, evidence: Data) -> GaussianPost
             )
 
         raise_if(faults.any(), describe, faults)
-        root, shape = xp.linalg.cholesky(cov[b][:, b]), values.shape[1:]
+        root, shape = cholesky(cov[b][:, b]), values.shape[1:]
         white, log_density = whitened(root, values.reshape(len(b), -1) - mean[b, None])
         gain, times = whitened(root, cov[b][:, a])[0], np.matmul if xp is np else dot
         results = (

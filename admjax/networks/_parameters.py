@@ -1,6 +1,7 @@
 """Learning tables from complete data (book, sections 4.1 and 4.2)."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -138,6 +139,11 @@ def columns_for(graph: Graph, data: Data) -> dict[Any, Any]:
     """The graph's columns. There may be others, unless one could be a misspelling."""
     columns = columns_of(data, graph.variables)
     others = [name for name in columns if name not in graph.variables]
+    if others and len(columns) == 1 and re.search(r"[;,\s|]", str(others[0])):
+        raise ValueError(
+            f"The data has only the column {others[0]!r}. If it came from a file, check "
+            "read_csv's sep= and skiprows=."
+        )
     for name in graph.variables:
         if others and name not in columns:
             raise ValueError(

@@ -67,6 +67,7 @@ def test_beta_learning_in_two_steps(key):
     [
         ({"A": [0, None], "B": [0, 1]}, {}, "'A' is missing in row 1. Use expectation_max"),
         ({"A": [0, 1], "b": [0, 1]}, {}, "no column 'B'. Did you mean 'b'"),
+        ({"A;B": ["0;1"]}, {}, "only the column 'A;B'.*sep="),
         ({"A": [0, 1]}, {}, "'B' is never observed"),
         ({"A": [0, 1], "B": [0.5, 1]}, {}, "in bins"),
         ({"A": [0, 10**9], "B": [0, 1]}, {}, "1,000,000,001 entries"),
