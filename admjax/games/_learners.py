@@ -24,6 +24,9 @@ from ._tables import (
     tables_of,
 )
 
+# Side by side, runs copy their tables at every step. That pays up to about this many rewards.
+_MOST_COPIED = 4096
+
 
 class _Counts(NamedTuple):
     counts: Profile
@@ -43,6 +46,11 @@ class FictitiousPlay(Learner):
 
     def __check_init__(self) -> None:
         require_game(self.game, SimpleGame, MarkovGame)
+
+    @property
+    def _is_bulky(self) -> bool:
+        """Whether `vmap` of `self_play` should take turns. Counts have no derivative to lose."""
+        return self.game.R.size > _MOST_COPIED
 
     def _first(self, sizes: tuple[int, ...], spec: Spec) -> _Counts:
         Q = _fitting(self.game, sizes).R[:, spec.player]

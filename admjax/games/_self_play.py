@@ -6,9 +6,11 @@ import jax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
+from .._numerics.arrays import is_traced
 from ..core import Agent, Discrete, Spec, TablePolicy, Transition, Uniform, learn
 from ..core._agent import Available
 from ..core._policies import Policy
+from ..planning._planner import in_turn
 from ._evaluation import answer, checked_tol
 from ._solution import TabularSolution
 from ._tables import (
@@ -49,8 +51,14 @@ def self_play(
     horizon, tol = horizon_of(game, None), checked_tol(tol)
     tables = tables_of(game, horizon)
     agents: Any = (agent,) * game.n_players if isinstance(agent, Agent) else agent
-    result = learn(game, agents, key=key, steps=steps, episode_steps=episode_steps, checkpoints=1)
-    policy = jax.tree.map(lambda leaf: leaf[0] if hasattr(leaf, "ndim") else leaf, result.policy)
+
+    def learned() -> Any:
+        sizes: Any = {"steps": steps, "episode_steps": episode_steps, "checkpoints": 1}
+        policy = learn(game, agents, key=key, **sizes).policy
+        return jax.tree.map(lambda leaf: leaf[0] if hasattr(leaf, "ndim") else leaf, policy)
+
+    bulky = isinstance(agents, tuple) and all(getattr(a, "_is_bulky", False) for a in agents)
+    policy = in_turn(learned) if bulky and is_traced(game, agents, key) else learned()
     profile = profile_of(game, policy, horizon)
     return answer(tables, profile, tol, horizon=horizon, throw=True, iterations=steps)
 

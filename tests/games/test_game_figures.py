@@ -215,6 +215,13 @@ def test_figure(name):
     assert_figure(name, np.asarray(FIGURES[name](), float))
 
 
+@pytest.mark.thorough
+def test_a_batch_of_large_runs_of_fictitious_play_equals_single_ones():
+    agent, sizes = games.FictitiousPlay(HUNT), {"steps": 300, "episode_steps": 10}
+    single = games.self_play(HUNT, agent, key=jax.random.split(KEY, 2)[1], **sizes)
+    np.testing.assert_allclose(np.array(many(HUNT, agent, 2, **sizes).policy)[:, 1], single.policy)
+
+
 def test_ties_go_to_the_lowest_action_where_a_value_is_zero():
     """A prey that can stay out of reach is worth 0 by several actions, up to rounding."""
     for Q, policy in zip(hunt_rounds().Q, hunt_rounds().policy, strict=True):
