@@ -212,7 +212,7 @@ class _Runner:
                 run = lax.while_loop(
                     lambda run: self._spent(run) < mark, lambda run: block(run, mark, False), run
                 )
-            return run, Checkpoints(*run.total, run.steps, run.episodes)
+            return run, Checkpoints(run.total.paid, run.total.mean, run.steps, run.episodes)
 
         last, history = lax.scan(until, runs, self.marks)
         return last, jax.tree.map(lambda leaf: leaf.swapaxes(0, runs.steps.ndim), history)

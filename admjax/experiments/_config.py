@@ -23,6 +23,8 @@ Config = dict[str, Any]
 MOST_RUNS = 10**6
 # Room for the longest sweep, once it is written out.
 _MOST_BYTES = 5 * 10**7
+# tomllib's time is quadratic in the parts of a dotted key.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]{0,99}"|'[^'\n]{0,99}')[ \t]*+){100}""")
 _STAGES = "learn", "rollout", "evaluate"
 _TOP_KEYS = "title", "seeds", "save_policies"
 _KEYS = [*_TOP_KEYS, "problem", "methods", "sweep", *_STAGES]
@@ -66,7 +68,10 @@ def _parsed(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"A config is limited to {_MOST_BYTES:,} bytes.")
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        if _DEEP_KEY.search(text):
+            raise RecursionError
+        return tomllib.loads(text)
     except UnicodeDecodeError:
         raise ValueError("This is not UTF-8 text. Save the file as UTF-8.") from None
     except RecursionError:

@@ -250,6 +250,7 @@ def test_a_failure_names_its_method():
         (DRONE, r"needs a table \[methods\]"),
         (DRONE + "gamma 0.5", "line 3"),
         ("seeds = " + "[" * 5000, "nested too deeply"),
+        ("a" + ".a" * 200 + " = 1", "nested too deeply"),
         (DRONE + "seeds = 3\n" + EXACT, "seeds must come before the first"),
         (DRONE + '[methods]\nsolver = "solve"', "a table with a label"),
         (DRONE + EXACT + 'average = "false"', "average must be true or false"),
@@ -263,7 +264,7 @@ def test_a_failure_names_its_method():
         ('[problem]\nfile = "C:\\Users\\m.csv"\n' + EXACT, "line 2.*backslash"),
         ('[problem]\nfile = "models\\new.csv"\n' + EXACT, "backslash"),
     ],
-    ids=range(32),
+    ids=range(33),
 )
 def test_a_bad_config_is_refused_before_anything_is_written(text, message):
     with pytest.raises(ValueError, match=f"config.toml: .*{message}"):
