@@ -2,11 +2,13 @@
 
 On a CPU, XLA writes the operand of a lone reduction to memory and then reduces it in several
 scalar stages. A joint reduction is fused with what computes its operands, and vectorised.
+It runs on one core, so it suits operands that are cheap to compute. None has a derivative.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
@@ -21,9 +23,10 @@ def extremes(*arrays: Array, axis: int | None = None) -> list[tuple[Array, Array
     return list(zip(found[::2], found[1::2], strict=True))
 
 
-def greatest(array: Array) -> Array:
-    """`array.max()`."""
-    return extremes(array)[0][1]
+def magnitude(array: Array) -> Array:
+    """`abs(array).max()`."""
+    [(low, high)] = extremes(array)
+    return jnp.maximum(high, -low)
 
 
 def spread(array: Array) -> Array:
@@ -43,11 +46,11 @@ def totals(*arrays: Array, axis: int | None = None) -> tuple[Array, ...]:
     return _jointly([(array, lax.add, 0) for array in arrays], axis)
 
 
-def _jointly(parts: list[tuple[Array, _Operation, Any]], axis: int | None) -> tuple[Array, ...]:
+def _jointly(parts: Sequence[tuple[Array, _Operation, Any]], axis: int | None) -> tuple[Array, ...]:
     """Each part is an array, an operation and its identity."""
     arrays, operations, _ = zip(*parts, strict=True)
     return lax.reduce(
-        arrays,
+        lax.stop_gradient(arrays),
         tuple(np.array(identity, array.dtype) for array, _, identity in parts),
         lambda xs, ys: tuple(op(x, y) for op, x, y in zip(operations, xs, ys, strict=True)),
         range(arrays[0].ndim) if axis is None else (axis % arrays[0].ndim,),

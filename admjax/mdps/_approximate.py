@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import floats_as_arrays, frozen, unit_roundoff
+from .._numerics.reductions import magnitude
 from ..core import Agent, Problem, _progress
 from ..core._errors import as_count, raise_if
 from ..core._summary import summary
@@ -18,7 +19,6 @@ from ._approximator import Approximator, in_blocks, refuse_huge, weighted_sum
 from ._greedy import GreedyPolicy, TimedGreedyPolicy
 from ._kernels import Scalar
 from ._local import Local
-from ._methods import magnitude
 from ._run import positive
 from ._sampled import Sampled, raise_fault, sampled
 

@@ -9,14 +9,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from .._numerics.anchors import anchored
 from .._numerics.arrays import dot, unit_roundoff
 from .._numerics.control import when
 from .._numerics.implicit import split_singular
-from .._numerics.reductions import midrange
+from .._numerics.reductions import magnitude, midrange
 from ._graph import reaching
 from ._kernels import Actions, Scalar, Table, Values, chosen, rows_of
 from ._loop import Answer, Settings, is_checkpoint, iterate
-from ._methods import Method, best_actions, magnitude
+from ._methods import Method, best_actions
 from ._process import DEFAULT_ACCURACY, Process, Rounding
 from ._solution import Trace
 from ._verdict import Code, Verdict
@@ -65,7 +66,7 @@ def solve_average(
         drift, checkpoint = magnitude(change - old.earlier), is_checkpoint(iteration)
         spread = when(
             judged.running & checkpoint & (span > 64 * noise) & (drift <= 4 * noise),
-            lambda _: _spread_within_classes(process, change, best_actions(Q), noise),
+            lambda x: _spread_within_classes(anchored(process, x), change, best_actions(Q), noise),
             jnp.inf + 0 * noise,
         )
         spread, earlier = jnp.maximum(spread, drift), jnp.where(checkpoint, change, old.earlier)
@@ -99,11 +100,12 @@ def solve_average(
     change = last.after - last.before
     policy = Method().policy(last.Q, 2 * jnp.minimum(last.noise, 4 * u * magnitude(last.after)))
 
-    def by_state(_: object) -> tuple[Values, Scalar]:
+    def by_state(carry: object) -> tuple[Values, Scalar]:
         # `U` has grown with the gains, and its rounding too, so they are found from the rewards.
-        chain = process.under(policy)
+        model = anchored(process, carry)
+        chain = model.under(policy)
         gains, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], chain.R[:, 0], False)
-        return gains, _bound_at_start(process, last, policy, dot(process.start, gains))
+        return gains, _bound_at_start(model, last, policy, dot(process.start, gains))
 
     middle = jnp.full_like(change, midrange(change))
     gains, bound = when(last.several_gains, by_state, (middle, jnp.ptp(change) / 2 + last.noise))
@@ -140,11 +142,9 @@ def _spread_within_classes(
 
     # A slowly mixing chain passes that test too, so the gap must also be proved to last.
     def prove(spread: Scalar) -> Scalar:
-        third = jnp.ptp(gains) / 3
-        can_rise = reaching(process, process.available, gains > gains.min() + third)
-        can_fall = reaching(
-            process, chosen(actions, process.n_actions), gains < gains.max() - third
-        )
+        model, third = anchored(process, spread), jnp.ptp(gains) / 3
+        can_rise = reaching(model, model.available, gains > gains.min() + third)
+        can_fall = reaching(model, chosen(actions, model.n_actions), gains < gains.max() - third)
         return jnp.where(can_rise.all() | can_fall.all(), jnp.inf, spread)
 
     return when(spread <= 4 * noise, prove, spread)

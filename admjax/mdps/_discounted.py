@@ -14,11 +14,11 @@ from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import on_cpu, when
-from .._numerics.reductions import extremes
+from .._numerics.reductions import extremes, magnitude
 from ..core._kernel import LARGEST_REDUCTION, as_one_kernel
 from ._kernels import Actions, Dense, Padded, Scalar, Table, Values
 from ._loop import Answer, Settings, iterate
-from ._methods import Exact, GaussSeidel, Method, Modified, best_actions, is_slow, magnitude
+from ._methods import Exact, GaussSeidel, Method, Modified, best_actions, is_slow
 from ._process import DEFAULT_ACCURACY, Process, Rounding
 from ._shortlist import BRISK, back_up_shortlist, has_shortlist
 from ._solution import Trace

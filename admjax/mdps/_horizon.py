@@ -13,12 +13,13 @@ from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import dot, frozen, unit_roundoff
 from .._numerics.implicit import with_derivatives
+from .._numerics.reductions import magnitude
 from .._numerics.summation import row_sum
 from ..core import FiniteProblem, TimedPolicy, _progress
 from ..core._problem import horizon_reward
 from ._kernels import Scalar, Values, by_state
 from ._loop import Settings, clock
-from ._methods import Method, Soft, magnitude
+from ._methods import Method, Soft
 from ._process import PolicyTable, Process, Rounding
 from ._solution import Solution, Trace
 from ._verdict import Code, Verdict

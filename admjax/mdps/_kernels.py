@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from .._numerics.anchors import anchored
 from .._numerics.arrays import dot, take, unit_roundoff
 from .._numerics.control import when
 from .._numerics.reductions import extremes, totals
@@ -98,15 +99,17 @@ class Dense(Kernel):
     def audit(self, needed: Scalar, n_states: int) -> tuple[Table, Array | int]:
         width, u = self.T.shape[-1], unit_roundoff(self.T.dtype)
 
-        def rough(_: Any) -> Table:
-            miss = abs(self.expect(jnp.ones(width, self.T.dtype)) - 1) + width * u
-            [(least, _)] = extremes(self.T, axis=2)
-            return jnp.where(least >= 0, miss, jnp.inf)
+        def rough(carry: Table) -> Table:
+            table = anchored(self, carry)
+            miss = abs(table.expect(jnp.ones(width, carry.dtype)) - 1) + width * u
+            [(least, greatest)] = extremes(table.T, axis=2)
+            return jnp.where((least >= 0) & (greatest < 2), miss, jnp.inf)
 
-        def tight(_: Any) -> tuple[Table, Array]:
+        def tight(carry: tuple[Table, Array]) -> tuple[Table, Array]:
+            T = anchored(self, carry).T
             # Adding a zero does not round.
-            above, below = totals(*(x.astype(jnp.int32) for x in (self.T > 0, self.T < 0)), axis=2)
-            return jnp.where(below > 0, jnp.inf, miss_from_one(self.T, tight=True)), above.max()
+            above, below = totals((T > 0).astype(jnp.int32), (T < 0).astype(jnp.int32), axis=2)
+            return jnp.where(below > 0, jnp.inf, miss_from_one(T, tight=True)), above.max()
 
         rough_will_do = (width + _CHECKED_MISS) * u <= needed
         miss = jnp.full(self.T.shape[:2], (width + _CHECKED_MISS) * u, self.T.dtype)

@@ -4,10 +4,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from .._numerics.anchors import anchored
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import when
+from .._numerics.reductions import magnitude
 from ._kernels import Actions, Scalar, Table, Values, rows_of
-from ._methods import best_actions, can_factorise, factorise, magnitude
+from ._methods import best_actions, can_factorise, factorise
 from ._process import Process, Rounding, States
 
 _MOST_SWEEPS = 10**7
@@ -35,8 +37,8 @@ def prompt_policy(
     A policy can end with probability 1 and yet take exponentially long.
     """
 
-    def quickest(_: object) -> tuple[Actions, States, Values]:
-        steps, actions = _count_steps(process.stopping(resting), _MOST_SWEEPS)
+    def quickest(carry: object) -> tuple[Actions, States, Values]:
+        steps, actions = _count_steps(anchored(process, carry).stopping(resting), _MOST_SWEEPS)
         return actions, resting, steps
 
     steps = steps_to_end(process.under(actions).stopping(stopped), 1000 + 4 * len(actions))

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from .._numerics.anchors import anchored
 from .._numerics.arrays import frozen, is_traced
 from .._numerics.control import when
 from .._numerics.linear_program import minimize
@@ -45,7 +46,11 @@ def linear_program(
 @eqx.filter_jit
 def _rewards_and_resting(model: DiscreteMDP | SparseMDP) -> tuple[Array, Array, Array]:
     process, _, outcome = compile_problem(model)
-    resting = when(process.gamma == 1, lambda _: resting_states(process)[0], process.terminal)
+    resting = when(
+        process.gamma == 1,
+        lambda ends: resting_states(anchored(process, ends))[0],
+        process.terminal,
+    )
     return process.R, resting, outcome.running
 
 

@@ -4,6 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from .._numerics.anchors import anchored
 from .._numerics.arrays import frozen, unit_roundoff
 from .._numerics.control import when
 from ..core import FiniteProblem
@@ -67,7 +68,8 @@ def _compiled(mdp: FiniteProblem, U: Array, greedy: bool) -> tuple[Array, Verdic
     slack = max(8 * unit_roundoff(Q.dtype), 1e-11) * abs(best)
     tied = near_best(Q, slack)
 
-    def towards_the_end(_: Array) -> Array:
-        return route_to_an_end(process, Q, best, tied, 4 * slack.max(), resting_states(process))[0]
+    def towards_the_end(carry: Array) -> Array:
+        model = anchored(process, carry)
+        return route_to_an_end(model, Q, best, tied, 4 * slack.max(), resting_states(model))[0]
 
     return when(process.gamma == 1, towards_the_end, first_true(tied)), outcome

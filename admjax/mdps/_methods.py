@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from .._numerics.anchors import anchored
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import when
 from .._numerics.dense import factorise_dominant
@@ -117,7 +118,7 @@ class Modified(Method):
             return _direct(chain, U), jnp.int32(_MOST_EXACT_SWEEPS)
         U, sweeps = relax(chain, U, jnp.maximum(span / _SHRINK, goal / 2), _MOST_SWEEPS)
         if can_factorise(chain):
-            U = when(slow & is_slow(sweeps), lambda U: _direct(follow(), U), U)
+            U = when(slow & is_slow(sweeps), lambda U: _direct(anchored(follow(), U), U), U)
         return U, sweeps
 
     def may_skip(self, process: Process) -> bool:
@@ -163,11 +164,6 @@ def factorise(chain: Process) -> Callable[[Values, bool], Values]:
     assert isinstance(chain.kernel, Dense)
     T = jnp.where(chain.terminal[:, None], 0, chain.kernel.rows)
     return factorise_dominant(jnp.eye(len(T), dtype=T.dtype) - chain.gamma * T)
-
-
-def magnitude(U: Values) -> Scalar:
-    """`max|U|`."""
-    return abs(U).max()
 
 
 def near_best(Q: Table, slack: Scalar | Values) -> Bool[Array, "s a"]:

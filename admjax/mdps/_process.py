@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import float_dtype, frozen, take, unit_roundoff
 from .._numerics.control import when
-from .._numerics.reductions import greatest, midrange
+from .._numerics.reductions import midrange
 from .._numerics.summation import miss_from_one, roundings, row_sum
 from ..core import FiniteProblem
 from ..core._errors import ROW_TOLERANCE, is_distribution
@@ -180,7 +180,7 @@ def compile_problem(
     kernel, R, cancelled, gamma, start = frozen((kernel, R, cancelled, gamma, start))
     used = mask & ~terminal[:, None]
     # NaN becomes infinity, since a vectorised maximum need not pass NaN on.
-    reward_size = greatest(jnp.where(used, jnp.where(jnp.isnan(R), jnp.inf, abs(R)), 0))
+    reward_size = jnp.where(used, jnp.where(jnp.isnan(R), jnp.inf, abs(R)), 0).max()
     accuracy = DEFAULT_ACCURACY if tol is None else frozen(tol) * (1 - gamma) / reward_size
     if isinstance(kernel, Dense):
         kernel = Dense(kernel.rows, checked)
@@ -188,7 +188,7 @@ def compile_problem(
     miss = jnp.where(used, jnp.where(miss <= ROW_TOLERANCE, miss, jnp.inf), 0)
     terms = jnp.asarray(terms, R.dtype)
     rounding = Rounding(
-        greatest(miss),
+        miss.max(),
         terms,
         jnp.ones_like(terms) if cancelled is None else terms + 1,
         reward_size,

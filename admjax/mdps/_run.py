@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike
 
+from .._numerics.anchors import anchored
 from .._numerics.arrays import dot, float_dtype, frozen, is_traced
 from .._numerics.control import when
 from .._numerics.implicit import with_derivatives
@@ -275,15 +276,17 @@ def _solve_stationary(
     if criterion is _Criterion.TOTAL:
         return solve_total(process, rounding, method, settings, outcome)
 
+    total = process.gamma == 1
+
     # Each solver does nothing once there is a verdict, which keeps it off the other's models.
     def only_if(condition: Array) -> Verdict:
         return outcome.unless_decided(~condition, Code.OUT_OF_ITERATIONS)
 
-    total = process.gamma == 1
+    def undiscounted(answer: Answer) -> Answer:
+        return solve_total(anchored(process, answer), rounding, method, settings, only_if(total))
+
     answer = solve_discounted(process, rounding, method, settings, only_if(~total))
-    return when(
-        total, lambda _: solve_total(process, rounding, method, settings, only_if(total)), answer
-    )
+    return when(total, undiscounted, answer)
 
 
 def _in_dtype(tree: Any, dtype: Any) -> Any:

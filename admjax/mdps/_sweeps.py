@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import on_cpu
-from .._numerics.reductions import extremes, greatest, spread, totals
+from .._numerics.reductions import extremes, magnitude, spread, totals
 from ._kernels import Scalar, Values
 from ._process import Process
 
@@ -66,7 +66,7 @@ def relax_quickly(
         return _extrapolate(chain, after, span, most, leaps)
     change = after - before
     level = chain.centre(change)
-    unit = jnp.maximum(greatest(abs(change - level)), jnp.finfo(change.dtype).tiny)
+    unit = jnp.maximum(magnitude(change - level), jnp.finfo(change.dtype).tiny)
     coarse = chain.changed(R=((change - level) / unit)[:, None])
     coarse = jax.tree.map(lambda x: x.astype(jnp.float32) if eqx.is_inexact_array(x) else x, coarse)
     span = (span / unit).astype(jnp.float32)

@@ -11,8 +11,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from .._numerics.anchors import anchored
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import select, when
+from .._numerics.reductions import magnitude
 from ._graph import Pairs, reaching, resting_states, route, route_to_an_end
 from ._kernels import Actions, Scalar, Table, Values, chosen, rows_of
 from ._lengths import error_bound, longest_episode, prompt_policy
@@ -26,7 +28,6 @@ from ._methods import (
     best_actions,
     can_factorise,
     is_slow,
-    magnitude,
     near_best,
 )
 from ._process import Process, Rounding, States
@@ -194,7 +195,9 @@ def _step(
     outcome = old.verdict.unless_decided(~jnp.isfinite(size + residual), Code.OVERFLOW)
     outcome = when(
         outcome.running & (checkpoint | met) & (likely & pays).any(),
-        lambda outcome: _check_for_growth(process, rounding, likely, pays, before, after, outcome),
+        lambda outcome: _check_for_growth(
+            anchored(process, outcome), rounding, likely, pays, before, after, outcome
+        ),
         outcome,
     )
     if not isinstance(method, Soft):

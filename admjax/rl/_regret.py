@@ -11,13 +11,14 @@ from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import dot, frozen, unit_roundoff
 from .._numerics.control import select
+from .._numerics.reductions import magnitude
 from ..core import FiniteProblem, Learning
 from ..core._problem import require_problem
 from ..mdps._average import solve_average
 from ..mdps._horizon import final_values
 from ..mdps._kernels import Actions, Kernel, Scalar, Table, Values
 from ..mdps._loop import Settings
-from ..mdps._methods import best_actions, magnitude
+from ..mdps._methods import best_actions
 from ..mdps._process import Process, States, compile_problem
 from ..mdps._verdict import Verdict, raise_failure
 
