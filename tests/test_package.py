@@ -1,6 +1,9 @@
 import inspect
 import subprocess
 import sys
+from pathlib import Path
+
+import public_api
 
 import admjax as adm
 
@@ -20,3 +23,10 @@ def test_importing_is_light_and_leaves_precision_alone():
         "assert not {'highspy', 'rich', 'scipy.sparse'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_public_names_and_signatures_are_those_recorded():
+    recorded = set(Path(public_api.__file__).with_suffix(".txt").read_text().splitlines())
+    present = set(public_api.lines())
+    assert not recorded - present, "Programs that use these must keep working."
+    assert not present - recorded, "Record these as tests/public_api.py says, or make them private."
