@@ -216,6 +216,37 @@ def test_a_long_ring_is_never_made_dense(tmp_path):
     np.testing.assert_allclose(values, 0.81, atol=1e-7)
 
 
+class Paid(adm.Problem):
+    """A step from state 0 to state 1 pays 1, and may end the episode."""
+
+    ends: jax.Array
+    gamma, action_space, observation_space = 0.9, adm.Box(-1.0, 1.0), adm.Box(0.0, 1.0)
+
+    def reset(self, key):
+        return 0.0
+
+    def step(self, key, state, action):
+        return 1.0, 1.0, self.ends
+
+
+ONE_CRITIC_STEP = {
+    "trpo": {"episode_steps": 1, "critic_epochs": 1, "critic_minibatches": 1},
+    "deterministic_policy_gradient": {"critic_steps": 1},
+}
+
+
+@thorough
+@pytest.mark.parametrize("name", ONE_CRITIC_STEP)
+def test_a_critic_bootstraps_at_a_cut_and_not_at_an_end(name):
+    def target(ends):
+        critic = jax.tree_util.Partial(lambda U, s, *_: U @ jnp.stack([1 - s, s]), np.r_[0.0, 10])
+        options = {"critic": critic, "critic_optimizer": adm.policy_search.plain_step(1)}
+        options |= {"iterations": 1, "steps": 1} | ONE_CRITIC_STEP[name]
+        return getattr(adm.policy_search, name)(Paid(ends), key=KEY, **options).critic(0.0)
+
+    np.testing.assert_allclose(jax.vmap(target)(np.array([False, True])), [10, 1])
+
+
 def belief_planners(pomdp):
     bounds = {"lower_bound": -2000, "upper_bound": 200}
     return {
