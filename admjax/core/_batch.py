@@ -63,9 +63,11 @@ def _mapped(
     if type(function) in (types.FunctionType, functools.partial):
         compiler = _compilers.get(function) or _compilers.setdefault(function, new_compiler())
         function = _Weak(function)
-    return for_members(
+    results = for_members(
         way, size, function, arguments, axes, shares=size, compiler=compiler, mesh=mesh
     )
+    # A GPU reports a member's failure only to whoever waits for the results.
+    return jax.block_until_ready(results)
 
 
 class _Weak:
