@@ -1,6 +1,6 @@
 """A plan of any form in wide arithmetic, as one loop over a list of its products.
 
-Each step in wide arithmetic takes about a second to compile with its derivative. Here all the
+A step in wide arithmetic compiles several times more slowly than a plain one. Here all the
 entries of all the slots lie in one array, and a single step, compiled once, fills a block of them
 with short sums of products. It runs slower, which suits a guard that is seldom needed.
 """
