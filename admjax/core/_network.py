@@ -9,6 +9,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
@@ -100,33 +102,33 @@ def _product(inputs: Float[Array, " m"], weights: Float[Array, "m n"]) -> Float[
     That gradient is `inputs.T @ slopes`. XLA's fast CPU kernels take no transposed left side, so
     the derivative works on a transposed copy.
     """
-    plain = not on_cpu() or 1 in weights.shape
+    plain = not on_cpu() or 1 in weights.shape or inputs.dtype != weights.dtype
     return inputs @ weights if plain else _batch_friendly_product(inputs, weights)
 
 
 _batch_friendly_product = jax.custom_jvp(lambda inputs, weights: inputs @ weights)
 _batch_friendly_product.defjvps(
     lambda change, _, inputs, weights: change @ weights,
-    lambda change, _, inputs, weights: _batch_last(inputs, weights) @ change,
+    lambda change, _, inputs, weights: _batch_last.bind(inputs, weights) @ change,
 )
 
 
-@jax.custom_batching.custom_vmap
-def _laid_out(inputs: Array, weights: Array) -> Array:
-    """`inputs`. A large batch that shares its weights is copied, with the batch last in memory."""
-    return inputs
+def _lay_out(arguments: Sequence[Array], axes: Sequence[int | None]) -> tuple[Array, int | None]:
+    """A large batch that shares its weights is copied, with the batch last in memory."""
+    inputs, (axis, weights_axis) = arguments[0], axes
+    if axis is None or weights_axis is not None or inputs.shape[axis] < _LARGE_BATCH:
+        return inputs, axis
+    return lax.optimization_barrier(jnp.moveaxis(inputs, axis, 1)).T, 0
 
 
-@_laid_out.def_vmap
-def _lay_out(size: int, batched: list[bool], inputs: Array, weights: Array) -> tuple[Array, bool]:
-    if size >= _LARGE_BATCH and not batched[1]:
-        inputs = lax.optimization_barrier(inputs.T).T
-    return inputs, batched[0]
-
-
-# `custom_vmap` has no reverse derivative of its own.
-_batch_last = jax.custom_jvp(_laid_out)
-_batch_last.defjvps(lambda change, *_: change, None)
+# The identity on `inputs`. A `custom_vmap` has no reverse derivative, and a `scan` would drop a
+# `custom_jvp` around it before a second derivative.
+_batch_last = Primitive("batch_last")
+_batch_last.def_impl(lambda inputs, weights: inputs)
+_batch_last.def_abstract_eval(lambda inputs, weights: inputs)
+mlir.register_lowering(_batch_last, lambda context, inputs, weights: [inputs])
+ad.defjvp(_batch_last, lambda change, inputs, weights: change, None)
+batching.primitive_batchers[_batch_last] = _lay_out
 
 
 def centre_and_radius(box: Box) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
