@@ -60,6 +60,12 @@ class _Decoder:
                 return Labels(self._items(items, like, place))
             case {"range": [int(start), int(stop), int(step)]} if step:
                 return range(start, stop, step)
+            case {"type": str(name), "keys": keys, "values": values}:
+                if not isinstance(like, dict) or type_name(type(like)) != name:
+                    raise _needs_like(place, name)
+                (mapping := like.copy()).clear()
+                mapping.update(self.node({"keys": keys, "values": values}, like, place))
+                return mapping
             case {"keys": list(keys), "values": list(values)} if len(keys) == len(values):
                 examples = like if isinstance(like, dict) else {}
                 return {

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -58,6 +59,12 @@ def place_name(place: Iterable[str]) -> str:
     return "".join(place).lstrip(".") or "The object"
 
 
+def _holds_arrays(value: Any) -> bool:
+    """Whether an object has arrays as attributes, which storing it as a function would lose."""
+    leaves = jax.tree.leaves(list(getattr(value, "__dict__", {}).values()))
+    return any(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves)
+
+
 class _Encoder:
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
@@ -82,9 +89,11 @@ class _Encoder:
             return {"labels": self._items(map(plain_label, value), place)}
         if kind is range:
             return {"range": [value.start, value.stop, value.step]}
-        if kind is dict:
+        # As pytrees the last two would keep their values but not their keys.
+        if kind in (dict, OrderedDict, defaultdict):
             values = [self.node(item, (*place, f"[{key!r}]")) for key, item in value.items()]
-            return {"keys": self._items(value, place), "values": values}
+            stored = {"keys": self._items(value, place), "values": values}
+            return stored if kind is dict else {"type": type_name(kind)} | stored
         if isinstance(value, np.dtype) and is_stored_dtype(value.name):
             return {"dtype": value.name}
         if kind is PyTreeDef:
@@ -102,7 +111,7 @@ class _Encoder:
         children, structure = children_of(value)
         if structure.node_data() is not None:
             return {"type": name, "children": self._items(children, place)}
-        if callable(value):
+        if callable(value) and not _holds_arrays(value):
             return {"function": next((n for n, f in FUNCTIONS.items() if f is value), None)}
         raise TypeError(
             f"{place_name(place)} is a {name}, which cannot be saved. Use arrays, numbers, text, "

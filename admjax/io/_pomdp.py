@@ -62,7 +62,8 @@ def _start(file: Statements, notes: Notes) -> np.ndarray | None:
         if file.has_start:
             raise ValueError("The file has a start too.")
         if not isinstance(shares, tuple) or not all(
-            isinstance(share, tuple) and list(map(type, share)) == [str, float] for share in shares
+            isinstance(share, tuple) and list(map(type, share)) in ([str, float], [str, int])
+            for share in shares
         ):
             raise ValueError("The start is not a list of states with their probabilities.")
         probs = [probability for _, probability in shares]

@@ -178,3 +178,28 @@ def test_a_file_names_only_what_the_format_allows(path, tree, message):
     forged(path, tree, [np.zeros(2, np.uint32)])
     with pytest.raises(ValueError, match=message):
         adm.load(path)
+
+
+@pytest.mark.parametrize(
+    "make", [collections.OrderedDict, lambda items: collections.defaultdict(float, items)]
+)
+def test_other_dicts_take_their_keys_from_the_file(tmp_path, make):
+    saved, like = make({"b": 1.0, "a": 2.0}), make({"a": 0.0, "c": 0.0})
+    adm.save(path := tmp_path / "table.adm", saved)
+    assert_same(adm.load(path, like=like), saved)
+    assert_same(adm.load(path, like=make({})), saved)
+    assert like == {"a": 0.0, "c": 0.0}
+    with pytest.raises(ValueError, match="Pass like="):
+        adm.load(path)
+
+
+def test_a_callable_object_is_refused_if_its_arrays_would_be_lost(tmp_path):
+    class Policy:
+        def __init__(self, table):
+            self.layers = [table]
+
+        def __call__(self, key, state):
+            return self.layers[0][state]
+
+    with pytest.raises(TypeError, match="Policy, which cannot be saved"):
+        adm.save(tmp_path / "policy.adm", Policy(np.arange(3)))

@@ -306,3 +306,9 @@ def test_text_in_the_results_is_no_formula_and_can_be_restored(tmp_path):
     for text, row in zip(texts, table, strict=True):
         assert not any(re.match(r"\s*[-+@=\uff1d]", cell) for cell in row)
         assert [cell.removeprefix("'") for cell in row] == [text] * 3
+
+
+def test_a_start_edited_by_hand_may_hold_whole_numbers(tmp_path):
+    note = '# admjax: ["start", [["a", 0], ["b", 1]]]'
+    (path := tmp_path / "edited.mdp").write_text(f"{note}\nstates: a b\nactions: x\nT: x identity")
+    assert adm.load(path).start.tolist() == [0, 1]
