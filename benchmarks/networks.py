@@ -1,6 +1,5 @@
 """Queries and structure search against pyAgrum and pgmpy, on the networks alarm and hailfinder."""
 
-
 import jax
 import numpy as np
 

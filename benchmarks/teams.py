@@ -3,7 +3,6 @@
 The files are the MADP toolbox's. The optima are undiscounted, whatever the files say.
 """
 
-
 import jax
 
 import admjax as adm
