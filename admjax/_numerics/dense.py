@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Float
 
@@ -38,26 +40,37 @@ def solve_dominant(matrix: Float[Array, "n n"], sides: Array) -> Array:
     )
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def pseudo_inverse(
     matrix: Float[Array, "m n"], rtol: float | None = None, hermitian: bool = False
 ) -> Float[Array, "n m"]:
     """`jnp.linalg.pinv`."""
-    return _one_at_a_time(functools.partial(jnp.linalg.pinv, rtol=rtol, hermitian=hermitian))(
-        matrix
-    )
+    return _pseudo_inverse.bind(matrix, rtol=rtol, hermitian=hermitian)
 
 
-@pseudo_inverse.defjvp
-def _pseudo_inverse_jvp(
-    rtol: float | None, hermitian: bool, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[Array, Array]:
+def _inverses(matrices: Array, **options: Any) -> Array:
+    one = _one_at_a_time(functools.partial(jnp.linalg.pinv, **options))
+    return jnp.vectorize(one, signature="(m,n)->(n,m)")(matrices)
+
+
+def _inverse_change(change: Array, P: Array, A: Array, **_: Any) -> Array:
     """At constant rank (Golub and Pereyra, 1973). No product is as large as `m` by `m`."""
-    (A,), (change,) = primals, tangents
-    P = pseudo_inverse(A, rtol, hermitian)
-    outside, free = dot(dot(P, P.T), change.T), dot(dot(change.T, P.T), P)
+    outside, free = dot(dot(P, P.mT), change.mT), dot(dot(change.mT, P.mT), P)
     inside = dot(dot(P, change) + dot(outside, A), P) + dot(dot(P, A), free)
-    return P, outside + free - inside
+    return outside + free - inside
+
+
+# A `scan` would drop a `custom_jvp` before a second derivative.
+_pseudo_inverse = Primitive("pseudo_inverse")
+_pseudo_inverse.def_impl(jax.jit(_inverses, static_argnames=("rtol", "hermitian")))
+_pseudo_inverse.def_abstract_eval(
+    lambda A, **_: A.update(shape=(*A.shape[:-2], A.shape[-1], A.shape[-2]), weak_type=False)
+)
+mlir.register_lowering(_pseudo_inverse, mlir.lower_fun(_inverses, multiple_results=False))
+ad.defjvp2(_pseudo_inverse, _inverse_change)
+batching.primitive_batchers[_pseudo_inverse] = lambda matrices, axes, **options: (
+    _pseudo_inverse.bind(jnp.moveaxis(matrices[0], axes[0], 0), **options),
+    0,
+)
 
 
 def _one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -178,7 +178,7 @@ class Frozen(Agent):
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
         shape = _first_shape(self.memory, self.arrays)
-        require_one_run(shape[: len(shape) - self.rank])
+        require_one_run(shape[: max(len(shape) - self.rank, 0)])
         return self.memory
 
     def begin(self, key: PRNGKeyArray, memory: PyTree, observation: PyTree) -> PyTree:

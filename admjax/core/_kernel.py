@@ -70,8 +70,11 @@ def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree
 
             return lax.map(one, lax.iota("int32", size))
 
-        # Entering a kernel costs more than a small one takes, so the members share one.
-        results = as_one_kernel(each, list(inputs))
+        if size:
+            # Entering a kernel costs more than a small one takes, so the members share one.
+            results = as_one_kernel(each, list(inputs))
+        else:
+            results = [lax.full((0, *x.shape), 0, x.dtype) for x in jax.tree.leaves(shapes)]
         return results, [True] * len(results)
 
     # JAX would differentiate the rule above under a further `vmap`, and so without end.

@@ -178,3 +178,8 @@ def test_an_error_on_the_device_keeps_its_message():
 )
 def test_a_repr_shows_the_numbers(value, text):
     assert repr(value) == text
+
+
+def test_one_of_the_policies_made_from_stacked_memories_is_accepted():
+    one = jax.tree.map(lambda leaf: leaf[0], Counter().policy(np.zeros((3, 2, 2))))
+    assert one.init(None, None).shape == (2, 2)
