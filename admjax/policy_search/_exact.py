@@ -1,6 +1,5 @@
 """Exact values and gradients of policies, and ascent on them with no sampling."""
 
-import contextlib
 from typing import Any, Unpack
 
 import equinox as eqx
@@ -10,7 +9,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
 from .. import mdps
 from ..core import FiniteProblem, Problem
-from ..core._errors import as_count, as_real, holding, raise_if
+from ..core._errors import as_count, as_real, raise_if
 from ..core._problem import require_problem
 from ..mdps._lqr import as_linear_quadratic, evaluate_linear
 from ..mdps._policy_tables import as_table
@@ -127,10 +126,6 @@ def _value_and_gradient(
     return value_and_gradient(lambda it: _exact_value(problem, it, throw), policy)
 
 
-def _drop(message: str) -> None:
-    """Where errors go with `throw=False`."""
-
-
 class _Exact(Method):
     optimizer: Optimizer
 
@@ -169,9 +164,8 @@ class _ExactNatural(_Exact):
             return _value_if_found(solution), direction
 
         value, gradient = super()._direction(problem, policy)
-        # Visits that diverge are NaN if their error is dropped, and the loop then stops.
-        with contextlib.nullcontext() if self.throw else holding(_drop):
-            visits = mdps.occupancy(problem, policy)
+        # With `throw=False`, visits that diverge are NaN, and the loop then stops.
+        visits = mdps.occupancy(problem, policy, throw=self.throw)
 
         def surprise(theta: Vector) -> Scalar:
             probs = jnp.asarray(as_table(problem, policy_of(theta)))
