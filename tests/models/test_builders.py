@@ -99,9 +99,9 @@ def test_bad_rules(changes, complaint):
 def test_an_exception_in_a_rule_keeps_its_type_and_gains_the_place():
     with pytest.raises(ZeroDivisionError, match=f"rule transitions.state, action. at {PLACE}"):
         health(("well", 1 / n) for n in [0])
-    with pytest.raises(KeyError, match=f"rule reward at {PLACE}"):
+    with pytest.raises(KeyError, match=f"rule reward.state, action, next_state. at {PLACE}"):
         health(reward=lambda s, a, t: {"rest": 0}[a])
-    with pytest.raises(KeyError, match=r"rule actions at state 2 \('gone'\)"):
+    with pytest.raises(KeyError, match=r"rule actions.state. at state 2 \('gone'\)"):
         health(is_terminal=None)
 
 

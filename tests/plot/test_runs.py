@@ -59,7 +59,7 @@ def test_ticks_show_as_typed_and_say_what_is_missing(ax, shown):
 def test_learning_shows_the_reward_between_checkpoints(ax):
     steps, totals = np.array([[10, 20, 40]] * 2), np.array([[0, 10, 50], [10, 20, 80.0]])
     history = Checkpoints(totals, None, steps, 0 * steps)
-    result = adm.Learning(*[None] * 4, history, None, None, None, False)
+    result = adm.Learning(*[None] * 4, history, None, None, None, False, None)
     plot.learning({"a": result}, ax=ax)
     assert ax.lines[0].get_xydata().tolist() == [[10, 0.5], [20, 1], [40, 2.5]]
     history = adm.policy_search.History(np.arange(3.0), None, None)
