@@ -71,7 +71,8 @@ def listing_of(plan: Plan) -> Listing | None:
         order = (0, *(1 + axis for axis in (*axes[2], *inner)))
         factors = np.stack(np.broadcast_arrays(*pair)).transpose(order)
         places.append(summed(factors.reshape(2, math.prod(shapes[slot]), -1)).reshape(shapes[slot]))
-    return Listing(np.array(blocks, np.int32), [places[slot] for slot in plan.outputs])
+    outputs = [places[slot].astype(np.int32) for slot in plan.outputs]
+    return Listing(np.array(blocks, np.int32), outputs)
 
 
 def run_listed(

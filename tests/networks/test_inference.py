@@ -411,3 +411,14 @@ def test_direct_sampling_draws_from_the_joint(key):
 def test_estimates_refuse_a_derivative(key):
     with pytest.raises(TypeError, match="no derivative"):
         jax.jit(jax.grad(lambda net: N.likelihood_weighting(net, "S", key=key).probs[0]))(COMMUTE)
+
+
+def test_a_cached_listing_serves_both_precisions():
+    """JAX may keep a 64-bit NumPy index in the precision under which it first traced it."""
+    traced = []
+    for wide in True, False:
+        with jax.enable_x64(wide):
+            network = adm.problems.commute_network()
+            storm = jax.jit(lambda it: adm.networks.infer(it, ["S"], {"L": 1, "A": 1}).probs)
+            traced.append(storm.trace(network).out_info.dtype)
+    assert traced == [np.float64, np.float32]
