@@ -29,7 +29,6 @@ from ._subclassing import overrides
 _MOST_WAITING_NUMBERS = 4096
 # Stepping runs together pays for an operation's overhead only if there are more than this.
 _FEW_RUNS = 8
-_UNROLL = 1
 
 
 class Checkpoints(Module):
@@ -251,9 +250,7 @@ class _Runner:
 
         first = old, jnp.int32(0)
         if full:
-            new, taken = lax.fori_loop(
-                0, length, lambda _, carry: advance(carry), first, unroll=_UNROLL
-            )
+            new, taken = lax.fori_loop(0, length, lambda _, carry: advance(carry), first)
         else:
             new, taken = lax.while_loop(due, advance, first)
         if not self.by_episode:
