@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from .arrays import dot, frozen
 from .control import on_cpu
+from .programs import jit
 
 
 def factorise_dominant(matrix: Float[Array, "n n"]) -> Callable[[Array, bool], Array]:
@@ -61,7 +62,7 @@ def _inverse_change(change: Array, P: Array, A: Array, **_: Any) -> Array:
 
 # A `scan` would drop a `custom_jvp` before a second derivative.
 _pseudo_inverse = Primitive("pseudo_inverse")
-_pseudo_inverse.def_impl(jax.jit(_inverses, static_argnames=("rtol", "hermitian")))
+_pseudo_inverse.def_impl(jit(_inverses, static_argnames=("rtol", "hermitian")))
 _pseudo_inverse.def_abstract_eval(
     lambda A, **_: A.update(shape=(*A.shape[:-2], A.shape[-1], A.shape[-2]), weak_type=False)
 )

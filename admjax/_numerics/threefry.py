@@ -13,13 +13,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
+from .programs import jit
+
 Words = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 
 
-@jax.jit
+@jit
 def threefry(key: Words, counter: Words) -> Words:
     """Encrypt `counter` under `key`, elementwise with broadcasting."""
     first, second, left, right = jnp.broadcast_arrays(*key, *counter)

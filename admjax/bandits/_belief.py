@@ -1,17 +1,17 @@
 """What a run of pulls says about each arm."""
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.arrays import float_dtype, to_device
+from .._numerics.programs import jit
 from ..core._errors import as_real
 from ..core._summary import summary
 from ..models._validation import Table, as_array, refuse
 from . import _beta
 
-_quantile = jax.jit(_beta.quantile)
+_quantile = jit(_beta.quantile)
 
 
 class Belief(eqx.Module):

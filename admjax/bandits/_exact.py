@@ -18,6 +18,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import float_dtype, is_traced
+from .._numerics.programs import filter_jit, jit
 from ..core import FiniteProblem, Spec
 from ..core._errors import as_count, is_distribution, raise_if
 from ..core._problem import require_problem
@@ -134,7 +135,7 @@ def policy_evaluation(
     return result
 
 
-@eqx.filter_jit
+@filter_jit
 def _evaluate(
     problem: FiniteProblem | None,
     start: Belief,
@@ -159,7 +160,7 @@ def _evaluate(
     return Evaluation(value, jnp.where(mask, Q, -jnp.inf), horizon * best - value), fits
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jit, static_argnums=(0, 1))
 def _best_values(arms: int, horizon: int) -> Float[Array, "pulls rank"]:
     start = Belief([0] * arms, [0] * arms)
     return _induction(start, horizon, lambda _, Q: Q.max(), None, keep=True)[2]

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from .._numerics.gamma import standard_gamma
+from .._numerics.programs import jit
 from ..core import Agent, Discrete, Spec, Transition, Uniform
 from ..core._agent import Available, require_one_run
 from ..core._errors import as_count, as_real, is_distribution, raise_if
@@ -216,7 +217,7 @@ class Thompson(Strategy):
         return _beta.maximum(*belief._reals, mask, most_pulls)[0]
 
 
-_maximum = jax.jit(_beta.maximum)
+_maximum = jit(_beta.maximum)
 
 
 def mask_of(belief: Belief, available: Available) -> Bool[Array, " arm"]:

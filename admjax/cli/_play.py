@@ -5,11 +5,11 @@ import secrets
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 
 from .._front import solve
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, Problem
 from ..core._errors import as_count
 from ..core._stepping import begin, move
@@ -27,7 +27,7 @@ from ._page import Page, counted
 _SOLVING_SECONDS = 10.0
 _INTERRUPTED = 130
 
-_begin, _move = eqx.filter_jit(begin), eqx.filter_jit(move)
+_begin, _move = filter_jit(begin), filter_jit(move)
 
 
 def play(command: Play) -> int:

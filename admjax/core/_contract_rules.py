@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree, UInt32
 
+from .._numerics.programs import filter_jit
 from ._errors import name_of_pair
 from ._finite import FiniteProblem
 from ._problem import Problem
@@ -108,7 +108,7 @@ def require_each(holds: Any, rule: Rule, describe: Callable[..., str]) -> None:
 def compiled(rule: Rule, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` under `jit`, where any error of the problem's own code breaks `rule`."""
     # These programs run once, so tuning them costs more than it saves.
-    jitted = eqx.filter_jit(function, compiler_options={"xla_backend_optimization_level": 0})  # pyright: ignore[reportCallIssue]
+    jitted = filter_jit(function, compiler_options={"xla_backend_optimization_level": 0})  # pyright: ignore[reportCallIssue]
 
     def run(*arguments: Any) -> Any:
         try:

@@ -19,6 +19,7 @@ from jaxtyping import Array, Int, PyTree
 
 from .._numerics.arrays import is_traced
 from .._numerics.control import on_cpu
+from .._numerics.programs import jit
 from ._failures import failing_together, raise_held, with_errors_held
 from ._mesh import joined, on_each_device
 
@@ -85,7 +86,7 @@ def _filling(shares: int, size: int) -> np.ndarray:
 
 def new_compiler() -> Any:
     """A `jit` with a cache of its own, which goes when it does."""
-    return jax.jit(functools.partial(_call), static_argnums=0)
+    return jit(functools.partial(_call), static_argnums=0)
 
 
 _jitted = new_compiler()
@@ -112,7 +113,7 @@ def _on_threads(
         return list(pool.map(run, shares))
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(jit, static_argnums=1)
 def _joined(parts: list[PyTree], size: int) -> PyTree:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[:size], *parts)
 

@@ -11,6 +11,7 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionS
 from jaxtyping import Array, PyTree
 
 from .._numerics.arrays import is_traced
+from .._numerics.programs import jit
 
 
 def on_mesh(function: Callable[..., PyTree], mesh: Mesh | None, *arguments: PyTree) -> PyTree:
@@ -76,7 +77,7 @@ def on_each_device(
     )(arrays, parts)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@functools.partial(jit, static_argnums=(1, 2))
 def joined(parts: PyTree, size: int, mesh: Mesh) -> PyTree:
     """The first `size` rows. They stay split if they divide evenly and one process has them all."""
     stays = size % mesh.size == 0 and not mesh.is_multi_process

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from .._numerics.control import select
+from .._numerics.programs import jit
 from ._agent import Agent, Available
 from ._carry import like
 from ._errors import is_distribution, name_of
@@ -81,7 +82,7 @@ def mishap_describer(problem: Problem) -> Callable[..., str]:
     return functools.partial(_describe, seen, *labels)
 
 
-@jax.jit
+@jit
 def worst_mishap(mishaps: Mishap) -> tuple[Bool[Array, ""], Mishap]:
     """Whether any of a batch went wrong, and the first that did."""
     failed = mishaps.kind != 0

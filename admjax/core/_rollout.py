@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.control import select
+from .._numerics.programs import jit
 from .._numerics.threefry import Words
 from . import _progress
 from ._agent import Agent
@@ -120,7 +121,7 @@ def step_cap(problem: Problem, steps: int | None) -> int:
     return as_count("steps", problem.horizon if steps is None else steps)
 
 
-@jax.jit
+@jit
 def _summary(returns: Array, lengths: Array, terminated: Array, *records: PyTree) -> Rollouts:
     spread = lax.stop_gradient(returns).std(0, ddof=1) if len(returns) > 1 else jnp.inf
     error = jnp.full(returns.shape[1:], spread / len(returns) ** 0.5, returns.dtype)

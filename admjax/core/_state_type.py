@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from .._numerics.arrays import float_dtype
+from .._numerics.programs import filter_jit
 from ._carry import promoted
 from ._finite import FiniteProblem
 from ._problem import Problem
@@ -30,7 +31,7 @@ def some_action(problem: Problem) -> Array:
 
 
 # It is only traced. The `jit` keeps the trace, so asking again is quick.
-@eqx.filter_jit
+@filter_jit
 def _some_state(problem: Problem) -> PyTree:
     """A state in the types that steps give it, as `reset` may well return 0 for a real one."""
     key = jax.random.key(0)

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from .._numerics.programs import jit
 from ..core import batch
 from ._config import Config, axes_of
 from ._trial import Outcome, Settings, is_seeded, problem_at, trial
@@ -124,7 +125,7 @@ def as_batch(config: Config, job: Job, mesh: Mesh | None = None) -> Callable[[],
     shared, rest = eqx.partition(None if varies else problem_at(config, first), eqx.is_array)
 
     # The trace that shows whether it can be traced is kept for the batch.
-    @jax.jit
+    @jit
     def one(numbers: Settings, seed: Any, shared: Any) -> Outcome:
         settings = first | numbers
         problem = problem_at(config, settings) if varies else eqx.combine(shared, rest)

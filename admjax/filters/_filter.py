@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
+from .._numerics.programs import filter_jit
 from ..core import Discrete, Problem, _noise
 from ..core._errors import as_count, name_of, raise_if
 from ..core._module import Module
@@ -237,13 +237,13 @@ def evenly(offset: Float[Array, ""], count: int, used: Int[Array, ""] | int) -> 
     return jnp.minimum(spaced, 1 - jnp.finfo(offset.dtype).epsneg).astype(offset.dtype)
 
 
-@eqx.filter_jit
+@filter_jit
 def _started(filter: Filter, key: Key) -> tuple[Belief, Bool[Array, ""]]:
     belief = filter._start(key)
     return belief, ~filter._can_start(belief)
 
 
-@eqx.filter_jit
+@filter_jit
 def _stepped(
     filter: Filter, key: Key, belief: Belief, action: Any, observation: Any, moves: bool
 ) -> tuple[Update, Int[Array, ""], Bool[Array, ""]]:

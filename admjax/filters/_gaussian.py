@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from .._numerics.arrays import dot
+from .._numerics.programs import jit
 from ..core import Normal
 from ..core._errors import as_real
 from ..core._noise import from_key
@@ -185,7 +186,7 @@ class Unscented(_GaussianFilter):
         return values[:, 0] + shift, moves, changes - shift[:, None], weights
 
 
-_factored = jax.jit(of_covariance)
+_factored = jit(of_covariance)
 
 
 def _root(belief: GaussianBelief) -> Float[Array, "n n"]:

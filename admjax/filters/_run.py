@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from .._numerics.programs import filter_jit
 from ..core import Discrete
 from ..core._carry import like
 from ..core._errors import raise_if
@@ -95,7 +96,7 @@ def run(
     return track
 
 
-@eqx.filter_jit
+@filter_jit
 def _run(
     filter: Filter, key: Key, belief: Belief, actions: Array, observations: Array, record: bool
 ) -> tuple[Track, Bool[Array, ""], tuple[Array, ...]]:

@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from .._numerics.arrays import frozen
 from .._numerics.control import select
 from .._numerics.implicit import with_derivatives
+from .._numerics.programs import jit
 from ..core._noise import Uniform, draw
 from ._continuation import Equations, Point, Walk, begin, downwards, follow, newton
 from ._evaluation import Found, shortfall, values
@@ -83,7 +84,7 @@ def search(
     return Found(tables.split(last.best), last.shortfall <= 1, last.walk.iterations)
 
 
-@jax.jit
+@jit
 def differentiable(tables: Tables, profile: Profile, found: Bool[Array, ""]) -> Profile:
     """An equilibrium that moves with the game so as to keep its supports indifferent."""
 

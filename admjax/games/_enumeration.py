@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import is_traced
+from .._numerics.programs import jit
 from ..models import MarkovGame, SimpleGame
 from . import _exact
 from ._evaluation import measured, shortfall
@@ -228,7 +229,7 @@ def _pure_markov(game: MarkovGame) -> Iterator[Int[np.ndarray, "player s"]]:
         yield from joints[np.asarray(_are_stable(tables, joints)) & (numbers < count)]
 
 
-@jax.jit
+@jit
 def _are_stable(tables: Tables, joints: Int[Array, "n player s"]) -> Bool[Array, " n"]:
     def is_stable(joint: Array) -> Array:
         profile = tuple(

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import dot, frozen, to_device
 from .._numerics.dense import solve_dominant
+from .._numerics.programs import jit
 from ..core import TimedPolicy
 from ..core._errors import as_real, is_distribution, raise_if
 from ._solution import TabularSolution
@@ -80,7 +81,7 @@ def answer(
     return dataclasses.replace(solution, iterations=to_device(iterations, jnp.int32))
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@functools.partial(jit, static_argnums=3)
 def measured(
     tables: Tables, profile: Profile, tol: ArrayLike | None, horizon: int | None = None
 ) -> tuple[TabularSolution, Bool[Array, ""]]:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import array_module, dot, frozen, is_traced, unit_roundoff
 from .._numerics.implicit import nan_unless
+from .._numerics.programs import jit
 from ..core import Agent, RandomPolicy, TablePolicy
 from ..core._errors import as_count, is_distribution, raise_if
 from ..core._problem import require_problem
@@ -124,7 +125,7 @@ def start_value(game: POMG, U: Values) -> Float[Array, " payee"]:
     return dot(game.start, U[(0,) * game.n_players])
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(jit, static_argnums=2)
 def _evaluate(game: POMG, machines: list[Machine], horizon: int | None) -> Evaluation:
     valid = game._is_valid() & ((game.gamma < 1) | (horizon is not None))
     for machine, n_actions in zip(machines, game.n_actions, strict=True):

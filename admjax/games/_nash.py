@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool
 from .._numerics.arrays import frozen, is_traced
 from .._numerics.control import when
 from .._numerics.implicit import with_derivatives
+from .._numerics.programs import jit
 from ..core._errors import as_count
 from ..models import SimpleGame
 from . import _barrier, _exact, _lemke_howson
@@ -149,7 +150,7 @@ def stage_equilibrium(
     return pure if len(payoffs) == 1 else when(~pure.reached, by_path, pure)
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@functools.partial(jit, static_argnums=3)
 def _search(
     tables: Tables, tol: Array | None, max_iterations: Array, horizon: int | None, leeway: float = 1
 ) -> Found:
@@ -215,7 +216,7 @@ def _in_float64(
     return found._replace(profile=profile)
 
 
-@jax.jit
+@jit
 def _one_path(tables: Tables, label: Array, cap: Array, tol: Array | None) -> tuple[Profile, Array]:
     profile, pivots = in_one_piece(_lemke_howson.path_end, frozen(tables.R[0]), label, cap)
     profile = tuple(own[None] for own in profile)

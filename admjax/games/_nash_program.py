@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from .._numerics.programs import jit
 from ..core._errors import as_count
 from ._barrier import normalised, slacks
 from ._continuation import Equations
@@ -96,7 +97,7 @@ def _local_minimum(tables: Tables, rng: np.random.Generator) -> list[np.ndarray]
     return [own / own.sum(1, keepdims=True) for own in mixtures]
 
 
-@jax.jit
+@jit
 def _terms(tables: Tables, u: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     """The objective, the slacks and the errors in the sums, after their derivatives."""
     width = sum(tables.n_actions)

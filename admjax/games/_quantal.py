@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike
 
 from .._numerics.arrays import frozen
 from .._numerics.implicit import with_derivatives
+from .._numerics.programs import jit
 from ..core._errors import as_count, as_real, raise_if
 from ._continuation import Equations, begin, follow
 from ._evaluation import Found, answer
@@ -49,7 +50,7 @@ def quantal_response_equilibrium(
     return dataclasses.replace(solution, converged=solution.converged & arrived)
 
 
-@jax.jit
+@jit
 def _follow_branch(tables: Tables, precision: Array, max_iterations: Array) -> Found:
     width, dtype = sum(tables.n_actions), tables.R.dtype
     tables = tables.centred()

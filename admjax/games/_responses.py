@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from .._numerics.programs import jit
 from ..core._errors import as_count, as_real
 from ..models import SimpleGame
 from ._enumeration import require_concrete
@@ -157,7 +158,7 @@ def _response(
     return answer(tables, tuple(profile), jnp.inf, throw=throw)
 
 
-@jax.jit
+@jit
 def _responses(tables: Tables, profile: Profile, precision: Array | None) -> Profile:
     U, Q, *_ = assess(tables, profile)
     if precision is not None:
@@ -173,7 +174,7 @@ def _responses(tables: Tables, profile: Profile, precision: Array | None) -> Pro
     )
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+@functools.partial(jit, static_argnums=(4, 5))
 def _iterate(
     tables: Tables, first: Profile, tol: Array | None, valid: Array, iterations: int, trace: bool
 ) -> TabularSolution:
@@ -192,7 +193,7 @@ def _iterate(
     return dataclasses.replace(jax.tree.map(lambda leaf: leaf[-1], each), trace=each)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(jit, static_argnums=2)
 def _hierarchy(tables: Tables, precision: Array, level: int) -> Profile:
     def respond(profile: Profile, _: None) -> tuple[Profile, None]:
         return _responses(tables, profile, precision), None
@@ -200,7 +201,7 @@ def _hierarchy(tables: Tables, precision: Array, level: int) -> Profile:
     return lax.scan(respond, tables.uniform(), length=level)[0]
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(jit, static_argnums=2)
 def _fit(tables: Tables, counts: Profile, max_level: int) -> SoftmaxFit:
     lost, dtype = losses(tables.R[0]), tables.R.dtype
     unit = jnp.where(lost.max() > 0, lost.max(), 1)

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._numerics.arrays import to_device
 from .._numerics.control import select
+from .._numerics.programs import jit
 from ..core._errors import as_count, as_real
 from ..core._problem import require_problem
 from ..models import DecPOMDP
@@ -172,7 +173,7 @@ def _in_batches(function: Any, items: Array, batch: int) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@functools.partial(jit, static_argnums=(2, 3))
 def _enumerate(team: DecPOMDP, listed: list[Controllers], horizon: int | None, batch: int) -> Array:
     def value(index: Array) -> Array:
         machines = [
@@ -185,7 +186,7 @@ def _enumerate(team: DecPOMDP, listed: list[Controllers], horizon: int | None, b
     return _in_batches(value, jnp.arange(count, dtype=jnp.int32), batch)
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
+@functools.partial(jit, static_argnums=(4, 5, 6))
 def _optimize(
     team: DecPOMDP,
     keys: PRNGKeyArray,

@@ -14,6 +14,7 @@ from scipy import sparse
 from .._numerics.arrays import dot, frozen, is_traced
 from .._numerics.implicit import with_derivatives
 from .._numerics.linear_program import minimize
+from .._numerics.programs import jit
 from ..core._errors import as_count, raise_if
 from ..models import MarkovGame, SimpleGame
 from ._barrier import differentiable
@@ -116,7 +117,7 @@ def _safest(A: np.ndarray) -> np.ndarray:
     return z / z.sum()
 
 
-@jax.jit
+@jit
 def _sweep_until_stable(tables: Tables, tol: Array | None, max_iterations: Array) -> Found:
     centred = tables.centred()
 

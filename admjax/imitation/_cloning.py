@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from .._numerics.programs import filter_jit
 from ..core import Discrete, Problem, Spec
 from ..core._errors import as_count, raise_if
 from ..core._network import split_parameters
@@ -75,7 +76,7 @@ def behavioral_cloning(
     return Imitation(policy, History(log_likelihood=scores))
 
 
-@eqx.filter_jit
+@filter_jit
 def _clone(
     problem: Problem, cloner: "Cloner", policy: Any, examples: Examples, key: Array, progress: bool
 ) -> tuple[Any, Array, Array]:

@@ -3,13 +3,13 @@
 import functools
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._numerics.arrays import float_dtype, is_traced, to_device
+from .._numerics.programs import filter_jit
 from ..core import Discrete, FiniteProblem, Problem, Rollouts
 from ..core._errors import as_count, raise_if, suggestion
 from ..core._finite import settled_outcomes
@@ -120,7 +120,7 @@ def _is_text(values: Any) -> bool:
     return values.dtype.kind == "U" or (values.dtype == object and isinstance(values[0], str))
 
 
-@eqx.filter_jit
+@filter_jit
 def _completed(
     problem: Problem, steps: Demonstrations, states: PyTree, ends_are_stated: bool
 ) -> tuple[Demonstrations, Bool[Array, " step"]]:
@@ -183,7 +183,7 @@ def empirical_occupancy(
     return occupancy_of(mdp, read(mdp, demonstrations), horizon)
 
 
-@eqx.filter_jit
+@filter_jit
 def occupancy_of(
     mdp: FiniteProblem, steps: Demonstrations, horizon: int | None
 ) -> Float[Array, "s a"]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._numerics.arrays import dot, float_dtype, is_traced, to_device
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem
 from ..core._errors import as_count, raise_if
 from ..core._finite import settled_outcomes
@@ -106,7 +106,7 @@ def maximum_entropy_irl(
     return result
 
 
-@eqx.filter_jit
+@filter_jit
 def _maximum_entropy(
     source: Any,
     expert: Demonstrations | Counts,

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from .._numerics.arrays import is_traced, to_device
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, as_real
 from ..core._finite import start_distribution
@@ -135,7 +135,7 @@ def _visits(mdp: Any, policy: Array, horizon: int | None) -> Float[Array, "t s a
     return _visits_by_step(mdp, jnp.broadcast_to(policy, (horizon, *policy.shape[-2:])))
 
 
-@eqx.filter_jit
+@filter_jit
 def _visits_by_step(mdp: Any, policy: Float[Array, "t s a"]) -> Float[Array, "t s a"]:
     # Carrying a distribution forward is the transpose of looking ahead.
     _, forward = jax.vjp(lambda U: lookahead(mdp, U), jnp.zeros_like(mdp.start))

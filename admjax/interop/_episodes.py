@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, PyTree, UInt32
 
 from .._numerics.control import select
+from .._numerics.programs import filter_jit
 from .._numerics.threefry import to_key
 from ..core import Discrete, Problem
 from ..core._errors import as_count, as_real, name_of
@@ -128,12 +128,12 @@ def _where(chosen: Any, new: PyTree, old: PyTree) -> PyTree:
     return jax.tree.map(pick, new, old)
 
 
-@eqx.filter_jit
+@filter_jit
 def _begin(problem: Problem, words: ArrayLike, count: int) -> Moment:
     return jax.vmap(lambda key: begin(problem, key))(_keys(words, count))
 
 
-@eqx.filter_jit
+@filter_jit
 def _move(
     problem: Problem, words: ArrayLike, now: Moment, action: PyTree, refused: Any, restart: Any
 ) -> tuple[Moment, Payment]:

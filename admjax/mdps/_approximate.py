@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import floats_as_arrays, frozen, unit_roundoff
+from .._numerics.programs import filter_jit
 from .._numerics.reductions import magnitude
 from ..core import Agent, Problem, _progress
 from ..core._errors import as_count, raise_if
@@ -196,7 +197,7 @@ class _Backups:
         return solution, self.fault
 
 
-@eqx.filter_jit
+@filter_jit
 def _iterate(
     model: Sampled,
     first: Approximator,
@@ -238,7 +239,7 @@ def _iterate(
     return backups.solution(last, GreedyPolicy(model, backups.whole(last.arrays)))
 
 
-@eqx.filter_jit
+@filter_jit
 def _induce(
     model: Sampled, first: Approximator, key: PRNGKeyArray, progress: bool
 ) -> tuple[ApproximateSolution, Array]:

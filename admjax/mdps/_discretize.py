@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from .._numerics.programs import filter_jit
 from ..core import Problem
 from ..core._subclassing import overrides
 from ..models import SparseMDP
@@ -60,7 +60,7 @@ def discretize(
     )
 
 
-@eqx.filter_jit
+@filter_jit
 def _tabulate(model: Sampled, approximator: Local, key: PRNGKeyArray) -> tuple[Any, ...]:
     points, (step_key, start_key) = approximator.points, jax.random.split(key)
     count = count_of(points)

@@ -1,6 +1,5 @@
 """The optimal values as the solution of a linear program."""
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -9,6 +8,7 @@ from .._numerics.anchors import anchored
 from .._numerics.arrays import frozen, is_traced
 from .._numerics.control import when
 from .._numerics.linear_program import minimize
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem
 from ..models import DiscreteMDP, SparseMDP, to_sparse
 from ..models._entries import to_entries
@@ -43,7 +43,7 @@ def linear_program(
     return run(mdp, Exact(), initial=U, tol=tol, throw=throw)
 
 
-@eqx.filter_jit
+@filter_jit
 def _rewards_and_resting(model: DiscreteMDP | SparseMDP) -> tuple[Array, Array, Array]:
     process, _, outcome = compile_problem(model)
     resting = when(

@@ -1,12 +1,12 @@
 """One step of lookahead on any values (book, sections 7.2 and 7.3)."""
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.anchors import anchored
 from .._numerics.arrays import frozen, unit_roundoff
 from .._numerics.control import when
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem
 from ..models._convert import require_finite
 from ..models._validation import as_array
@@ -54,7 +54,7 @@ def _look(mdp: FiniteProblem, U: _Values, greedy: bool) -> Array:
     return result
 
 
-@eqx.filter_jit
+@filter_jit
 def _compiled(mdp: FiniteProblem, U: Array, greedy: bool) -> tuple[Array, Verdict]:
     process, _, outcome = compile_problem(mdp)
     finite = jnp.isfinite(U)

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import dot, float_dtype, frozen, to_device, unit_roundoff
 from .._numerics.implicit import with_derivatives
+from .._numerics.programs import filter_jit
 from ..core import Agent, Problem, Spec
 from ..core._agent import Available
 from ..core._errors import as_count, raise_if
@@ -185,7 +186,7 @@ def _checked(
     return solution
 
 
-@eqx.filter_jit
+@filter_jit
 def _solve(
     model: LinearQuadratic,
     given: tuple[Array, Float[Array, " m"]] | None,

@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import dot, float_dtype, floats_as_arrays, to_device
 from .._numerics.dense import pseudo_inverse
+from .._numerics.programs import filter_jit
 from ..core import Box, Network
 from ..core._errors import as_count, as_real
 from ..core._network import split_parameters
@@ -152,12 +153,12 @@ class NeuralRegression(Approximator):
         return eqx.tree_at(lambda old: (old.network, old.mean, old.scale), self, fitted)
 
 
-@eqx.filter_jit
+@filter_jit
 def _least_squares(U: LinearRegression, values: Float[Array, " point"]) -> Array:
     return dot(U._projection(), values)
 
 
-@eqx.filter_jit
+@filter_jit
 def _trained(U: NeuralRegression, values: Float[Array, " point"]) -> tuple[Network, Array, Array]:
     mean, scale = values.mean(), values.std()
     targets = (values - mean) / jnp.where(scale > 0, scale, 1)

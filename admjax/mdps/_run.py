@@ -14,6 +14,7 @@ from .._numerics.anchors import anchored
 from .._numerics.arrays import dot, float_dtype, frozen, is_traced
 from .._numerics.control import when
 from .._numerics.implicit import with_derivatives
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, is_distribution
 from ..core._mesh import as_automatic, on_mesh
@@ -176,7 +177,7 @@ def _criterion(
     return _Criterion.TOTAL if total else _Criterion.DISCOUNTED
 
 
-@eqx.filter_jit
+@filter_jit
 def _solve(
     models: tuple[FiniteProblem, ...],
     checked: Array,

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype, is_traced, to_device, unit_roundoff
+from .._numerics.programs import filter_jit
 from .._numerics.threefry import key_words
 from ..core import Discrete, FiniteProblem, Problem
 from ..core._agent import Available
@@ -186,7 +187,7 @@ def any_nan(states: PyTree, axes: int) -> Array:
     return jnp.concatenate(parts, -1).any(-1)
 
 
-@eqx.filter_jit
+@filter_jit
 def _points_of(approximator: Approximator) -> PyTree:
     return approximator.points
 

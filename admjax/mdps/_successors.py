@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
 from .._numerics.control import depends_on_first
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, Problem
 from ..core._errors import is_distribution
 from ..core._finite import listed_outcomes, settled_outcomes
@@ -88,17 +89,17 @@ def draws_steps(problem: Problem) -> bool:
 # The functions below are only traced. The `jit` keeps their traces, so asking again is quick.
 
 
-@eqx.filter_jit
+@filter_jit
 def _some_probs(problem: Problem, state: PyTree) -> Array:
     return outcomes_of(problem, state, some_action(problem))[0]
 
 
-@eqx.filter_jit
+@filter_jit
 def _is_random(problem: Problem, state: PyTree) -> bool:
     return depends_on_first(problem.step, jax.random.key(0), state, some_action(problem))
 
 
-@eqx.filter_jit
+@filter_jit
 def _may_end(problem: Problem, state: PyTree) -> bool:
     def terminated(tag: Array) -> Any:
         arguments = jax.random.key(0), state, some_action(problem)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from .._numerics.arrays import array_module, is_traced
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, Problem
 from ..core._errors import raise_if
 from ..core._problem import horizon_reward, require_problem
@@ -91,13 +91,13 @@ def require_finite(problem: Any) -> None:
     require_problem(problem, FiniteProblem)
 
 
-@eqx.filter_jit
+@filter_jit
 def _tabulate(problem: FiniteProblem) -> tuple[Any, ...]:
     states = jnp.arange(problem.n_states, dtype=jnp.int32)
     return outcome_tables(problem, states), *state_flags(problem)
 
 
-@eqx.filter_jit
+@filter_jit
 def _has_final_reward(problem: FiniteProblem) -> Any:
     def paid(state: Any) -> Any:
         return horizon_reward(problem, state, ~jnp.bool_(problem.is_terminal(state)))

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Bool
 
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem
 from ._dense import DiscreteMDP
 from ._entries import Entries, is_stored, outcome_shape, outcome_tables, state_flags
@@ -16,8 +16,8 @@ from ._entries import Entries, is_stored, outcome_shape, outcome_tables, state_f
 # Blocks of this many outcomes stay in the processor's cache.
 _BLOCK_OUTCOMES = 2**17
 
-_compiled_tables: Any = eqx.filter_jit(outcome_tables)
-_compiled_flags = eqx.filter_jit(state_flags)
+_compiled_tables: Any = filter_jit(outcome_tables)
+_compiled_flags = filter_jit(state_flags)
 
 
 class Scan:

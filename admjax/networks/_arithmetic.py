@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from .._numerics.arrays import dot
+from .._numerics.programs import jit
 from ._plan import ROWS, Scope
 
 # The axes of two operands and of their result, numbered from 0 so that like steps trace once.
@@ -50,7 +51,7 @@ def _traced_once(*static: int) -> Callable[[Callable[..., Any]], Callable[..., A
     """Put a function under `jit` for JAX's arrays, so that each shape is traced only once."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        jitted = jax.jit(function, static_argnums=static)
+        jitted = jit(function, static_argnums=static)
 
         @functools.wraps(function)
         def call(first: Any, *rest: Any) -> Any:

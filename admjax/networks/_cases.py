@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from .._numerics.arrays import array_module, is_traced
+from .._numerics.programs import jit
 from ..core._errors import ROW_TOLERANCE, raise_if
 from ..models import BayesNet
 from ..models._bayes_net import checked_table
@@ -160,7 +161,7 @@ def checked_tables(network: BayesNet) -> list[Any]:
     return tables
 
 
-@jax.jit
+@jit
 def _faulty(tables: list[jax.Array]) -> Bool[jax.Array, " tables"]:
     """Which tables are not valid. Those of one row length are checked together, to compile fast."""
     faults = jnp.zeros(len(tables), bool)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import array_module, dot, float_dtype, frozen, to_device
+from .._numerics.programs import jit
 from ..core._errors import as_real, raise_if
 from ..core._summary import summary
 from ..models import Gaussian
@@ -123,7 +124,7 @@ def kernel_density(data: Data, at: Table, *, bandwidth: Any) -> Float[Array, "*p
     return _density(*(to_device(each, dtype) for each in (records, points, width)))
 
 
-@jax.jit
+@jit
 def _density(records: Array, points: Array, width: Array) -> Array:
     failed = ~(width > 0) | jnp.isnan(points).any() | ~jnp.isfinite(records).all()
     raise_if(failed, lambda: "bandwidth must be positive, and data and at must be numbers.")

@@ -17,6 +17,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import take
+from .._numerics.programs import jit
 from .._numerics.sampling import pick
 from .._numerics.threefry import Words
 from ..core._noise import Uniform, draw
@@ -123,7 +124,7 @@ def _forward(setup: Setup, words: Words, block: Any, count: int) -> tuple[Array,
     return lax.fori_loop(0, n, step, start)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(jit, static_argnums=2)
 def run_direct(setup: Setup, words: Words, samples: int) -> Int[Array, "n samples"]:
     return _forward(lax.stop_gradient(setup), words, 0, samples)[0]
 
@@ -137,7 +138,7 @@ def _cells(setup: Setup, state: Int[Array, "n count"]) -> Int[Array, " count"]:
     return (state * setup.query_strides[:, None]).sum(0, dtype=jnp.int32)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@functools.partial(jit, static_argnums=(2, 3))
 def run_weighted(setup: Setup, words: Words, shape: tuple[int, ...], samples: int) -> Estimate:
     setup = setup._replace(entries=without_derivative(setup.entries))
     blocks = -(-samples // _BLOCK)
@@ -171,7 +172,7 @@ def run_weighted(setup: Setup, words: Words, shape: tuple[int, ...], samples: in
     )
 
 
-@functools.partial(jax.jit, static_argnums=(5, 6))
+@functools.partial(jit, static_argnums=(5, 6))
 def run_gibbs(
     setup: Setup,
     blankets: tuple[Array, Array],

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from .._numerics.arrays import frozen, is_traced
 from .._numerics.members import in_any_member
+from .._numerics.programs import jit
 from ..core._errors import raise_if
 from ..models._structure import Structure
 from ..models._values import GAP
@@ -82,7 +83,7 @@ def _floor(dtype: Any) -> float:
     return 0.7 * math.log(np.finfo(dtype).tiny)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jit, static_argnums=(0, 1, 2))
 def _compiled(function: Callable[..., Tree], *arguments: Any) -> Tree:
     return function(*arguments)
 

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
+from .._numerics.programs import jit
 from ..core._errors import raise_if
 from ..core._summary import summary
 from ..models import BayesNet, DecisionNetwork
@@ -56,7 +57,7 @@ class Dirichlet(eqx.Module):
         return with_tables(self.mean._structure, random_tables(key, alpha), alpha[0].dtype)
 
 
-@jax.jit
+@jit
 def random_tables(key: PRNGKeyArray, alpha: Sequence[Any]) -> list[Array]:
     """A Dirichlet draw for each row."""
     logs = jax.random.loggamma(

@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import array_module, to_device
+from .._numerics.programs import jit
 from ..core._errors import as_count, as_real, raise_if
 from ..core._summary import summary
 from ..models import BayesNet
@@ -120,7 +121,7 @@ def _normalized(logs: Float[Array, "rows values"]) -> Float[Array, "rows values"
     return logs - jnp.where(total > -jnp.inf, total, 0)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit, static_argnums=0)
 def _propagate(
     structure: Structure, stacks: list[Array], evidence: Array, damping: Any, tol: Any, most: Any
 ) -> tuple[Array, ...]:

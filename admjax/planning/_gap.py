@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from .._numerics.control import when
+from .._numerics.programs import jit
 from ..core._errors import as_count, as_real
 from ._dynamics import Children, Dynamics, after, entry, refuse_large, repeated, with_entry
 from ._index import Keys, StateIndex
@@ -73,7 +74,7 @@ class _Search:
         capacity = planner.simulations * self.levels
         self.index = StateIndex(self.dynamics, capacity, root.left is not None)
         # Several loops use this, and `jit` traces it once for all.
-        self.look = jax.jit(self._look)
+        self.look = jit(self._look)
 
     def run(self) -> tuple[Plan, Array]:
         size, dtype = self.index.size, self.dynamics.dtype

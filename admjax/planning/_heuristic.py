@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import to_device
 from .._numerics.control import when
+from .._numerics.programs import jit
 from ..core import Uniform, _noise
 from ..core._errors import as_count, as_real
 from ._dynamics import (
@@ -167,7 +168,7 @@ class _Search:
         self.capacity = capacity
         self.index = StateIndex(self.dynamics, capacity, root.left is not None)
         # Several loops use these, and `jit` traces them once for all.
-        self.look, self.store = jax.jit(self._look), jax.jit(self._store)
+        self.look, self.store = jit(self._look), jit(self._store)
 
     def empty(self) -> _Table:
         size, no = self.index.size, jnp.bool_(False)

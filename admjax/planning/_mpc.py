@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, PyTree
 from .._numerics import sampling
 from .._numerics.arrays import largest
 from .._numerics.control import select
+from .._numerics.programs import jit
 from ..core import Box, Discrete, Normal, Uniform, _noise
 from ..core._errors import as_count, suggestion
 from ..core._network import centre_and_radius
@@ -166,7 +167,7 @@ class _Search:
         optimizer = optax.with_extra_args_support(self.planner.optimizer or optax.lbfgs())
         bounded = jax.vmap(jax.vmap(functools.partial(_inside, self.space)))
 
-        @jax.jit
+        @jit
         def loss(free: Array) -> Array:
             return -self.score(bounded(free))[0]
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import frozen, is_traced, largest, unit_roundoff
 from .._numerics.control import on_cpu
+from .._numerics.programs import filter_jit
 from .._numerics.threefry import Words, key_words
 from ..core import Agent, Discrete, FiniteProblem, Problem, Spec, Transition
 from ..core._agent import Available
@@ -279,7 +280,7 @@ def in_turn(search: Callable[[], _Result]) -> _Result:
     return (jax.custom_batching.sequential_vmap(run) if on_cpu() else run)(frozen(arrays))
 
 
-@eqx.filter_jit
+@filter_jit
 def _plan(
     planner: Planner, key: PRNGKeyArray, state: PyTree, available: Available, left: StepsLeft
 ) -> tuple[Plan, Int[Array, ""], Bool[Array, ""]]:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from .._numerics.arrays import float_dtype, frozen, is_traced, largest, to_device
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, Problem, TimedPolicy
 from ..core._agent import Agent
 from ..core._errors import name_of, raise_if
@@ -111,7 +111,7 @@ def optimistic_bound(mdp: FiniteProblem) -> Float[Array, " s"]:
     return U
 
 
-@eqx.filter_jit
+@filter_jit
 def _best_case(mdp: FiniteProblem) -> tuple[Array, Array]:
     dynamics = Dynamics(mdp)
     gamma, limit = dynamics.gamma, mdp.n_states + _EXTRA_SWEEPS

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._numerics.programs import jit
 from ..models import Grid
 from . import _style as style
 from ._style import Axes
@@ -26,7 +27,7 @@ def grid_of(problem: Any) -> Grid | None:
 def terminal_states(problem: Any) -> np.ndarray:
     """Whether each state of a finite problem ends the episode."""
     if (flags := getattr(problem, "terminal", None)) is None:
-        flags = jax.jit(jax.vmap(lambda state: problem.is_terminal(state)))(
+        flags = jit(jax.vmap(lambda state: problem.is_terminal(state)))(
             np.arange(problem.n_states, dtype=np.int32)
         )
     return np.asarray(flags, bool)

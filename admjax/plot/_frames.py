@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import UInt8
 
+from .._numerics.programs import filter_jit
 from ..core._finite import given_start, settled_outcomes
 from ..models._sketch import sketch
 from ..problems._control import CartPole, MountainCar
@@ -122,7 +122,7 @@ def _kinds(problem: Any) -> np.ndarray:
     return np.select(cases, (_PAYS, _COSTS, _END, _SHUT), _FLOOR)
 
 
-@eqx.filter_jit
+@filter_jit
 def _outcomes(problem: Any) -> Any:
     pairs: Any = np.indices((problem.n_states, problem.n_actions), np.int32)
     return jax.vmap(jax.vmap(functools.partial(settled_outcomes, problem)))(*pairs)

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._numerics.programs import jit
 from ..core import Box, Discrete, Problem, Spec, TimedPolicy
 from ..core._errors import as_count
 from ..core._policies import as_agent
@@ -173,7 +174,7 @@ def _sampled(
     points = np.tile(low, (count ** len(free), 1)).astype(np.asarray(space.low).dtype)
     points[:, free] = np.stack(np.meshgrid(*ticks), -1).reshape(len(points), -1)
 
-    @jax.jit
+    @jit
     def evaluate(states: Any) -> Any:
         keys = () if key is None else (jax.random.split(key, len(states)),)
         return jax.lax.map(lambda args: function(*args), (states, *keys), batch_size=_BATCH)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
+from .._numerics.programs import filter_jit
 from ..core import Problem
 from ..core._errors import as_count, as_real, raise_if
 from ..core._mishaps import Mishap, mishap_describer
@@ -189,7 +190,7 @@ def _estimate(
     return estimate
 
 
-@eqx.filter_jit
+@filter_jit
 def _compiled(
     function: Callable[..., _terms.Outcome],
     settings: dict[str, Any],

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import floats_as_arrays
+from .._numerics.programs import filter_jit, jit
 from .._numerics.threefry import key_words, to_key
 from ..core import Problem, rollout
 from ..core._errors import as_count
@@ -124,7 +125,7 @@ def bias_and_variance(
     return _accuracy(problem, policy, estimator, exact, key, *sizes)
 
 
-@jax.jit
+@jit
 def _paired(rows: list[Float[Array, " episode"]]) -> PairedValues:
     returns = jnp.stack(rows)
     value, fixed = returns.mean(1), jax.lax.stop_gradient(returns)
@@ -136,7 +137,7 @@ def _paired(rows: list[Float[Array, " episode"]]) -> PairedValues:
     return PairedValues(returns, value, error(fixed), value[:, None] - value[None], paired)
 
 
-@eqx.filter_jit
+@filter_jit
 def _accuracy(
     problem: Problem,
     policy: Any,

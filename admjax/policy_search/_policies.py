@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype, to_device
+from .._numerics.programs import filter_jit
 from ..core import Agent, Box, Discrete, Network, Problem, Spec, Uniform
 from ..core._agent import Available
 from ..core._network import centre_and_radius
@@ -229,7 +229,7 @@ def require_one_agent(problem: Problem | Spec) -> None:
         )
 
 
-@eqx.filter_jit
+@filter_jit
 def default_policy(
     problem: Problem | Spec, *, key: PRNGKeyArray, hidden: Sequence[int] = (64, 64)
 ) -> StochasticPolicy:

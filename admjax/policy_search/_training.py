@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import floats_as_arrays
 from .._numerics.control import select, when
+from .._numerics.programs import filter_jit
 from .._numerics.threefry import key_words, to_key
 from ..core import Agent, Problem, TablePolicy, TimedPolicy, _progress
 from ..core._errors import as_count, check_keywords, raise_if
@@ -229,7 +230,7 @@ def episode_sizes(problem: Problem, episodes: int, steps: int | None) -> tuple[i
     return as_count("episodes", episodes), episode_cap(problem, steps)
 
 
-@eqx.filter_jit
+@filter_jit
 def _train(
     method: Method,
     problem: Problem,

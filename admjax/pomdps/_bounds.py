@@ -5,11 +5,11 @@ rounding is left, and allow for it. With `iterations=k`, or on a model with a ho
 make `k` sweeps from zero, which bound the problem of `k` steps.
 """
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from .._numerics.programs import filter_jit, jit
 from ..models import DiscretePOMDP
 from ..models._pomdp_products import backward
 from ._policies import AlphaVectorPolicy
@@ -88,13 +88,13 @@ def as_bound(pomdp: DiscretePOMDP, swept: Swept, actions: Int[Array, " n"] | Non
     return Bound(policy.utility(pomdp.start), policy, *swept[1:])
 
 
-@eqx.filter_jit
+@filter_jit
 def _per_action(sweep: Sweep, side: int, pomdp: DiscretePOMDP, count: int | None) -> Bound:
     zero = jnp.zeros((pomdp.n_actions, pomdp.n_states), pomdp.gamma.dtype)
     return as_bound(pomdp, run_sweeps(sweep, pomdp, pomdp.R.T, zero, side, count))
 
 
-@jax.jit
+@jit
 def _best_action_worst_state(pomdp: DiscretePOMDP) -> Bound:
     vector, action = worst_state_vector(pomdp)
     exact = Swept(vector, jnp.zeros_like(pomdp.gamma), jnp.int32(0), jnp.isfinite(vector).all())

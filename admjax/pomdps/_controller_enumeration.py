@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import dot, is_traced, to_device, unit_roundoff
+from .._numerics.programs import jit
 from ..core._errors import as_count
 from ..models import DiscretePOMDP
 from ._controller_search import as_solution
@@ -107,7 +108,7 @@ def _graphs(nodes: int, n_observations: int, most: int) -> Int[np.ndarray, "n x 
     return tables.reshape(-1, nodes, n_observations)
 
 
-@jax.jit(static_argnums=2)
+@jit(static_argnums=2)
 def _best(pomdp: DiscretePOMDP, listed: Controllers, batch: int) -> Int[Array, ""]:
     """The first controller that no other beats by more than rounding."""
     total = listed.size

@@ -6,7 +6,6 @@ bound. Its `policy` is a `Controller`, and `alphas` holds the value of each node
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._numerics.arrays import dot, frozen, is_traced, to_device, unit_roundoff
 from .._numerics.control import select
+from .._numerics.programs import filter_jit, jit
 from ..core._errors import as_count, as_real
 from ..models import DiscretePOMDP
 from ._bounds import fast_informed_bound
@@ -145,7 +145,7 @@ def as_solution(
     return Solution(value, gap, controller, alphas, actions, iterations, converged)
 
 
-@jax.jit
+@jit
 def _bracket(earned: Any, upper: Array, actions: Array) -> tuple[Array, ...]:
     value, alphas = earned.value - earned.error_bound, earned.alphas - earned.error_bound
     gap = frozen(jnp.where(earned.converged, upper - value + earned.error_bound, jnp.inf))
@@ -168,7 +168,7 @@ def _checked_sizes(pomdp: DiscretePOMDP, nodes: Any, starts: Any) -> tuple[int, 
     return nodes, starts
 
 
-@eqx.filter_jit
+@filter_jit
 def _random_tables(pomdp: DiscretePOMDP, key: PRNGKeyArray, nodes: int, starts: int) -> Tables:
     shape = starts, nodes, pomdp.n_actions
     draws = jax.random.exponential(key, (*shape, pomdp.n_observations * nodes + 1), pomdp.O.dtype)
@@ -189,7 +189,7 @@ def _value_range(pomdp: DiscretePOMDP) -> Float[Array, ""]:
     return jnp.where(spread > 0, spread, 1) / (1 - pomdp.gamma)
 
 
-@jax.jit
+@jit
 @jax.value_and_grad
 def _scaled_loss(weights: Array, pomdp: DiscretePOMDP, like: Tables) -> Float[Array, ""]:
     """Rows are weights in a box, so the simplices need no constraints of their own."""
@@ -197,7 +197,7 @@ def _scaled_loss(weights: Array, pomdp: DiscretePOMDP, like: Tables) -> Float[Ar
     return -_value(tables, pomdp) / _value_range(pomdp)
 
 
-@jax.jit
+@jit
 def _ascend(
     pomdp: DiscretePOMDP, first: Tables, rate: Array | None, iterations: Array
 ) -> tuple[Tables, Array]:

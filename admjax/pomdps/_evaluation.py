@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import dot, take, unit_roundoff
 from .._numerics.implicit import nan_unless
+from .._numerics.programs import filter_jit
 from ..core import RandomPolicy
 from ..core._errors import as_count, raise_if
 from ..core._summary import summary
@@ -113,7 +114,7 @@ def controller_values(
     return values_of_chain(chain, rewards.reshape(-1, 1)).reshape(rewards.shape)
 
 
-@eqx.filter_jit
+@filter_jit
 def _evaluate(
     pomdp: DiscretePOMDP, policy: PolicyGraph, horizon: int | None
 ) -> tuple[Evaluation, Bool[Array, " fault"]]:

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.arrays import dot, float_dtype, frozen, to_device
+from .._numerics.programs import filter_jit
 from ..core._errors import as_count
 from ..models import DiscretePOMDP
 from ._bounds import fast_informed_bound
@@ -160,7 +161,7 @@ def _sawtooth_sweep(inputs: tuple[DiscretePOMDP, tuple[Array, Array]], values: A
     return jnp.where((beliefs > 0).sum(1) == 1, dot(beliefs, corners), best)
 
 
-@eqx.filter_jit
+@filter_jit
 def _sawtooth_iteration(
     pomdp: DiscretePOMDP, beliefs: Array, corners: Array, count: int | None
 ) -> InterpolatedBound:
@@ -209,7 +210,7 @@ def _grid_sweep(inputs: tuple[DiscretePOMDP, tuple[Array, Array, Array]], values
     return (rewards + pomdp.gamma * (weights * values[indices]).sum((2, 3))).max(1)
 
 
-@eqx.filter_jit
+@filter_jit
 def _triangulated(
     pomdp: DiscretePOMDP, beliefs: Array, m: int, count: int | None
 ) -> InterpolatedBound:

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -11,6 +10,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from .._numerics.arrays import dot, frozen
 from .._numerics.members import in_any_member
+from .._numerics.programs import filter_jit
 from ..core._agent import Available
 from ..core._errors import raise_if
 from ..filters import BeliefAgent, GaussianBelief, Kalman
@@ -77,7 +77,7 @@ def lqg(
     )
 
 
-@eqx.filter_jit
+@filter_jit
 def _unseen(
     pomdp: LinearGaussianPOMDP, seen: QuadraticSolution, average: bool
 ) -> tuple[QuadraticSolution, Bool[Array, ""]]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -10,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._numerics import sampling
 from .._numerics.arrays import dot, frozen, unit_roundoff
+from .._numerics.programs import filter_jit, jit
 from ..core._errors import as_count
 from ..models import DiscretePOMDP
 from ..models._pomdp_products import backward
@@ -150,7 +150,7 @@ def _gain(beliefs: Beliefs, new: Vectors, old: Vectors) -> Float[Array, ""]:
     return lax.stop_gradient(abs(dot(beliefs, new.T).max(1) - dot(beliefs, old.T).max(1)).max())
 
 
-@eqx.filter_jit
+@filter_jit
 def _counted(pomdp: DiscretePOMDP, beliefs: Beliefs, count: int) -> Bound:
     def sweep(_: Array, carry: tuple[Vectors, Vectors, Array]) -> tuple[Vectors, Vectors, Array]:
         choices = _choose_all(pomdp, carry[0], beliefs)
@@ -164,7 +164,7 @@ def _counted(pomdp: DiscretePOMDP, beliefs: Beliefs, count: int) -> Bound:
     return as_bound(pomdp, swept, actions)
 
 
-@jax.jit
+@jit
 def _until_settled(pomdp: DiscretePOMDP, beliefs: Beliefs) -> Bound:
     model = frozen(pomdp)
     most = sweeps_to_forget(model.gamma)
@@ -189,7 +189,7 @@ def _settled(alphas: Vectors) -> Float[Array, ""]:
     return noise(alphas) * max(8, 1e-10 / unit_roundoff(alphas.dtype))
 
 
-@jax.jit
+@jit
 def _perseus(pomdp: DiscretePOMDP, beliefs: Beliefs, key: PRNGKeyArray, rounds: Array) -> Bound:
     slots = jnp.arange(len(beliefs))
 
@@ -228,7 +228,7 @@ def _successor(pomdp: DiscretePOMDP, belief: Array, action: Array, noise: Array)
     return posteriors[sampling.pick(chances, noise)]
 
 
-@jax.jit
+@jit
 def _expand_at_random(pomdp: DiscretePOMDP, beliefs: Beliefs, key: PRNGKeyArray) -> Beliefs:
     choice, draws = jax.random.uniform(key, (2, len(beliefs)), beliefs.dtype)
     actions = (choice * pomdp.n_actions).astype(jnp.int32)
@@ -236,7 +236,7 @@ def _expand_at_random(pomdp: DiscretePOMDP, beliefs: Beliefs, key: PRNGKeyArray)
     return jnp.concatenate([beliefs, reached])
 
 
-@jax.jit
+@jit
 def _expand_outwards(pomdp: DiscretePOMDP, beliefs: Beliefs, key: PRNGKeyArray) -> Beliefs:
     count, actions = len(beliefs), jnp.arange(pomdp.n_actions)
     draws = jax.random.uniform(key, (count, pomdp.n_actions), beliefs.dtype)

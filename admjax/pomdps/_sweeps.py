@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._numerics.arrays import frozen, is_traced, unit_roundoff
 from .._numerics.implicit import nan_unless, root, series_solve, with_derivatives
+from .._numerics.programs import jit
 from ..core._errors import as_count, is_distribution, raise_if
 from ..models import DiscreteMDP, DiscretePOMDP
 from ..models import _validation as validation
@@ -150,11 +151,11 @@ def _fixed_point(sweep: Sweep, inputs: PyTree, values: Array, _: None) -> Array:
     return root(change, values.ravel(), series_solve).reshape(values.shape)
 
 
-@jax.jit
+@jit
 def _faults(pomdp: DiscretePOMDP) -> tuple[Array, Array]:
     return pomdp._is_valid(), pomdp.gamma >= 1
 
 
-@jax.jit
+@jit
 def _normalised(rows: Array) -> tuple[Array, Array]:
     return rows / rows.sum(1, keepdims=True), is_distribution(rows)

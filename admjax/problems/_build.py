@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
+from .._numerics.programs import filter_jit
 from ..models import DiscreteMDP, SparseMDP, to_dense
 from ..models._validation import Table, as_array, checked_fraction, refuse
 
@@ -126,4 +127,4 @@ def _built(
     return to_dense(model) if model.n_states <= _MOST_DENSE_STATES else model
 
 
-_compiled = eqx.filter_jit(_built)
+_compiled = filter_jit(_built)

@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import array_module, is_traced, take, to_device
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, as_real
 from ..core._finite import Lattice, Outcomes
@@ -226,7 +227,7 @@ def _as_rate(name: str, value: Any) -> Int[Array, ""]:
     return to_device(as_indices(name, value, 0, 2**20).reshape(()), jnp.int32)
 
 
-@eqx.filter_jit
+@filter_jit
 def _threshold_table(
     problem: CollisionAvoidance, h_limit: Array, t_limit: Array
 ) -> Int[Array, "t s"]:

@@ -6,13 +6,13 @@ A flag for each cell is then one bit in its byte.
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from .._numerics.arrays import is_traced
+from .._numerics.programs import jit
 from ..core import Box, Discrete, Problem, Step, Uniform
 from ..models._validation import refuse
 from ._build import Number, require_range, store_numbers
@@ -128,7 +128,7 @@ def _filled(lines: Array) -> Array:
     return (lines + 127 * _EACH_BYTE) >> 7 & _EACH_BYTE
 
 
-@jax.jit
+@jit
 def _can_move(rows: _Lines) -> Bool[Array, "4"]:
     """Whether some tile has a gap or its equal beside it, on each side."""
 
@@ -140,7 +140,7 @@ def _can_move(rows: _Lines) -> Bool[Array, "4"]:
     return jnp.stack([slides(*pair) for pair in pairs])
 
 
-@jax.jit
+@jit
 def _slide(lines: _Lines) -> tuple[_Lines, UInt32[Array, ""]]:
     """The lines with their gaps closed and their pairs merged, and the score."""
 

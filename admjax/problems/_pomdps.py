@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from .._numerics.arrays import array_module, is_traced
+from .._numerics.programs import filter_jit
 from ..core._errors import as_count
 from ..models import DiscretePOMDP
 from ..models._entries import refuse_huge_sparse
@@ -266,4 +266,4 @@ def _built(T: Any, R: Any, O: Any, gamma: Any, start: Any, labels: Any) -> Discr
     return DiscretePOMDP(T.swapaxes(0, 1), R, O, gamma, start=start, **labels)
 
 
-_compiled = eqx.filter_jit(_built)
+_compiled = filter_jit(_built)

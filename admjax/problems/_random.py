@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module
+from .._numerics.programs import jit
 from ..core._errors import as_count
 from ..core._noise import Key, Uniform, from_key
 from ..models import DiscreteMDP, SparseMDP
@@ -134,12 +135,12 @@ def _square(size: int) -> Grid:
     return Grid(Labels(itertools.product(range(size), repeat=2)), "↑→↓←")  # pyright: ignore[reportArgumentType]
 
 
-@functools.partial(jax.jit, static_argnames=("n_states", "dtype"))
+@functools.partial(jit, static_argnames=("n_states", "dtype"))
 def _draw_rewards(key: PRNGKeyArray, n_states: int, dtype: Any) -> Float[Array, "s 1"]:
     return -0.5 - from_key(Uniform((n_states, 1)), key, dtype)
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "dtype"))
+@functools.partial(jit, static_argnames=("shape", "dtype"))
 def _draw_garnet(
     key: PRNGKeyArray, shape: tuple[int, ...], dtype: Any
 ) -> tuple[Int[Array, "s a k"], Float[Array, "s a k"], Float[Array, "s a"]]:
@@ -150,7 +151,7 @@ def _draw_garnet(
     return successors, weights / weights.sum(-1, keepdims=True), rewards
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@functools.partial(jit, static_argnames="shape")
 def _draw_random_mdp(
     key: PRNGKeyArray,
     shape: tuple[int, int],

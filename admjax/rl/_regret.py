@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -11,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import dot, frozen, unit_roundoff
 from .._numerics.control import select
+from .._numerics.programs import filter_jit
 from .._numerics.reductions import magnitude
 from ..core import FiniteProblem, Learning
 from ..core._problem import require_problem
@@ -82,7 +82,7 @@ def baseline(problem: FiniteProblem, result: Learning, *, optimal: bool) -> Tota
     return totals
 
 
-@eqx.filter_jit
+@filter_jit
 def _baseline(
     problem: FiniteProblem, history: Any, cap: int | None, by_episode: bool, optimal: bool
 ) -> tuple[Totals, Verdict]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
+from .._numerics.programs import filter_jit
 from ..core import Agent, Discrete, Spec, Transition
 from ..core._agent import Available
 from ..core._errors import as_count, as_real, raise_if, suggestion
@@ -115,7 +116,7 @@ class TabularAgent(Agent):
 
 
 # Compiled, so that an agent that is driven by hand does not trace its loops at every call.
-@eqx.filter_jit
+@filter_jit
 def _chosen(
     agent: TabularAgent, memory: PyTree, state: Array, available: Mask, noise: PyTree
 ) -> tuple[Index, PyTree]:
@@ -123,7 +124,7 @@ def _chosen(
     return jnp.where(Discrete(memory.shape[0]).contains(state), action, NO_ACTION), memory
 
 
-@eqx.filter_jit
+@filter_jit
 def _learned(agent: TabularAgent, key: PRNGKeyArray, memory: PyTree, step: Transition) -> PyTree:
     return agent._learn(key, memory, step)
 

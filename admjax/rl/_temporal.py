@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype, is_traced, to_device
+from .._numerics.programs import filter_jit
 from .._numerics.slices import increment, read, write
 from ..core import Spec, Transition, Uniform
 from ..core._noise import from_key
@@ -57,7 +58,7 @@ def incremental_mean(
     return _running_estimates(values, rate, first)
 
 
-@eqx.filter_jit
+@filter_jit
 def _running_estimates(samples: Array, alpha: Rate, first: Array) -> Array:
     def absorb(estimate: Array, numbered: tuple[Array, Array]) -> tuple[Array, Array]:
         count, sample = numbered

@@ -1,9 +1,9 @@
 """Searching for the ways in which a policy fails (book, section 14.5)."""
 
-import equinox as eqx
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._numerics.arrays import frozen
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, Problem, _noise
 from ..core._errors import as_count, as_real
 from ..core._policies import Policy, as_agent
@@ -115,5 +115,5 @@ def _search(
         )
     sizes = as_count("samples", samples, least=2), as_count("iterations", iterations)
     refuse_huge("The candidates", sizes[0] * max(script_size(problem, steps), steps))
-    search = eqx.filter_jit(fresh_if_bare(worst_noise, agent))
+    search = filter_jit(fresh_if_bare(worst_noise, agent))
     return search(problem, agent, objective, key, steps, *sizes)

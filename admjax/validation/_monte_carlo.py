@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from .._numerics.arrays import frozen
+from .._numerics.programs import jit
 from ..core import Problem, Rollouts, rollout
 from ..core._errors import as_real, raise_if, suggestion
 from ..core._policies import Policy
@@ -88,7 +89,7 @@ def as_confidence(confidence: ArrayLike) -> Float[Array, ""]:
     return as_real("confidence", confidence, above=0, most=0.999999)
 
 
-@functools.partial(jax.jit, static_argnames=("beta", "steered"))
+@functools.partial(jit, static_argnames=("beta", "steered"))
 def summarise(
     runs: Rollouts, confidence: Array, *, beta: bool = False, steered: bool = False
 ) -> tuple[Estimate, Bool[Array, ""]]:

@@ -1,12 +1,12 @@
 """Trade-offs between metrics (book, section 14.4)."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Real
 
 from .._numerics.arrays import is_traced
+from .._numerics.programs import jit
 from ..core._errors import raise_if
 from ..mdps._approximator import in_blocks
 from ..models._validation import Table, as_array
@@ -37,7 +37,7 @@ def pareto_front(costs: Table) -> Bool[Array, " design"]:
     return _front(table)
 
 
-@jax.jit
+@jit
 def _front(costs: Real[Array, "design metric"]) -> Bool[Array, " design"]:
     def is_beaten(design: Array, rivals: Array) -> Array:
         return (rivals <= design).all(-1) & (rivals < design).any(-1)

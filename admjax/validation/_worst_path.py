@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import take
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, TimedPolicy
 from ..core._finite import start_distribution
 from ..mdps._approximator import refuse_huge
@@ -23,7 +23,7 @@ from ._scenario import Objective, Scenario
 _MOST_UNROLLED = 8
 
 
-@eqx.filter_jit
+@filter_jit
 def worst_path(
     problem: FiniteProblem, policy: PolicyTable | TimedPolicy, objective: Objective, steps: int
 ) -> tuple[Scenario, Verdict]:
