@@ -3,14 +3,15 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._numerics import sampling
-from .._numerics.arrays import is_traced, to_device
+from .._numerics.arrays import is_traced
+from .._numerics.wide import Wide, packed, unpacked
 from ..core._errors import is_distribution
-from ..models._pomdp import DiscretePOMDP, _corrected
+from ..models._bayes_rule import corrected, predicted
+from ..models._pomdp import DiscretePOMDP
 from ..models._validation import as_array
 from ._filter import Corrector, Filter, Predictor, Update, positions
 
@@ -21,6 +22,7 @@ class Discrete(Filter):
     """Bayes' rule on a `DiscretePOMDP` (book, section 19.2). A belief is a vector of probabilities.
 
     `b'(s')` is in proportion to `O[a, s', o] sum_s b(s) T[s, a, s']`. A sparse model stays sparse.
+    No state that is possible falls to 0: see `DiscretePOMDP.update`.
     """
 
     model: DiscretePOMDP
@@ -33,7 +35,7 @@ class Discrete(Filter):
             )
 
     def _start(self, key: Any) -> Probabilities:
-        return self.model.start
+        return self.model._first_belief()
 
     def _as_belief(self, given: Any) -> Probabilities:
         belief, count = as_array("belief", given), self.model.n_states
@@ -42,7 +44,7 @@ class Discrete(Filter):
         if not is_traced(belief) and not is_distribution(belief):
             shown = np.array2string(belief, threshold=8)
             raise ValueError(f"A belief must be non-negative and sum to 1, but it is {shown}.")
-        return to_device(given if isinstance(given, Array) else belief, self.model.gamma.dtype)
+        return self.model._as_belief(given if isinstance(given, Array) else belief)
 
     def _is_sound(self, belief: Probabilities) -> Bool[Array, ""]:
         return is_distribution(belief)
@@ -56,13 +58,26 @@ class Discrete(Filter):
         return lambda key, belief, action: self.model.predict(belief, action)
 
     def _corrector(self) -> Corrector:
-        def correct(key: Any, belief: Probabilities, action: Any, observation: Array) -> Update:
-            action = sensing_action(self.model, action)
-            belief, chance = _corrected(belief, self.model._likelihoods(action, observation))
-            safe = jnp.where(chance == 0, 1, chance)
-            return Update(belief, jnp.where(chance == 0, -jnp.inf, jnp.log(safe)))
+        return self._on_beliefs(self._stepper(moves=False))
 
-        return correct
+    def _updater(self) -> Corrector:
+        return self._on_beliefs(self._stepper(moves=True))
+
+    def _carried(self, belief: Probabilities) -> Wide:
+        return unpacked(belief)
+
+    def _shown(self, carried: Wide) -> Probabilities:
+        return packed(carried)
+
+    def _stepper(self, *, moves: bool) -> Corrector:
+        def step(key: Any, belief: Wide, action: Any, observation: Array) -> Update:
+            if moves:
+                belief = predicted(self.model.mdp, belief, action)
+            likelihoods = self.model._likelihoods(sensing_action(self.model, action), observation)
+            belief, chance = corrected(belief, likelihoods)
+            return Update(belief, chance.log())
+
+        return step
 
 
 def sensing_action(model: Any, action: Any) -> Any:

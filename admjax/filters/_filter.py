@@ -149,6 +149,25 @@ class Filter(Module):
 
         return update
 
+    def _carried(self, belief: Belief) -> PyTree:
+        """A belief in the form that `run` carries, which may keep more digits."""
+        return belief
+
+    def _shown(self, carried: PyTree) -> Belief:
+        """The inverse of `_carried`."""
+        return carried
+
+    def _stepper(self, *, moves: bool) -> Corrector:
+        """`update`, or with no move `correct`, on that form."""
+        return self._updater() if moves else self._corrector()
+
+    def _on_beliefs(self, stepper: Corrector) -> Corrector:
+        def step(key: Any, belief: Belief, action: Any, observation: Array) -> Update:
+            carried, log_likelihood = stepper(key, self._carried(belief), action, observation)
+            return Update(self._shown(carried), log_likelihood)
+
+        return step
+
     def _judged(self, update: Update, action: Any, observation: Any) -> tuple[Update, Array]:
         """The update, with a log-likelihood of NaN if it is not valid, and its `Fault`."""
         checks = {

@@ -1,5 +1,6 @@
 """Filtering a whole sequence."""
 
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -15,7 +16,7 @@ from ..core._carry import like
 from ..core._errors import raise_if
 from ..core._summary import summary
 from ..models._validation import Table
-from ._filter import Belief, Corrector, Fault, Filter, Key, as_members, split
+from ._filter import Belief, Corrector, Fault, Filter, Key, Update, as_members, split
 
 
 class Track(eqx.Module):
@@ -106,32 +107,28 @@ def _run(
     def part(tree: Any, index: Any) -> Any:
         return jax.tree.map(lambda leaf: leaf[index], tree)
 
-    def advance(step: Corrector | None, belief: Belief, inputs: Any) -> tuple[Belief, Any]:
+    def advance(step: Corrector | None, old: Any, inputs: Any) -> tuple[Any, Any]:
         if step is None:
-            new, log_likelihood, fault = belief, 0 * filter.model.gamma, jnp.int32(Fault.NONE)
+            new, log_likelihood, fault = old, 0 * filter.model.gamma, jnp.int32(Fault.NONE)
         else:
-            (new, log_likelihood), fault = filter._judged(
-                step(inputs[0], belief, *inputs[1:]), *inputs[1:]
-            )
-        new = like(new, belief)
-        return new, (new if record else None, log_likelihood, fault)
+            new, log_likelihood = step(inputs[0], old, *inputs[1:])
+            update, fault = filter._judged(Update(filter._shown(new), log_likelihood), *inputs[1:])
+            new, log_likelihood = like(new, old), update.log_likelihood
+        return new, (filter._shown(new) if record else None, log_likelihood, fault)
 
     belief = filter._start(part(keys, -1)) if belief is None else belief
-    valid, first = filter._can_start(belief), None
+    valid, carried, first = filter._can_start(belief), filter._carried(belief), None
     if extra:
-        correct = filter._corrector() if filter.model.observes_start else None
-        belief, first = advance(correct, belief, (part(keys, 0), None, observations[0]))
-    update, inputs = (
-        filter._updater(),
-        (part(keys, slice(extra, -1)), actions, observations[extra:]),
-    )
-    belief, path = lax.scan(lambda belief, inputs: advance(update, belief, inputs), belief, inputs)
+        correct = filter._stepper(moves=False) if filter.model.observes_start else None
+        carried, first = advance(correct, carried, (part(keys, 0), None, observations[0]))
+    inputs = part(keys, slice(extra, -1)), actions, observations[extra:]
+    carried, path = lax.scan(partial(advance, filter._stepper(moves=True)), carried, inputs)
     if extra:
         path = jax.tree.map(lambda a, b: jnp.concatenate([jnp.asarray(a)[None], b]), first, path)
 
     beliefs, log_likelihoods, faults = path
     log_likelihoods = jnp.where(valid, log_likelihoods, jnp.nan)
-    track = Track(belief, beliefs, log_likelihoods.sum(), log_likelihoods)
+    track = Track(filter._shown(carried), beliefs, log_likelihoods.sum(), log_likelihoods)
     # The padding gives an empty sequence something to read.
     faults, actions, observations = (
         jnp.pad(x, [(0, 1)] + [(0, 0)] * (x.ndim - 1)) for x in (faults, actions, observations)

@@ -11,6 +11,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._numerics import sampling
 from .._numerics.arrays import dot, float_dtype, is_traced, to_device
+from .._numerics.programs import jit
+from .._numerics.wide import packed, unpacked, widened
 from ..core import Discrete, FiniteProblem, Problem, Step, Uniform, replace
 from ..core._errors import counted, is_distribution, name_of
 from ..core._noise import from_key
@@ -18,6 +20,7 @@ from ..core._subclassing import overrides
 from ..core._summary import outline
 from . import _pomdp_products as products
 from . import _validation as validation
+from ._bayes_rule import as_belief, corrected, predicted
 from ._convert import require_finite, to_dense, to_sparse
 from ._dense import DiscreteMDP
 from ._labels import as_labels
@@ -200,17 +203,24 @@ class DiscretePOMDP(Problem):
     def predict(self, belief: Float[ArrayLike, " s"], action: Index) -> Float[Array, " s"]:
         """The distribution of the next state, before any observation."""
         self._check_range(action=action)
-        return products.forward(self.mdp, self._over_states("belief", belief, 1), action)
+        return _predicted(self.mdp, self._as_belief(belief), action)
 
     def update(
         self, belief: Float[ArrayLike, " s"], action: Index, observation: Index
     ) -> Posterior:
-        """Bayes' rule. An impossible observation has probability 0 and leaves the prediction."""
-        return _corrected(self.predict(belief, action), self._likelihoods(action, observation))
+        """Bayes' rule. An impossible observation has probability 0 and leaves the prediction.
+
+        A state that is possible never falls to 0. In float32, entries below 1.2e-32 hold smaller
+        probabilities on a logarithmic scale, from which later evidence can bring them back.
+        """
+        likelihoods = self._likelihoods(action, observation)
+        return _updated(self.mdp, self._as_belief(belief), action, likelihoods)
 
     def posteriors(self, belief: Float[ArrayLike, " s"], action: Index) -> Posterior:
         """`update` for every observation, along the first axis."""
-        return jax.vmap(_corrected, (None, 1))(self.predict(belief, action), self.O[action])
+        self._check_range(action=action)
+        update = jax.vmap(_updated, (None, None, None, 1))
+        return update(self.mdp, self._as_belief(belief), action, self.O[action])
 
     def backup(self, action: Index, alphas: Float[ArrayLike, "o s"]) -> Float[Array, " s"]:
         """The alpha vector of taking `action`, then following `alphas[o]` on observing `o`."""
@@ -254,6 +264,18 @@ class DiscretePOMDP(Problem):
         kept = {"mdp": _changed(self.mdp, cleared), "O": self.O, "observations": self.observations}
         return dict.fromkeys(("T", "R", "gamma", *keywords)) | kept
 
+    def _first_belief(self) -> Float[Array, " s"]:
+        """`start` as `update` reads it, which differs only in entries that must be packed."""
+        return _repacked(self.start)
+
+    def _as_belief(self, given: Any) -> Float[Array, " s"]:
+        return self._over_states("belief", as_belief(given, self.gamma.dtype), 1)
+
+    def _lookahead(self, belief: Float[Array, " s"], action: Index) -> Posterior:
+        """A quicker `posteriors` for a few steps of search, where what underflows has no weight."""
+        moved = products.forward(self.mdp, belief, action)
+        return jax.vmap(_corrected, (None, 1))(moved, self.O[action])
+
     def _likelihoods(self, action: Index, observation: Index) -> Float[Array, " s"]:
         """`O[action, :, observation]`. A traced observation out of range is impossible."""
         self._check_range(action=action, observation=observation)
@@ -281,10 +303,28 @@ class DiscretePOMDP(Problem):
         return ", ".join(name_of(*kind, index) for kind, index in zip(kinds, at, strict=False))
 
 
-def _corrected(predicted: Float[Array, " s"], likelihoods: Float[Array, " s"]) -> Posterior:
-    total = dot(predicted, likelihoods)
-    belief = predicted * likelihoods / jnp.where(total > 0, total, 1)
-    return Posterior(jnp.where(total > 0, belief, predicted), total)
+@jit
+def _repacked(probs: Float[Array, " s"]) -> Float[Array, " s"]:
+    return packed(widened(probs))
+
+
+@jit
+def _predicted(mdp: products.Stored, belief: Array, action: Index) -> Float[Array, " s"]:
+    return packed(predicted(mdp, unpacked(belief), action))
+
+
+@jit
+def _updated(mdp: products.Stored, belief: Array, action: Index, likelihoods: Array) -> Posterior:
+    posterior, chance = corrected(predicted(mdp, unpacked(belief), action), likelihoods)
+    # A chance of 0 means that the observation is impossible.
+    least = jnp.where(chance.mantissa > 0, jnp.finfo(belief.dtype).tiny, -jnp.inf)
+    return Posterior(packed(posterior), jnp.maximum(chance.at_scale(0), least))
+
+
+def _corrected(moved: Float[Array, " s"], likelihoods: Float[Array, " s"]) -> Posterior:
+    total = dot(moved, likelihoods)
+    belief = moved * likelihoods / jnp.where(total > 0, total, 1)
+    return Posterior(jnp.where(total > 0, belief, moved), total)
 
 
 def _stored(problem: FiniteProblem) -> DiscreteMDP | SparseMDP:

@@ -21,7 +21,7 @@ def forward(
     total = jnp.zeros_like(moved[:, 0]).at[mdp.successors[:, action]].add(moved)
     if mdp.overflow is None:
         return total
-    states, probs = _overflow(mdp, action)
+    states, probs = overflow_of(mdp, action)
     return total.at[mdp.overflow.successors].add(probs * weights[states])
 
 
@@ -34,7 +34,7 @@ def backward(
         return dot(mdp.T[:, action], columns).reshape(values.shape)
     total = (mdp.probs[:, action, :, None] * take(columns, mdp.successors[:, action])).sum(1)
     if mdp.overflow is not None:
-        states, probs = _overflow(mdp, action)
+        states, probs = overflow_of(mdp, action)
         total = total.at[states].add(probs[:, None] * columns[mdp.overflow.successors])
     return total.reshape(values.shape)
 
@@ -53,7 +53,7 @@ def has_valid_rows(mdp: Stored) -> Bool[Array, ""]:
     return (abs(sums - 1) <= ROW_TOLERANCE).all() & (least >= 0) & inside
 
 
-def _overflow(mdp: SparseMDP, action: Int[ArrayLike, ""]) -> tuple[Array, Array]:
+def overflow_of(mdp: SparseMDP, action: Int[ArrayLike, ""]) -> tuple[Array, Array]:
     """The state of each overflow entry, and its probability, which is 0 for other actions."""
     assert mdp.overflow is not None
     states, actions = jnp.divmod(mdp.overflow.rows, mdp.n_actions)

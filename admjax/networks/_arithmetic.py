@@ -16,6 +16,7 @@ from jax import lax
 
 from .._numerics.arrays import dot
 from .._numerics.programs import jit
+from .._numerics.wide import capped_power, power_of_two
 from ._plan import ROWS, Scope
 
 # The axes of two operands and of their result, numbered from 0 so that like steps trace once.
@@ -169,9 +170,7 @@ def _common_scale(number: _Number, axes: Scope) -> tuple[Any, Any]:
     xp, exponent = namespace(number.mantissa), number.exponent
     top = xp.where(number.mantissa > 0, exponent, exponent - 2 * _FAR).max(axes, keepdims=True)
     top = xp.where(top < -_FAR, top + 2 * _FAR, top)
-    info = np.finfo(number.mantissa.dtype)
-    # Only a zero can be above the top. The cap keeps its derivative finite.
-    return _power_of_two(xp.clip(exponent - top, info.minexp - 1, info.maxexp - 32), info), top
+    return capped_power(exponent - top, number.mantissa.dtype), top
 
 
 def _rescaled(mantissa: Any, shadow: Any, exponent: Any) -> _Number:
@@ -183,10 +182,5 @@ def _rescaled(mantissa: Any, shadow: Any, exponent: Any) -> _Number:
     shadow = lax.stop_gradient(shadow)
     bits = lax.bitcast_convert_type(shadow, f"int{info.bits}")
     shift = (bits >> info.nmant).astype(np.int32) - (info.maxexp - 1)
-    scale = _power_of_two(-shift, info)
+    scale = power_of_two(-shift, info)
     return _Number(mantissa * scale, shadow * scale, exponent + shift)
-
-
-def _power_of_two(exponent: Any, info: np.finfo) -> Any:
-    """Exact, and 0 one step below the smallest normal number."""
-    return ((exponent + (info.maxexp - 1)).astype(f"int{info.bits}") << info.nmant).view(info.dtype)
