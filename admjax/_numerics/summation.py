@@ -1,8 +1,8 @@
-"""Sums along short rows, with a known worst-case rounding error."""
+"""Sums with a known worst-case rounding error."""
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -11,6 +11,8 @@ from .arrays import unit_roundoff
 from .reductions import totals
 
 _MOST_UNROLLED = 32
+# A long sum is folded this many times over in each pass.
+_FOLDS = 16
 
 
 def row_sum(term: Callable[..., Array], *tables: Array) -> Array:
@@ -23,10 +25,32 @@ def row_sum(term: Callable[..., Array], *tables: Array) -> Array:
     if width > _MOST_UNROLLED:
         return term(*tables).sum(-1)
     rows = [table.reshape(-1, width) for table in tables]
-    terms = [term(*(table[:, k] for table in rows)) for k in range(width)]
+    return _in_pairs([term(*(table[:, k] for table in rows)) for k in range(width)]).reshape(shape)
+
+
+def accurate_sum(terms: Float[Array, "..."], axis: int = -1) -> Float[Array, "..."]:
+    """`terms.sum(axis)`, added in pairs, so that a term is rounded only `ceil(log2(n))` times.
+
+    A matrix product or a reduction may add in turn, which in float32 loses 1% of a million terms.
+    """
+    terms = jnp.moveaxis(terms, axis, 0)
+    while len(terms) > _FOLDS:
+        terms = jnp.pad(terms, [(0, -len(terms) % _FOLDS)] + [(0, 0)] * (terms.ndim - 1))
+        terms = _in_pairs(
+            jnp.unstack(terms.reshape(_FOLDS, len(terms) // _FOLDS, *terms.shape[1:]))
+        )
+    return _in_pairs(jnp.unstack(terms)) if len(terms) else terms.sum(0)
+
+
+def accurate_dot(a: Float[Array, "... n"], b: Float[Array, "... n"]) -> Float[Array, "..."]:
+    """The `accurate_sum` of products along the last axis."""
+    return accurate_sum(jnp.multiply(*jnp.broadcast_arrays(a, b)))
+
+
+def _in_pairs(terms: Sequence[Array]) -> Array:
     while len(terms) > 1:
         terms = [functools.reduce(jnp.add, terms[k : k + 2]) for k in range(0, len(terms), 2)]
-    return terms[0].reshape(shape)
+    return terms[0]
 
 
 def roundings(width: int) -> int:
