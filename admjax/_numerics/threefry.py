@@ -5,6 +5,7 @@ it. The cipher is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the same a
 """
 
 import functools
+import statistics
 from typing import Any
 
 import jax
@@ -19,6 +20,8 @@ Words = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
+# The range of `sqrt(4 - log(1 - x**2))` for the `x` that 48 bits give.
+_TAIL_RANGE = 2.0, 6.17
 
 
 @jit
@@ -57,16 +60,44 @@ def to_key(words: Words) -> PRNGKeyArray:
 
 
 def to_uniform(words: Words, dtype: Any) -> Float[Array, "..."]:
-    """Uniform numbers on [0, 1), made by filling the mantissa of 1.0."""
+    """Uniform numbers on [0, 1). In float32, 48 bits are rounded down, so `u < 1e-9` is fair."""
     high, low = words
     if jnp.dtype(dtype) == jnp.float64:
         bits = (high.astype(jnp.uint64) << 32) | low.astype(jnp.uint64)
         return lax.bitcast_convert_type((bits >> 12) | np.uint64(0x3FF << 52), jnp.float64) - 1
-    return lax.bitcast_convert_type(((high ^ low) >> 9) | np.uint32(0x7F << 23), jnp.float32) - 1
+    coarse, fine = _fraction(high), _fraction(low) * 2.0**-24
+    nearest = coarse + fine
+    bits = lax.bitcast_convert_type(nearest, jnp.int32) - (nearest - coarse > fine)
+    return lax.bitcast_convert_type(bits, jnp.float32)
 
 
 def to_normal(words: Words, dtype: Any) -> Float[Array, "..."]:
-    """Standard normal numbers, by the inverse distribution function."""
-    uniform = to_uniform(words, dtype)
-    # Half a grid step keeps the argument symmetric and off -1, where the inverse is infinite.
-    return 2**0.5 * lax.erf_inv(2 * uniform - (1 - float(jnp.finfo(uniform.dtype).eps)))
+    """Standard normal numbers, by the inverse distribution function. They reach about 8."""
+    if jnp.dtype(dtype) == jnp.float64:
+        # Half a grid step keeps the argument symmetric and off -1, where the inverse is infinite.
+        return 2**0.5 * lax.erf_inv(2 * to_uniform(words, dtype) - (1 - 2.0**-52))
+    # `erf_inv` stops at 5.4, as its argument cannot come nearer to 1. This takes the distance.
+    high, low = words
+    tails = _fraction(high) + (_fraction(low) + 2.0**-25) * 2.0**-24
+    least, most = _TAIL_RANGE
+    depth = (2 * jnp.sqrt(4 - jnp.log(tails * (2 - tails))) - (least + most)) / (most - least)
+    ratio = functools.reduce(lambda total, term: total * depth + term, _normal_polynomial())
+    return ratio * jnp.where(high & 1, tails - 1, 1 - tails)
+
+
+def _fraction(word: UInt32[Array, "..."]) -> Float[Array, "..."]:
+    """The first 24 bits, as a number on [0, 1)."""
+    return (word >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
+
+
+@functools.cache
+def _normal_polynomial() -> list[float]:
+    """`z / x` where `P(|Z| < z) = x`, to a millionth over `_TAIL_RANGE`. Highest power first."""
+
+    def ratio(depth: np.ndarray) -> np.ndarray:
+        x = np.sqrt(-np.expm1(4 - depth**2))
+        tail = np.exp(4 - depth**2) / (1 + x) / 2
+        return -np.vectorize(statistics.NormalDist().inv_cdf)(tail) / x
+
+    fit = np.polynomial.Chebyshev.interpolate(ratio, 16, _TAIL_RANGE)
+    return np.polynomial.chebyshev.cheb2poly(fit.coef)[::-1].tolist()

@@ -14,7 +14,7 @@ from .._numerics.programs import jit
 from ..core import Agent, Discrete, Spec, Transition, Uniform
 from ..core._agent import Available, require_one_run
 from ..core._errors import as_count, as_real, is_distribution, raise_if
-from ..core._noise import Key, from_key
+from ..core._noise import Key, choice_noise, from_key
 from ..core._policies import NO_ACTION
 from ..core._subclassing import overrides
 from . import _beta
@@ -48,7 +48,7 @@ class Strategy(Agent):
         return Belief([0] * spec.action_space.n, [0] * spec.action_space.n)
 
     def noise(self, memory: Belief) -> PyTree:
-        return Uniform()
+        return choice_noise(len(memory.wins))
 
     def choose(
         self, memory: Belief, observation: PyTree, available: Available, noise: PyTree

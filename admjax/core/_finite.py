@@ -9,13 +9,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from .._numerics import sampling
 from .._numerics.arrays import array_module, float_dtype, is_traced
 from .._numerics.control import depends_on_first
 from ._errors import is_distribution
-from ._noise import Uniform
+from ._noise import Uniform, choice_noise
 from ._problem import Problem, Step
 from ._spaces import Discrete, as_mask
 from ._subclassing import default, hook, method, overrides
@@ -126,7 +127,8 @@ class FiniteProblem(Problem):
 
     @hook
     def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
-        return sampling.pick(start_distribution(self), noise)
+        simple = _simple_start(self)
+        return sampling.pick(start_distribution(self), noise) if simple is None else simple(noise)
 
     @hook
     def transition(self, state: ArrayLike, action: ArrayLike, noise: Float[Array, ""]) -> Step:
@@ -153,7 +155,7 @@ class FiniteProblem(Problem):
     def _prepared_initial(self) -> Callable[[PyTree], PyTree]:
         if overrides(self, FiniteProblem, "initial"):
             return method(self, "initial")
-        return sampling.sampler(start_distribution(self))
+        return _simple_start(self) or sampling.sampler(start_distribution(self))
 
     def _lattice(self) -> Lattice | None:
         """A faster way to take expectations than listing `outcomes`, if the problem has one."""
@@ -161,20 +163,46 @@ class FiniteProblem(Problem):
 
     # A subclass that keeps these methods is free to give the noise's names to fields of its own.
     def _initial_noise(self) -> PyTree:
-        return self.reset_noise if overrides(self, FiniteProblem, "initial") else Uniform()
+        own = overrides(self, FiniteProblem, "initial")
+        return self.reset_noise if own else choice_noise(self.n_states)
 
     def _transition_noise(self) -> PyTree:
         return self.noise if overrides(self, FiniteProblem, "transition") else Uniform()
 
 
-def given_start(problem: FiniteProblem) -> Any:
-    """`problem.start` unchecked, but with one state's index turned into probabilities."""
+def _stated_start(problem: FiniteProblem) -> Any:
     start = problem.start
     if callable(start):
         raise TypeError("start must be a field or a property, not a method.")
+    return start if isinstance(start, jax.Array) else array_module(start).asarray(start)
+
+
+def _is_index(start: Any) -> bool:
+    return start.shape == () and start.dtype.kind in "iu"
+
+
+def _simple_start(problem: FiniteProblem) -> Callable[[Array], Int[Array, ""]] | None:
+    """The first state from the noise, if it is uniform or certain, and so needs no table."""
+    if inspect.getattr_static(problem, "start") is vars(FiniteProblem)["start"]:
+        return lambda noise: sampling.below(problem.n_states, noise)
+    if not _is_index(start := _stated_start(problem)):
+        return None
+    return lambda _: jnp.where(problem.n_states > start, start, -1).astype(jnp.int32)
+
+
+def start_is_valid(problem: FiniteProblem) -> Bool[Array, ""]:
+    """Whether `start`, which may be traced, is a state or a distribution."""
+    if (simple := _simple_start(problem)) is not None:
+        return simple(jnp.zeros(())) >= 0
+    # XLA would work through a constant as it compiles, and slowly.
+    return is_distribution(lax.optimization_barrier(lax.stop_gradient(start_distribution(problem))))
+
+
+def given_start(problem: FiniteProblem) -> Any:
+    """`problem.start` unchecked, but with one state's index turned into probabilities."""
+    start = _stated_start(problem)
     xp = array_module(start)
-    start = xp.asarray(start)
-    if start.shape == () and start.dtype.kind in "iu":
+    if _is_index(start := xp.asarray(start)):
         return (xp.arange(problem.n_states) == start).astype(float_dtype(problem.gamma))
     return start
 

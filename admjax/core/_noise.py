@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Int, PRNGKeyArray, PyTree
 
+from .._numerics.sampling import WIDE
 from .._numerics.threefry import Words, key_words, threefry, to_key, to_normal, to_uniform
 from ._errors import as_count
 from ._module import Module
@@ -35,6 +36,11 @@ class Normal(_Noise):
 
 class Key(_Noise):
     """Declares a JAX key, for a method that draws for itself."""
+
+
+def choice_noise(count: int, *shape: int) -> Uniform:
+    """What `sampling` needs to choose among `count`, once for each entry of `shape`."""
+    return Uniform((*shape, 2) if count > WIDE else shape)
 
 
 def _declared(declaration: PyTree) -> tuple[list[_Noise], Any]:

@@ -13,7 +13,7 @@ from .._numerics import sampling
 from .._numerics.arrays import array_module, float_dtype, floats_as_arrays, is_traced, to_device
 from ._agent import Agent, Available, Spec
 from ._errors import counted, is_distribution
-from ._noise import Key, Normal, Uniform
+from ._noise import Key, Normal, choice_noise
 from ._spaces import Box, Discrete, Space
 
 Policy = Agent | ArrayLike | Sequence[Any] | Callable[[PRNGKeyArray, Any], Any]
@@ -42,7 +42,7 @@ class RandomPolicy(Agent):
         return own
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Normal(memory.shape) if isinstance(memory, Box) else Uniform()
+        return Normal(memory.shape) if isinstance(memory, Box) else choice_noise(memory.n)
 
     def choose(
         self, memory: PyTree, observation: PyTree, available: Available, noise: Array
@@ -51,8 +51,7 @@ class RandomPolicy(Agent):
             return memory._from_normal(noise), memory
         available = jnp.ones(memory.n, bool) if available is None else jnp.asarray(available)
         # Where the problem has no mask, the compiler keeps only the first of these.
-        unmasked = (noise * len(available)).astype(jnp.int32)
-        masked = sampling.pick(available.astype(noise.dtype), noise)
+        unmasked, masked = sampling.below(len(available), noise), sampling.any_of(available, noise)
         return jnp.where(available.all(), unmasked, masked), memory
 
     def log_prob(
@@ -64,7 +63,7 @@ class RandomPolicy(Agent):
         if available is None:
             if self.space is None:
                 raise ValueError("With no mask, log_prob needs RandomPolicy(problem.action_space).")
-            available = jnp.ones(self.space.n, bool)
+            return jnp.log(jnp.where(self.space.contains(action), 1 / self.space.n, 0))
         available = jnp.asarray(available)
         return _log_prob(available / available.sum(), action)
 
@@ -81,7 +80,7 @@ class TablePolicy(Agent):
         check_table_fits(self.table.shape, spec)
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform()
+        return _noise_of(self.table)
 
     def choose(
         self, memory: PyTree, observation: Array, available: Available, noise: Array
@@ -117,7 +116,7 @@ class TimedPolicy(Agent):
         return jnp.int32(0)
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform()
+        return _noise_of(self.table)
 
     def choose(
         self, memory: Int[Array, ""], observation: Array, available: Available, noise: Array
@@ -176,6 +175,10 @@ def _refuse_lookalike(given: Any) -> None:
     elif hasattr(given, "correct"):
         hint = "To act on its belief, use filters.BeliefAgent(filter, policy) or a planner."
     raise TypeError(f"This {type(given).__name__} is not a policy. {hint}")
+
+
+def _noise_of(table: Array) -> PyTree:
+    return choice_noise(table.shape[-1] if jnp.issubdtype(table.dtype, jnp.floating) else 1)
 
 
 def _action_of(table: Array, observation: Array, noise: Array, *time: Array) -> Int[Array, ""]:

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from .._numerics import sampling
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ._errors import as_count
+from ._noise import Normal, Uniform, from_key
 from ._summary import summary
 
 
@@ -30,7 +32,8 @@ class Discrete(eqx.Module):
 
     def sample(self, key: PRNGKeyArray) -> Int[Array, ""]:
         """A uniformly drawn member."""
-        return jax.random.randint(key, (), 0, self.n, jnp.int32)
+        # `jax.random.randint` favours low numbers by as much as a half when there are billions.
+        return sampling.below(self.n, from_key(Uniform(2), key))
 
     def contains(self, value: ArrayLike) -> Bool[Array, ""]:
         """Whether `value` is a member."""
@@ -69,7 +72,7 @@ class Box(eqx.Module):
 
     def sample(self, key: PRNGKeyArray) -> Float[Array, "*shape"]:
         """A member: uniform between two bounds, half-normal from one, and normal with none."""
-        return self._from_normal(jax.random.normal(key, self.shape, self.low.dtype))
+        return self._from_normal(from_key(Normal(self.shape), key, self.low.dtype))
 
     def contains(self, value: ArrayLike) -> Bool[Array, ""]:
         """Whether `value` is a member."""
@@ -85,7 +88,7 @@ class Box(eqx.Module):
             raise ValueError(f"A member must have shape {self.shape}, not {value.shape}.")
         has_low, has_high = jnp.isfinite(self.low), jnp.isfinite(self.high)
         low, high = jnp.where(has_low, self.low, 0), jnp.where(has_high, self.high, 0)
-        uniform = -jnp.log(jnp.where(low < high, high - low, 1))
+        uniform = -jnp.log(jnp.where(low < high, high / 2 - low / 2, 0.5)) - math.log(2)
         normal = jax.scipy.stats.norm.logpdf(value - low - high)
         normal = jnp.where(has_low | has_high, normal + math.log(2), normal)
         density = jnp.where(has_low & has_high, uniform, normal).sum()
@@ -94,7 +97,9 @@ class Box(eqx.Module):
     def _from_normal(self, normal: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         has_low, has_high = jnp.isfinite(self.low), jnp.isfinite(self.high)
         low, high = jnp.where(has_low, self.low, 0), jnp.where(has_high, self.high, 0)
-        between = jnp.minimum(low + (high - low) * jax.scipy.special.ndtr(normal), high)
+        # `high - low` would overflow where the bounds are the largest floats.
+        share = jax.scipy.special.ndtr(normal)
+        between = jnp.clip(low * (1 - share) + high * share, low, high)
         return jnp.select(
             [has_low & has_high, has_low, has_high],
             [between, low + abs(normal), high - abs(normal)],

@@ -33,26 +33,27 @@ def dense_sampler(model: "DiscreteMDP") -> RowSampler:
 def sparse_sampler(model: "SparseMDP") -> RowSampler:
     """With an overflow, one more outcome in each row stands for all of its part there."""
     probs, more, (*pairs, width) = model.probs, model.overflow, model.probs.shape
-    spilled = (
-        jnp.zeros(pairs, probs.dtype) if more is None else more.total(more.probs, tuple(pairs))
-    )
     successors = jnp.clip(model.successors, 0, model.n_states - 1)
-    valid = (abs(probs.sum(-1) + spilled - 1) <= ROW_TOLERANCE) & (probs.min(-1) >= 0)
-    valid &= (successors == model.successors).all(-1)
+    valid = (successors == model.successors).all(-1) & (probs.min(-1) >= 0)
     if more is None:
+        valid &= abs(probs.sum(-1) - 1) <= ROW_TOLERANCE
         return _list_sampler(sampling.thresholds(probs), successors, _paid(model, valid), width)
 
+    rows = _WholeRows(more, valid.size, width + 1)
+    weights = jnp.append(jnp.pad(probs, ((0, 0), (0, 0), (0, 1))), more.probs)
+    valid &= abs(rows.totals(weights).reshape(pairs) - 1) <= ROW_TOLERANCE
     rewards = _paid(model, valid & (more.total(1.0 * (more.probs < 0), valid.shape) == 0))
-    table = sampling.thresholds(jnp.dstack([probs, spilled]))
     successors = jnp.dstack([successors, jnp.full(pairs, -1, jnp.int32)])
     if rewards.ndim == 3:
         rewards = jnp.dstack([rewards, 0 * rewards[..., 0]])
-    sample_padded = _list_sampler(table, successors, rewards, width + 1)
-    sample_overflow, shares = _overflow_sampler(more, valid.size), table[..., -2].ravel()
+    padded, spilled = rows.thresholds(weights)
+    padded = padded.reshape(-1, *successors.shape[1:])
+    sample_padded = _list_sampler(padded, successors, rewards, width + 1, ragged=True)
 
     def sample(row: Array, u: Array) -> tuple[Array, Array]:
         reached, reward = sample_padded(row, u)
-        entry = sample_overflow(row, (u - shares[row]) / (1 - shares[row]))
+        first, last = rows.firsts[row], rows.lasts[row]
+        entry = jnp.minimum(sampling.search(spilled, first, more.width, u, last), last)
         if more.rewards is not None:
             reward += jnp.where(reached < 0, more.rewards[entry], 0)
         return jnp.where(reached < 0, more.successors[entry], reached), reward
@@ -68,11 +69,14 @@ def _paid(model: "TabularMDP", valid: Bool[Array, "s a"]) -> Array:
 
 
 def _list_sampler(
-    thresholds: Array, successors: Array, rewards: Array, width: Array | int
+    thresholds: Array, successors: Array, rewards: Array, width: Array | int, ragged: bool = False
 ) -> RowSampler:
-    """Samples lists `[s, a, k]` of which at most the first `width` entries can happen."""
+    """Samples lists `[s, a, k]` of which at most the first `width` entries can happen.
+
+    They are `ragged` if their thresholds were worked out for different counts.
+    """
     stride = sampling.padded_width(successors.shape[2])
-    if successors.shape[0] * successors.shape[1] * stride >= 2**31:
+    if successors.shape[0] * successors.shape[1] * stride >= 2**30:
         raise ValueError(f"A table of shape {successors.shape} is too large to sample from.")
 
     def flat(table: Array) -> Array:
@@ -83,35 +87,50 @@ def _list_sampler(
     rewards = flat(rewards) if by_outcome else rewards.ravel()
 
     def sample(row: Array, u: Array) -> tuple[Array, Array]:
-        entry = sampling.search(thresholds, row * stride, width, u)
+        last = (row + 1) * stride - 1 if ragged else None
+        entry = sampling.search(thresholds, row * stride, width, u, last)
         return take(successors, entry), take(rewards, entry if by_outcome else row)
 
     return sample
 
 
-def _overflow_sampler(more: "Overflow", n_rows: int) -> Callable[[Array, Array], Array]:
-    """Draws an entry of the overflow, given a row that has some and a uniform number."""
-    counts = jnp.bincount(more.rows, length=n_rows).astype(jnp.int32)
-    ends, entries = jnp.cumsum(counts), jnp.arange(len(more.rows))
+class _WholeRows:
+    """Sums along rows whose entries are listed as all the padded parts, and then the overflow."""
 
-    def within_rows(combine: Callable[[Array, Array], Array], values: Array) -> Array:
-        """A running sum or maximum that restarts at each row, by doubling strides."""
+    def __init__(self, more: "Overflow", n_rows: int, width: int) -> None:
+        self.more, self.n_rows, self.width = more, n_rows, width
+        self.counts = jnp.bincount(more.rows, length=n_rows).astype(jnp.int32)
+        ends = jnp.cumsum(self.counts)
+        self.firsts, self.lasts = ends - self.counts, jnp.maximum(ends - 1, 0)
 
-        def double(level: Array, values: Array) -> Array:
-            earlier = entries - (1 << level)
-            in_row = earlier >= (ends - counts)[more.rows]
-            return jnp.where(in_row, combine(values, values[earlier]), values)
+    def thresholds(self, weights: Array) -> tuple[Array, Array]:
+        """Those of the padded parts, whose last entries reach to the end, and of the overflow."""
+        table = sampling.thresholds(
+            weights,
+            self._to_entries(self.counts + self.width),
+            lambda values: jnp.append(*self._running(values)),
+            lambda values: self._to_entries(self.totals(values)),
+        )
+        padded, spilled = jnp.split(table.reshape(2, -1), [self.n_rows * self.width], 1)
+        padded = padded.reshape(2, self.n_rows, self.width)
+        ends = jnp.where(self.counts[None] > 0, spilled[:, self.lasts], padded[..., -1])
+        return padded.at[..., -1].set(ends), spilled.ravel()
 
-        return lax.fori_loop(0, (more.width - 1).bit_length(), double, values)
+    def totals(self, values: Array) -> Array:
+        padded, spilled = self._running(values)
+        return jnp.where(self.counts > 0, spilled[self.lasts], padded[:, -1])
 
-    probs = lax.stop_gradient(more.probs)
-    sums = within_rows(jnp.maximum, jnp.where(probs > 0, within_rows(jnp.add, probs), 0))
-    totals = sums[ends[more.rows] - 1]
-    # Rescaling the uniform number may round it up to 1, so the last threshold lies beyond that.
-    table = jnp.where(sums >= totals, jnp.inf, sums / totals)
+    def _to_entries(self, by_row: Array) -> Array:
+        return jnp.append(by_row.repeat(self.width), by_row[self.more.rows])
 
-    def sample(row: Array, u: Array) -> Array:
-        first, last = ends[row] - counts[row], jnp.maximum(ends[row] - 1, 0)
-        return jnp.minimum(sampling.search(table, first, more.width, u, last), last)
+    def _running(self, values: Array) -> tuple[Array, Array]:
+        padded, spilled = jnp.split(values, [self.n_rows * self.width])
+        padded, rows = sampling.running_sums(padded.reshape(-1, self.width)), self.more.rows
 
-    return sample
+        def double(level: Array, sums: Array) -> Array:
+            earlier = jnp.arange(len(rows)) - (1 << level)
+            return jnp.where(earlier >= self.firsts[rows], sums + sums[earlier], sums)
+
+        # Doubling strides add in a tree, so a row of millions keeps its digits.
+        spilled = lax.fori_loop(0, (self.more.width - 1).bit_length(), double, spilled)
+        return padded, padded[rows, -1] + spilled

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Int, PyTree
+
+from .._numerics import sampling
 
 
 class Buffer(NamedTuple):
@@ -58,6 +60,6 @@ class Buffer(NamedTuple):
             lambda stack: stack.at[index].get(mode="clip", wrap_negative_indices=False), self.items
         )
 
-    def sample(self, u: Float[Array, "..."]) -> PyTree:
-        """One item for each uniform number, drawn evenly and with replacement."""
-        return self.at(jnp.minimum((u * self.size).astype(jnp.int32), self.size - 1))
+    def sample(self, u: sampling.Draw) -> PyTree:
+        """An item, drawn evenly."""
+        return self.at(sampling.below(self.size, u))

@@ -15,7 +15,7 @@ Row = Float[Array, " a"]
 
 # Up to this many actions, a row's work is written out, which is several times faster in a loop.
 _SHORT_ROW = 16
-_BITS = 23
+_BITS = 24
 
 
 class GreedyPolicy(Agent):
@@ -73,7 +73,7 @@ def _is_best(values: Row, available: Available) -> Bool[Array, " a"]:
 
 def _any_of(candidates: Bool[Array, " a"], u: Float[Array, ""]) -> Int[Array, ""]:
     if len(candidates) > _SHORT_ROW:
-        return sampling.pick(candidates.astype(u.dtype), u)
+        return sampling.any_of(candidates, u)
     counts = list(itertools.accumulate(jnp.unstack(candidates.astype(jnp.int32))))
     # In whole numbers, only a product and a shift have to wait for the count.
     rank = ((u * 2**_BITS).astype(jnp.int32) * counts[-1]) >> _BITS

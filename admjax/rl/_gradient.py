@@ -16,7 +16,7 @@ from ..core._agent import Available, require_one_run
 from ..core._errors import as_count, as_real, raise_if
 from ..core._functions import as_function
 from ..core._network import split_parameters
-from ..core._noise import from_key
+from ..core._noise import choice_noise, from_key
 from ..core._summary import summary
 from ._buffer import Buffer
 from ._exploration import Row, best_value, epsilon_greedy, masked
@@ -182,8 +182,8 @@ class GradientQLearning(Agent):
             batch = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], transition)
         else:
             buffer = buffer.add(transition)
-            uniforms = from_key(Uniform(self.batch_size), key, memory.gamma.dtype)
-            batch = buffer.sample(uniforms)
+            declared = choice_noise(buffer.capacity, self.batch_size)
+            batch = jax.vmap(buffer.sample)(from_key(declared, key, memory.gamma.dtype))
 
         def loss(parameters: PyTree) -> Scalar:
             return self._loss(parameters, memory, batch)

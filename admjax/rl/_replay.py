@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from .._numerics.control import when
 from .._numerics.slices import read, write
 from ..core import Transition, Uniform
-from ..core._noise import from_key
+from ..core._noise import choice_noise, from_key
 from . import _trees
 from ._buffer import Buffer
 from ._schedules import LinearSchedule, Rate, Scalar, rate_at
@@ -74,7 +74,7 @@ class DynaQ(_Replaying):
         steps = steps.put(place, step)._replace(size=jnp.maximum(steps.size, place + 1))
         memory = self._q_update(memory._replace(own=None), step)
         if self.planning_steps:
-            u = from_key(Uniform(self.planning_steps), key, memory.dtype)
+            u = from_key(choice_noise(steps.capacity, self.planning_steps), key, memory.dtype)
             memory = self._replay(memory, steps, u, self.planning_steps)
         return memory._replace(own=(steps, places))
 
@@ -103,7 +103,7 @@ class ReplayQLearning(_Buffered):
 
     def _absorb(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
         steps = memory.own.add(step)
-        u = from_key(Uniform(self.batch_size), key, memory.dtype)
+        u = from_key(choice_noise(self.capacity, self.batch_size), key, memory.dtype)
         count = jnp.where(steps.size >= self.warmup, self.batch_size, 0)
         return self._replay(memory._replace(own=None), steps, u, count)._replace(own=steps)
 
@@ -147,7 +147,7 @@ class PrioritizedReplayQLearning(_Buffered):
 
         def replay(memory: Memory) -> Memory:
             (sums, largest), dtype = memory.own, memory.Q.dtype
-            places = _trees.drawn(sums, from_key(Uniform(self.batch_size), key, dtype))
+            places = _trees.drawn(sums, from_key(Uniform((2, self.batch_size)), key, dtype))
             old = _trees.priority(sums, places)
             weights = (old.min() / old) ** rate_at(self.beta, memory.clock)
             memory, errors = lax.scan(update, memory._replace(own=None), (places, weights))

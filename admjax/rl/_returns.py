@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.control import when
 from .._numerics.slices import increment, read, write
-from ..core import Transition, Uniform
+from ..core import Transition
 from ..core._noise import from_key
 from ._buffer import Buffer
 from ._schedules import HarmonicSchedule, Rate, Scalar, rate_at
@@ -64,7 +64,7 @@ class _OnPolicy(ModelFree):
 
         def finish(memory: Memory) -> Memory:
             # A cut episode has no next action, so one is drawn.
-            state, noise = step.next_observation, from_key(Uniform(2), key, memory.Q.dtype)
+            state, noise = step.next_observation, from_key(self.noise(memory), key, memory.Q.dtype)
             action, _ = self._choose(memory, state, jnp.asarray(step.next_available), noise)
 
             def flush(memory: Memory) -> Memory:

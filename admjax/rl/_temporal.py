@@ -12,7 +12,7 @@ from .._numerics.arrays import float_dtype, is_traced, to_device
 from .._numerics.programs import filter_jit
 from .._numerics.slices import increment, read, write
 from ..core import Spec, Transition, Uniform
-from ..core._noise import from_key
+from ..core._noise import choice_noise, from_key
 from ..core._summary import summary
 from ..models._validation import as_array
 from ._exploration import best_value, epsilon_greedy, greedy
@@ -135,7 +135,7 @@ class ModelFree(TabularAgent):
         return memory._replace(own=self._own_memory(memory))
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform(), Uniform()
+        return Uniform(), choice_noise(memory.shape[1])
 
     def _choose(
         self, memory: Memory, state: Index, available: Mask, noise: Array
@@ -242,7 +242,7 @@ class DoubleQLearning(ModelFree):
         return memory._replace(updates=updates, own=jnp.stack([memory.Q] * 2))
 
     def _absorb(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
-        toss, tie = from_key(Uniform(2), key, memory.Q.dtype)
+        toss, tie = from_key(self.noise(memory), key, memory.Q.dtype)
         table, pair = (toss < 0.5).astype(jnp.int32), (step.observation, step.action)
         best = greedy(read(memory.own, table, step.next_observation), step.next_available, tie)
         target = bootstrap(memory, step, read(memory.own, 1 - table, step.next_observation, best))

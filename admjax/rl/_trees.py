@@ -51,8 +51,8 @@ def largest(tree: Tree) -> Index:
     return lax.fori_loop(0, _depth(tree), descend, jnp.int32(1)) - len(tree) // 2
 
 
-def drawn(tree: Tree, u: Float[Array, " n"]) -> Int[Array, " n"]:
-    """An index for each uniform number, in proportion to the priorities of a tree of sums."""
+def drawn(tree: Tree, u: Float[Array, "2 n"]) -> Int[Array, " n"]:
+    """An index for each pair of numbers, in proportion to the priorities of a tree of sums."""
 
     def descend(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         node, rest = carry
@@ -61,8 +61,11 @@ def drawn(tree: Tree, u: Float[Array, " n"]) -> Int[Array, " n"]:
         right = (rest >= left) & (take(tree, 2 * node + 1) > 0)
         return 2 * node + right, jnp.where(right, rest - left, rest)
 
-    root = jnp.ones(u.shape, jnp.int32), u * tree[1]
-    return lax.fori_loop(0, _depth(tree), descend, root)[0] - len(tree) // 2
+    # One number has too few digits for a whole tree, so each takes half of the levels.
+    node = jnp.ones(u.shape[1], jnp.int32)
+    for share, levels in zip(u, (_depth(tree) // 2, (_depth(tree) + 1) // 2), strict=True):
+        node, _ = lax.fori_loop(0, levels, descend, (node, share * take(tree, node)))
+    return node - len(tree) // 2
 
 
 def _depth(tree: Tree) -> int:

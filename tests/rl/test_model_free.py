@@ -181,8 +181,9 @@ def test_priority_trees_find_the_first_largest_and_draw_in_proportion():
         return jax.lax.fori_loop(jnp.int32(0), jnp.int32(5), put, _trees.empty(5, float))
 
     assert _trees.largest(tree(jnp.maximum)) == 2
-    drawn = _trees.drawn(tree(jnp.add), jnp.append((jnp.arange(80) + 0.5) / 80, 1))
-    assert np.bincount(drawn).tolist() == [10, 0, 30, 30, 11]
+    grid = (jnp.indices((8, 7)).reshape(2, -1) + 0.5) / jnp.array([[8], [7]])
+    drawn = _trees.drawn(tree(jnp.add), jnp.append(grid, jnp.ones((2, 1)), 1))
+    assert np.bincount(drawn).tolist() == [7, 0, 21, 21, 8]
 
 
 @pytest.mark.parametrize(
