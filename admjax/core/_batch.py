@@ -1,8 +1,6 @@
 """Mapping a function over a batch in the way that suits the backend."""
 
 import functools
-import types
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -15,13 +13,10 @@ from jaxtyping import Array, Int, PyTree
 
 from .._numerics.arrays import floats_as_arrays
 from .._numerics.control import on_cpu
-from ._cores import for_members, new_compiler
+from ._cores import for_members
 from ._mesh import on_mesh
 
 _Axes = tuple[int | None, ...]
-
-# A function's compilations last as long as it does.
-_compilers: weakref.WeakKeyDictionary[Callable[..., PyTree], Any] = weakref.WeakKeyDictionary()
 
 
 def batch(
@@ -31,7 +26,9 @@ def batch(
 
     Under `vmap` a solver runs every member until the slowest has converged. That suits a GPU. On
     a CPU it is several times faster to solve the members one after another, a share per core.
-    As with `jit`, `function` is traced once for each set of shapes, so it must be pure.
+
+    A bare `function` is traced on every call, so it sees the present values of what it captures.
+    A `jax.tree_util.Partial`, a module or a jitted function is traced once for each set of shapes.
 
     Args:
         function: The function to map.
@@ -58,32 +55,11 @@ def batch(
 def _mapped(
     function: Callable[..., PyTree], axes: _Axes, mesh: Mesh | None, arguments: PyTree
 ) -> PyTree:
-    size, compiler = _batch_size(arguments, axes), None
+    size = _batch_size(arguments, axes)
     way = _in_turn if on_cpu() and size > 0 else _at_once
-    if type(function) in (types.FunctionType, functools.partial):
-        compiler = _compilers.get(function) or _compilers.setdefault(function, new_compiler())
-        function = _Weak(function)
-    results = for_members(
-        way, size, function, arguments, axes, shares=size, compiler=compiler, mesh=mesh
-    )
+    results = for_members(way, size, function, arguments, axes, shares=size, mesh=mesh)
     # A GPU reports a member's failure only to whoever waits for the results.
     return jax.block_until_ready(results)
-
-
-class _Weak:
-    """Calls a function without keeping it, and all that it closes over, alive in a cache."""
-
-    def __init__(self, function: Callable[..., PyTree]) -> None:
-        self.reference: Any = weakref.ref(function)
-
-    def __call__(self, *positional: Any, **keywords: Any) -> PyTree:
-        return self.reference()(*positional, **keywords)
-
-    def __hash__(self) -> int:
-        return hash(self.reference)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Weak) and self.reference == other.reference
 
 
 def _at_once(

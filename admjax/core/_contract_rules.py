@@ -108,7 +108,7 @@ def require_each(holds: Any, rule: Rule, describe: Callable[..., str]) -> None:
 def compiled(rule: Rule, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` under `jit`, where any error of the problem's own code breaks `rule`."""
     # These programs run once, so tuning them costs more than it saves.
-    jitted = filter_jit(function, compiler_options={"xla_backend_optimization_level": 0})  # pyright: ignore[reportCallIssue]
+    jitted = filter_jit(function, compiler_options={"xla_backend_optimization_level": 0})
 
     def run(*arguments: Any) -> Any:
         try:

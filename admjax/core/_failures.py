@@ -12,7 +12,6 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree, UInt8
 
-from .._numerics.programs import jit
 from ._errors import holding, message_of, raise_if
 from ._mesh import joined, split
 
@@ -25,7 +24,7 @@ def with_errors_held(
     function: Callable[[Array], PyTree], members: Int[Array, " n"]
 ) -> tuple[PyTree, UInt8[Array, "1 byte"] | None]:
     """`function(members)` on one device, and the message that it would have raised, if it can."""
-    function = jit(function)
+    function = jax.jit(function)
     with holding(_held.put):
         traced = function.trace(members)
         if not traced.jaxpr.effects:

@@ -16,8 +16,6 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import PyTree
 
-from .._numerics.programs import jit
-
 # Only these are known to need nothing from the runtime, as a scatter, sort or callback does.
 _PLAIN = """
     abs add and bitcast_convert_type broadcast_in_dim ceil clamp closed_call clz concatenate
@@ -52,8 +50,10 @@ def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree
     def whole(constants: list[Any], leaves: list[Any]) -> list[Any]:
         # XLA aborts on such a kernel if an input goes unused. So all are passed out again, and
         # barriers keep it from folding constant ones in or dropping the extra outputs.
-        passing = jit(lambda *inputs: (call(*inputs), lax.optimization_barrier(inputs)))
-        outputs = passing(*lax.optimization_barrier((constants, leaves)))
+        def one_kernel(*inputs: Any) -> Any:  # `_numerics/stoppable.py` knows it by this name.
+            return call(*inputs), lax.optimization_barrier(inputs)
+
+        outputs = jax.jit(one_kernel)(*lax.optimization_barrier((constants, leaves)))
         marked = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
         return lax.optimization_barrier(marked)[0]
 

@@ -4,18 +4,16 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import equinox as eqx
-import jax
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from ._agent import Agent
-from ._cores import for_members, new_compiler
+from ._cores import for_members
 from ._errors import raise_if
 from ._mesh import on_mesh
 from ._mishaps import Mishap, mishap_describer, worst_mishap
 from ._players import players_of
-from ._policies import FunctionPolicy, TimedPolicy
+from ._policies import TimedPolicy
 from ._problem import Problem
 
 _Result = TypeVar("_Result")
@@ -47,19 +45,13 @@ def simulate(
     mesh: Mesh | None = None,
 ) -> _Result:
     """Run `loop(members, problem, agent, key, *rest, progress)` compiled, and raise its mishaps."""
-    # A bare function is traced anew, as what it closes over may have changed.
-    bare = any(
-        isinstance(player, FunctionPolicy)
-        and not isinstance(player.function, eqx.Module | jax.tree_util.Partial)
-        for player in players_of(agent)
-    )
-    shares, compiler = 1 if progress else count // least_share, new_compiler() if bare else None
+    shares = 1 if progress else count // least_share
     names = tuple(type(player).__name__ for player in players_of(agent))
     describe = functools.partial(mishap_describer(problem), agents=names)
 
     def checked(mesh: Mesh | None, assumed: Any, *arguments: Any) -> _Result:
         result, mishaps = for_members(
-            loop, count, *arguments, bool(progress), shares=shares, compiler=compiler, mesh=mesh
+            loop, count, *arguments, bool(progress), shares=shares, mesh=mesh
         )
         failed, mishap = worst_mishap(mishaps)
         raise_if(failed, describe, mishap, assumed, mesh=mesh)

@@ -1,0 +1,205 @@
+"""Replaying a traced program so that its long loops end once a flag is raised.
+
+This happens after all differentiation and batching, so a `scan` may become a `while_loop`. While
+the flag is down, the program does the same arithmetic as before.
+"""
+
+import functools
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import eval_jaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jaxtyping import Array, Bool, Int
+
+from .interrupts import FLAG_BYTES, Flag
+
+# Work is counted in numbers computed. An operation costs about this much besides.
+_OVERHEAD = 100
+# A loop of fixed length with less work than this is over in a small part of a second.
+_BRIEF = 3e7
+# A trip with more work than this hides the cost of reading the flag.
+_HEAVY = 3e5
+_CALLS = "jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2"
+
+
+class Survey(NamedTuple):
+    """A program's number of operations, its work, and whether it spans devices."""
+
+    size: int
+    work: float
+    sharded: bool
+
+    @property
+    def stoppable(self) -> bool:
+        """Devices that stopped at different trips would wait for each other for ever."""
+        return self.work > _BRIEF and not self.sharded
+
+
+_surveys: weakref.WeakKeyDictionary[Jaxpr, Survey] = weakref.WeakKeyDictionary()
+
+
+def survey(jaxpr: Jaxpr) -> Survey:
+    """The work is infinite if a loop's length is not known."""
+    if jaxpr not in _surveys:
+        parts = [Survey(0, 0, False), *map(_survey_of, jaxpr.eqns)]
+        sizes, works, sharded = zip(*parts, strict=True)
+        _surveys[jaxpr] = Survey(sum(sizes), sum(works), any(sharded))
+    return _surveys[jaxpr]
+
+
+def _survey_of(equation: JaxprEqn) -> Survey:
+    name, inner = equation.primitive.name, list(map(survey, jaxprs_in_params(equation.params)))
+    work = sum(part.work for part in inner)
+    if name == "while" and not _runs_once(equation):
+        work = math.inf
+    elif name == "scan":
+        work = equation.params["length"] and equation.params["length"] * work
+    elif not inner:
+        # These touch only a part of their first operand.
+        partial = name.startswith(("dynamic_", "gather", "scatter", "slice"))
+        read = equation.invars[partial:]
+        written = () if name.startswith(("dynamic_update", "scatter")) else equation.outvars
+        sizes = [math.prod(getattr(var.aval, "shape", ())) for var in (*read, *written)]
+        work = _OVERHEAD + max(sizes, default=0)
+    sharded = "shard" in name or any(part.sharded for part in inner)
+    return Survey(1 + sum(part.size for part in inner), work, sharded)
+
+
+def _runs_once(loop: JaxprEqn) -> bool:
+    """Whether the body sets the condition to false, as that of `when` does."""
+    test, body = (loop.params[name].jaxpr for name in ("cond_jaxpr", "body_jaxpr"))
+    carried = test.invars[loop.params["cond_nconsts"] :]
+    if test.eqns or test.outvars[0] not in carried:
+        return False
+    last = body.outvars[carried.index(test.outvars[0])]
+    for equation in body.eqns:
+        if last in equation.outvars and equation.primitive.name == "broadcast_in_dim":
+            last = equation.invars[0]
+    return isinstance(last, Literal) and not last.val
+
+
+def replay(flag: Flag, program: ClosedJaxpr, *inputs: Any, nested: bool = False) -> list[Any]:
+    """The program's outputs, which mean nothing if the flag was raised.
+
+    Args:
+        nested: Whether a loop of unknown length around this program reads the flag.
+    """
+    jaxpr = program.jaxpr
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*program.consts, *inputs), strict=True))
+
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        primitive, operands = equation.primitive, read(equation.invars)
+        with equation.ctx.manager:
+            if rule := _rule(equation, nested):
+                results = rule(flag, equation, operands, nested)
+            else:
+                results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+        results = results if primitive.multiple_results else [results]
+        values.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _rule(equation: JaxprEqn, nested: bool) -> Callable[..., Sequence[Any]] | None:
+    """How to replay an operation, unless it is best left as it is."""
+    name, params = equation.primitive.name, equation.params
+    if name not in ("while", "scan", "cond", *_CALLS) or not _survey_of(equation).stoppable:
+        return None
+    if name == "while":
+        # A light, innermost loop is the hot one. It soon returns to the loop around it.
+        light = survey(params["body_jaxpr"].jaxpr).work < _HEAVY
+        return None if nested and light else _while
+    if name == "scan":
+        return _scan if "num_carry" in params else None
+    return _cond if name == "cond" else _call
+
+
+def _is_down(flag: Flag, trip: Int[Array, ""]) -> Bool[Array, ""]:
+    return _item(flag, trip & (FLAG_BYTES - 1)) == 0
+
+
+def _item(array: Array, index: Int[Array, ""]) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _while(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> Sequence[Any]:
+    params, once = equation.params, _runs_once(equation)
+    middle, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    test = params["cond_jaxpr"]
+
+    def due(carry: list[Any]) -> Bool[Array, "*member"]:
+        return eval_jaxpr(test.jaxpr, test.consts, *operands[:middle], *carry)[0]
+
+    def trip(state: tuple[Array, list[Any]]) -> tuple[Array, list[Any]]:
+        count, old = state
+        inputs = *operands[middle:end], *old
+        new = replay(flag, params["body_jaxpr"], *inputs, nested=nested or not once)
+        if axes := range(len(test.out_avals[0].shape)):  # pyright: ignore[reportAttributeAccessIssue]
+            # Under `vmap`, the members that have finished keep their values.
+            going = due(old)
+            masks = [lax.broadcast_in_dim(going, jnp.shape(x), axes) for x in old]
+            new = list(map(lax.select, masks, new, old))
+        return count + 1, new
+
+    def proceed(state: tuple[Array, list[Any]]) -> Bool[Array, ""]:
+        return jnp.any(due(state[1])) & _is_down(flag, state[0])
+
+    return lax.while_loop(proceed, trip, (np.int32(0), operands[end:]))[1]
+
+
+def _scan(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> Sequence[Any]:
+    params = equation.params
+    length, carried, shared = params["length"], params["num_carry"], params["num_consts"]
+    first, rows = operands[shared : shared + carried], operands[shared + carried :]
+    kept = [lax.empty(var.aval.shape, var.aval.dtype) for var in equation.outvars[carried:]]  # pyright: ignore[reportAttributeAccessIssue]
+
+    def trip(state: tuple[Array, list[Any], list[Any]]) -> tuple[Array, list[Any], list[Any]]:
+        count, carry, kept = state
+        at = length - 1 - count if params["reverse"] else count
+        inputs = *operands[:shared], *carry, *(_item(row, at) for row in rows)
+        results = replay(flag, params["jaxpr"], *inputs, nested=nested)
+        put = functools.partial(
+            lax.dynamic_update_index_in_dim, index=at, axis=0, allow_negative_indices=False
+        )
+        return count + 1, results[:carried], list(map(put, kept, results[carried:]))
+
+    def proceed(state: tuple[Array, list[Any], list[Any]]) -> Bool[Array, ""]:
+        return (state[0] < length) & _is_down(flag, state[0])
+
+    _, last, kept = lax.while_loop(proceed, trip, (np.int32(0), first, kept))
+    return [*last, *kept]
+
+
+def _cond(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> Sequence[Any]:
+    branches = [
+        functools.partial(replay, flag, branch, nested=nested)
+        for branch in equation.params["branches"]
+    ]
+    return lax.switch(operands[0], branches, *operands[1:])
+
+
+def _call(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> Sequence[Any]:
+    params = equation.params
+    inner = params.get("jaxpr") or params.get("call_jaxpr") or params["call"]
+    inner = inner if isinstance(inner, ClosedJaxpr) else ClosedJaxpr(inner, ())
+    if params.get("name") != "one_kernel":
+        return replay(flag, inner, *operands, nested=nested)
+
+    # `as_one_kernel` marks this call, so it must stay one. XLA aborts if it finds the flag unused
+    # there, as it would if the loops proved dead, so the smallest result depends on it.
+    def one_kernel(flag: Flag, *operands: Any) -> list[Any]:
+        results = replay(flag, inner, *operands, nested=nested)
+        at = np.argmin([jnp.size(result) or math.inf for result in results])
+        results[at] = lax.select(flag[0] == 0, results[at], jnp.zeros_like(results[at]))
+        return results
+
+    return jax.jit(one_kernel)(flag, *operands)
