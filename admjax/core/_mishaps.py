@@ -13,8 +13,8 @@ from .._numerics.control import select
 from .._numerics.programs import jit
 from ._agent import Agent, Available
 from ._carry import like
-from ._errors import is_distribution, name_of
-from ._finite import FiniteProblem, start_distribution
+from ._errors import name_of
+from ._finite import FiniteProblem, start_is_valid
 from ._players import per_player
 from ._policies import NO_ACTION
 from ._problem import Problem
@@ -40,7 +40,7 @@ def kind_at_start(problem: Problem) -> Int[Array, ""]:
     if isinstance(problem, FiniteProblem) and not overrides(
         problem, FiniteProblem, "reset", "initial"
     ):
-        valid &= is_distribution(start_distribution(problem))
+        valid &= start_is_valid(problem)
     return jnp.where(valid, jnp.int32(0), _BAD_PROBLEM)
 
 
