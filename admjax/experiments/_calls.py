@@ -105,7 +105,10 @@ def call(name: str, arguments: Arguments, problem: Any, key: Any) -> Any:
     taken = inspect.signature(function).parameters
     supplied = dict.fromkeys(taken.keys() & _MODEL_NAMES, problem)
     supplied |= {"key": key} if "key" in taken else {}
-    supplied |= {"space": problem.observation_space} if "space" in taken else {}
+    # A random policy finds its own player's actions. Features and grids are over what is seen.
+    if "space" in taken and function is not RandomPolicy:
+        acts = name == "policy_search.GaussianNetwork"
+        supplied["space"] = problem.action_space if acts else problem.observation_space
     return function(**supplied, **{n: built(value, problem, key) for n, value in arguments.items()})
 
 

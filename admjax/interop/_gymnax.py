@@ -1,5 +1,6 @@
 """A gymnax environment as a problem. gymnax itself is never imported."""
 
+import math
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import float_dtype, floats_as_arrays, to_device
+from .._numerics.arrays import float_dtype, floats_as_arrays, is_traced, to_device
 from .._numerics.control import select
 from ..core import Box, Discrete, Problem, Step
 from ..core._carry import like
@@ -24,15 +25,14 @@ def from_gymnax(
 ) -> Problem:
     """A gymnax environment as a `Problem`, for `rollout`, `learn`, the planners and `ppo`.
 
-    Its time limit is left to the loop, as for every problem: pass `params.max_steps_in_episode`
-    as `steps=` there, or as `horizon=` here. Before gymnax 1.1 the limit is a termination. `save`
-    keeps its numbers, and `load` takes the environment from `like=`.
+    `save` keeps its numbers, and `load` takes the environment from `like=`.
 
     Args:
         env: The first result of `gymnax.make`.
         params: The second; by default `env.default_params`. Its numbers may be traced.
         gamma: The discount.
-        horizon: The number of steps after which every episode ends.
+        horizon: The number of steps after which every episode ends. By default it is the
+            environment's time limit, `params.max_steps_in_episode`.
     """
     if not all(hasattr(env, name) for name in ("step_env", "reset_env")):
         hint = " gymnax.make gives two things: unpack them." if isinstance(env, tuple) else ""
@@ -44,14 +44,19 @@ def from_gymnax(
             f"{type(env).__name__} changes. Pass the environment without wrappers."
         )
     params = env.default_params if params is None else params
+    limit = getattr(params, "max_steps_in_episode", None) if horizon is None else horizon
+    # A horizon is static, so a traced limit has to end the episode from inside its steps.
+    traced = horizon is None and is_traced(limit)
+    if isinstance(limit, np.ndarray | jax.Array) and not is_traced(limit):
+        limit = limit.item()
     return Gymnax(
         to_device(checked_fraction("gamma", gamma), float_dtype(gamma)),
         _space(env.action_space(params)),
         _space(env.observation_space(params)),
         floats_as_arrays(params),
         env.reset_env,
-        MethodType(_step_with_gradients, env),
-        None if horizon is None else as_count("horizon", horizon),
+        MethodType(_step_until_limit if traced else _step_with_gradients, env),
+        None if traced or limit in (None, math.inf) else as_count("horizon", limit),
     )
 
 
@@ -105,6 +110,11 @@ def _step_with_gradients(env: Any, *arguments: Any) -> Any:
     if getattr(env, "supports_transition_gradients", False):
         env = env.with_transition_gradients()
     return env.step_env(*arguments)
+
+
+def _step_until_limit(env: Any, key: PRNGKeyArray, state: Any, action: Any, params: Any) -> Any:
+    observation, state, reward, ended, info = _step_with_gradients(env, key, state, action, params)
+    return observation, state, reward, ended | (state.time >= params.max_steps_in_episode), info
 
 
 def _space(space: Any) -> Space:

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike
 
 from ..core._extras import require_extra
 from ..models import SparseMDP
-from ..models._entries import Entries, from_entries
+from ..models._entries import Entries, from_entries, with_endings
 
 # Gymnasium's wrappers that only watch or limit an episode. Any other may change what a step gives.
 _WATCHERS = (
@@ -21,8 +21,8 @@ def from_gymnasium(env: Any, *, gamma: ArrayLike, start: Any = None) -> SparseMD
     """The MDP in an environment's own table, `env.unwrapped.P`, with the same indices.
 
     The table ends an episode on a transition, and a model ends it in a state. So an ending that
-    leads to a state with more to earn or pay goes to an added last state, `"end"`. A time limit is
-    left out: pass it as `horizon=` or `steps=` where you need it.
+    leads to a state with more to earn or pay goes to an added last state, `"end"`. A time limit
+    becomes the model's horizon. For the model without one, pass `env.unwrapped`.
 
     Args:
         env: An environment, or its id.
@@ -39,41 +39,43 @@ def from_gymnasium(env: Any, *, gamma: ArrayLike, start: Any = None) -> SparseMD
     require_extra("gymnasium", "gymnasium")
     import gymnasium
 
-    bare = _unwrapped(gymnasium.make(env) if isinstance(env, str) else env)
+    bare, horizon = _unwrapped(gymnasium.make(env) if isinstance(env, str) else env)
     n_states, n_actions = int(bare.observation_space.n), int(bare.action_space.n)
     states, actions, probs, reached, rewards, ends = _columns(bare.P, n_states, n_actions)
 
-    earning = (rewards != 0) | ~(ends | (reached == states))
-    terminal = np.bincount(states[earning], minlength=n_states) == 0
-    terminal &= np.isin(np.arange(n_states), reached[ends])
-    rerouted = ends & ~terminal[reached]
-    added = int(rerouted.any())
+    entries = Entries(states, actions, reached, probs, rewards)
+    entries, terminal = with_endings(entries, ends, np.zeros(n_states, bool))
+    added = len(terminal) - n_states
     mask = np.zeros((n_states + added, n_actions), bool)
     mask[states, actions] = mask[n_states:] = True
 
     if start is None:
         start = getattr(bare, "initial_state_distrib", np.full(n_states, 1 / n_states))
     return from_entries(
-        Entries(states, actions, np.where(rerouted, n_states, reached), probs, rewards),
+        entries,
         (n_states + added, n_actions),
         gamma,
         start=np.pad(start, (0, added)) if np.shape(start) == (n_states,) else start,
-        terminal=np.pad(terminal, (0, added), constant_values=True),
+        terminal=terminal,
         mask=None if mask.all() else mask,
         states=[*range(n_states), "end"] if added else None,
+        horizon=horizon,
     )
 
 
-def _unwrapped(env: Any) -> Any:
-    """The environment under its wrappers, if its table describes what they show."""
+def _unwrapped(env: Any) -> tuple[Any, int | None]:
+    """The environment, if its table describes what its wrappers show, and their time limit."""
     import gymnasium
 
     harmless = [gymnasium.Wrapper, *(getattr(gymnasium.wrappers, it) for it in _WATCHERS.split())]
+    limits = []
     while isinstance(env, gymnasium.Wrapper):
         if not any(type(env).step is it.step and type(env).reset is it.reset for it in harmless):
             raise ValueError(
                 f"The table does not show what {type(env).__name__} may change. Pass env.unwrapped."
             )
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
         env = env.env
     if not hasattr(env, "P"):
         raise TypeError(f"{type(env).__name__} has no transition table P, so it gives no model.")
@@ -82,7 +84,7 @@ def _unwrapped(env: Any) -> Any:
             raise ValueError(f"A table needs Discrete spaces that start at 0, not {space}.")
     if getattr(env, "fickle_passenger", False):
         raise ValueError("Taxi's table leaves out fickle_passenger, so its values would be wrong.")
-    return env
+    return env, min(limits, default=None)
 
 
 def _columns(table: Any, n_states: int, n_actions: int) -> list[np.ndarray]:

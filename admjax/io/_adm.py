@@ -1,7 +1,10 @@
 """The library's own format: a safetensors file of arrays, with the rest as JSON."""
 
+import errno
 import hashlib
 import json
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +14,11 @@ import safetensors
 from safetensors.numpy import save_file
 
 from ..core import Problem, replace
+from ..models._records.text import quoted
 from ._atomic import draft_of
 from ._decoding import decode
 from ._encoding import encode
-from ._text import is_integer, quoted
+from ._text import is_integer
 
 _FORMAT = "admjax"
 VERSION = 1
@@ -31,7 +35,12 @@ def write_adm(path: Path, value: Any) -> None:
     with draft_of(path) as draft:
         draft.touch()
         mode = draft.stat().st_mode
-        save_file(tensors, draft, metadata)
+        try:
+            save_file(tensors, draft, metadata)
+        except safetensors.SafetensorError as error:
+            found = re.search(r"os error (\d+)|code: (\d+)", str(error))
+            code = int(found[1] or found[2]) if found else errno.EIO
+            raise OSError(code, os.strerror(code) if found else str(error)) from None
         draft.chmod(mode)  # safetensors makes a file that only its owner can read
 
 

@@ -18,11 +18,17 @@ def draft_of(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise FileNotFoundError(2, "No such folder", str(path.parent))
     if path.is_dir():
         raise IsADirectoryError(21, "Is a folder", str(path))
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT_PREFIX) as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            shutil.copymode(path, draft)  # A private file stays private.
-        draft.replace(path)
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT_PREFIX) as folder:
+            draft = Path(folder, path.name)
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, draft)  # A private file stays private.
+            draft.replace(path)
+    except OSError as error:
+        # The draft's name would mean nothing to the caller, and a full disk names no file at all.
+        if error.errno is not None and DRAFT_PREFIX in str(error.filename or DRAFT_PREFIX):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise

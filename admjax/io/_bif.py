@@ -13,9 +13,10 @@ import numpy as np
 from ..core._errors import ROW_TOLERANCE
 from ..models import BayesNet
 from ..models._labels import Labels
+from ..models._records.text import line_error, quoted
 from ..models._structure import MOST_ENTRIES, too_large
 from ._notes import Notes
-from ._text import expected, is_integer, line_error, nearest, quoted
+from ._text import expected, is_integer, nearest
 
 # An array has at most 32 axes in some of NumPy's functions.
 MOST_PARENTS = 30
@@ -25,14 +26,20 @@ _WORD = r"""(?:[^\s,|;(){}\[\]"/]|/(?![/*]))++"""
 # An escaped quote opens nothing, or a line of them would be searched once for each.
 _STRING = r'(?<!\\)"(?:[^"\\\n]|\\.)*+"'
 _SPACE = r"(?:\s|//[^\n]*|/\*(?s:.*?)\*/)*+"
-_TOKEN = re.compile(rf"{_SPACE}({_STRING}|{_WORD}|/\*|\S|\Z)")
+# A bin such as (18, 40] or [1_5], as R and pandas name them, or the brackets of f(x).
+_BIN = r"""[\[(][^\s,;(){}\[\]"]{1,40}+(?:, ?[^\s,;(){}\[\]"]{1,40}+)?[\])]"""
+_VARIABLE = rf"(?:{_WORD}|{_BIN}|[\[\]])++"
+_LABEL = rf"{_VARIABLE}(?:\|{_VARIABLE})*+"
+_TOKEN, _VARIABLE_TOKEN, _LABEL_TOKEN = (
+    re.compile(rf"{_SPACE}({_STRING}|{word}|/\*|\S|\Z)") for word in (_WORD, _VARIABLE, _LABEL)
+)
 _PROPERTY = re.compile(rf"(?:{_STRING}|[^;])*+;")
 _NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d++)(e[+-]?\d++)?", re.IGNORECASE)
-_NAME = re.compile(f"{_STRING}|{_WORD}")
+_NAME = re.compile(f"{_STRING}|{_LABEL}")
 # What must follow a keyword for it to open a block. Any other text between blocks is a comment.
 _OPENS = {
     "network": re.compile(rf"(?:{_STRING}|[^{{}}\n]){{,200}}+{_SPACE}\{{"),
-    "variable": re.compile(rf"{_SPACE}(?:{_STRING}|{_WORD}){_SPACE}\{{"),
+    "variable": re.compile(rf"{_SPACE}(?:{_STRING}|{_VARIABLE}){_SPACE}\{{"),
     "probability": re.compile(rf"{_SPACE}\("),
 }
 
@@ -58,9 +65,9 @@ class _Parser:
     def error(self, message: str, at: int | None = None) -> ValueError:
         return line_error(self.text.count("\n", 0, self.at if at is None else at) + 1, message)
 
-    def take(self) -> str:
+    def take(self, token: re.Pattern[str] = _TOKEN) -> str:
         """The next token, or nothing at the end."""
-        match: Any = _TOKEN.match(self.text, self.end)
+        match: Any = token.match(self.text, self.end)
         if match[1]:
             self.at, self.end = match.span(1)
         if match[1] == "/*":
@@ -75,14 +82,24 @@ class _Parser:
             if (token := self.take()).lower() != word:
                 raise self.unexpected(repr(word), token)
 
-    def items(self, closer: str, valid: Callable[[str], Any], wanted: str) -> list[str]:
+    def items(
+        self, closer: str, valid: Callable[[str], Any], wanted: str, kind: re.Pattern[str] = _TOKEN
+    ) -> list[str]:
         """The tokens up to `closer`, commas included."""
         tokens = []
-        while (token := self.take()) != closer:
+        while (token := self.take(kind)) != closer:
             if token not in (",", "|") and not valid(token):
                 raise self.unexpected(f"{wanted} or {closer!r}", token)
             tokens.append(token)
         return tokens
+
+    def labels(self, closer: str, count: int) -> list[str]:
+        """A bar inside a word is part of a label, unless the labels then come out too few."""
+        tokens = self.items(closer, _NAME.fullmatch, "a label", _LABEL_TOKEN)
+        if len(labels := _names(tokens, count)) >= count:
+            return labels
+        parts = (re.split(r"(\|)", token) if token[0] != '"' else [token] for token in tokens)
+        return _names([part for each in parts for part in each if part], count)
 
     def numbers(self) -> list[float]:
         tokens = self.items(";", _NUMBER.fullmatch, "a number")
@@ -114,7 +131,7 @@ class _Parser:
                     raise self.unexpected("'property' or '}'", statement)
 
     def variable(self) -> None:
-        at, name, labels = self.at, _unquoted(self.take()), None
+        at, name, labels = self.at, _unquoted(self.take(_VARIABLE_TOKEN)), None
         self.expect("{")
         for token in self.statements():
             if token.lower() != "type" or labels is not None:
@@ -123,7 +140,7 @@ class _Parser:
             if not is_integer(size := self.take()) or not int(size):
                 raise self.unexpected("the number of values", size)
             self.expect("]", "{")
-            labels = _names(self.items("}", _NAME.fullmatch, "a label"), int(size))
+            labels = self.labels("}", int(size))
             if len(labels) != int(size) or len(set(labels)) < len(labels):
                 raise self.error(
                     f"{quoted(name)} needs {size} different labels, but has {len(set(labels))}"
@@ -136,7 +153,8 @@ class _Parser:
         self.variables[name] = at, Labels(labels)
 
     def probability(self) -> None:
-        at, family = self.at, _names(self.items(")", _NAME.fullmatch, "a variable"), None)
+        at = self.at
+        family = _names(self.items(")", _NAME.fullmatch, "a variable", _VARIABLE_TOKEN), None)
         if not family:
             raise self.unexpected("a variable", ")")
         if family[0] in self.blocks:
@@ -146,7 +164,7 @@ class _Parser:
         for token in self.statements():
             start, labels = self.at, []
             if token == "(":
-                labels = _names(self.items(")", _NAME.fullmatch, "a label"), len(family) - 1)
+                labels = self.labels(")", len(family) - 1)
             elif token.lower() not in ("table", "default"):
                 raise self.unexpected("'(', 'table', 'default' or '}'", token)
             entries.append(_Entry(start, token.lower(), labels, self.numbers()))

@@ -11,9 +11,9 @@ from jax.tree_util import PyTreeDef
 from ..core import Agent, Problem
 from ..models import BayesNet, Gaussian
 from ..models._labels import Labels
+from ..models._records.text import quoted
 from ._encoding import MOST_DEPTH, children_of, is_stored_dtype, place_name, skeleton
 from ._names import FUNCTIONS, field_names, is_ours, known_type, type_name
-from ._text import quoted
 
 # These are run by JAX, so they follow its precision as their constructors do.
 _RUN_BY_JAX = Problem, Agent, BayesNet, Gaussian

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..models import DecPOMDP
-from ..models._labels import position
 from ..models._pomg_tables import Axes, player_axes
 from ._notes import Notes
 from ._pomdp_syntax import FIELDS, MOST_ENTRIES, Statements
@@ -34,8 +33,6 @@ def read_dpomdp(text: str, keywords: dict[str, Any]) -> DecPOMDP:
         pairs = zip(file.agents, lines, strict=True)
         given[f"{kind}s"] = [notes.labels([kind, str(agent)], names) for agent, names in pairs]
     notes.finish()
-    if isinstance(given["start"], str):
-        given["start"] = position("state", states, given["start"])
 
     entries, sensor = read_tables(file)
     rows = (len(states), *file.tables["T"].shape[:-2])
@@ -71,7 +68,7 @@ class _TeamStatements(Statements):
             raise tokens.unexpected("':' after 'agents'")
         if self.agents:
             raise tokens.error("Declare the agents once.")
-        names = slice(tokens.at, tokens.at + self._list_length())
+        names = slice(tokens.at, tokens.at + self._own_length())
         tokens.words[names] = [word.removesuffix(",") or word for word in tokens.words[names]]
         self.agents = tokens.labels("agents", names.stop - names.start)
         if len(self.agents) > MOST_AGENTS:

@@ -42,16 +42,26 @@ def encode(value: Any) -> tuple[Any, list[np.ndarray]]:
 
 
 def plain_label(label: Any) -> Any:
-    """An equal label of Python's own types where there is one, which needs no `like`."""
+    """An equal label of Python's own types where there is one, which needs no `like`.
+
+    The bins, dates and periods of pandas become their text, which a frame's cells still match.
+    """
     if type(label) in (str, int, Labels):
         return label
     if isinstance(label, tuple | frozenset):
         return (tuple if isinstance(label, tuple) else frozenset)(map(plain_label, label))
+    if is_from_pandas(label):
+        return str(label)
     if isinstance(label, np.bool_ | np.integer | np.floating):
         return label.item()
     if isinstance(label, str):
         return str.__str__(label)
     return int(label) if isinstance(label, int) and not isinstance(label, bool) else label
+
+
+def is_from_pandas(label: Any) -> bool:
+    """Told without importing pandas."""
+    return type(label).__module__.partition(".")[0] == "pandas"
 
 
 def place_name(place: Iterable[str]) -> str:

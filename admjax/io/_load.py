@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..models._records.text import read_text
 from ._adm import read_adm
 from ._bif import read_bif
 from ._csv import read_csv
@@ -13,7 +14,6 @@ from ._formats import suffix_of
 from ._nfg import read_nfg
 from ._npz import read_npz
 from ._pomdp import read_pomdp
-from ._text import read_text
 
 # These take the text, and the keywords that the caller gave.
 _TEXT_READERS: dict[str, Callable[[str, dict[str, Any]], Any]] = {

@@ -13,9 +13,9 @@ import numpy as np
 from .._numerics.arrays import float_dtype
 from ..models import SimpleGame
 from ..models._labels import Labels
+from ..models._records.text import quoted
 from ..models._validation import checked_discount
 from ._notes import Notes
-from ._text import quoted
 from ._tokens import Cursor
 
 # An array has at most 32 axes in some of NumPy's functions.

@@ -13,8 +13,9 @@ from typing import Any
 
 from ..core._errors import as_count
 from ..models._labels import Labels
-from ._encoding import plain_label
-from ._text import is_integer, line_error, quoted
+from ..models._records.text import line_error, quoted
+from ._encoding import is_from_pandas, plain_label
+from ._text import is_integer
 
 _EXPLANATION = "The admjax lines hold what this format cannot. Other programs skip them."
 _MOST_DEPTH = 20
@@ -179,6 +180,8 @@ def _spellings(label: Hashable, prefix: str, index: int) -> Iterator[str]:
 
 def _restorable(kind: str, label: Hashable) -> Hashable:
     """The label as it will be read back, which must equal it."""
+    if is_from_pandas(label):
+        return plain_label(label)
     try:
         if (restored := _from_json(json.loads(_to_json(plain_label(label))))) == label:
             return restored

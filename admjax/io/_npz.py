@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from ..core._errors import suggestion
 from ..models import DiscreteMDP, SparseMDP
-from ._text import quoted
+from ..models._records.text import quoted
 
 # Zeros compress a thousandfold, so the size of the file says little about that of its arrays.
 MOST_ARRAY_BYTES = 2**31

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from ..core._errors import ROW_TOLERANCE
 from ..models import DiscreteMDP, DiscretePOMDP, SparseMDP
 from ..models._entries import Entries, from_entries
-from ..models._labels import Grid, position
+from ..models._labels import Grid
 from ._notes import Notes, declared
 from ._pomdp_syntax import MOST_ENTRIES, Statements
 from ._tables import in_full, read_tables
@@ -38,8 +38,6 @@ def read_pomdp(text: str, keywords: dict[str, Any]) -> DiscretePOMDP | DiscreteM
     given = {"gamma": file.gamma, "start": start, "horizon": notes.horizon()}
     given |= {"terminal": _terminal(notes, states, entries), "grid": _grid(notes, states, actions)}
     given |= {"states": labels["state"], "actions": labels["action"]} | keywords
-    if isinstance(given["start"], str):
-        given["start"] = position("state", labels["state"], given["start"])
     shape = len(states), len(actions)
     dense = _is_dense(notes, *shape, len(entries.probs))
     notes.finish()

@@ -9,8 +9,9 @@ from jaxtyping import Float
 from ..core._errors import ROW_TOLERANCE, suggestion
 from ..models._labels import Labels
 from ..models._pomg_tables import Axes
+from ..models._records.text import quoted
 from ._rules import ALL, EACH, RESET, SAME, Rules
-from ._text import is_integer, quoted
+from ._text import is_integer
 from ._tokens import Tokens, is_number
 
 # Reading takes about a hundred bytes for each entry that a table's statements cover.
@@ -25,6 +26,10 @@ FIELDS = {
     "O": ("action", "next state", "observation"),
     "R": ("action", "state", "next state", "observation"),
 }
+
+
+def _is_keyword(word: str) -> bool:
+    return word.lower() in ("agents", *map(str.lower, _KEYWORDS))
 
 
 class Statements:
@@ -80,7 +85,7 @@ class Statements:
         tokens, kind = self.tokens, keyword.removesuffix("s")
         if kind in self.labels or self.tables:
             raise tokens.error(f"Declare the {keyword} once, before any T, O or R.")
-        self.labels[kind] = tokens.labels(keyword, self._list_length())
+        self.labels[kind] = tokens.labels(keyword, self._own_length())
         sizes = {kind: len(labels) for kind, labels in self.labels.items()}
         limit = MOST_SENSOR_ENTRIES if "observation" in sizes else MOST_ENTRIES
         if (product := math.prod(sizes.values())) > limit:
@@ -94,7 +99,7 @@ class Statements:
         if tokens.skip("uniform"):
             return None
         word = tokens.peek()
-        one_index = is_integer(word) and self._list_length() == 1 and (n_states, word) != (1, "1")
+        one_index = is_integer(word) and self._own_length() == 1 and (n_states, word) != (1, "1")
         states = self.labels["state"]
         if one_index or word[:1].isalpha() or (isinstance(states, Labels) and word in states):
             return self._among(True)
@@ -109,7 +114,7 @@ class Statements:
     def _among(self, included: bool) -> Float[np.ndarray, " s"] | None:
         """Uniform over the states that follow, or over all the others. `None` is over all."""
         tokens, states = self.tokens, self.labels["state"]
-        if not (count := self._list_length()):
+        if not (count := self._own_length()):
             raise tokens.error("Expected the states or the probabilities to start with.")
         listed = {tokens.index("state", states) for _ in range(count)}
         if not included and (ALL in listed or len(listed) == len(states)):
@@ -131,6 +136,18 @@ class Statements:
             return len(words) - first
         two_words = words[end].lower() in ("include", "exclude")
         return max(end - (two_words and words[end - 1].lower() == "start") - first, 0)
+
+    def _own_length(self) -> int:
+        """`_list_length`, less a later line that is no part of the list, which is then blamed."""
+        tokens, count = self.tokens, self._list_length()
+        first, end = tokens.at, tokens.at + count
+        if count > 1 and tokens.peek(count + 1) == ":" and not _is_keyword(tokens.peek(count)):
+            # The next statement's keyword is not the word before its colon.
+            line = tokens.line(end)
+            while count > max(1, end - first - 8) and tokens.line(first + count - 1) == line:
+                count -= 1
+        counted = count > 1 and is_integer(tokens.peek()) and not is_number(tokens.peek(1))
+        return 1 if counted and tokens.line(first) < tokens.line(first + 1) else count
 
     def _require(self, *kinds: str) -> None:
         for kind in kinds:
@@ -158,12 +175,16 @@ class Statements:
             self._require("observation")
         tokens, axes, rules = self.tokens, self.axes[name], self.tables[name]
         head = [tokens.index(*axes[0])]
-        while tokens.peek() == ":":
-            if len(head) == len(axes):
-                form = " : ".join(kind for kind, _ in axes)
-                raise tokens.unexpected("a number", f" In this file the form is {name}: {form}.")
-            tokens.at += 1
+        # Some programs put a colon before the numbers too, as in a `.dpomdp` file.
+        while tokens.skip(":") and len(head) < len(axes) and not self._at_values(rules, len(head)):
             head.append(tokens.index(*axes[len(head)]))
+        if len(head) == len(axes) and tokens.peek(-1) == ":":
+            # An MDP's rewards may keep the place of a POMDP's observation.
+            if name == "R" and "observation" not in self.fields and tokens.skip("*"):
+                tokens.skip(":")
+            elif not is_number(tokens.peek()) or is_number(tokens.peek(1)):
+                form = " : ".join(kind for kind, _ in axes)
+                raise tokens.unexpected("one number", f" In this file the form is {name}: {form}.")
         position, free = tokens.at, len(axes) - len(head)
         if free > 2:
             raise tokens.unexpected("':' and a state")
@@ -172,6 +193,18 @@ class Statements:
         else:
             count = math.prod(rules.shape[len(head) :])
             rules.add(head + [EACH] * free, tokens.numbers(count), position)
+
+    def _at_values(self, rules: Rules, given: int) -> bool:
+        """Whether a row or a matrix comes next, in a form that could not be an index."""
+        word = self.tokens.peek()
+        if is_integer(word):
+            if not is_number(self.tokens.peek(2)) or not is_number(self.tokens.peek(1)):
+                return False
+            return self._list_length() == math.prod(rules.shape[given:]) != rules.shape[-1] + 1
+        shorthand = word.lower() in ("uniform", "identity", "reset")
+        if shorthand:
+            return not any(isinstance(own, Labels) and word in own for own in self.labels.values())
+        return is_number(word) and self._list_length() == math.prod(rules.shape[given:])
 
     def _shorthand(self, name: str, head: list[int], free: int) -> None:
         tokens, rules, position = self.tokens, self.tables[name], self.tokens.at

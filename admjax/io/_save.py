@@ -39,6 +39,7 @@ def save(path: str | os.PathLike[str], value: Any) -> None:
         TypeError: If the format is not for this type.
         ValueError: If the format cannot hold this model, `value` is traced, or no format has the
             suffix.
+        OSError: If the file cannot be written. Any older file of that name stays as it was.
 
     Example:
         >>> import pathlib, tempfile, admjax as adm

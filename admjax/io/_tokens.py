@@ -7,8 +7,9 @@ import re
 from collections.abc import Hashable, Sequence
 
 from ..models._labels import Labels
+from ..models._records.text import line_error, quoted
 from ._rules import ALL
-from ._text import expected, is_integer, line_error, nearest, quoted
+from ._text import expected, is_integer, nearest
 
 _COMMENT = re.compile(r"#.*")
 # The grammar lets a sign stand apart from its number.

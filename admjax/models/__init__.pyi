@@ -17,6 +17,7 @@ from ._matrices import from_scipy as from_scipy
 from ._pomdp import DiscretePOMDP as DiscretePOMDP
 from ._pomg import POMG as POMG
 from ._pomg import DecPOMDP as DecPOMDP
+from ._records.log import from_log as from_log
 from ._report import Finding as Finding
 from ._report import Report as Report
 from ._rules import from_rules as from_rules

@@ -11,6 +11,7 @@ from .._numerics.arrays import array_module, is_traced
 from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, Problem
 from ..core._errors import raise_if
+from ..core._finite import given_start
 from ..core._problem import horizon_reward, require_problem
 from ..core._subclassing import overrides
 from ._dense import DiscreteMDP
@@ -56,7 +57,7 @@ def to_sparse(problem: FiniteProblem) -> SparseMDP:
         probs,
         rewards,
         problem.gamma,
-        start=problem.start,
+        start=given_start(problem),
         terminal=terminal,
         mask=mask if overrides(problem, Problem, "available") else None,
         states=problem.states,

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import array_module
 from ..core import FiniteProblem
@@ -74,6 +74,23 @@ def from_entries(
     rewards = table(entries.rewards) if by_outcome else entries.rewards
     tables = table(entries.successors), table(entries.probs), rewards
     return SparseMDP(*tables, gamma, overflow=overflow, **keywords)
+
+
+def with_endings(
+    entries: Entries, ends: Bool[np.ndarray, " n"], terminal: Bool[np.ndarray, " s"]
+) -> tuple[Entries, Bool[np.ndarray, " s_or_more"]]:
+    """Outcomes that end an episode, as moves to terminal states. Their successor may be -1.
+
+    The state that such an outcome reaches is terminal if it has nothing more to earn or pay. If it
+    has, the outcome leads to an added last state instead.
+    """
+    states, reached, count = entries.states, entries.successors, len(terminal)
+    earning = (entries.rewards != 0) | ~(ends | (reached == states))
+    spent = np.bincount(states[earning], minlength=count) == 0
+    terminal = terminal | (spent & np.isin(np.arange(count), reached[ends]))
+    rerouted = ends & ~np.append(terminal, False)[reached]
+    terminal = np.append(terminal, True) if rerouted.any() else terminal
+    return entries._replace(successors=np.where(rerouted, count, reached)), terminal
 
 
 def to_entries(model: DiscreteMDP | SparseMDP) -> Entries:

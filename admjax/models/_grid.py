@@ -44,8 +44,8 @@ def from_grid(
         p_intended: The chance of moving as chosen. The two perpendicular moves share the rest.
         walls: The symbols of cells that cannot be entered.
         floor: The symbols of ordinary cells, besides those in `rewards`.
-        start: The symbols of the cells where episodes start, uniformly. If the map has none, they
-            start in any cell that is not terminal.
+        start: The symbols of the cells where episodes start, uniformly. If the map has no "S",
+            they start in any cell that is not terminal.
         terminal: The symbols of the cells that end the episode.
         horizon: The number of steps after which every episode ends.
 
@@ -68,6 +68,8 @@ def from_grid(
     is_open = ~np.isin(symbols, list(walls))
     cells, symbols = np.argwhere(is_open), symbols[is_open]
     at_end, at_start = np.isin(symbols, list(terminal)), np.isin(symbols, list(start))
+    if start not in ("S", "") and not at_start.any():
+        raise ValueError(f"start is {start!r}, but the map has no such cell.")
     at_start = at_start if at_start.any() else ~at_end
     if not at_start.any():
         raise ValueError("The map has no cell to start in: all are walls or terminal.")

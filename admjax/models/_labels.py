@@ -23,6 +23,11 @@ class Labels(tuple[Hashable, ...]):
     def _positions(self) -> dict[Hashable, int]:
         return {label: position for position, label in enumerate(self)}
 
+    @functools.cached_property
+    def _mimic_indices(self) -> bool:
+        """Whether some label is the index of another."""
+        return any(self._positions.get(index, index) != index for index in range(len(self)))
+
     def __hash__(self) -> int:
         return self._hash
 
@@ -71,9 +76,22 @@ def as_labels(name: str, labels: Iterable[Hashable] | None, count: int) -> Seque
 
 
 def position(kind: str, labels: Sequence[Hashable], label: Any) -> int:
-    """The index of `label`, or `label` itself if it is not a label but is an index."""
-    if isinstance(labels, Labels) and label in labels:
-        return labels.index(label)
+    """The index of `label`, or `label` itself if it is not a label but is an index.
+
+    A JAX integer is an index, as in results. A NumPy integer may come from either.
+    """
+    if isinstance(label, np.integer):
+        refuse_two_readings(kind, labels, int(label))
+    if not isinstance(label, jax.Array) and labels != range(len(labels)):
+        known = labels if isinstance(labels, Labels) else Labels(labels)
+        if label in known:
+            return known.index(label)
+        # Beside the labels 1, 2 and 3, a 0 shows that the caller's other numbers are indices too.
+        if isinstance(label, int | np.integer) and known._mimic_indices:
+            raise ValueError(
+                f"There is no {kind} {label}. The labels are integers, such as {labels[0]!r}, so "
+                f"an integer is a label. For index i, pass {kind}s[i]."
+            )
     with contextlib.suppress(TypeError):
         if 0 <= (index := operator.index(label)) < len(labels):
             return index
@@ -81,6 +99,17 @@ def position(kind: str, labels: Sequence[Hashable], label: Any) -> int:
         f"There is no {kind} {label!r}. Give a label, such as {labels[0]!r}, "
         f"or an index from 0 to {len(labels) - 1}."
     )
+
+
+def refuse_two_readings(
+    kind: str, labels: Sequence[Hashable], number: int, as_label: str = "a Python int"
+) -> None:
+    """Refuse an integer that is the index of one item and the label of another."""
+    if 0 <= number < len(labels) and number in labels and labels[number] != number:
+        raise ValueError(
+            f"The {kind} {number} could be that label, or the index of {labels[number]!r}. Pass "
+            f"{as_label} for the label, or jnp.int32({number}) for the index."
+        )
 
 
 @dataclasses.dataclass(frozen=True)

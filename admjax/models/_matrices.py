@@ -140,7 +140,7 @@ def _indices(name: str, given: Any, count: int, limit: int) -> Int[np.ndarray, "
         (indices < 0) | (indices >= limit),
         lambda pair: f"{name}[{pair}] is {indices[pair]}, outside 0 to {limit - 1}.",
     )
-    return indices
+    return indices.astype(np.int64)
 
 
 def _is_list(value: Any) -> bool:
@@ -177,6 +177,8 @@ def _coordinates(name: str, value: Any) -> Any:
         data = np.concatenate([part.data for part in parts])
         return coo_array((data, coords), shape=(len(parts), *parts[0].shape))
     table: Any = coo_array(value if _holds_sparse(value) else _dense(name, value), copy=True)
+    if table.dtype.kind != "f":
+        table.data = table.data.astype(float)  # Repeats would wrap in a narrow type as they add.
     if table.ndim == 2 and table.shape[0] <= table.nnz:
         # The way through CSR sorts and adds in linear time, but stores a number for every row.
         table = table.tocsr().tocoo()

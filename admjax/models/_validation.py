@@ -1,9 +1,10 @@
 """Checks that constructors run on concrete input. Traced input is left to the solvers."""
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -11,12 +12,14 @@ from jaxtyping import ArrayLike
 
 from .._numerics.arrays import array_module, is_traced
 from ..core._errors import ROW_TOLERANCE, name_of
-from ._labels import position
+from ._labels import Labels, position, refuse_two_readings
 
 # Anything that NumPy reads as an array, or a traced JAX array.
 Table = ArrayLike | Sequence[Any]
 # Names the place of an entry from its indices, such as "state 3, action 1".
 Namer = Callable[..., str]
+# Large rewards that differ by less are taken for equal ones, computed in different ways.
+_VISIBLE_ERROR = 0.005
 
 
 # JAX arrays never change, so a table that is still the same object needs no second check.
@@ -38,6 +41,12 @@ def as_array(name: str, value: Any) -> Any:
     """A NumPy array of real numbers, or a JAX one if `value` is traced."""
     if hasattr(value, "tocoo"):
         raise ValueError(f"{name} is a SciPy sparse matrix; use admjax.models.from_scipy.")
+    parts = jax.tree.leaves(value) if isinstance(value, list | tuple) else [value]
+    if any(np.ma.is_masked(part) for part in parts if isinstance(part, np.ma.MaskedArray)):
+        raise ValueError(
+            f"{name} has masked entries, but every entry needs a number. Give them one with "
+            ".filled(). To forbid an action, use mask=."
+        )
     try:
         array = array_module(value).asarray(value)
     except ValueError as error:
@@ -134,15 +143,11 @@ def row_sums(probs: Any) -> Any:
 
 
 def checked_start(start: Any, states: Sequence[Hashable], dtype: Any) -> Any:
-    """The start distribution, from probabilities, one state's index or label, or nothing."""
+    """The start distribution, from probabilities, one state, `{state: probability}` or nothing."""
     count = len(states)
     if start is None:
         return np.full(count, 1 / count)
-    # A tuple that could be probabilities is read as those.
-    if isinstance(start, str) or (
-        isinstance(start, tuple) and len(start) != count and start in states
-    ):
-        start = position("state", states, start)
+    start = _start_by_index(start, states)
     start = as_array("start", start)
     if start.shape == () and start.dtype.kind in "iu":
         refuse(
@@ -159,11 +164,41 @@ def checked_start(start: Any, states: Sequence[Hashable], dtype: Any) -> Any:
     return start / row_scales("start", row_sums(start), dtype, str)
 
 
+def _start_by_index(start: Any, states: Sequence[Hashable]) -> Any:
+    """The start with its labels looked up: an index, or a probability for each state."""
+    # A pandas Series is a mapping, unless its index only counts its rows.
+    if hasattr(start, "items") and (
+        isinstance(start, Mapping) or list(start.keys()) != list(range(len(states)))
+    ):
+        shares: list[Any] = [0] * len(states)
+        for label, share in start.items():
+            shares[position("state", states, label)] += share
+        return shares
+    if isinstance(start, np.ndarray | np.generic) and start.ndim == 0:
+        start = start.item()
+    if type(start) is int:
+        refuse_two_readings("start", states, start, f"{{{start}: 1}}")
+    if isinstance(start, str):
+        return position("state", states, start)
+    if not isinstance(states, Labels) or isinstance(start, bool) or start not in states:
+        return start
+    index = states.index(start)
+    if isinstance(start, tuple) and len(start) == len(states):
+        could_be_shares = all(isinstance(x, int | float) and x >= 0 for x in start)
+        if could_be_shares and abs(sum(start) - 1) <= ROW_TOLERANCE and start[index] != 1:
+            raise ValueError(
+                f"The start {start} could be that label, or probabilities. Pass {{{start}: 1}} "
+                f"for the label, or {list(start)} for the probabilities."
+            )
+    return index
+
+
 def checked_rewards(rewards: Any, unused: Any, dtype: Any, place: Namer) -> Any:
     """Refuse rewards that are not finite, but turn those that are never paid into 0."""
     xp = array_module(rewards, unused)
     faults = ~(abs(rewards) <= jnp.finfo(dtype).max)
     if xp is np and not faults.any():
+        _refuse_blurred(rewards, unused, dtype)
         return rewards
     refuse(
         faults & ~unused,
@@ -172,4 +207,29 @@ def checked_rewards(rewards: Any, unused: Any, dtype: Any, place: Namer) -> Any:
             f"{np.dtype(dtype)}. To forbid an action, use mask=."
         ),
     )
-    return xp.where(faults & unused, 0, rewards)
+    rewards = xp.where(faults & unused, 0, rewards)
+    if xp is np:
+        _refuse_blurred(rewards, unused, dtype)
+    return rewards
+
+
+def _refuse_blurred(rewards: Any, unused: Any, dtype: Any) -> None:
+    """Refuse rewards that rounding to `dtype` would leave with little to tell them apart."""
+    if rewards.dtype.itemsize <= np.dtype(dtype).itemsize and rewards.dtype.kind == "f":
+        return
+    limits, size = np.finfo(dtype), max(float(rewards.max()), -float(rewards.min()))
+    advice = "or switch on jax_enable_x64."
+    if 0 < size < float(limits.tiny):
+        raise ValueError(
+            f"The rewards are at most {size:.3g} in size, which is 0 in {limits.dtype}. Scale them "
+            f"up, {advice}"
+        )
+    if size * float(limits.eps) < _VISIBLE_ERROR:
+        return
+    paid = rewards[~np.broadcast_to(unused, rewards.shape) & (rewards != 0)].astype(float)
+    spread, error = np.ptp(paid) if paid.size else 0, abs(paid.astype(dtype) - paid).max(initial=0)
+    if spread > _VISIBLE_ERROR and error > spread / 10:
+        raise ValueError(
+            f"The rewards lie within {spread:.3g} of each other, near {paid[0]:.3g}, where "
+            f"{limits.dtype} rounds them by up to {error:.3g}. Subtract what they share, {advice}"
+        )

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from ..core import Problem
 from ..filters import Particles, Track
-from ..models._labels import position
+from ..models._labels import position, refuse_two_readings
 from . import _checks as checks
 from . import _style as style
 from ._board import Board, grid_of
@@ -38,6 +39,7 @@ def beliefs(
         truth: The true state, or one for each belief. It may start with one more, as the states
             of a `rollout` do. Text is a state's label.
         coordinates: Which one or two parts of a continuous state to draw; by default the first.
+            A state that is a pytree has the numbers of its leaves, in order.
     """
     checks.require_one(problem)
     if isinstance(belief, Track):
@@ -47,7 +49,9 @@ def beliefs(
         if hasattr(problem, "n_states"):
             return _discrete(ax, problem, belief.histogram(problem.n_states), truth)  # pyright: ignore
         weights = checks.finite("The weights", belief.weights, 1, 2)
-        cloud = checks.finite("The particles", belief.states, 1, 2, 3).reshape(*weights.shape, -1)
+        cloud = checks.finite("The particles", _joined(belief.states, weights.ndim), 2, 3)
+        if truth is not None and not jax.tree_util.all_leaves([belief.states]):
+            truth = _joined_like(truth, belief.states, weights.ndim)
         mean = np.einsum("...p,...pi->...i", weights, cloud)
         offsets = cloud - mean[..., None, :]
         cov = np.einsum("...p,...pi,...pj->...ij", weights, offsets, offsets)
@@ -83,6 +87,21 @@ def beliefs(
     return style.name_axes(ax, *names)
 
 
+def _joined(states: Any, axes: int) -> np.ndarray:
+    """The numbers of each state along a last axis. A pytree gives those of its leaves in turn."""
+    checks.require_concrete(states)
+    leaves = map(np.asarray, jax.tree.leaves(states))
+    return np.concatenate([leaf.reshape(*leaf.shape[:axes], -1) for leaf in leaves], -1)
+
+
+def _joined_like(truth: Any, particles: Any, axes: int) -> Any:
+    """True states that are pytrees like the particles, with or without an axis of time."""
+    if jax.tree.structure(truth) != jax.tree.structure(particles):
+        return truth
+    true, sampled = (np.ndim(jax.tree.leaves(tree)[0]) for tree in (truth, particles))
+    return _joined(truth, true - (sampled - axes))
+
+
 def _aligned(truth: Any, count: int, size: int) -> np.ndarray:
     states = checks.numbers("truth", truth, 0, 1, 2)
     if states.size not in (count * size, (count + 1) * size):
@@ -100,8 +119,12 @@ def _discrete(ax: Axes | None, problem: Any, belief: Any, truth: Any) -> Axes:
     checks.distributions("belief", rows)
     if truth is not None:
         checks.require_concrete(truth)
-        if np.asarray(truth).dtype.kind == "U":
-            truth = [position("state", problem.states, name) for name in np.ravel(truth).tolist()]
+        given, states = np.ravel(truth), getattr(problem, "states", ())
+        if given.dtype.kind == "U":
+            truth = [position("state", states, name) for name in given.tolist()]
+        elif given.dtype.kind == "i" and isinstance(jax.tree.leaves(truth)[0], int):
+            for number in set(given.tolist()):
+                refuse_two_readings("state", states, number, "jnp.int32(states.index(label))")
         truth = _aligned(truth, len(rows), 1)[:, 0]
         if not np.isin(truth, np.arange(len(rows.T))).all():
             raise ValueError(f"truth has a state outside 0 to {len(rows.T) - 1}.")

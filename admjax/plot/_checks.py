@@ -42,10 +42,10 @@ def finite(name: str, value: Any, *ranks: int) -> np.ndarray:
 
 
 def numbers(name: str, value: Any, *ranks: int) -> np.ndarray:
-    """A real array on the host, with one of these numbers of axes."""
+    """A real array on the host, with one of these numbers of axes. A masked entry is NaN."""
     require_concrete(value)
     try:
-        array = np.asarray(value, float)
+        array = np.ma.asarray(value, float).filled(np.nan)
     except (TypeError, ValueError):
         raise TypeError(f"{name} must be an array of numbers, not {value!r:.60}.") from None
     if array.ndim not in ranks or not array.size:

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import admjax as adm
-from admjax.io import _text
+from admjax.models._records import text as _text
 
 PUBLIC = Path(os.environ.get("ADMJAX_MODELS", Path(__file__).parents[3] / "shared" / "models"))
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import admjax as adm
 from admjax.experiments._table import Record, Series, Trial, write_table
-from admjax.io import _text
 from admjax.models._labels import Grid
+from admjax.models._records import text as _text
 from tests.io.sameness import assert_same
 
 WORDS = "T t R O start Start uniform Uniform reset agents include table table1 variable type s0 x0"

@@ -1,0 +1,99 @@
+"""The discount, horizon, start and terminal states that a table states beside its rows."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .columns import Columns, as_number, as_numbers, is_gap
+from .text import quoted
+
+_NAMES = {
+    "gamma": "gamma|\N{GREEK SMALL LETTER GAMMA}|discount(?:[ _]?factor)?",
+    "horizon": "horizon|time[ _]?limit|max[ _]?(?:episode[ _]?)?steps",
+    "start": "(?:start|starting|initial)(?:[ _]?state)?",
+    "terminal": "terminal(?:[ _]?states?)?",
+}
+# These could be a discount or the opposite of one.
+_RATES = "|beta|\N{GREEK SMALL LETTER BETA}|(?:discount|interest)[ _]?rate"
+_NUMBERS = {"gamma": "a number from 0 to 1", "horizon": "a whole number of steps"}
+_SPOKEN = {"gamma": "discount", "terminal": "list of terminal states"}
+_UNLIMITED = "inf", "infinite", "infinity", "none", "\N{INFINITY}"
+
+
+def settings(columns: Columns, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The keywords, and what the table states of those that are not among them."""
+    found = dict(keywords)
+    for name in _NAMES:
+        given = name in keywords
+        # A keyword overrides one value, but it cannot stand for a value that varies by row.
+        stated = [*(() if given else _in_remarks(columns, name)), *_in_column(columns, name, given)]
+        for place, value in stated:
+            if value is None and not given:
+                raise ValueError(
+                    f"{columns.unit} {place}: This seems to state the {_SPOKEN.get(name, name)}, "
+                    f"but not as {name!r} and then {_NUMBERS[name]}. Reword it, or pass {name}=."
+                )
+            if value != stated[0][1]:
+                raise ValueError(
+                    f"{columns.unit} {place}: The {_SPOKEN.get(name, name)} is {quoted(value)} "
+                    f"here, but {quoted(stated[0][1])} in {columns.unit} {stated[0][0]}. A model "
+                    "has only one. If the word means something else here, use another."
+                )
+            found.setdefault(name, value)
+    return found
+
+
+def ends_by_discount(columns: Columns) -> Any:
+    """The rows whose discount is 0 among others that are not, as dm_env marks an ending."""
+    if "gamma" not in columns:
+        return False
+    discounts = as_numbers(columns["gamma"])
+    return (discounts == 0) & (discounts >= 0.5).any()
+
+
+def _in_column(columns: Columns, name: str, given: bool) -> Iterator[tuple[int, Any]]:
+    """Each different cell in the column of a setting, with its first row."""
+    if name not in columns or (name == "start" and given):
+        return
+    if name == "start":
+        raise ValueError(f"The column {columns.name(name)} is not read. Pass the start as start=.")
+    ends = name == "gamma" and np.any(ends_by_discount(columns))
+    firsts = dict(zip(columns[name][::-1], columns.places[::-1].tolist(), strict=True))
+    for cell, place in sorted(firsts.items(), key=lambda item: item[1]):
+        if not (is_gap(cell) or _is_unlimited(name, cell) or (ends and as_number(cell) == 0)):
+            yield place, _number(name, cell)
+
+
+def _in_remarks(columns: Columns, name: str) -> Iterator[tuple[int, Any]]:
+    """What titles and comments say, such as `discount,0.9`. `None` is an unclear statement."""
+    flags, word = re.IGNORECASE, rf"(?:{_NAMES[name]})(?: ?\([^)]{{0,40}}\))?"
+    if name in _NUMBERS:
+        clear = re.compile(rf"(?:^|\t){word}[\s:=]++([^\t]++)(?!\t\d)", flags)
+        loose = rf"\b(?:{_NAMES[name]}{_RATES * (name == 'gamma')})"
+        hinted = re.compile(rf"{loose}(?:\W++(?:is|of)\b)?\W++\d|(?:^|\t){word}(?:\t|$)", flags)
+    else:
+        clear = hinted = re.compile(rf"^{word} *+[\t:=]\s*+(.+)", flags)
+    for line, row in columns.remarks:
+        text = "\t".join(filter(None, map(str.strip, row))).lstrip("# ")
+        match = clear.search(text)
+        if match and name not in _NUMBERS:
+            yield line, match[1].split("\t") if name == "terminal" else match[1]
+        elif match and (value := _number(name, match[1])) is not None:
+            yield line, value
+        elif hinted.search(text) and not (match and _is_unlimited(name, match[1])):
+            yield line, None
+
+
+def _is_unlimited(name: str, cell: Any) -> bool:
+    return name == "horizon" and str(cell).strip().lower() in _UNLIMITED
+
+
+def _number(name: str, cell: Any) -> float | int | None:
+    value = as_number(cell)
+    if name == "horizon":
+        return int(value) if 1 <= value < math.inf and value.is_integer() else None
+    # A discount of 5% is a rate.
+    return value if (0.5 if "%" in str(cell) else 0) <= value <= 1 else None

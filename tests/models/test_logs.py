@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+
+import admjax as adm
+from admjax.models import from_log
+
+NAMES = "episode", "state", "action", "reward", "next_state", "terminated"
+
+
+def log_of(*rows, names=NAMES):
+    return dict(zip(names, map(list, zip(*rows, strict=True)), strict=False))
+
+
+def values(mdp):
+    """The optimal value of each label, by sweeps in float64."""
+    T, U = np.asarray(mdp.T, float), np.zeros(mdp.n_states)
+    R = (np.asarray(mdp.probs, float) * np.asarray(mdp.rewards)).sum(-1)
+    for _ in range(300):
+        U = np.where(mdp.mask, R + float(mdp.gamma) * T @ U, -np.inf).max(1)
+    return dict(zip(mdp.states, U, strict=True))
+
+
+def as_file(log, path):
+    rows = [list(log), *zip(*log.values(), strict=True)]
+    path.write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    return path
+
+
+FORMS = {
+    "lists": lambda log, path: from_log({k: v.tolist() for k, v in log.items()}, 0.5),
+    "arrays": lambda log, path: from_log(log, 0.5),
+    "pandas": lambda log, path: from_log(pytest.importorskip("pandas").DataFrame(log), 0.5),
+    "pandas with an index": lambda log, path: from_log(
+        pytest.importorskip("pandas").DataFrame(log).set_index("episode"), 0.5
+    ),
+    "polars": lambda log, path: from_log(pytest.importorskip("polars").DataFrame(log), 0.5),
+    "file": lambda log, path: from_log(as_file(log, path), 0.5),
+    "load": lambda log, path: adm.load(as_file(log, path), gamma=0.5),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_model_is_that_of_counting(form, tmp_path, float32):
+    rng, n = np.random.default_rng(0), 300
+    s, a, reached = rng.integers(6, size=n), rng.integers(9, size=n), rng.integers(6, size=n)
+    r = rng.uniform(1, 2, n) * 10.0 ** (4 * s - 12)
+    episode = rng.integers(40, size=n)
+    log = {"episode": episode, "s": s + 1, "a": a, "r": r, "sp": reached + 1}
+    mdp = FORMS[form](log | {"propensity": np.full(n, 1 / 9)}, tmp_path / "log.csv")
+
+    counts, paid = np.zeros((6, 9, 6)), np.zeros((6, 9))
+    np.add.at(counts, (s, a, reached), 1)
+    np.add.at(paid, (s, a), r)
+    tries = counts.sum(-1)
+    tried = tries > 0
+    assert mdp.states == (1, 2, 3, 4, 5, 6)
+    np.testing.assert_array_equal(mdp.mask, tried)
+    np.testing.assert_allclose(np.asarray(mdp.T)[tried], counts[tried] / tries[tried, None], 1e-6)
+    np.testing.assert_allclose(np.asarray(mdp.R)[tried], paid[tried] / tries[tried], 1e-6)
+    firsts = [s[episode == each][0] for each in set(episode)]
+    np.testing.assert_allclose(mdp.start, np.bincount(firsts, minlength=6) / len(firsts), 1e-6)
+
+
+def test_what_was_never_tried_or_left_does_not_look_attractive(float32):
+    log = log_of(
+        (1, "a", "stay", -1, "a", False),
+        (1, "a", "jump", -1, "far", False),
+        (2, "b", "walk", -3, "a", False),
+    )
+    assert values(from_log(log, 0.5)) == pytest.approx({"a": -2, "far": -6, "b": -4})
+    assert values(from_log(log, 0.5, terminal="far"))["a"] == pytest.approx(-1)
+    run = log_of(("a", "stay", -1, "a"), ("a", "jump", -1, "far"), names=("s", "a", "r", "sp"))
+    assert values(from_log(run, 0.5))["far"] == pytest.approx(-2)
+
+
+def test_without_flags_episodes_end_where_no_row_goes_on(float32):
+    mdp = from_log(log_of((1, "a", "go", -1, "b"), (1, "b", "go", -1, "goal")), 0.5)
+    assert mdp.terminal.tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("last", ["a", "goal", None, float("nan")])
+def test_an_ending_stops_the_rewards_wherever_it_leads(last, float32):
+    mdp = from_log(log_of((1, "a", "go", 1, "a", False), (1, "a", "go", 3, last, True)), 0.5)
+    assert values(mdp)["a"] == pytest.approx(2 / (1 - 0.25))
+    assert mdp.start.tolist() == [1, 0]
+
+
+def test_a_time_limit_is_no_ending(float32):
+    names = "state", "action", "reward", "next_state", "done", "truncated"
+    log = log_of(("a", "go", 1, "a", False, False), ("a", "go", 1, "a", True, True), names=names)
+    assert values(from_log(log, 0.5)) == pytest.approx({"a": 2})
+
+
+def test_counts_costs_steps_and_zero_discounts_are_read(float32):
+    names = "episode", "step", "state", "action", "cost", "next_state", "count", "discount"
+    rows = (7, 1, "b", "go", 4, "b", 1, 0), (7, 0, "a", "go", 1, "b", 3, 1)
+    mdp = from_log(log_of(*rows, (7, 2, "a", "go", 5, "b", 1, 1), names=names), 0.5)
+    assert values(mdp)["a"] == pytest.approx(-2 - 0.5 * 4)
+    assert mdp.start[mdp.states.index("a")] == 1
+
+
+def test_endings_show_the_starts_unless_the_rows_are_shuffled():
+    rows = ("a", 0, 0, "b", 0), ("b", 0, 1, "z", 1), ("c", 0, 0, "b", 0), ("b", 0, 1, "z", 1)
+    assert from_log(log_of(*rows, names=NAMES[1:]), 0.5).start.tolist() == [0.5, 0, 0, 0.5]
+    shuffled = log_of(*(rows[at] for at in (0, 2, 1, 3)), names=NAMES[1:])
+    assert from_log(shuffled, 0.5).start.tolist() == [0.25] * 4
+
+
+def test_labels_may_be_tuples_or_numbers_of_mixed_types():
+    cells = {"s": np.array([[0, 1], [1, 1]]), "a": [0, 0], "r": [1, 1], "sp": [(1, 1), (0, 1)]}
+    assert from_log(cells, 0.5, start=(1, 1)).start.tolist() == [0, 1]
+    mixed = {"s": [0.3, 2], "a": [0, 0], "r": [1, 1], "sp": ["2", 0.1 + 0.2]}
+    assert not from_log(mixed, 0.5).terminal.any()
+
+
+GOOD = log_of((1, "a", "go", 1, "b", False), (1, "b", "go", 2, "a", False))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"reward": [1, np.nan]}, "row 1: The reward is missing"),
+        ({"reward": np.ma.masked_equal([1, -999], -999)}, "row 1: The reward is missing"),
+        ({"reward": [1, 1e300]}, "row 1: The reward 1e.300 is not a finite"),
+        ({"next_state": [None, "a"]}, "row 0: The next_state is missing"),
+        ({"episode": [1, None]}, "row 1: The episode is missing"),
+        ({"terminated": [0, 2]}, "row 1: The column 'terminated' takes true or false"),
+        ({"action": ["go"]}, "'action' has 1 rows, not 2"),
+        ({"probability": [1, 1]}, "table of outcomes"),
+        ({"mask": [1, 0]}, "row 1: .*'mask' is false"),
+        ({"fuel_cost": [1, 0]}, "'fuel_cost' seems to bear on the model"),
+        ({"discount": [0.1, 0.2]}, "row 1: The discount is 0.2 here"),
+    ],
+)
+def test_faults_name_the_row(change, message, float32):
+    with pytest.raises(ValueError, match=message):
+        from_log(GOOD | change, 0.5)
+
+
+def test_load_does_not_count_rows_whose_probabilities_it_has_missed(tmp_path):
+    path = as_file(GOOD | {"odds": [1, 1]}, tmp_path / "log.csv")
+    with pytest.raises(ValueError, match=r"'odds'.*from_log"):
+        adm.load(path)
+    assert from_log(path, 0.5).n_states == 2
+
+
+@pytest.mark.thorough
+def test_a_million_rows_stay_sparse(float32):
+    rng, n = np.random.default_rng(0), 10**6
+    s, a = rng.integers(200_000, size=n), rng.integers(3, size=n)
+    mdp = from_log({"s": s, "a": a, "r": np.full(n, 0.1), "sp": rng.permutation(s)}, 0.5)
+    assert mdp.probs.size < 5 * n
+    np.testing.assert_allclose(np.asarray(mdp.R)[np.asarray(mdp.mask)], 0.1, rtol=1e-6)
