@@ -52,14 +52,19 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def aligned(values: Float[np.ndarray, " n"], digits: int) -> list[str]:
+def aligned(values: Float[np.ndarray, " n"], digits: int, *, keep: int = 0) -> list[str]:
     """Numbers with the same decimal places, enough to give the largest `digits` digits.
+
+    A number that would be left with fewer than `keep` digits is written with that many.
 
     Example:
         >>> aligned(np.array([12.345, -0.5, -1e-9]), digits=3)
         ['12.3', '-0.5', '0.0']
+        >>> aligned(np.array([-1e6, -0.5, 0]), digits=3, keep=2)
+        ['-1000000', '-0.5', '0']
     """
     largest = abs(values[np.isfinite(values)]).max(initial=0)
     magnitude = math.floor(math.log10(largest or 1))
     style = f".{max(digits - 1 - magnitude, 0)}f" if -4 <= magnitude < 12 else f".{digits - 1}e"
-    return [format(value, f"z{style}") for value in values.tolist()]
+    small = 10.0 ** min(magnitude - digits + keep, keep - 1) if keep and "f" in style else 0
+    return [format(x, f".{keep}g" if 0 < abs(x) < small else f"z{style}") for x in values.tolist()]

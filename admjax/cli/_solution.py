@@ -63,7 +63,11 @@ def _states(
     numbers = {"value": solution.U}
     if isinstance(solution, AverageSolution):
         numbers = {"gain": solution.gains, "relative value": solution.U}
-    columns = [aligned(np.asarray(values)[:shown], digits=6) for values in numbers.values()]
+    # Each value is accurate on its own scale, but relative values are differences.
+    keep = 0 if isinstance(solution, AverageSolution) else 3
+    columns = [
+        aligned(np.asarray(values)[:shown], digits=6, keep=keep) for values in numbers.values()
+    ]
 
     table = page.table("state", *numbers, action_heading, numeric=range(1, len(numbers) + 1))
     # Asking the problem about each state would compile its lookup.

@@ -18,7 +18,7 @@ def read_csv(text: str, keywords: dict[str, Any]) -> SparseMDP:
     doubtful = [columns.roles["step"]] if "step" in columns and "episode" not in columns else []
     for at in columns.unknown + doubtful:
         heading = quoted(columns.headings[at])
-        raise ValueError(
+        raise columns.header_error(
             f"The header has no column named probability. If that is {heading}, rename it. If the "
             "rows are a log of steps, read them with admjax.models.from_log."
         )

@@ -86,6 +86,8 @@ class FiniteGame(Problem):
                 f"{R[player, *at]:g}, which is not finite in {np.dtype(dtype)}."
             ),
         )
+        for own in () if is_traced(R) else R:
+            validation.refuse_blurred(own, dtype)
         return to_device(R, dtype)
 
 

@@ -87,7 +87,7 @@ def position(kind: str, labels: Sequence[Hashable], label: Any) -> int:
         if label in known:
             return known.index(label)
         # Beside the labels 1, 2 and 3, a 0 shows that the caller's other numbers are indices too.
-        if isinstance(label, int | np.integer) and known._mimic_indices:
+        if isinstance(label, int | np.integer) and 0 <= label < len(known) and known._mimic_indices:
             raise ValueError(
                 f"There is no {kind} {label}. The labels are integers, such as {labels[0]!r}, so "
                 f"an integer is a label. For index i, pass {kind}s[i]."

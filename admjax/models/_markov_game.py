@@ -13,6 +13,7 @@ from .._numerics import sampling
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from ..core import Discrete, Step, Uniform
 from ..core._errors import counted, is_distribution, name_of
+from ..core._noise import choice_noise
 from . import _validation as validation
 from ._dense import DiscreteMDP
 from ._game import FiniteGame, PerPlayerLabels
@@ -101,7 +102,7 @@ class MarkovGame(FiniteGame):
 
     @property
     def reset_noise(self) -> PyTree:
-        return Uniform()
+        return choice_noise(self.n_states)
 
     def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
         return sampling.pick(self.start, noise)

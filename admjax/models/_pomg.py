@@ -13,7 +13,7 @@ from .._numerics import sampling
 from .._numerics.arrays import array_module, dot, float_dtype, is_traced, take, to_device
 from ..core import Discrete, Step, Uniform
 from ..core._errors import counted, is_distribution
-from ..core._noise import from_key
+from ..core._noise import choice_noise, from_key
 from ..core._subclassing import default, overrides
 from . import _pomg_tables as tables
 from . import _validation as validation
@@ -64,7 +64,7 @@ class POMG(FiniteGame):
 
     observes_start = default(lambda self: False)
     noise = default(lambda self: Uniform(len(self._factors)))
-    reset_noise = default(lambda self: Uniform())
+    reset_noise = default(lambda self: choice_noise(self.n_states))
 
     def __init__(
         self,

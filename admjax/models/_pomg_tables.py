@@ -88,4 +88,4 @@ def checked_rewards(R: Any, axes: Axes, dtype: Any) -> Any:
             f"{np.dtype(dtype)}."
         ),
     )
-    return R
+    return validation.refuse_blurred(R, dtype)

@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike
 
 from .._numerics.arrays import array_module, is_traced
 from ..core._errors import ROW_TOLERANCE, name_of
+from ._hidden_nan import guarded
 from ._labels import Labels, position, refuse_two_readings
 
 # Anything that NumPy reads as an array, or a traced JAX array.
@@ -196,10 +197,11 @@ def _start_by_index(start: Any, states: Sequence[Hashable]) -> Any:
 def checked_rewards(rewards: Any, unused: Any, dtype: Any, place: Namer) -> Any:
     """Refuse rewards that are not finite, but turn those that are never paid into 0."""
     xp = array_module(rewards, unused)
+    if is_traced(rewards):
+        rewards = guarded(rewards, unused, place)
     faults = ~(abs(rewards) <= jnp.finfo(dtype).max)
     if xp is np and not faults.any():
-        _refuse_blurred(rewards, unused, dtype)
-        return rewards
+        return refuse_blurred(rewards, dtype, unused)
     refuse(
         faults & ~unused,
         lambda *at: (
@@ -208,15 +210,13 @@ def checked_rewards(rewards: Any, unused: Any, dtype: Any, place: Namer) -> Any:
         ),
     )
     rewards = xp.where(faults & unused, 0, rewards)
-    if xp is np:
-        _refuse_blurred(rewards, unused, dtype)
-    return rewards
+    return refuse_blurred(rewards, dtype, unused)
 
 
-def _refuse_blurred(rewards: Any, unused: Any, dtype: Any) -> None:
-    """Refuse rewards that rounding to `dtype` would leave with little to tell them apart."""
-    if rewards.dtype.itemsize <= np.dtype(dtype).itemsize and rewards.dtype.kind == "f":
-        return
+def refuse_blurred(rewards: Any, dtype: Any, unused: Any = False) -> Any:
+    """The rewards, unless rounding to `dtype` would leave little to tell them apart."""
+    if is_traced(rewards, unused) or rewards.dtype == dtype:
+        return rewards
     limits, size = np.finfo(dtype), max(float(rewards.max()), -float(rewards.min()))
     advice = "or switch on jax_enable_x64."
     if 0 < size < float(limits.tiny):
@@ -225,7 +225,7 @@ def _refuse_blurred(rewards: Any, unused: Any, dtype: Any) -> None:
             f"up, {advice}"
         )
     if size * float(limits.eps) < _VISIBLE_ERROR:
-        return
+        return rewards
     paid = rewards[~np.broadcast_to(unused, rewards.shape) & (rewards != 0)].astype(float)
     spread, error = np.ptp(paid) if paid.size else 0, abs(paid.astype(dtype) - paid).max(initial=0)
     if spread > _VISIBLE_ERROR and error > spread / 10:
@@ -233,3 +233,4 @@ def _refuse_blurred(rewards: Any, unused: Any, dtype: Any) -> None:
             f"The rewards lie within {spread:.3g} of each other, near {paid[0]:.3g}, where "
             f"{limits.dtype} rounds them by up to {error:.3g}. Subtract what they share, {advice}"
         )
+    return rewards

@@ -283,3 +283,11 @@ def test_every_shipped_config_gives_numbers_and_figures(path):
     with run(path, out="out").open(newline="") as file:
         assert not np.isnan([float(row["value"]) for row in csv.DictReader(file)]).any()
     assert os.listdir("out/figures")
+
+
+def test_a_random_policy_draws_from_the_actions():
+    text = '[problem]\nname = "mountain_trail"\n[methods.r]\nagent = "RandomPolicy"\n[evaluate]\n'
+    trail = adm.problems.mountain_trail()
+    T, R = np.mean(trail.T, 1), np.mean(trail.R, 1)
+    expected = np.asarray(trail.start) @ np.linalg.solve(np.eye(6) - 0.95 * T, R)
+    assert float(rows(text)[0]["value"]) == pytest.approx(expected)

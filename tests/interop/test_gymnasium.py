@@ -141,12 +141,19 @@ def table_values(table, gamma):
 )
 def test_a_table_gives_its_exact_values(name, n_states):
     env = gymnasium.make(name)
-    mdp, expected = from_gymnasium(env, gamma=0.7), table_values(env.unwrapped.P, 0.7)
+    mdp, expected = from_gymnasium(env.unwrapped, gamma=0.7), table_values(env.unwrapped.P, 0.7)
     solution = adm.solve(mdp, tol=1e-9)
     assert mdp.n_states == n_states
     np.testing.assert_allclose(np.asarray(solution.U)[: len(expected)], expected, atol=1e-7)
     value = env.unwrapped.initial_state_distrib @ expected
     np.testing.assert_allclose(solution.value, value, atol=1e-7)
+
+
+def test_the_shortest_time_limit_is_the_horizon(float32):
+    cliff = gymnasium.make("CliffWalking-v1", max_episode_steps=9)
+    assert from_gymnasium("FrozenLake-v1", gamma=1).horizon == 100
+    mdp = from_gymnasium(gymnasium.wrappers.TimeLimit(cliff, 20), gamma=1)
+    assert adm.solve(mdp).value == -9  # The goal is 13 steps away.
 
 
 def test_a_table_that_would_mislead_is_refused():

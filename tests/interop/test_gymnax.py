@@ -1,3 +1,4 @@
+import collections
 import types
 
 import equinox as eqx
@@ -37,6 +38,30 @@ def test_an_episode_ends_absorbs_and_follows_its_parameters(key):
     np.testing.assert_allclose(jax.vmap(value)(np.array([1.0, 2.0])), [1.75, 3.5])
     with pytest.raises(TypeError, match="unpack"):
         from_gymnax((Countdown(), 2.0))
+
+
+Clock = collections.namedtuple("Clock", "time")
+Limit = collections.namedtuple("Limit", "max_steps_in_episode")
+
+
+class Endless(Countdown):
+    """It pays 1 at every step, and leaves its time limit to the caller, as gymnax 1.1 does."""
+
+    def reset_env(self, key, params):
+        return jnp.array([3]), Clock(0)
+
+    def step_env(self, key, state, action, params):
+        return jnp.array([3]), Clock(state.time + 1), 1.0, False, {}
+
+
+def test_the_time_limit_ends_an_episode(key, float32):
+    def value(limit, **keywords):
+        problem = from_gymnax(Endless(), Limit(limit), **keywords)
+        return adm.rollout(problem, lambda key, seen: 1, key=key, steps=9).value
+
+    assert value(4) == 4
+    assert jax.vmap(value)(np.array([2, 5])).tolist() == [2, 5]
+    assert from_gymnax(Endless(), Limit(4), horizon=7).horizon == 7
 
 
 def test_a_saved_problem_takes_its_environment_from_like(tmp_path):

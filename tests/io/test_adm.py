@@ -203,3 +203,18 @@ def test_a_callable_object_is_refused_if_its_arrays_would_be_lost(tmp_path):
 
     with pytest.raises(TypeError, match="Policy, which cannot be saved"):
         adm.save(tmp_path / "policy.adm", Policy(np.arange(3)))
+
+
+@pytest.mark.parametrize("name", ["m.adm", "m.mdp", "m.mdp.gz"])
+def test_a_write_that_runs_out_of_room_leaves_the_old_file(name, tmp_path):
+    resource, path = pytest.importorskip("resource"), tmp_path / name
+    path.write_text("old")
+    model, limits = adm.problems.rover_grid(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large") as raised:
+            adm.save(path, model)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert raised.value.filename == str(path)
+    assert os.listdir(tmp_path) == [name] and path.read_text() == "old"

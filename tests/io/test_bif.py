@@ -159,3 +159,21 @@ def test_public_files_match_their_reference_values():
                 assert_allclose(adm.networks.infer(net, name, evidence).probs, expected, atol=1e-9)
                 assert_allclose(each.probs[name], expected, atol=1e-9)
         assert_allclose(each.log_evidence, known["log_probability_of_evidence"], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "labels", [("[1_5]", "(5_9]"), ("(0, 1]", "[1,2)"), ("a|b", "c"), ("f(x)", "v[0]")]
+)
+def test_bare_labels_may_hold_brackets_and_bars(labels, tmp_path):
+    text = TEXT.replace("a0", labels[0]).replace("a1", labels[1]).replace("B", "B[1]")
+    (tmp_path / "m.bif").write_text(text)
+    network = adm.load(tmp_path / "m.bif")
+    assert network.labels["A"] == labels and tuple(network.parents["C"]) == ("A", "B[1]")
+    assert_allclose(network.cpt["C"][..., 0], [[0.1, 0.3], [0.6, 0.9]])
+
+
+@pytest.mark.parametrize("name", ["m.bif", "m.adm"])
+def test_bins_are_saved_as_their_text(name, tmp_path):
+    bins = pytest.importorskip("pandas").cut([1, 2, 7], [0, 5, 9]).categories
+    adm.save(tmp_path / name, adm.BayesNet({"size": []}, {"size": [0.75, 0.25]}, {"size": bins}))
+    assert adm.load(tmp_path / name).labels["size"] == ("(0, 5]", "(5, 9]")

@@ -169,7 +169,9 @@ def test_keywords_override_the_file(read):
         ("T: go : 3 uniform", "line 8: There is no state 3: they run from 0 to 2"),
         ("T: go : a identity", "line 8: Expected 'uniform', 'reset' or 3 numbers"),
         ("O: go identity", "line 8: Expected 'uniform' or 6 numbers"),
-        ("T: go : a : a : 1", "line 8: .* the form is T: action : state : next state"),
+        ("T: go : a : a : * 1", "line 8: .* the form is T: action : state : next state"),
+        ("start: a\nfluent 0: 1", "line 9: Expected a keyword, but found 'fluent'"),
+        ("start: 1\nstray words\nT: go identity", "line 9: .* found 'stray'"),
         ("R: go 1", "line 8: Expected ':' and a state"),
         ("T go identity", "line 8: Expected ':' after 'T'"),
         ("discont: 1", "line 8: .* Did you mean 'discount'"),
@@ -309,3 +311,28 @@ def test_public_files_match_their_reference_values(name, tmp_path):
             assert tree_q(dense, model.start, int(horizon)).max() == pytest.approx(value, abs=1e-8)
     adm.save(path := tmp_path / Path(name).name, model)
     assert_same(adm.load(path), model)
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["T: go : a : b : 0.5\nT: go : a : a : 0.5", "T: go : a :\n0.5 0.5 0", "T: go : a : .5 .5 0"],
+)
+def test_a_colon_may_come_before_the_numbers(read, row):
+    model = read(SEEN + f"T: * : identity\nO: * : uniform\n{row}\nR: go : b : * : * : 3")
+    np.testing.assert_allclose(model.T[0, 0], [0.5, 0.5, 0])
+    assert model.R[:, 0].tolist() == [0, 3, 0]
+    whole = read(HEAD + "T: * identity\nT: go : a :\n0 0 1")
+    assert whole.T[0, 0].tolist() == [0, 0, 1]
+
+
+def test_an_mdp_may_keep_a_wildcard_for_the_observation(read):
+    model = read(HEAD + "T: * identity\nR: go : b : * : * 3\nR: stay : c : c : * : -1")
+    assert model.R.tolist() == [[0, 0], [3, 0], [0, -1]]
+    with pytest.raises(ValueError, match=r"line 6: .* the form is R"):
+        read(HEAD + "T: * identity\nR: go : b : * : 0 3")
+
+
+@pytest.mark.parametrize("declared", ["2", "dim lit"])
+def test_an_unknown_statement_is_no_part_of_the_list_above_it(read, declared):
+    with pytest.raises(ValueError, match="line 6: Expected a keyword, but found 'fluent'"):
+        read(HEAD + f"observations: {declared}\nfluent 0: 1\n" + PLAIN)

@@ -107,12 +107,14 @@ REFUSED = {
     with_column("done", 0, "maybe"): "line 3: The column 'done' takes true or false",
     with_column("penalty", "", 3): "line 3: The column 'penalty' seems to bear",
     with_column("HoldingCost", 3): "line 2: The column 'HoldingCost' seems to bear",
-    with_column("start", 1, 0): "The column 'start' is not read",
+    with_column("start", 1, 0): "line 1: The column 'start' is not read",
     with_column("", "", "", "500", ""): "line 4: The row has 6 cells, but the header names 5",
     with_column(",note", ",", "500,"): "line 3: The cell '500' is in a column with no heading",
     with_column("note", "", "500"): "line 3: '10,500' may be one number",
     HEADER + "b,go,b,0.5,0\na,go,b,0.5,0\n": "line 2: The probabilities of state 'b'",
     PLAIN + HEADER.replace("reward", "cost") + ROWS: "line 6: This header has other columns",
+    PLAIN.replace("épave", "#REF!"): "line 5: The next_state is missing",
+    "1,go,2,1,0\n2,go,NaN,1,0": "line 2: The next_state is missing",
     "1,5;go;1,50;1;0": "line 1: The states .* typo",
 }
 

@@ -103,7 +103,7 @@ def mdp(draw, rng):
         T,
         rewards,
         rng.random(),
-        start=[None, 2, rows(rng, 3)][rng.integers(3)],
+        start=[None, [0, 0, 1], rows(rng, 3)][rng.integers(3)],
         terminal=terminal,
         states=draw(labels(3)),
         actions=draw(labels(2)),

@@ -1,5 +1,6 @@
 """Input that could be read in two ways, or that conversion would quietly change."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -87,3 +88,17 @@ def test_narrow_integers_do_not_wrap():
 def test_a_start_symbol_that_the_map_lacks_is_refused():
     with pytest.raises(ValueError, match="no such cell"):
         adm.models.from_grid("..G", 0.5, start="A")
+
+
+def test_a_nan_behind_the_mask_is_reported_where_it_would_spoil_a_gradient():
+    def total(income):
+        R = jnp.sqrt(income - jnp.array([[0.0, 5.0]]))
+        return adm.DiscreteMDP(np.ones((1, 2, 1)), R, 0.5, mask=[[True, False]]).R[0, 0]
+
+    for slope in jax.grad(total), jax.jit(jax.grad(total)):
+        with pytest.raises(RuntimeError, match=r"state 0, action 1 is NaN.* mask"):
+            slope(4.0).block_until_ready()
+    assert jax.jit(jax.jacfwd(total))(4.0) == 0.25
+    slopes = jax.jit(jax.vmap(jax.grad(total)))(jnp.array([16.0, 64.0]))
+    np.testing.assert_allclose(slopes, [1 / 8, 1 / 16], rtol=1e-6)
+    assert jax.jit(jax.grad(jax.grad(total)))(16.0) == pytest.approx(-1 / 256)

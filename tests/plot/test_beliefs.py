@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 
@@ -75,3 +77,23 @@ def test_probabilities_are_bars_lines_or_an_image(ax):
 def test_bad_beliefs_are_named(belief, truth, message):
     with pytest.raises(ValueError, match=message):
         plot.beliefs(BABY, belief, truth=truth)
+
+
+Spot = collections.namedtuple("Spot", "east north")
+
+
+@pytest.mark.parametrize("kind", [Spot, lambda east, north: {"a": east, "b": north}])
+def test_particles_that_are_pytrees_have_a_coordinate_for_each_number(ax, kind):
+    east, north = np.array([1.0, 2.0, 3.0]), np.array([50.0, 60.0, 70.0])
+    belief = Particles(kind(east, north))
+    plot.beliefs(problems.kayak(), belief, truth=kind(1.5, 55.0), ax=ax)
+    dots, mean, true = (line.get_xydata() for line in ax.lines)
+    np.testing.assert_allclose(dots, np.stack([east, north], 1))
+    np.testing.assert_allclose([mean[0], true[0]], [[2, 60], [1.5, 55]])
+
+
+def test_masked_numbers_leave_a_gap(ax):
+    plot.curves(
+        {"a": ([1, 2, 3], np.ma.masked_equal([4, -999, 6], -999))}, xlabel="", ylabel="", ax=ax
+    )
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), [4, np.nan, 6])

@@ -6,7 +6,7 @@ import itertools
 import math
 import numbers
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 from .._validation import refuse
 from .headings import is_weighty, missing_roles, repeated, roles_of
 from .numbers import decimal_marks, doubtful_mark, parse_column, parse_number
-from .text import quoted
+from .text import line_error, quoted
 
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "x", "wahr", "vrai"], True)
 _FLAGS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "falsch", "faux"], False)
@@ -34,6 +34,7 @@ class Columns:
         roles: The position of each column whose heading is known.
         places: The line of each row in a file, or its position in a frame.
         delimiter: What separates the cells of a file. A frame has none.
+        header_line: Where the headings are in a file.
         remarks: The line and the cells of each title row and comment.
     """
 
@@ -42,6 +43,7 @@ class Columns:
     roles: dict[str, int]
     places: Int[np.ndarray, " n"]
     delimiter: str | None = None
+    header_line: int | None = None
     remarks: Sequence[tuple[int, list[str]]] = ()
 
     def __contains__(self, role: str) -> bool:
@@ -70,6 +72,10 @@ class Columns:
         cells = [list(itertools.compress(column, kept.tolist())) for column in self.cells]
         return dataclasses.replace(self, cells=cells, places=self.places[kept])
 
+    def header_error(self, message: str) -> ValueError:
+        """An error about a whole column."""
+        return line_error(self.header_line, message) if self.header_line else ValueError(message)
+
     def refuse(self, faults: Any, describe: Callable[[int], str]) -> None:
         """Raise at the first row that has a fault."""
         refuse(faults, lambda row: f"{self.unit} {self.places[row]}: {describe(row)}")
@@ -91,7 +97,11 @@ class Columns:
     def amounts(self, role: str, wanted: str, valid: Callable[[Any], Any]) -> Float[Any, " n"]:
         """`numbers` that may be large. 1,234 is a decimal only if the table has no other mark."""
         values, cells = self.numbers(role, wanted, valid), self[role]
-        doubtful = {cell: mark for cell in _texts(cells) if (mark := doubtful_mark(cell))}
+        # Few decimals are a mark of such a number, which spares most cells the slower test.
+        short = itertools.compress(
+            cells, (abs(values.clip(-1e6, 1e6).round(5) - values) < 1e-12).tolist()
+        )
+        doubtful = {cell: mark for cell in _texts(short) if (mark := doubtful_mark(cell))}
         if not doubtful:
             return values
         beside = [self[other] for other in ("probability", "reward", "cost") if other in self]
@@ -212,7 +222,7 @@ def as_numbers(cells: list[Any]) -> Float[np.ndarray, " n"]:
     return np.fromiter(map(as_number, cells), float)
 
 
-def _texts(*columns: list[Any]) -> set[str]:
+def _texts(*columns: Iterable[Any]) -> set[str]:
     return {cell for cell in set().union(*columns) if isinstance(cell, str)}
 
 

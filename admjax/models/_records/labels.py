@@ -29,6 +29,9 @@ _SLIPS = re.compile(r"[\s\x00]+|^#(?=.)|(?<=.)\.0*$|^(?=\d++$)0+(?=\d)")
 _DECIMAL_ZEROS = re.compile(r"^(-?\d+,\d*?)0+$")
 # Computed labels differ in their last digits, as 0.1 + 0.2 and 0.3 do.
 _DIGITS = 14
+_NOT_NUMBERS = {"nan", "NaN", "NA", "<NA>"}
+# A spreadsheet's formula gave no label.
+_ERRORS = "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +103,14 @@ def labelled(*columns: list[Any], apart: Any = ()) -> Labelled:
     label_of: dict[Any, Any] = {}
     for cell, key in keys.items():
         label_of.setdefault(key, key if isinstance(cell, float) else _tidy(cell))
-    label_of.pop(None, None)
+    # Among numbers, NaN and NA are what a program wrote for a missing one.
+    numeric = all(type(key) in (int, float) for key in label_of.keys() - {None, *_NOT_NUMBERS})
+    for key in (
+        None,
+        *_ERRORS,
+        *(_NOT_NUMBERS if numeric and label_of.keys() - _NOT_NUMBERS else ()),
+    ):
+        label_of.pop(key, None)
     if all(type(key) is int for key in label_of):
         label_of = {key: key for key in label_of}
     if all(type(label) in (int, float) for label in label_of.values()):

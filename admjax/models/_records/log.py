@@ -75,7 +75,7 @@ def from_log(
 def fit_log(columns: Columns, keywords: dict[str, Any]) -> SparseMDP:
     """`from_log`, of columns that have been read."""
     if "probability" in columns:
-        raise ValueError(
+        raise columns.header_error(
             f"The column {columns.name('probability')} belongs to a table of outcomes, which "
             "admjax.load reads. If it is the chance of the logged action, call it propensity."
         )
@@ -108,7 +108,7 @@ def _counts(columns: Columns) -> Float[np.ndarray, " n"]:
         return np.ones(len(columns.places))
     counts = columns.amounts("count", "a number from 0 up", lambda n: (n >= 0) & (n < np.inf))
     if not counts.any():
-        raise ValueError(f"The column {columns.name('count')} is 0 in every row.")
+        raise columns.header_error(f"The column {columns.name('count')} is 0 in every row.")
     return counts
 
 

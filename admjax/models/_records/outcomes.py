@@ -20,7 +20,7 @@ def from_outcomes(columns: Columns, keywords: dict[str, Any]) -> SparseMDP:
     keywords = settings(columns, keywords)
     if not (offered := columns.flags("available", default=True)).all():
         if not offered.any():
-            raise ValueError(f"The column {columns.name('available')} leaves no action.")
+            raise columns.header_error(f"The column {columns.name('available')} leaves no action.")
         columns = columns.where(offered)
     if "truncated" in columns:
         columns.refuse(

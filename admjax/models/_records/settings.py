@@ -59,7 +59,9 @@ def _in_column(columns: Columns, name: str, given: bool) -> Iterator[tuple[int, 
     if name not in columns or (name == "start" and given):
         return
     if name == "start":
-        raise ValueError(f"The column {columns.name(name)} is not read. Pass the start as start=.")
+        raise columns.header_error(
+            f"The column {columns.name(name)} is not read. Pass the start as start=."
+        )
     ends = name == "gamma" and np.any(ends_by_discount(columns))
     firsts = dict(zip(columns[name][::-1], columns.places[::-1].tolist(), strict=True))
     for cell, place in sorted(firsts.items(), key=lambda item: item[1]):

@@ -57,7 +57,7 @@ def read_sheet(text: str) -> Columns:
     if not lines:
         raise line_error(first_line, "No rows follow the header.")
     by_column = [cells[at::width] for at in range(width)]
-    columns = Columns(headings, by_column, roles, np.array(lines), delimiter, remarks)
+    columns = Columns(headings, by_column, roles, np.array(lines), delimiter, first_line, remarks)
     _refuse_headless(columns)
     return columns
 
