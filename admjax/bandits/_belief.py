@@ -11,6 +11,8 @@ from ..core._summary import summary
 from ..models._validation import Table, as_array, refuse
 from . import _beta
 
+MOST_COUNTED = 2**30 - 1
+
 _quantile = jit(_beta.quantile)
 
 
@@ -70,7 +72,7 @@ def _as_counts(name: str, given: Table) -> Int[Array, " arm"]:
     if counts.ndim != 1 or not counts.size:
         raise ValueError(f"{name} must hold one count for each arm, not shape {counts.shape}.")
     refuse(
-        ~((counts >= 0) & (counts < 2**30) & (counts == counts.round())),
+        ~((counts >= 0) & (counts < MOST_COUNTED + 1) & (counts == counts.round())),
         lambda arm: f"{name} must be whole numbers from 0 to 2**30, not {counts[arm]} (arm {arm}).",
     )
     return to_device(counts, jnp.int32)

@@ -150,7 +150,7 @@ def _evaluate(
         probs, _, rewards = (rows[0] for rows in outcome_tables(problem, jnp.zeros(1, jnp.int32)))
         fits = is_distribution(probs).all() & ((probs == 0) | (rewards.clip(0, 1) == rewards)).all()
         theta, mask = (probs * rewards).sum(1), state_flags(problem)[1][0]
-        best = theta.max()
+        best = jnp.where(mask, theta, 0).max()
 
     def combine(belief: Belief, Q: Arms) -> Float[Array, ""]:
         probs = strategy._probabilities_within(belief, mask, most_pulls)

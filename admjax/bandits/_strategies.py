@@ -18,7 +18,7 @@ from ..core._noise import Key, choice_noise, from_key
 from ..core._policies import NO_ACTION
 from ..core._subclassing import overrides
 from . import _beta
-from ._belief import Belief, as_level
+from ._belief import MOST_COUNTED, Belief, as_level
 
 Arms = Float[Array, " arm"]
 
@@ -154,7 +154,7 @@ class EpsilonGreedy(Strategy):
         self.decay = as_real("decay", decay, least=0, most=1)
 
     def probabilities(self, belief: Belief, available: Available = None) -> Arms:
-        return _exploring(belief, available, self.epsilon * self.decay ** belief.pulls.sum())
+        return _exploring(belief, available, self.epsilon * self.decay ** _total(belief))
 
 
 class ExploreThenCommit(Strategy):
@@ -166,7 +166,7 @@ class ExploreThenCommit(Strategy):
         self.k = to_device(k if is_traced(k) else as_count("k", k, least=0), jnp.int32)
 
     def probabilities(self, belief: Belief, available: Available = None) -> Arms:
-        return _exploring(belief, available, (belief.pulls.sum() < self.k).astype(float_dtype()))
+        return _exploring(belief, available, (_total(belief) < self.k).astype(float_dtype()))
 
 
 class Softmax(Strategy):
@@ -183,7 +183,7 @@ class Softmax(Strategy):
         mean, mask = belief.mean, mask_of(belief, available)
         # Past this the choice is greedy, and further growth would only overflow.
         most = jnp.log(jnp.finfo(mean.dtype).max) / 4
-        growth = jnp.exp(jnp.minimum(belief.pulls.sum() * jnp.log(self.factor), most))
+        growth = jnp.exp(jnp.minimum(_total(belief) * jnp.log(self.factor), most))
         gaps = mean - jnp.where(mask, mean, 0).max()
         return jax.nn.softmax(self.precision * growth * gaps, where=mask)
 
@@ -226,9 +226,16 @@ def mask_of(belief: Belief, available: Available) -> Bool[Array, " arm"]:
     return mask | ~mask.any()
 
 
+def _total(belief: Belief) -> Float[Array, ""]:
+    """The pulls of all arms, which could pass the largest int32."""
+    return belief.pulls.sum(dtype=float_dtype())
+
+
 def _counted(key: PRNGKeyArray, memory: Belief, transition: Transition) -> Belief:
     won = from_key(Uniform(), key, float_dtype(transition.reward)) < transition.reward
-    pulled = jnp.arange(len(memory.wins)) == transition.action
+    # An arm whose counts are full keeps its belief, where one more could wrap them.
+    room = jnp.maximum(memory.wins, memory.losses) < MOST_COUNTED
+    pulled = (jnp.arange(len(memory.wins)) == transition.action) & room
     return Belief(memory.wins + (pulled & won), memory.losses + (pulled & ~won))
 
 

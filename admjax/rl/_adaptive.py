@@ -15,8 +15,9 @@ from ..core import Agent, Spec, Transition, Uniform
 from ..core._summary import summary
 from . import _model
 from ._exploration import GreedyPolicy, greedy, masked
-from ._model import LearnedModel, Table
+from ._model import LearnedModel
 from ._schedules import Scalar
+from ._solving import Table
 from ._tables import Index, Mask, TabularAgent, count_option
 
 _MOST_OUTCOMES = 2_000_000

@@ -11,17 +11,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
 from .._numerics.control import when
-from .._numerics.slices import increment, read, write
+from .._numerics.slices import read, write
 from ..core import Agent, Spec, Transition, Uniform
 from ..core._noise import Key
 from ..core._summary import summary
 from . import _model
 from ._exploration import GreedyPolicy, greedy, masked
-from ._model import Dynamics, LearnedModel, Table, Values
+from ._model import LearnedModel, Tables
+from ._running import count_in, counted
 from ._schedules import Scalar
+from ._solving import Dynamics, Table, Values, exact_relative_values, expect, relative_values
 from ._tables import Index, Mask, TabularAgent, real_option
-
-_MOST_SWEEPS = 1000
 
 
 class Memory(NamedTuple):
@@ -54,21 +54,16 @@ class Memory(NamedTuple):
     def dtype(self) -> Any:
         return self.U.dtype
 
-    def restarting(self, T: Dynamics) -> Dynamics:
-        """`T` with what its rows lack to 1 spread like the starts so far."""
+    def restarting(self, tables: Tables) -> tuple[Dynamics, Table]:
+        """`T` and `R`, where an episode's end is spread like the starts so far."""
+        T, R, ending = tables
         starts = jnp.where(self.starts.any(), self.starts, 1).astype(T.dtype)
-        return (
-            T + jnp.maximum(1 - T.sum(-1, keepdims=True), 0) * (starts / starts.sum())[None, None]
-        )
+        return T + ending[..., None] * (starts / starts.sum())[None, None], R
 
-    def solved(self, lookahead: Callable[[Values], Table], tol: ArrayLike) -> "Memory":
-        """With the relative values under `lookahead`."""
-
-        def offered(U: Values) -> Table:
-            return masked(lookahead(U), self.model.mask)
-
-        U = _model.relative_values(offered, self.U, tol, _MOST_SWEEPS)
-        return self._replace(U=U, Q=offered(U))
+    def solved(self, dynamics: Callable[[Values], Dynamics], R: Table, tol: ArrayLike) -> "Memory":
+        """With the relative values of a model, whose rows may depend on them."""
+        U = relative_values(dynamics, R, self.model.mask, self.U, tol)
+        return self._replace(U=U, Q=masked(R + expect(dynamics(U), U), self.model.mask))
 
 
 class AverageReward(TabularAgent):
@@ -83,26 +78,19 @@ class AverageReward(TabularAgent):
         return memory._replace(fresh=jnp.bool_(True))
 
     def policy(self, memory: Memory) -> Agent:
-        T, R = self._mean_model(memory.model)
-        T = memory.restarting(T)
-
-        def lookahead(U: Values) -> Table:
-            # Half steps have the same fixed point, and also reach it on a periodic chain.
-            return (U[:, None] + R + _model.expect(T, U)) / 2
-
-        U = memory.solved(lookahead, 1e-6).U
-        return GreedyPolicy(masked(R + _model.expect(T, U), memory.model.mask))
+        T, R = memory.restarting(self._mean_model(memory.model))
+        return GreedyPolicy(exact_relative_values(lambda _: T, R, memory.model.mask, memory.U)[1])
 
     def _reward_range(self) -> tuple[ArrayLike, ArrayLike]:
         return 0.0, 1.0
 
-    def _mean_model(self, model: LearnedModel) -> tuple[Dynamics, Table]:
-        return model.posterior_mean()
+    def _mean_model(self, model: LearnedModel) -> Tables:
+        return _model.expected(model)
 
     def _learn(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
         return memory._replace(
             model=_model.with_step(memory.model, step),
-            starts=increment(memory.starts, step.observation, by=memory.fresh),
+            starts=count_in(memory.starts, step.observation, by=memory.fresh),
             ends=write(memory.ends, (step.next_observation,), step.terminated),
             fresh=step.terminated | step.truncated,
         )
@@ -128,9 +116,9 @@ class _Doubling(AverageReward):
         memory = memory._replace(model=model)
 
         def replan(plan: tuple[Any, ...]) -> tuple[Any, ...]:
-            time = model.visits.sum().astype(memory.U.dtype) + 1
+            time = model.visits.sum(dtype=memory.U.dtype) + 1
             new = self._planned(key, memory._replace(U=plan[0], Q=None, own=None), time)
-            limits = model.visits + jnp.maximum(model.visits, 1)
+            limits = counted(model.visits, jnp.maximum(model.visits, 1))
             return new.U, new.Q, limits, greedy(read(new.Q, state), available, tie)
 
         action = greedy(read(memory.Q, state), available, tie)
@@ -151,9 +139,8 @@ class PSRL(_Doubling):
     """
 
     def _planned(self, key: PRNGKeyArray, memory: Memory, time: Scalar) -> Memory:
-        T, R = memory.model.sample(key)
-        T = memory.restarting(T)
-        return memory.solved(lambda U: R + _model.expect(T, U), 1 / time)
+        T, R = memory.restarting(_model.drawn(memory.model, key))
+        return memory.solved(lambda _: T, R, 1 / time)
 
 
 class UCRL2(_Doubling):
@@ -175,8 +162,7 @@ class UCRL2(_Doubling):
 
     def _planned(self, key: PRNGKeyArray, memory: Memory, time: Scalar) -> Memory:
         (n_states, n_actions), visits = memory.model.visits.shape, memory.model.visits
-        T, R = memory.model.maximum_likelihood()
-        T = memory.restarting(T)
+        T, R = memory.restarting(_model.likeliest(memory.model))
 
         def width(weight: float, events: int) -> Table:
             spread = jnp.sqrt(
@@ -189,21 +175,21 @@ class UCRL2(_Doubling):
         # A terminal state stays untried for ever, and so would always look worth reaching.
         terminal = memory.ends & ~visits.any(1)
 
-        def lookahead(U: Values) -> Table:
-            return R + best_within(T, radius, jnp.where(terminal, U.min(), U))
+        def dynamics(U: Values) -> Dynamics:
+            return best_rows(T, radius, jnp.where(terminal, -jnp.inf, U))
 
-        return memory.solved(lookahead, 1 / jnp.sqrt(time))
+        return memory.solved(dynamics, R, 1 / jnp.sqrt(time))
 
 
-def best_within(T: Dynamics, radius: Table, U: Values) -> Table:
-    """The largest `P @ U` over distributions `P` within an L1 distance `radius` of each row of `T`.
+def best_rows(T: Dynamics, radius: Table, U: Values) -> Dynamics:
+    """The distribution with the largest `P @ U` within an L1 distance `radius` of each row of `T`.
 
     Half the radius moves from the worst states to the best.
     """
     # Ranking by comparison, unlike a sort, lets the loop compile whole.
     states = jnp.arange(len(U))
     below = (U[None] < U[:, None]) | ((U[None] == U[:, None]) & (states[None] < states[:, None]))
-    order = (below.sum(1)[None] == states[:, None]).argmax(1)
-    T, U, moved = T[..., order], U[order], jnp.minimum(radius / 2, 1)
+    ranks = below.sum(1)
+    T, moved = T[..., (ranks[None] == states[:, None]).argmax(1)], jnp.minimum(radius / 2, 1)
     kept = jnp.clip(T.cumsum(-1) - moved[..., None], 0, T)
-    return _model.expect(kept, U) + moved * U[-1]
+    return kept[..., ranks] + moved[..., None] * (ranks == len(U) - 1)[None, None]

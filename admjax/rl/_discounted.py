@@ -7,15 +7,18 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
+from .._numerics import sampling
 from .._numerics.slices import read, write
 from ..core import Agent, Spec, Transition, Uniform
 from ..core._errors import raise_if
-from ..core._noise import from_key
+from ..core._noise import choice_noise, from_key
 from ..core._summary import summary
 from . import _model
 from ._exploration import GreedyPolicy, epsilon_greedy, greedy, masked
-from ._model import Dynamics, LearnedModel, Table, Values
+from ._model import LearnedModel, Tables
+from ._running import MOST_COUNTED
 from ._schedules import Clock, Rate, Scalar, check_rates, rate_at
+from ._solving import Table, Values, discounted_values, expect
 from ._tables import (
     Index,
     Mask,
@@ -78,14 +81,15 @@ class Estimate(NamedTuple):
         """One row of `Q`."""
         return self._lookahead(LearnedModel(*(read(table, state) for table in self.model)))
 
-    def tables(self, part: LearnedModel) -> tuple[Dynamics, Table]:
-        """`T` and `R` for the model or a row of it. An untrusted pair pays once and ends."""
-        (T, R), known = part.maximum_likelihood(), part.visits >= self.trusted
-        return jnp.where(known[..., None], T, 0), jnp.where(known, R, self.untrusted)
+    def tables(self, part: LearnedModel) -> Tables:
+        """Those of the model or a row of it. An untrusted pair pays once and ends."""
+        (T, R, ending), known = _model.likeliest(part), part.visits >= self.trusted
+        T, R = jnp.where(known[..., None], T, 0), jnp.where(known, R, self.untrusted)
+        return T, R, jnp.where(known, ending, 1)
 
     def _lookahead(self, part: LearnedModel) -> Array:
-        T, R = self.tables(part)
-        return masked(R + self.gamma * _model.expect(T, self.U), part.mask)
+        T, R, _ = self.tables(part)
+        return masked(R + self.gamma * expect(T, self.U), part.mask)
 
     def backed_up(self, state: Index) -> "Estimate":
         return self._replace(U=write(self.U, (state,), self.row(state).max()))
@@ -115,13 +119,15 @@ class _Estimating(_Discounted):
         )
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform(), Uniform()
+        return Uniform(), choice_noise(memory.shape[1])
 
     def _choose(
         self, memory: Estimate, state: Index, available: Mask, noise: Array
     ) -> tuple[Index, Estimate]:
         memory = memory._replace(model=_model.with_mask(memory.model, state, available))
-        epsilon = rate_at(self.epsilon, memory.clock, read(memory.model.visits, state).sum())
+        tries = read(memory.model.visits, state)
+        visits = jnp.where(tries.sum(dtype=memory.dtype) < 0.999 * 2**31, tries.sum(), MOST_COUNTED)
+        epsilon = rate_at(self.epsilon, memory.clock, visits)
         return epsilon_greedy(memory.row(state), available, epsilon, noise), memory
 
     def _learn(self, key: PRNGKeyArray, memory: Estimate, step: Transition) -> Estimate:
@@ -130,11 +136,12 @@ class _Estimating(_Discounted):
             model=model, clock=memory.clock.tick(step.terminated | step.truncated)
         )
         if self.updates == "full":
-            U = _model.discounted_values(*memory.tables(model), model.mask, memory.gamma, memory.U)
+            U = discounted_values(*memory.tables(model), model.mask, memory.gamma, memory.U)
             return memory._replace(U=U)
         if self.updates == "randomized":
-            others = from_key(Uniform(self.planning_steps), key, memory.U.dtype) * len(memory.U)
-            states = jnp.append(step.observation, others.astype(jnp.int32))
+            u = from_key(choice_noise(len(memory.U), self.planning_steps), key, memory.U.dtype)
+            others = jax.vmap(sampling.below, (None, 0))(len(memory.U), u)
+            states = jnp.append(step.observation, others)
             return lax.scan(lambda old, state: (old.backed_up(state), None), memory, states)[0]
         urgent = memory._replace(priorities=write(memory.priorities, (step.observation,), jnp.inf))
         return lax.while_loop(
@@ -242,9 +249,9 @@ class PosteriorSampling(_Discounted):
         return Uniform()
 
     def policy(self, memory: Sample) -> Agent:
-        (T, R), mask = memory.model.posterior_mean(), memory.model.mask
-        U = _model.discounted_values(T, R, mask, memory.gamma, memory.U)
-        return GreedyPolicy(R + memory.gamma * _model.expect(T, U))
+        (T, R, ending), mask = _model.expected(memory.model), memory.model.mask
+        U = discounted_values(T, R, ending, mask, memory.gamma, memory.U)
+        return GreedyPolicy(R + memory.gamma * expect(T, U))
 
     def _reward_range(self) -> tuple[ArrayLike, ArrayLike]:
         return 0.0, 1.0
@@ -260,8 +267,8 @@ class PosteriorSampling(_Discounted):
 
     def _resampled(self, key: PRNGKeyArray, memory: Sample) -> Sample:
         model, gamma = memory.model, memory.gamma
-        T, R = model.sample(key)
-        U = _model.discounted_values(T, R, model.mask, gamma, memory.U)
+        T, R, ending = _model.drawn(model, key)
+        U = discounted_values(T, R, ending, model.mask, gamma, memory.U)
         if self.lookahead == "mean":
-            T, R = model.posterior_mean()
-        return memory._replace(U=U, Q=masked(R + gamma * _model.expect(T, U), model.mask))
+            T, R, _ = _model.expected(model)
+        return memory._replace(U=U, Q=masked(R + gamma * expect(T, U), model.mask))

@@ -8,17 +8,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics.slices import increment, read, write
+from .._numerics.slices import read, write
 from ..core import Transition, Uniform
 from . import _model
 from ._average import AverageReward, Memory
 from ._exploration import greedy, masked
-from ._model import Dynamics, LearnedModel, Table
+from ._model import LearnedModel, Tables
+from ._running import count_in, toward
 from ._schedules import Scalar
+from ._solving import expect, relative_values
 from ._tables import Index, Mask, count_option, real_option
-from ._temporal import toward
 
-_TOL, _MOST_SWEEPS = 1e-3, 3000
+# A share of the largest reward.
+_TOL = 1e-3
 # The largest x is then the last float32 below 1.
 _HALVINGS = 23
 
@@ -60,12 +62,13 @@ class IMEDRL(AverageReward):
         shape = *model.visits.shape, self.reward_levels
         return _Rewards(jnp.zeros(shape, model.rewards.dtype), jnp.zeros(shape, jnp.int32))
 
-    def _mean_model(self, model: LearnedModel) -> tuple[Dynamics, Table]:
+    def _mean_model(self, model: LearnedModel) -> Tables:
         """With one more visit, which paid half of `max_reward` and led anywhere."""
         dtype, n_states = model.rewards.dtype, len(model.visits)
         share = 1 / (model.visits.astype(dtype) + 1)
         T = (model.counts.astype(dtype) + 1 / n_states) * share[..., None]
-        return T, toward(model.rewards, self.max_reward / 2, share)
+        R = model.rewards + share * (self.max_reward / 2 - model.rewards)
+        return T, R.astype(dtype), _model.endings(model) * share
 
     def _learn(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
         pair, (values, counts) = (step.observation, step.action), memory.own
@@ -73,25 +76,22 @@ class IMEDRL(AverageReward):
         # An equal level comes first, then a free one, then the nearest.
         rank = jnp.where(read(counts, *pair) == 0, -1, jnp.where(distance == 0, -2, distance))
         level = *pair, rank.argmin()
-        counts = increment(counts, *level)
-        share = 1 / read(counts, *level).astype(values.dtype)
-        values = write(values, level, toward(read(values, *level), step.reward, share))
+        counts = count_in(counts, *level)
+        count = read(counts, *level)
+        mean = toward(read(values, *level), step.reward, 1 / count.astype(values.dtype), count)
+        values = write(values, level, mean)
         return super()._learn(key, memory._replace(own=_Rewards(values, counts)), step)
 
     def _choose(
         self, memory: Memory, state: Index, available: Mask, noise: Array
     ) -> tuple[Index, Memory]:
         model = _model.with_mask(memory.model, state, available)
-        T, R = self._mean_model(model)
-        T, visits = memory.restarting(T), model.visits.astype(R.dtype)
+        T, R = memory.restarting(self._mean_model(model))
+        visits = model.visits.astype(R.dtype)
         well_tried = visits >= jnp.log(jnp.maximum(visits.max(1, keepdims=True), 1)) ** 2
-        h = _model.relative_values(
-            lambda h: masked(R + _model.expect(T, h), well_tried & model.mask),
-            memory.U,
-            _TOL,
-            _MOST_SWEEPS,
-        )
-        memory = memory._replace(model=model, U=h, Q=masked(R + _model.expect(T, h), model.mask))
+        tol = _TOL * self.max_reward
+        h = relative_values(lambda _: T, R, well_tried & model.mask, memory.U, tol)
+        memory = memory._replace(model=model, U=h, Q=masked(R + expect(T, h), model.mask))
 
         q, n, top = read(memory.Q, state), read(visits, state), self.max_reward.astype(R.dtype)
         values, counts = (read(table, state) for table in memory.own)

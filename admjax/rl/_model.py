@@ -1,30 +1,21 @@
-"""A finite MDP as far as experience has shown it, and the two ways to solve it on the way."""
+"""A finite MDP as far as experience has shown it."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from .._numerics.arrays import dot, float_dtype, unit_roundoff
+from .._numerics.arrays import float_dtype
 from .._numerics.gamma import standard_gamma
-from .._numerics.slices import increment, read, write
+from .._numerics.slices import read, write
 from ..core import Spec, Transition
-from ..core._kernel import LARGEST_REDUCTION
+from ..core._errors import raise_if
 from ..core._summary import summary
 from ..models._tabular import refuse_huge_dense
-from ._schedules import Scalar
+from ._running import MOST_COUNTED, count_in, toward
+from ._solving import Dynamics, Table
 from ._tables import Index, Mask
-from ._temporal import toward
-
-Table = Float[Array, "s a"]
-Values = Float[Array, " s"]
-Dynamics = Float[Array, "s a s"]
-
-# Discounted models are solved to this share of their largest value.
-_ACCURACY = 1e-6
-_MOST_DISCOUNTED_SWEEPS = 100_000
 
 
 class LearnedModel(NamedTuple):
@@ -33,6 +24,8 @@ class LearnedModel(NamedTuple):
     Each method returns `(T, R)`. What a row of `T` lacks to 1 is the chance that the episode ends.
     The posterior starts from Dirichlet(1, ..., 1) over next states and Beta(1, 1) on each mean
     reward, which a reward `r` updates by `(r, 1 - r)`. For several runs, use `jax.vmap`.
+
+    The posterior holds only for rewards in [0, 1]. Asking for it with a mean outside is an error.
 
     Attributes:
         visits: How often each action was taken in each state.
@@ -50,28 +43,66 @@ class LearnedModel(NamedTuple):
 
     def maximum_likelihood(self) -> tuple[Dynamics, Table]:
         """The ratios of the counts. An untried action has `T = 0` and `R = 0`."""
-        visits = jnp.maximum(self.visits, 1).astype(self.rewards.dtype)
-        return self.counts / visits[..., None], self.rewards
+        return likeliest(self)[:2]
 
     def posterior_mean(self) -> tuple[Dynamics, Table]:
         """The expected model, for rewards in [0, 1]."""
-        visits = self.visits.astype(self.rewards.dtype)
-        T = (self.counts + 1) / (visits + self.counts.shape[-1])[..., None]
-        return T, (visits * self.rewards + 1) / (visits + 2)
+        _require_unit_rewards(self.rewards)
+        return expected(self)[:2]
 
     def sample(self, key: PRNGKeyArray) -> tuple[Dynamics, Table]:
         """A model drawn from the posterior, for rewards in [0, 1]."""
-        visits, counts = (x.astype(self.rewards.dtype) for x in (self.visits, self.counts))
-        ends = (self.visits - self.counts.sum(-1)).astype(visits.dtype)
-        wins = visits * self.rewards
-        parts = counts + 1, jnp.maximum(ends, 1), wins + 1, visits - wins + 1
-        draws = standard_gamma(key, jnp.concatenate([part.ravel() for part in parts]))
-        onward, (ended, won, lost) = (
-            draws[: counts.size].reshape(counts.shape),
-            draws[counts.size :].reshape(3, *visits.shape),
+        _require_unit_rewards(self.rewards)
+        return drawn(self, key)[:2]
+
+
+# `T`, `R`, and the chance that the episode ends.
+Tables = tuple[Dynamics, Table, Table]
+
+
+def likeliest(model: LearnedModel) -> Tables:
+    """The ratios of the counts. An untried action ends the episode."""
+    visits = jnp.maximum(model.visits, 1).astype(model.rewards.dtype)
+    ends = jnp.where(model.visits > 0, endings(model), 1)
+    return model.counts / visits[..., None], model.rewards, ends / visits
+
+
+def expected(model: LearnedModel) -> Tables:
+    """The mean of the posterior."""
+    visits, counts = (x.astype(model.rewards.dtype) for x in (model.visits, model.counts))
+    total = visits + counts.shape[-1]
+    R = (visits * model.rewards + 1) / (visits + 2)
+    return (counts + 1) / total[..., None], R, endings(model) / total
+
+
+def drawn(model: LearnedModel, key: PRNGKeyArray) -> Tables:
+    """A draw from the posterior."""
+    visits, counts = (x.astype(model.rewards.dtype) for x in (model.visits, model.counts))
+    ends, wins, losses = endings(model), visits * model.rewards, visits * (1 - model.rewards)
+    parts = counts + 1, jnp.maximum(ends, 1), wins + 1, losses + 1
+    draws = standard_gamma(key, jnp.concatenate([part.ravel() for part in parts]))
+    onward = draws[: counts.size].reshape(counts.shape)
+    ended, won, lost = draws[counts.size :].reshape(3, *visits.shape)
+    ended = jnp.where(ends > 0, ended, 0)
+    total = onward.sum(-1) + ended
+    return onward / total[..., None], won / (won + lost), ended / total
+
+
+def endings(model: LearnedModel) -> Table:
+    """How often each action ended the episode."""
+    return (model.visits - model.counts.sum(-1)).astype(model.rewards.dtype)
+
+
+def _require_unit_rewards(rewards: Table) -> None:
+    def describe(rewards: np.ndarray) -> str:
+        *_, state, action = at = np.unravel_index(abs(rewards - 0.5).argmax(), rewards.shape)
+        return (
+            f"The posterior assumes rewards in the range [0, 1], but action {action} in state "
+            f"{state} paid {rewards[at]:g} on average. Rescale the problem's rewards, or use "
+            "maximum_likelihood()."
         )
-        total = onward.sum(-1) + jnp.where(ends > 0, ended, 0)
-        return onward / total[..., None], won / (won + lost)
+
+    raise_if(((rewards < 0) | (rewards > 1)).any(), describe, rewards)
 
 
 def no_experience(shape: tuple[int, int], spec: Spec) -> LearnedModel:
@@ -90,59 +121,13 @@ def with_mask(model: LearnedModel, state: Index, available: Mask) -> LearnedMode
 def with_step(model: LearnedModel, step: Transition) -> LearnedModel:
     """The model that has counted one more step."""
     pair = step.observation, step.action
-    visits = increment(model.visits, *pair)
-    share = 1 / read(visits, *pair).astype(model.rewards.dtype)
-    rewards = write(model.rewards, pair, toward(read(model.rewards, *pair), step.reward, share))
-    counts = increment(model.counts, *pair, step.next_observation, by=~step.terminated)
+    visits = count_in(model.visits, *pair)
+    count = read(visits, *pair)
+    share = 1 / count.astype(model.rewards.dtype)
+    mean = toward(read(model.rewards, *pair), step.reward, share, count)
+    rewards = write(model.rewards, pair, mean)
+    # Once the visits have stopped counting, their outcomes must stop too.
+    onward = ~step.terminated & (count < MOST_COUNTED)
+    counts = count_in(model.counts, *pair, step.next_observation, by=onward)
     model = LearnedModel(visits, counts, rewards, model.mask)
     return with_mask(model, step.next_observation, jnp.asarray(step.next_available))
-
-
-def expect(T: Float[Array, "*rows s"], U: Values) -> Float[Array, "*rows"]:
-    """`T @ U`. A small one is written out, so that the loop around it can compile whole."""
-    if T.size > LARGEST_REDUCTION:
-        return dot(T, U)
-    return (T * U.reshape((1,) * (T.ndim - 1) + U.shape)).sum(-1)
-
-
-def discounted_values(
-    T: Dynamics, R: Table, mask: Bool[Array, "s a"], gamma: Scalar, U: Values
-) -> Values:
-    """Value iteration from `U`, until MacQueen's bounds meet; then their midpoint."""
-    u = unit_roundoff(U.dtype)
-    # An episode's end is one more state, whose value never changes.
-    leaks = (mask & (T.sum(-1) < 1 - 4 * u * len(U))).any()
-
-    def sweep(before: Values) -> tuple[Values, Array]:
-        after = jnp.where(mask, R + gamma * expect(T, before), -jnp.inf).max(1)
-        low, high = (after - before).min(), (after - before).max()
-        low, high = (
-            jnp.where(leaks, jnp.minimum(low, 0), low),
-            jnp.where(leaks, jnp.maximum(high, 0), high),
-        )
-        met = high - low <= jnp.maximum(_ACCURACY * (1 - gamma), 8 * u) * abs(after).max()
-        rest = jnp.where(met & ~leaks, gamma / (1 - gamma) * (low + high) / 2, 0)
-        return after + rest, met
-
-    return _until_met(sweep, U, _MOST_DISCOUNTED_SWEEPS)
-
-
-def relative_values(
-    lookahead: Callable[[Values], Table], U: Values, tol: ArrayLike, most_sweeps: int
-) -> Values:
-    """Relative value iteration from `U`, until the changes span less than `tol`. The least is 0."""
-
-    def sweep(before: Values) -> tuple[Values, Array]:
-        after = lookahead(before).max(1)
-        floor = 8 * unit_roundoff(U.dtype) * abs(after).max()
-        return after - after.min(), jnp.ptp(after - before) < jnp.maximum(tol, floor)
-
-    return _until_met(sweep, U, most_sweeps)
-
-
-def _until_met(sweep: Callable[[Values], tuple[Values, Array]], U: Values, most: int) -> Values:
-    return lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < most),
-        lambda carry: (*sweep(carry[0]), carry[2] + 1),
-        (U, jnp.bool_(False), jnp.int32(0)),
-    )[0]

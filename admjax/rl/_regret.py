@@ -1,6 +1,5 @@
 """What a learner loses against the best policy, whose expected reward is computed exactly."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,10 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._numerics.arrays import dot, frozen, unit_roundoff
-from .._numerics.control import select
+from .._numerics.arrays import frozen
 from .._numerics.programs import filter_jit
-from .._numerics.reductions import magnitude
+from .._numerics.summation import accurate_dot, accurate_sum
 from ..core import FiniteProblem, Learning
 from ..core._problem import require_problem
 from ..mdps._average import solve_average
@@ -21,14 +19,10 @@ from ..mdps._loop import Settings
 from ..mdps._methods import best_actions
 from ..mdps._process import Process, States, compile_problem
 from ..mdps._verdict import Verdict, raise_failure
-
-Totals = Float[Array, " checkpoint"]
-Marks = Int[Array, " checkpoint"]
+from ._totals import Marks, Totals, running_totals
 
 # The best policy of capped episodes has an action for each step and state.
 _MOST_ACTIONS = 2 * 10**8
-# A cycle may gather the rounding of up to this many steps, and still count as closed.
-_MOST_ROUNDED_STEPS = 1024
 
 
 def regret(problem: FiniteProblem, result: Learning) -> Float[Array, "run checkpoint"]:
@@ -105,10 +99,10 @@ def _baseline(
         answer, _ = solve_average(process, rounding._replace(terms=terms), Settings(), outcome)
         process, outcome = process.under(answer.policy), answer.verdict
 
-    def step(ahead: Values) -> tuple[Values, Scalar]:
-        return process.expect(ahead)[:, 0], dot(process.start, ahead)
+    def expect(U: Values) -> Values:
+        return process.expect(U)[:, 0]
 
-    return _running_totals(step, process.R[:, 0], history.steps[0]), outcome
+    return running_totals(expect, process.start, process.R[:, 0], history.steps[0]), outcome
 
 
 class _Restarting(Kernel):
@@ -119,7 +113,7 @@ class _Restarting(Kernel):
     start: Values
 
     def expect(self, U: Values) -> Table:
-        anew = dot(self.start, U)
+        anew = accurate_dot(self.start, U)
         expected = self.kernel.expect(jnp.where(self.terminal, anew, U))
         return jnp.where(self.terminal[:, None], anew, expected)
 
@@ -140,7 +134,7 @@ class _Episode(NamedTuple):
 
     @property
     def gain(self) -> Scalar:
-        return self.rewards.sum() / self.alive.sum()
+        return accurate_sum(self.rewards) / accurate_sum(self.alive)
 
 
 class _Capped(NamedTuple):
@@ -158,7 +152,7 @@ class _Capped(NamedTuple):
             return Q.max(1), best_actions(Q)
 
         U, actions = lax.scan(back_up, self.final, length=self.cap, reverse=True)
-        return dot(self.process.start, U), actions
+        return accurate_dot(self.process.start, U), actions
 
     def best_episode(self, toll: Any) -> _Episode:
         terminal = self.process.terminal
@@ -167,11 +161,15 @@ class _Capped(NamedTuple):
             chain, moving = self.process.under(actions), jnp.where(terminal, 0, shares)
             # Pushing a distribution forward is the transpose of taking an expectation.
             (reached,) = jax.vjp(lambda U: chain.expect(U)[:, 0], shares)[1](moving)
-            now = _Episode(dot(moving, chain.R[:, 0]), (shares + reached).sum(where=terminal))
+            now = _Episode(
+                accurate_dot(moving, chain.R[:, 0]), (shares + reached).sum(where=terminal)
+            )
             return jnp.where(terminal, 0, reached), now
 
         last, (rewards, ends) = lax.scan(forward, self.process.start, self.best(toll)[1])
-        return _Episode(rewards.at[-1].add(dot(last, self.final)), ends.at[-1].add(last.sum()))
+        return _Episode(
+            rewards.at[-1].add(accurate_dot(last, self.final)), ends.at[-1].add(last.sum())
+        )
 
     def totals(self, marks: Marks) -> Totals:
         """Dinkelbach's method finds the best gain. The step within the episode is then a chain."""
@@ -182,61 +180,10 @@ class _Capped(NamedTuple):
             (first, jnp.full_like(first.gain, -jnp.inf)),
         )
         alive = jnp.where(best.alive > 0, best.alive, 1)
-        rewards, ends = best.rewards / alive, best.ends / alive
+        rewards, ends = best.rewards / alive, jnp.where(best.alive > 0, best.ends / alive, 1)
+        goes_on = jnp.append(best.alive[1:], 0) / alive
 
-        def step(shares: Array) -> tuple[Array, Scalar]:
-            later = jnp.append(dot(shares, ends), (shares * (1 - ends))[:-1])
-            # Rounding would otherwise compound from episode to episode.
-            return later / later.sum(), dot(shares, rewards)
+        def expect(U: Array) -> Array:
+            return ends * U[0] + goes_on * jnp.roll(U, -1)
 
-        return _running_totals(step, jnp.zeros_like(ends).at[0].set(1), marks)
-
-
-class _Sum(NamedTuple):
-    """A total over some steps, what rounding has kept out of it, and the state after them."""
-
-    state: Array
-    steps: Int[Array, ""]
-    total: Scalar
-    lost: Scalar
-
-
-def _running_totals(
-    step: Callable[[Array], tuple[Array, Scalar]], state: Array, marks: Marks
-) -> Totals:
-    """Add up the rewards of `state, reward = step(state)`, and skip whole cycles once it repeats.
-
-    Brent's method finds the cycle: each state is compared with one that is kept for twice as long
-    as the last. A state that has settled is a cycle of one step.
-    """
-    zero, u = jnp.zeros((), state.dtype), unit_roundoff(state.dtype)
-
-    def advance(old: _Sum) -> _Sum:
-        state, reward = step(old.state)
-        total = old.total + (reward + old.lost)
-        return _Sum(state, old.steps + 1, total, (reward + old.lost) - (total - old.total))
-
-    def search(carry: tuple[_Sum, _Sum, Array]) -> tuple[_Sum, _Sum, Array]:
-        kept, now, _ = carry
-        kept, now = select(now.steps // 2 >= kept.steps, now, kept), advance(now)
-        slack = 4 * u * jnp.minimum(now.steps - kept.steps, _MOST_ROUNDED_STEPS)
-        return kept, now, magnitude(now.state - kept.state) <= slack * magnitude(now.state)
-
-    first = _Sum(state, jnp.int32(0), zero, zero)
-    kept, now, repeats = lax.while_loop(
-        lambda carry: (carry[1].steps < marks[-1]) & ~carry[2],
-        search,
-        (first, first, jnp.bool_(False)),
-    )
-    period, earned = now.steps - kept.steps, (now.total - kept.total) + (now.lost - kept.lost)
-    # Each mark is moved back by whole cycles, so that one more pass meets them all.
-    cycles = jnp.where(repeats, jnp.maximum(marks - kept.steps, 0) // period, 0)
-    stops = marks - cycles * period
-    order = jnp.argsort(stops)
-
-    def until(old: _Sum, stop: Array) -> tuple[_Sum, Scalar]:
-        new = lax.while_loop(lambda now: now.steps < stop, advance, old)
-        return new, new.total
-
-    totals = lax.scan(until, first, stops[order])[1]
-    return jnp.zeros_like(totals).at[order].set(totals) + cycles * earned
+        return running_totals(expect, jnp.zeros_like(ends).at[0].set(1), rewards, marks)

@@ -7,10 +7,11 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.control import when
-from .._numerics.slices import increment, read, write
+from .._numerics.slices import read, write
 from ..core import Transition
 from ..core._noise import from_key
 from ._buffer import Buffer
+from ._running import count_in, moved
 from ._schedules import HarmonicSchedule, Rate, Scalar, rate_at
 from ._tables import Index, choice_option, count_option, rate_option, real_option
 from ._temporal import Memory, ModelFree
@@ -137,10 +138,10 @@ class SarsaLambda(_OnPolicy):
         traces = fading * memory.own.traces
         kept = read(traces, *entry) if self.traces == "accumulating" else 0
         traces = write(traces, entry, kept + 1)
-        updates = None if memory.updates is None else increment(memory.updates, *entry)
+        updates = None if memory.updates is None else count_in(memory.updates, *entry)
         earlier = None if updates is None else jnp.maximum(updates - 1, 0)
         change = rate_at(self.alpha, memory.clock, earlier) * (target - read(memory.Q, *entry))
-        Q = (memory.Q + change * traces).astype(memory.Q.dtype)
+        Q = moved(memory.Q, change * traces, memory.clock.steps)
         return memory._replace(Q=Q, updates=updates, own=memory.own._replace(traces=traces))
 
 

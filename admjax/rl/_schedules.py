@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._numerics.arrays import is_traced
 from ..core._errors import as_real, raise_if, suggestion
 from ..core._module import Module
+from ._running import counted
 
 Unit = Literal["step", "episode", "visit"]
 Scalar = Float[Array, ""]
@@ -127,7 +128,7 @@ class Clock(NamedTuple):
         return cls(jnp.int32(0), jnp.int32(0))
 
     def tick(self, ended: ArrayLike) -> "Clock":
-        return Clock(self.steps + 1, self.episodes + jnp.asarray(ended, jnp.int32))
+        return Clock(counted(self.steps), counted(self.episodes, ended))
 
 
 def as_rate(name: str, rate: RateLike) -> Rate:

@@ -10,12 +10,13 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from .._numerics.programs import filter_jit
-from .._numerics.slices import increment, read, write
+from .._numerics.slices import read, write
 from ..core import Spec, Transition, Uniform
 from ..core._noise import choice_noise, from_key
 from ..core._summary import summary
 from ..models._validation import as_array
 from ._exploration import best_value, epsilon_greedy, greedy
+from ._running import count_in, toward
 from ._schedules import (
     Clock,
     ExponentialSchedule,
@@ -60,17 +61,15 @@ def incremental_mean(
 
 @filter_jit
 def _running_estimates(samples: Array, alpha: Rate, first: Array) -> Array:
-    def absorb(estimate: Array, numbered: tuple[Array, Array]) -> tuple[Array, Array]:
-        count, sample = numbered
-        estimate = toward(estimate, sample, rate_at(alpha, Clock(count, count), count))
-        return estimate, estimate
+    def absorb(carry: tuple[Array, Array], numbered: tuple[Array, Array]) -> tuple[Any, Array]:
+        # `lost` is what rounding has kept out of the estimate so far.
+        (estimate, lost), (count, sample) = carry, numbered
+        rate = jnp.asarray(rate_at(alpha, Clock(count, count), count), first.dtype)
+        change = rate * (sample - estimate) + (1 - rate) * lost
+        new = jnp.where(rate == 1, sample, estimate + change)
+        return (new, jnp.where(rate == 1, 0, change - (new - estimate))), new
 
-    return lax.scan(absorb, first, (jnp.arange(len(samples)), samples))[1]
-
-
-def toward(estimate: Array, target: Array, rate: ArrayLike) -> Array:
-    """The estimate, moved a share `rate` of the way to the target."""
-    return (estimate + rate * (target - estimate)).astype(estimate.dtype)
+    return lax.scan(absorb, (first, jnp.zeros_like(first)), (jnp.arange(len(samples)), samples))[1]
 
 
 class Memory(NamedTuple):
@@ -146,7 +145,7 @@ class ModelFree(TabularAgent):
     def _learn(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
         if memory.visits is not None:
             # Depending on the action puts this write after the choice's read, and spares a copy.
-            visits = increment(memory.visits, step.observation, by=step.action >= 0)
+            visits = count_in(memory.visits, step.observation, by=step.action >= 0)
             memory = memory._replace(visits=visits)
         memory = self._absorb(key, memory, step)
         return memory._replace(clock=memory.clock.tick(step.terminated | step.truncated))
@@ -160,11 +159,11 @@ class ModelFree(TabularAgent):
     ) -> Memory:
         """The temporal-difference update, `Q[entry] += weight * alpha * (target - Q[entry])`."""
         # Reading the count only after it is written spares a copy of the table.
-        updates = None if memory.updates is None else increment(memory.updates, *entry)
+        updates = None if memory.updates is None else count_in(memory.updates, *entry)
         earlier = None if updates is None else read(updates, *entry) - 1
         rate = weight * rate_at(self.alpha, memory.clock, earlier)
-        Q = write(memory.Q, entry, toward(read(memory.Q, *entry), target, rate))
-        return memory._replace(Q=Q, updates=updates)
+        value = toward(read(memory.Q, *entry), target, rate, memory.clock.steps)
+        return memory._replace(Q=write(memory.Q, entry, value), updates=updates)
 
     def _q_update(self, memory: Memory, step: Transition) -> Memory:
         return self._move(memory, (step.observation, step.action), q_target(memory, step))
@@ -225,7 +224,8 @@ class ExpectedSarsa(ModelFree):
         values, available = read(memory.Q, step.next_observation), jnp.asarray(step.next_available)
         mean = jnp.where(available, values, 0).sum() / available.sum(dtype=values.dtype)
         epsilon = self._epsilon(memory, step.next_observation)
-        target = bootstrap(memory, step, toward(best_value(values, available), mean, epsilon))
+        best = best_value(values, available)
+        target = bootstrap(memory, step, best + epsilon * (mean - best))
         return self._move(memory, (step.observation, step.action), target)
 
 

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 import admjax as adm
 from admjax import rl
 from admjax._numerics.gamma import standard_gamma
-from admjax.rl._average import best_within
+from admjax.rl._average import best_rows
 from tests.rl.by_hand import KEY, fed, spec, step
 
 CASE = random_case(4, terminal=1)
@@ -104,7 +104,7 @@ def test_the_best_plausible_row_solves_its_linear_program():
     rng = np.random.default_rng(0)
     T, radius = rng.dirichlet(np.ones(4), (4, 2)), rng.uniform(0, 2.5, (4, 2))
     U, eye = np.array([1.0, 3.0, 0.0, 1.0]), np.eye(4)
-    actual = jax.jit(best_within)(T, radius, U)
+    actual = jax.jit(best_rows)(T, radius, U) @ U
     for pair in np.ndindex(4, 2):
         limits = np.block([[eye, -eye], [-eye, -eye], [np.zeros(4), np.ones(4)]])
         bounds, total = np.r_[T[pair], -T[pair], radius[pair]], [np.repeat([1, 0], 4)]
