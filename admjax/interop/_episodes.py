@@ -1,5 +1,6 @@
 """A batch of episodes that another library's loop steps from the host."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, PyTree, UInt32
 
+from .._numerics.captures import holds_bare_function
 from .._numerics.control import select
 from .._numerics.programs import filter_jit
 from .._numerics.threefry import to_key
@@ -28,6 +30,7 @@ class Episodes:
         self.problem, self.count, self.unavailable_reward = problem, count, unavailable_reward
         self.cap = None if cap is None else as_count("max_episode_steps", cap)
         self._now: Moment | None = None
+        self._begin, self._move = _bound(_begin, problem), _bound(_move, problem)
 
     @property
     def now(self) -> Moment:
@@ -43,7 +46,7 @@ class Episodes:
         """Start every episode anew, or just the `chosen` ones."""
         if chosen is not None and np.shape(chosen) != (self.count,):
             raise ValueError(f"reset_mask needs a flag for each of {self.count} episodes.")
-        first = _to_host(_begin(self.problem, _words(generator), self.count))
+        first = _to_host(self._begin(_words(generator), self.count))
         self._now = first if chosen is None else _where(chosen, first, self.now)
 
     def step(self, generator: np.random.Generator, action: PyTree, restart: Any = False) -> Payment:
@@ -51,7 +54,7 @@ class Episodes:
         restart = np.broadcast_to(restart, self.count)
         action, refused = self._checked(action, ~restart)
         arguments = _words(generator), self.now, action, refused, restart
-        then, paid = _to_host(_move(self.problem, *arguments))
+        then, paid = _to_host(self._move(*arguments))
         paid = jax.tree.map(lambda reward: _where(restart, 0, reward), paid)
         if refused.any():
             paid = jax.tree.map(lambda r: _where(refused, self.unavailable_reward, r), paid)
@@ -102,6 +105,12 @@ class Episodes:
                 f" Follow info['action_mask']{', or pass unavailable_reward=' if alone else ''}."
             )
         return action.astype(np.int32), refused
+
+
+def _bound(program: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
+    """A problem's bare functions are traced once for each environment, and not at every step."""
+    bound = functools.partial(program, problem)
+    return filter_jit(lambda *rest: bound(*rest)) if holds_bare_function(problem) else bound
 
 
 def _words(generator: np.random.Generator) -> UInt32[np.ndarray, " 2"]:

@@ -75,7 +75,7 @@ class Gymnax(Problem):
     action_space: Space
     observation_space: Space
     params: PyTree
-    # `save` leaves functions to `like`. Methods of one environment are equal, so they compile once.
+    # `save` leaves functions to `like`.
     reset_env: Callable[..., Any] = eqx.field(static=True)
     step_env: Callable[..., Any] = eqx.field(static=True)
     horizon: int | None = eqx.field(static=True)  # pyright: ignore[reportAssignmentType]

@@ -43,7 +43,8 @@ def load(
     - `.adm`: whatever `save` stored.
     - `.csv`, `.tsv`, `.txt`: a row of `state, action, next_state, probability, reward` for each
       outcome, as a spreadsheet saves it. An action with no row is unavailable, and a state with
-      no row is terminal. The result is a labelled `SparseMDP`.
+      no row is terminal. With no probabilities, the rows are a log, as for `models.from_log`.
+      The result is a labelled `SparseMDP`.
     - `.npz`: the arguments of `DiscreteMDP` or `SparseMDP`, each under its own name.
     - `.pomdp`, `.mdp`: Cassandra's format. The result is a `DiscretePOMDP` if the file declares
       observations, and else an MDP.
@@ -57,8 +58,7 @@ def load(
     Args:
         path: The file.
         gamma: The discount. If the file has none either it is 1: the problem as written.
-        start: As for the constructors, but a CSV takes a state's label in place of its index.
-            It also takes a mapping from labels to probabilities.
+        start: As for the constructors, but in a CSV an integer is always a label.
         terminal: As for the constructors. A CSV also takes a label or a list of labels, and its
             states with no row stay terminal.
         horizon: The number of steps after which every episode ends.

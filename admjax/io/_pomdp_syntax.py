@@ -39,7 +39,7 @@ class Statements:
         self.tokens = tokens = Tokens(text)
         self.gamma, self.sign = 1.0, 1
         self.start: Float[np.ndarray, " s"] | None = None
-        self.has_start = False
+        self.has_start = self._excludes = False
         self.labels: dict[str, Sequence[Hashable]] = {}
         self.tables: dict[str, Rules] = {}
         self.fields: dict[str, Axes] = {}
@@ -52,6 +52,8 @@ class Statements:
                 self._setting()
         if not self.tables:
             self._open_tables()
+        if self._excludes and self.start is not None and self.tables["T"].values.any():
+            self.start = (others := self.start == 0) / np.count_nonzero(others)
 
     def _setting(self) -> None:
         tokens, keyword = self.tokens, self.tokens.peek().lower()
@@ -121,10 +123,10 @@ class Statements:
             raise tokens.error("start excludes every state.")
         if ALL in listed:
             return None
-        # Zeros take no memory until they are read, and the file may yet prove to have no tables.
-        rest = len(states) - len(listed)
-        start = np.zeros(len(states)) if included else np.full(len(states), 1 / rest)
-        start[list(listed)] = included / len(listed)
+        # The file may yet prove to have no tables. Zeros take no memory until they are read.
+        start = np.zeros(len(states))
+        start[list(listed)] = 1 / len(listed)
+        self._excludes = not included
         return start
 
     def _list_length(self) -> int:

@@ -54,20 +54,35 @@ def _distributions(file: Statements, name: str) -> tuple[Keys, Vector]:
     if (size := rules.size()) > MOST_ENTRIES:
         message = f"{name} fills {size:.3g} entries by here, past the limit of {MOST_ENTRIES:.0e}."
         raise error(message, rules.position(-1))
+    n_rows = math.prod(given := file.tables["T"].shape[:-1])
+    width = math.prod(rules.shape[len(given) :])
+    if size > _BLOCK_ENTRIES:
+        # A few wildcards can set a vast table. Its first and last rows show most mistakes at once.
+        for row in 0, 1 % n_rows, n_rows - 1:
+            if rules.last_rule(*np.unravel_index(row, given)) is None:
+                _require_sum(file, name, row, 0)
+            elif width <= _BLOCK_ENTRIES:
+                _require_sum(file, name, row, rules.at(row * width + np.arange(width)).sum())
     keys, probs = rules.nonzeros()
-    given = file.tables["T"].shape[:-1]
-    rows = keys // math.prod(rules.shape[len(given) :])
     # One row past the last that has an entry is enough to find the first that has none.
-    n_rows = min(math.prod(given), len(probs) + 1)
-    sums = np.bincount(rows.clip(max=n_rows), probs, n_rows)[:n_rows]
+    n_rows = min(n_rows, len(probs) + 1)
+    sums = np.bincount((keys // width).clip(max=n_rows), probs, n_rows)[:n_rows]
     for row in np.flatnonzero(abs(sums - 1) > ROW_TOLERANCE)[:1]:
-        at = tuple(map(int, np.unravel_index(row, given)))
-        where = place(file.axes[name], *at)
-        message = f"The probabilities in {name} at {where} sum to {sums[row]:.6g}, not 1."
-        if (rule := rules.last_rule(*at)) is None:
-            raise error(f"{message} No statement up to the end of the file gives them.")
-        raise error(message, rules.position(rule))
+        _require_sum(file, name, row, sums[row])
     return keys, probs
+
+
+def _require_sum(file: Statements, name: str, row: int, total: float) -> None:
+    """Blame a row that does not sum to 1 on the last statement that set part of it."""
+    if abs(total - 1) <= ROW_TOLERANCE:
+        return
+    rules, error = file.tables[name], file.tokens.error
+    at = tuple(map(int, np.unravel_index(row, file.tables["T"].shape[:-1])))
+    where = place(file.axes[name], *at)
+    message = f"The probabilities in {name} at {where} sum to {total:.6g}, not 1."
+    if (rule := rules.last_rule(*at)) is None:
+        raise error(f"{message} No statement up to the end of the file gives them.")
+    raise error(message, rules.position(rule))
 
 
 def _rewards(file: Statements, outcomes: Keys, sensor: Sensor | None) -> np.ndarray:

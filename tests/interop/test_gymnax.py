@@ -64,6 +64,22 @@ def test_the_time_limit_ends_an_episode(key, float32):
     assert from_gymnax(Endless(), Limit(4), horizon=7).horizon == 7
 
 
+def test_an_environment_traces_its_functions_once():
+    pytest.importorskip("gymnasium")
+    traces = []
+
+    class Counted(Countdown):
+        def step_env(self, *arguments):
+            traces.append(1)
+            return super().step_env(*arguments)
+
+    env = adm.interop.to_gymnasium(from_gymnax(Counted()))
+    env.reset(seed=0)
+    env.step(0)
+    first = len(traces)
+    assert env.step(1)[0].tolist() == [2] and len(traces) == first
+
+
 def test_a_saved_problem_takes_its_environment_from_like(tmp_path):
     env, path = Countdown(), tmp_path / "countdown.adm"
     saved = from_gymnax(env, 3.0, gamma=0.5)

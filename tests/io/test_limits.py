@@ -64,6 +64,8 @@ CASES = {
     "states.mdp": (text(f"states: {BILLION}"), LIMIT),
     "actions.mdp": (text(f"states: 1 actions: {BILLION}"), LIMIT),
     "observations.pomdp": (text(f"states: 1 actions: 1 observations: {BILLION}"), LIMIT),
+    "wildcards.mdp": (text("states: 7000 actions: 1 T: * : * : * 1"), "sum to 7000"),
+    "one row.mdp": (text("states: 49000000 actions: 1 T: 0 : 0 uniform"), "sum to 0"),
     "dense.mdp": (text('# admjax: ["dense", true]\nstates: 9999 actions: 1 T: 0 identity'), LIMIT),
     "agents.dpomdp": (text(TEAM.format(BILLION, 1, 1, 1)), LIMIT),
     "states.dpomdp": (text(TEAM.format(2, BILLION, 1, 1)), LIMIT),

@@ -69,8 +69,11 @@ def test_what_was_never_tried_or_left_does_not_look_attractive(float32):
     )
     assert values(from_log(log, 0.5)) == pytest.approx({"a": -2, "far": -6, "b": -4})
     assert values(from_log(log, 0.5, terminal="far"))["a"] == pytest.approx(-1)
-    run = log_of(("a", "stay", -1, "a"), ("a", "jump", -1, "far"), names=("s", "a", "r", "sp"))
-    assert values(from_log(run, 0.5))["far"] == pytest.approx(-2)
+    stay, jump = ("a", "stay", -1, "a"), ("a", "jump", -1, "far")
+    run = log_of(stay, stay, jump, names=("s", "a", "r", "sp"))
+    two_steps_each = log_of((1, *stay), (1, *stay), (2, *stay), (2, *jump))
+    for unflagged in run, two_steps_each:
+        assert values(from_log(unflagged, 0.5))["far"] == pytest.approx(-2)
 
 
 def test_without_flags_episodes_end_where_no_row_goes_on(float32):

@@ -158,13 +158,29 @@ def _follows(moves: Moves) -> Bool[np.ndarray, " n-1"]:
 
 def _broken_off(columns: Columns, moves: Moves) -> Int[np.ndarray, " m"]:
     """The states that the log never leaves, although no episode is known to end in them."""
-    cut = columns.flags("truncated")
     if "terminated" in columns or moves.ends.any():
         cut = ~moves.ends
-    elif "episode" not in columns and _follows(moves).all():  # one run, which stopped somewhere
-        cut[-1] = True
-    known = moves.origins, moves.successors[moves.ends], np.flatnonzero(moves.declared)
+    elif "truncated" in columns:
+        cut = columns.flags("truncated")
+    else:
+        cut = _at_the_limit(columns, moves)
+    known = moves.origins, moves.successors[~cut], np.flatnonzero(moves.declared)
     return np.setdiff1d(moves.successors[cut], np.concatenate(known))
+
+
+def _at_the_limit(columns: Columns, moves: Moves) -> Bool[np.ndarray, " n"]:
+    """In a log with no flags, the rows after which only the time seems to have run out."""
+    cut = np.zeros(len(moves.origins), bool)
+    if "episode" not in columns:
+        # One unbroken run. With no pair twice, it could as well be a table of certain moves.
+        cut[-1] = _follows(moves).all() and len(np.unique(moves.pairs)) < len(cut)
+        return cut
+    episodes = labelled(columns["episode"]).indices[:, 0]
+    _, from_last, lengths = np.unique(episodes[::-1], return_index=True, return_counts=True)
+    lasts = len(cut) - 1 - from_last[lengths == lengths.max()]
+    # There is a limit if one of the longest episodes stops in a state where others go on.
+    cut[lasts] = np.isin(moves.successors[lasts], moves.origins).any()
+    return cut
 
 
 def _worst(moves: Moves) -> float:
