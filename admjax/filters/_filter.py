@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import float_dtype
 from .._numerics.programs import filter_jit
 from ..core import Discrete, Problem, _noise
 from ..core._errors import as_count, name_of, raise_if
@@ -19,7 +18,7 @@ from ..core._noise import from_key
 from ..core._problem import require_problem, require_spaces
 from ..core._spaces import Space
 from ..core._summary import summary
-from ..models._validation import as_array
+from ._inputs import as_members, narrowed
 
 Belief = PyTree
 Key = PRNGKeyArray | None
@@ -52,6 +51,7 @@ class Fault(enum.IntEnum):
     BAD_ACTION = enum.auto()
     BAD_OBSERVATION = enum.auto()
     NOT_VALID = enum.auto()
+    STALLED = enum.auto()
 
 
 class Filter(Module):
@@ -149,6 +149,14 @@ class Filter(Module):
 
         return update
 
+    def _widens(self, observations: Any) -> bool:
+        """Whether `run` should take these concrete readings in float64."""
+        return False
+
+    def _has_stalled(self, first: Belief, last: Belief, actions: Array) -> Bool[Array, ""] | bool:
+        """Whether a run went on after rounding had stopped its belief from learning."""
+        return False
+
     def _carried(self, belief: Belief) -> PyTree:
         """A belief in the form that `run` carries, which may keep more digits."""
         return belief
@@ -205,37 +213,15 @@ class Filter(Module):
         if isinstance(belief, Update):
             raise TypeError("This is the pair (belief, log_likelihood). Pass its .belief.")
         if moves or action is not None:
-            action = as_members("action", action, model.action_space, model)
+            action = as_members("action", action, model)
         if observation is not None or not moves:
-            observation = as_members("observation", observation, model.observation_space, model)
+            observation = as_members("observation", observation, model)
+        action, observation = narrowed(model, action, observation)
         belief = self._as_belief(belief)
         update, fault, failed = _stepped(self, self._key(key), belief, action, observation, moves)
         if throw:
             raise_if(failed, self._describer(), fault, action, observation)
         return update
-
-
-def as_members(name: str, given: Any, space: Space, model: Problem, *, many: bool = False) -> Any:
-    """A member of a space, or `many` along a first axis. A number will do for a vector of one."""
-    array = as_array(name, given)
-    if space.shape == (1,) and array.ndim == many:
-        array = array[..., None]
-    if array.ndim < many or array.shape[many:] != space.shape:
-        wanted = ", ".join(["steps"] * many + [str(size) for size in space.shape])
-        hint = " For several sequences, use jax.vmap." * (
-            many and array.shape[2:] == space.shape and array.ndim > 1
-        )
-        raise ValueError(f"{name} must have shape [{wanted}], not {list(array.shape)}.{hint}")
-    if not isinstance(space, Discrete):
-        return array.astype(float_dtype(model.gamma))
-    if array.dtype.kind not in "biu" and array.size:
-        raise ValueError(f"{name} must be given by index, as integers, not {array.dtype}.")
-    # A huge index must not wrap round into the space.
-    return (
-        array.clip(-(2**31), 2**31 - 1).astype(np.int32)
-        if array.itemsize > 4
-        else array.astype(np.int32)
-    )
 
 
 def split(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
@@ -306,6 +292,10 @@ def _describe(
             "the belief or the model is not valid. Look for probabilities that are no "
             "distribution, a negative variance, an unavailable action, a value that is not "
             "finite, or an observation_log_prob that is no logarithm"
+        ),
+        Fault.STALLED: (
+            "each reading changes a variance by less than float32's precision. Call run outside "
+            "jit, vmap and grad, where it computes in float64, or set JAX_ENABLE_X64=1"
         ),
     }[Fault(int(fault))]
     return f"The {filter} filter failed{'' if step is None else f' at reading {step}'}: {cause}."

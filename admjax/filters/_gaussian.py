@@ -4,23 +4,29 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from .._numerics.arrays import dot
+from .._numerics.arrays import dot, frozen, is_traced
 from .._numerics.programs import jit
 from ..core import Normal
 from ..core._errors import as_real
 from ..core._noise import from_key
+from ..core._spaces import blank
 from ..core._summary import summary
 from ..models._gaussian import Gaussian
 from ..models._state_space import LinearGaussianPOMDP, StateSpace
 from ._factors import Factors, of_covariance, triangular
 from ._filter import Corrector, Filter, Predictor, Update
+from ._inputs import ruined
+
+# In this many steps, rounding to float32 adds up to little.
+_SHORT_RUN = 2**14
 
 # A function's mean; the state's and the function's deviations, in columns; and their weights.
 _Image = tuple[Float[Array, " k"], Float[Array, "n m"], Float[Array, "k m"], Float[Array, " m"]]
@@ -48,8 +54,15 @@ class GaussianBelief(eqx.Module):
         return (product + product.mT) / 2
 
 
+# A belief, and what rounding has kept out of its mean.
+_Carried = tuple[GaussianBelief, Float[Array, " n"]]
+
+
 class _GaussianFilter(Filter):
     model: StateSpace
+
+    # A step must change a variance by this many roundings, for its own not to add up to much.
+    _roundings: ClassVar[int] = 4
 
     def __check_init__(self) -> None:
         if not isinstance(self.model, StateSpace):
@@ -97,10 +110,58 @@ class _GaussianFilter(Filter):
         return predict
 
     def _corrector(self) -> Corrector:
+        return self._on_beliefs(self._stepper(moves=False))
+
+    def _widens(self, observations: Any) -> bool:
+        model = self.model
+        if model.gamma.dtype == jnp.float64 or type(model) is LinearGaussianPOMDP:
+            return model.gamma.dtype != jnp.float64
+        # A user's functions are given the precision that they were written for, if that will do.
+        if len(observations) <= _SHORT_RUN and not np.any(ruined(model, observations)):
+            return False
+        with jax.ensure_compile_time_eval():
+            state = model._moved(model.start_mean, blank(model.action_space))
+            return not is_traced(model._reading(state))
+
+    def _has_stalled(
+        self, first: GaussianBelief, last: GaussianBelief, actions: Array
+    ) -> Bool[Array, ""] | bool:
+        least = self._roundings * jnp.finfo(last.D.dtype).eps
+        if len(actions) * least <= 1:
+            return False
+        first, last = frozen((first, last))
+        moved = self._predictor()(None, last, actions[-1])
+        read = self._correction()(moved, self.model._reading(moved.mean))[1]
+        change = abs(moved.D - last.D) + abs(read.D - moved.D)
+        return ((change < least * last.D) & (last.D < first.D / 2)).any()
+
+    def _carried(self, belief: GaussianBelief) -> _Carried:
+        return belief, jnp.zeros_like(belief.mean)
+
+    def _shown(self, carried: _Carried) -> GaussianBelief:
+        return carried[0]
+
+    def _stepper(self, *, moves: bool) -> Corrector:
+        predict, correct = self._predictor() if moves else None, self._correction()
+
+        def step(key: Any, carried: _Carried, action: Any, observation: Array) -> Update:
+            old, owed = carried
+            belief = old if predict is None else predict(key, old, action)
+            shift, factors, log_likelihood = correct(belief, observation)
+            # Where the state stands still, corrections too small to move the mean add up.
+            shift += jnp.where(belief.mean == old.mean, owed, 0)
+            mean = belief.mean + shift
+            owed = frozen(shift - (mean - belief.mean))
+            return Update((GaussianBelief(mean, *factors), owed), log_likelihood)
+
+        return step
+
+    def _correction(self) -> Callable[[GaussianBelief, Array], tuple[Array, Factors, Array]]:
+        """What gives a reading's change to the mean, the new factors and the log-likelihood."""
         noise = of_covariance(self.model.observation_cov)
         k = len(noise.D)
 
-        def correct(key: Any, belief: GaussianBelief, action: Any, observation: Array) -> Update:
+        def correct(belief: GaussianBelief, observation: Array) -> tuple[Array, Factors, Array]:
             """Factor the joint covariance of reading and state. Its last block is the posterior."""
             expected, moves, readings, weights = self._image(self.model._reading, belief)
             impossible = jnp.isinf(observation).any()
@@ -115,8 +176,7 @@ class _GaussianFilter(Filter):
             surprises, variances = reduced[:k, -1], jnp.where(seen, D[:k], 1)
             terms = surprises**2 / variances + jnp.log(variances) + math.log(2 * math.pi)
             log_likelihood = jnp.where(impossible, -jnp.inf, -terms.sum(where=seen) / 2)
-            mean = belief.mean + dot(L[k:, :k], surprises)
-            return Update(GaussianBelief(mean, L[k:, k:], D[k:]), log_likelihood)
+            return dot(L[k:, :k], surprises), Factors(L[k:, k:], D[k:]), log_likelihood
 
         return correct
 
@@ -137,7 +197,7 @@ class Kalman(Extended):
     """The exact filter of a `LinearGaussianPOMDP` (book, section 19.3).
 
     A belief is a `GaussianBelief`. Its covariance is kept in factors, so it stays positive definite
-    in float32. An entry of an observation that is NaN is missing, and the others still count.
+    in float32. An entry of an observation that is NaN or masked is missing; the others still count.
 
     Example:
         >>> import admjax as adm
@@ -170,6 +230,8 @@ class Unscented(_GaussianFilter):
     _: dataclasses.KW_ONLY
     spread: ArrayLike = 2.0
 
+    _roundings = 32
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.spread = as_real("spread", self.spread, least=0)
@@ -179,9 +241,14 @@ class Unscented(_GaussianFilter):
         steps = jnp.sqrt(n + spread) * _root(belief)
         moves = jnp.hstack([jnp.zeros_like(steps[:, :1]), steps, -steps])
         weights = jnp.hstack([spread, jnp.full(2 * n, 0.5, spread.dtype)]) / (n + spread)
-        values = jax.vmap(function, 1, 1)(belief.mean[:, None] + moves)
+        points = belief.mean[:, None] + moves
+        values = jax.vmap(function, 1, 1)(points)
         # Measured from the middle point, a large mean loses nothing to the weights' rounding.
         changes = values - values[:, :1]
+        if values.shape == points.shape:
+            # A part that stands still keeps its spread, which the points' rounding would change.
+            still = (values == points).all(1, keepdims=True)
+            changes += frozen(jnp.where(still, moves - changes, 0))
         shift = dot(changes, weights)
         return values[:, 0] + shift, moves, changes - shift[:, None], weights
 

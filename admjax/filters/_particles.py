@@ -17,6 +17,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
 from .._numerics.arrays import dot, float_dtype
+from .._numerics.bins import sums_by_index
+from .._numerics.summation import accurate_sum
 from ..core import FiniteProblem, Problem
 from ..core._carry import like
 from ..core._errors import as_count
@@ -56,7 +58,7 @@ class Particles(Module):
 
         def average(leaf: Array) -> Array:
             spread = jnp.expand_dims(weights, range(weights.ndim, leaf.ndim))
-            return (spread * leaf).sum(weights.ndim - 1)
+            return accurate_sum(spread * leaf, weights.ndim - 1)
 
         return jax.tree.map(average, self.states)
 
@@ -66,7 +68,7 @@ class Particles(Module):
         weights = self.weights
         parts = [leaf.reshape(*weights.shape, -1) for leaf in jax.tree.leaves(self.states)]
         numbers = jnp.concatenate(parts, -1)
-        offsets = numbers - (weights[..., None] * numbers).sum(-2, keepdims=True)
+        offsets = numbers - accurate_sum(weights[..., None] * numbers, -2)[..., None, :]
         return dot((weights[..., None] * offsets).mT, offsets)
 
     def histogram(self, n_states: int) -> Float[Array, "*batch s"]:
@@ -78,7 +80,7 @@ class Particles(Module):
                 "Particles(part, belief.log_weights).histogram(n)."
             )
         count = jnp.vectorize(
-            lambda states, weights: jnp.bincount(states, weights, length=n_states),
+            lambda states, weights: sums_by_index(states, weights, n_states),
             signature="(n),(n)->(s)",
         )
         return count(self.states.astype(jnp.int32), self.weights)

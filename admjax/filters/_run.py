@@ -10,13 +10,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from .._numerics.arrays import is_traced, to_device
 from .._numerics.programs import filter_jit
+from .._numerics.summation import accurate_sum
 from ..core import Discrete
 from ..core._carry import like
 from ..core._errors import raise_if
 from ..core._summary import summary
 from ..models._validation import Table
-from ._filter import Belief, Corrector, Fault, Filter, Key, Update, as_members, split
+from ._filter import Belief, Corrector, Fault, Filter, Key, Update, split
+from ._inputs import as_members, narrowed, ruined
 
 
 class Track(eqx.Module):
@@ -49,13 +52,14 @@ def run(
 ) -> Track:
     """Update a belief with each action and the observation that followed it.
 
-    It works under `jit` and `vmap`, and the result is differentiable in the model.
+    It works under `jit` and `vmap`, and the result is differentiable in the model. With
+    nothing traced, the Gaussian filters compute in float64 wherever that could matter.
 
     Args:
         filter: Any filter.
         observations: One for each action, along the first axis. With one more, as `rollout`
             records them, the first is a reading of the first state. It is taken for a placeholder
-            and skipped unless the model `observes_start`.
+            and skipped unless the model `observes_start`. A masked entry is missing, as NaN is.
         actions: By default all are 0, and the first observation is of the first state if the
             model `observes_start`.
         key: The source of a particle filter's randomness.
@@ -74,19 +78,24 @@ def run(
     if not isinstance(filter, Filter):
         raise TypeError(f"run needs a filter, such as Kalman(model), not {type(filter).__name__}.")
     model, space = filter.model, filter.model.action_space
-    seen = as_members("observations", observations, model.observation_space, model, many=True)
+    seen = as_members("observation", observations, model, many=True)
     if actions is None:
         if isinstance(space, Discrete) and space.n > 1:
             raise ValueError(f"The model has {space.n} actions, so run needs actions=.")
-        actions = np.zeros((max(len(seen) - model.observes_start, 0), *space.shape), int)
-    taken = as_members("actions", actions, space, model, many=True)
+        taken = np.zeros((max(len(seen) - model.observes_start, 0), *space.shape), np.int32)
+    else:
+        taken = as_members("action", actions, model, many=True)
     if len(seen) - len(taken) not in (0, 1):
         raise ValueError(
             f"{len(taken)} actions need {len(taken)} observations, or one more for the first "
             f"state, not {len(seen)}."
         )
-    belief = None if belief is None else filter._as_belief(belief)
-    track, failed, details = _run(filter, filter._key(key), belief, taken, seen, bool(record))
+    if not is_traced(filter, belief, taken, seen) and filter._widens(seen):
+        track, failed, details = _in_float64(filter, belief, taken, seen, bool(record))
+    else:
+        belief = None if belief is None else filter._as_belief(belief)
+        inputs = narrowed(model, taken, seen, many=True)
+        track, failed, details = _run(filter, filter._key(key), belief, *inputs, bool(record))
     if throw:
         describe = filter._describer()
 
@@ -95,6 +104,25 @@ def run(
 
         raise_if(failed, explain, *details)
     return track
+
+
+def _in_float64(
+    filter: Filter, belief: Belief, actions: Any, observations: Any, record: bool
+) -> tuple[Track, Any, Any]:
+    """`_run` in float64, rounded to the model's precision unless the readings need more."""
+    dtype, keep = filter.model.gamma.dtype, np.any(ruined(filter.model, observations))
+    if not isinstance(filter.model.action_space, Discrete):
+        actions = actions.astype(float)
+    # JAX cannot transform float64 steps in a float32 program, so these stay out of any trace.
+    with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+        filter, *inputs = jax.tree.map(_widened, (filter, actions, observations.astype(float)))
+        belief = None if belief is None else filter._as_belief(belief)
+        track, *rest = jax.device_get(_run(filter, None, belief, *inputs, record))
+    return track if keep else jax.tree.map(lambda leaf: to_device(leaf, dtype), track), *rest
+
+
+def _widened(leaf: Any) -> Any:
+    return np.asarray(leaf, float) if eqx.is_inexact_array(leaf) else leaf
 
 
 @filter_jit
@@ -127,8 +155,12 @@ def _run(
         path = jax.tree.map(lambda a, b: jnp.concatenate([jnp.asarray(a)[None], b]), first, path)
 
     beliefs, log_likelihoods, faults = path
+    last = filter._shown(carried)
+    if (stalled := filter._has_stalled(belief, last, actions)) is not False:
+        faults = faults.at[-1].max(stalled * jnp.int32(Fault.STALLED))
+        log_likelihoods = log_likelihoods.at[-1].add(jnp.where(stalled, jnp.nan, 0))
     log_likelihoods = jnp.where(valid, log_likelihoods, jnp.nan)
-    track = Track(filter._shown(carried), beliefs, log_likelihoods.sum(), log_likelihoods)
+    track = Track(last, beliefs, accurate_sum(log_likelihoods), log_likelihoods)
     # The padding gives an empty sequence something to read.
     faults, actions, observations = (
         jnp.pad(x, [(0, 1)] + [(0, 0)] * (x.ndim - 1)) for x in (faults, actions, observations)

@@ -10,18 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._numerics.arrays import dot, float_dtype, is_traced, to_device
+from .._numerics.arrays import dot, float_dtype, frozen, is_traced, to_device
 from ..core import Box, Discrete, Normal, Problem, Step
 from ..core._errors import as_count
 from ..core._functions import as_function
 from ..core._noise import from_key
-from ..core._spaces import Space
+from ..core._spaces import Space, blank
 from ..core._subclassing import overrides
 from ._linear_quadratic import (
     LinearQuadratic,
     _checked,
     unbounded,
 )
+from ._rounding import HARMLESS, refuse_rounding, rounding
 from ._triangles import cholesky, solve_lower, square_root, symmetric
 from ._validation import Table, as_array, checked_fraction
 
@@ -103,11 +104,45 @@ class StateSpace(Problem):
         self, arrays: dict[str, Any], shapes: dict[str, tuple[int, ...]], n: int, dtype: Any
     ) -> None:
         """Check and keep matrices, which are `[n, n]` unless `shapes` has them."""
-        for name, array in arrays.items():
-            array = _checked(name, array, ({"start_mean": (n,)} | shapes).get(name, (n, n)))
+        for name, given in arrays.items():
+            shape = ({"start_mean": (n,)} | shapes).get(name, (n, n))
+            array = _checked(name, given.astype(dtype), shape)
             if name == "observation_cov" and not is_traced(array):
                 _require_definite(array)
             setattr(self, name, to_device(array, dtype))
+        if not is_traced(covs := (self.start_cov, self.noise_cov, self.observation_cov)):
+            # A start that is known exactly has no spread of its own, and is as good as a reading.
+            variances = np.diag(covs[0]) + np.diag(covs[1])
+            variances = np.where(variances > 0, variances, np.diag(covs[2]).min())
+            errors = abs(rounding(arrays["start_mean"], dtype))
+            refuse_rounding(
+                errors > HARMLESS * np.sqrt(variances), dtype, lambda at: f"start_mean[{at}]"
+            )
+
+    def _reading_spread(self, errors: np.ndarray) -> np.ndarray | None:
+        """How far each entry of a reading strays from any prediction; `None` if that is traced.
+
+        The sensor's own noise will do if `errors` are small beside it.
+        """
+        if is_traced(model := frozen(self)):
+            return None
+        variances = np.diag(model.observation_cov)
+        if (errors <= HARMLESS * np.sqrt(variances)).all():
+            return np.sqrt(variances)
+        with jax.ensure_compile_time_eval():
+            action = blank(model.action_space)
+            slopes = (
+                jax.jacfwd(model._moved)(model.start_mean, action),
+                jax.jacfwd(model._reading)(model.start_mean),
+            )
+        if is_traced(frozen(slopes)):
+            return None
+        # An exact sensor is still surprised by the noise that reaches it within a few steps.
+        moves, seen = (np.nan_to_num(np.asarray(slope, float)) for slope in frozen(slopes))
+        for _ in moves:
+            variances = variances + (seen @ np.asarray(model.noise_cov) * seen).sum(1)
+            seen = seen @ moves
+        return np.sqrt(variances)
 
 
 class LinearGaussianPOMDP(StateSpace):
@@ -164,7 +199,7 @@ class LinearGaussianPOMDP(StateSpace):
         by_state = list(given)
         given |= {"Os": Os, "observation_cov": observation_cov, "Ra": Ra}
         dtype = float_dtype(*jax.tree.leaves(given), gamma)
-        arrays = {name: as_array(name, value).astype(dtype) for name, value in given.items()}
+        arrays = {name: as_array(name, value) for name, value in given.items()}
         sizes = [len(arrays[name]) for name in by_state if arrays[name].ndim]
         n = [*sizes, *arrays["Os"].shape[-1:], 1][0]
         m = arrays["Ta"].shape[1] if arrays["Ta"].ndim == 2 else n
@@ -256,7 +291,7 @@ class GaussianPOMDP(StateSpace):
         given = {"start_mean": start_mean, "start_cov": start_cov, "noise_cov": noise_cov}
         given |= {"observation_cov": observation_cov}
         dtype = float_dtype(*jax.tree.leaves(given), gamma)
-        arrays = {name: as_array(name, value).astype(dtype) for name, value in given.items()}
+        arrays = {name: as_array(name, value) for name, value in given.items()}
 
         n = arrays["start_mean"].size
         state = jax.ShapeDtypeStruct((n,), dtype)

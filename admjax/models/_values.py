@@ -1,10 +1,11 @@
 """From the values that users write, which are labels, indices and gaps, to indices.
 
-Integer arrays hold indices, with -1 for a gap. Any other value is a label if it is one, and
-otherwise an index. The cells of a data frame also match a label by their text, since its reader
-turned `01` and `TRUE` into numbers.
+Arrays of numbers hold indices, with -1 for a gap. Any other value is a label if it is one, and
+otherwise an index. A number finds a label by its text too, so `1` is the `"1"` of a file. What
+could be read both ways is refused, unless it is a JAX array, as the library's own indices are.
 """
 
+import functools
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -35,12 +36,57 @@ def as_indices(name: Variable, labels: Sequence[Hashable], values: Any) -> Int[A
     if isinstance(values, jax.Array | list | tuple) and is_traced(values):
         return _traced_indices(name, labels, jnp.asarray(values))
     if _holds_indices(values):
+        if isinstance(values, np.ndarray) and (found := misread(labels, values)) is not None:
+            raise ValueError(
+                f"In the array for {name!r}, {found} could be the label {found} or the index of "
+                f"{labels[found]!r}. Pass labels in a list or a data frame, and indices as a JAX "
+                "array."
+            )
         return _checked_indices(name, len(labels), np.asarray(values))
     distinct, codes = _distinct(name, values)
     read = index_by_text if is_series(values) else _index
     if is_series(values) and (codes == GAP).any():
         _refuse_lost_label(name, labels, values, distinct)
-    return np.array([*(read(name, labels, cell) for cell in distinct), GAP], np.int32)[codes]
+    indices = [read(name, labels, cell) for cell in distinct]
+    _refuse_mixture(name, labels, distinct, indices)
+    return np.array([*indices, GAP], np.int32)[codes]
+
+
+def _refuse_mixture(
+    name: Variable, labels: Sequence[Hashable], cells: list[Any], indices: list[int]
+) -> None:
+    """Among the labels 1, 2 and 3, a column with 0 and 1 must not take one each way."""
+    numbers = _numbers(labels)
+    read = {cell: at for cell, at in zip(cells, indices, strict=True) if type(cell) is int}
+    as_labels = [cell for cell, at in read.items() if cell != at]
+    as_indices = [cell for cell, at in read.items() if cell not in numbers and at != GAP]
+    if as_labels and as_indices:
+        raise ValueError(
+            f"For {name!r}, {as_labels[0]} is a label but {as_indices[0]} could only be an index. "
+            "Give labels throughout, or pass indices as an array."
+        )
+
+
+def misread(labels: Sequence[Hashable], values: np.ndarray) -> int | None:
+    """An index among `values` that is another value's label, if all of them could be labels."""
+    numbers = _numbers(labels)
+    if all(numbers.get(at, at) == at for at in range(len(labels) if numbers else 0)):
+        return None
+    seen = [each for each in np.unique(values).tolist() if each == each]
+    if not all(each in numbers or each == GAP for each in seen):
+        return None
+    moved = (int(each) for each in seen if each in range(len(labels)) and numbers[each] != each)
+    return next(moved, None)
+
+
+def _numbers(labels: Sequence[Hashable]) -> dict[float, int]:
+    """The position of each label that is a number or reads as one."""
+    return _numbers_among(labels) if isinstance(labels, Labels) else {}
+
+
+@functools.lru_cache(maxsize=1024)
+def _numbers_among(labels: Labels) -> dict[float, int]:
+    return {float(text): at for at, text in enumerate(map(str, labels)) if _NUMBER.fullmatch(text)}
 
 
 def _refuse_lost_label(
@@ -62,7 +108,7 @@ def labels_in(name: Variable, values: Any) -> Sequence[Hashable]:
     if is_traced(values):
         raise ValueError(f"Traced data does not show how many values {name!r} has. Pass labels=.")
     if is_series(values) and hasattr(values, "cat") and len(values.cat.categories):
-        return Labels(values.cat.categories.tolist())
+        return Labels(map(_storable, values.cat.categories.tolist()))
     seen = [cell for cell in _distinct(name, _unmasked(values))[0] if not _is_gap(cell)]
     if not seen:
         raise ValueError(
@@ -75,7 +121,12 @@ def labels_in(name: Variable, values: Any) -> Sequence[Hashable]:
         return range(max(*seen, 0) + 1)
     labels = sorted(seen, key=lambda cell: (0, cell) if isinstance(cell, int) else (1, str(cell)))
     counting = all(type(label) is int and label == at for at, label in enumerate(labels))
-    return range(len(labels)) if counting else Labels(labels)
+    return range(len(labels)) if counting else Labels(map(_storable, labels))
+
+
+def _storable(cell: Any) -> Hashable:
+    """A bin, a date or the like as its text, which a file can hold and the cell still matches."""
+    return str(cell) if type(cell).__module__.startswith(("pandas", "datetime")) else cell
 
 
 def is_series(values: Any) -> bool:
@@ -105,6 +156,8 @@ def index_by_text(name: Variable, labels: Sequence[Hashable], cell: Any) -> int:
 def _index(name: Variable, labels: Sequence[Hashable], cell: Any) -> int:
     if isinstance(labels, Labels) and cell in labels:
         return labels.index(cell)
+    if isinstance(labels, Labels) and _storable(cell) in labels:
+        return labels.index(_storable(cell))
     if _is_gap(cell):
         return GAP
     if isinstance(cell, bool) and isinstance(labels, Labels):
@@ -112,6 +165,8 @@ def _index(name: Variable, labels: Sequence[Hashable], cell: Any) -> int:
         for at, label in enumerate(labels):
             if str(label).lower() in (("true", "yes") if cell else ("false", "no")):
                 return at
+    elif isinstance(cell, int | float) and cell in _numbers(labels):
+        return _numbers(labels)[cell]
     elif isinstance(cell, int) and GAP <= cell < len(labels):
         return int(cell)
     raise _unknown(name, labels, cell)
@@ -186,7 +241,7 @@ def _traced_indices(name: Variable, labels: Sequence[Hashable], values: jax.Arra
     indices = values.astype(jnp.int32)
     if values.weak_type and isinstance(labels, Labels):
         # It was a Python integer before `jit` saw it, so it must mean what it means outside.
-        for at, label in enumerate(labels):
-            if isinstance(label, int):
-                indices = jnp.where(values == label, at, indices)
+        for number, at in _numbers(labels).items():
+            if number.is_integer() and abs(number) < 2**31:
+                indices = jnp.where(values == int(number), at, indices)
     return indices
