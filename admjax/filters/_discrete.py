@@ -2,18 +2,16 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._numerics import sampling
 from .._numerics.arrays import is_traced
 from .._numerics.wide import Wide, packed, unpacked
 from ..core._errors import is_distribution
 from ..models._bayes_rule import corrected, predicted
 from ..models._pomdp import DiscretePOMDP
 from ..models._validation import as_array
-from ._filter import Corrector, Filter, Predictor, Update, positions
+from ._filter import Corrector, Filter, Predictor, Update, drawn
 
 Probabilities = Float[Array, " s"]
 
@@ -52,7 +50,7 @@ class Discrete(Filter):
     def _sample(
         self, key: PRNGKeyArray, belief: Probabilities, count: int, stratified: bool
     ) -> Int[Array, " n"]:
-        return jax.vmap(sampling.sampler(belief))(positions(key, count, belief.dtype, stratified))
+        return drawn(key, belief, count, stratified)
 
     def _predictor(self) -> Predictor:
         return lambda key, belief, action: self.model.predict(belief, action)

@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from .._numerics import sampling
 from .._numerics.programs import filter_jit
 from ..core import Discrete, Problem, _noise
 from ..core._errors import as_count, name_of, raise_if
@@ -229,11 +231,15 @@ def split(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
     return from_key(_noise.Key(count), key)
 
 
-def positions(key: PRNGKeyArray, count: int, dtype: Any, stratified: bool) -> Float[Array, " n"]:
-    """Uniform numbers: independent, or evenly spaced from one random offset."""
-    if not stratified:
-        return from_key(_noise.Uniform(count), key, dtype)
-    return evenly(from_key(_noise.Uniform(), key, dtype), count, count)
+def drawn(
+    key: PRNGKeyArray, weights: Float[Array, " k"], count: int, stratified: bool
+) -> Int[Array, " n"]:
+    """Indices by weight: independent, or evenly spaced from one random offset."""
+    if stratified:
+        positions = evenly(from_key(_noise.Uniform(), key, weights.dtype), count, count)
+        return jax.vmap(sampling.quantile_function(weights))(positions)
+    noise = from_key(_noise.choice_noise(len(weights), count), key, weights.dtype)
+    return jax.vmap(sampling.sampler(weights))(noise)
 
 
 def evenly(offset: Float[Array, ""], count: int, used: Int[Array, ""] | int) -> Float[Array, " n"]:

@@ -86,7 +86,8 @@ def _unmasked(name: str, given: Any, space: Space, *, may_miss: bool) -> Any:
 
 
 def _refuse_labels(name: str, indices: np.ndarray, labels: Any) -> None:
-    if hasattr(labels, "__len__") and (found := misread(labels, indices)) is not None:
+    found = misread(labels, indices)
+    if found is not None and found >= 0:
         raise ValueError(
             f"In {name}, {found} could be the label {found} or the index of {labels[found]!r}. A "
             "filter takes indices: to say that these are, pass them as a JAX array."

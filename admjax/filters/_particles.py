@@ -15,7 +15,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
 from .._numerics.arrays import dot, float_dtype
 from .._numerics.bins import sums_by_index
 from .._numerics.summation import accurate_sum
@@ -27,7 +26,7 @@ from ..core._module import Module
 from ..core._state_type import state_type
 from ..core._subclassing import overrides
 from ..models._pomdp import DiscretePOMDP
-from ._filter import Filter, Predictor, positions, split
+from ._filter import Filter, Predictor, drawn, split
 
 _MOST_BYTES = 2**32
 
@@ -148,8 +147,7 @@ class SampledFilter(Filter):
         return ~jnp.stack(faults).any()
 
     def _sample(self, key: PRNGKeyArray, belief: Particles, count: int, stratified: bool) -> PyTree:
-        draws = positions(key, count, belief.log_weights.dtype, stratified)
-        return chosen(belief.states, jax.vmap(sampling.sampler(belief.weights))(draws))
+        return chosen(belief.states, drawn(key, belief.weights, count, stratified))
 
     def _predictor(self) -> Predictor:
         def predict(key: PRNGKeyArray, belief: Particles, action: Array) -> Particles:

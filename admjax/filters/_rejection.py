@@ -14,7 +14,7 @@ from .._numerics import sampling
 from .._numerics.arrays import frozen
 from .._numerics.control import select
 from .._numerics.threefry import key_words
-from ..core import Uniform, _noise
+from ..core import _noise
 from ..core._errors import as_count
 from ._discrete import sensing_action
 from ._filter import Corrector, Update
@@ -95,7 +95,8 @@ class Rejection(SampledFilter):
         self, key: PRNGKeyArray, belief: Particles, action: Any, trials: Array, moves: bool
     ) -> tuple[PyTree, Array, PRNGKeyArray]:
         """The state of each numbered trial, its score, and the key of its observation."""
-        declared, dtype = (Uniform(), _noise.Key(), _noise.Key()), belief.log_weights.dtype
+        declared = _noise.choice_noise(len(belief.log_weights)), _noise.Key(), _noise.Key()
+        dtype = belief.log_weights.dtype
         picks, moving, observing = jax.vmap(
             lambda trial: _noise.draw(declared, key_words(key), trial, dtype)
         )(trials)

@@ -18,7 +18,7 @@ from ..core._errors import ROW_TOLERANCE, as_count, as_real, suggestion
 from ..core._functions import as_function
 from ..core._noise import from_key
 from ._discrete import sensing_action
-from ._filter import Corrector, Update, evenly, positions, split
+from ._filter import Corrector, Update, drawn, evenly, split
 from ._particles import Particles, SampledFilter, chosen, equal_weights
 
 _RESAMPLING = "systematic", "multinomial"
@@ -85,9 +85,9 @@ class Particle(SampledFilter):
         count, dtype = len(weighted.log_weights), weighted.log_weights.dtype
         if self.resampling == "systematic":
             draws = evenly(from_key(Uniform(), key, dtype), count, used)
+            parents = jax.vmap(sampling.quantile_function(weighted.weights))(draws)
         else:
-            draws = positions(key, count, dtype, stratified=False)
-        parents = jax.vmap(sampling.sampler(weighted.weights))(draws)
+            parents = drawn(key, weighted.weights, count, stratified=False)
         log_weights = equal_weights(weighted.log_weights[parents])
         return dataclasses.replace(
             weighted, states=chosen(weighted.states, parents), log_weights=log_weights

@@ -81,7 +81,17 @@ class Factor(eqx.Module):
         require_room("The product", map(len, labels.values()))
         xp, axis = array_module(self, other), list(labels).index
         operands = [(xp.asarray(f.table), list(map(axis, f.variables))) for f in (self, other)]
-        table = xp.einsum(*operands[0], *operands[1], list(range(len(labels))))
+        kept = list(range(len(labels)))
+        table = xp.einsum(*operands[0], *operands[1], kept)
+        # Only beside so small a largest entry do those that have underflowed matter.
+        info = np.finfo(table.dtype)
+        signs = [part for each, axes in operands for part in (xp.sign(each), axes)]
+        raise_if(
+            (table.max() < info.tiny / info.eps) & (xp.einsum(*signs, []) > 0),
+            lambda: (
+                f"The product underflows in {info.dtype}. For much evidence, use networks.infer."
+            ),
+        )
         return Factor(list(labels), table, labels)
 
     def marginalize(self, variables: Variables) -> "Factor":

@@ -13,6 +13,7 @@ from .._numerics.arrays import array_module, dot, float_dtype, to_device
 from ..core._errors import as_count, raise_if
 from ..core._summary import summary
 from ._labels import Labels
+from ._rounding import HARMLESS, refuse_rounding, rounding
 from ._structure import Variables, as_variables, offer
 from ._triangles import cholesky, solve_lower
 from ._validation import Table, as_array, refuse
@@ -55,6 +56,7 @@ class Gaussian(eqx.Module):
             raise ValueError(f"There are {len(self.variables)} variables but {len(centre)} means.")
         self.mean, self.cov = to_device(centre, dtype), to_device(spread, dtype)
         if array_module(self) is np:
+            require_precision(centre, spread, self.variables, dtype)
             refuse(~_root(self, np)[1], lambda: _NOT_VALID)
 
     def log_prob(self, x: Float[Any, "*points n"] | Table) -> Float[Array, "*points"]:
@@ -73,6 +75,25 @@ class Gaussian(eqx.Module):
         shape = as_count("samples", samples), len(self.mean)
         root = to_device(checked_root(self, array_module(self)), self.mean.dtype)
         return self.mean[None] + dot(jax.random.normal(key, shape, self.mean.dtype), root.T)
+
+
+def require_precision(mean: Any, cov: Any, variables: Labels, dtype: Any) -> None:
+    """Refuse a valid Gaussian that would be another once rounded to `dtype`."""
+    try:
+        root = np.linalg.cholesky(np.asarray(cov, float))
+    except np.linalg.LinAlgError:
+        return
+    # Each variable is measured against its spread given those before it.
+    with np.errstate(all="ignore"):
+        white = np.linalg.inv(root)
+        shifts = abs(white @ rounding(mean, dtype))
+        stretches = abs((white @ rounding(cov, dtype) * white).sum(1))
+    refuse_rounding(shifts > HARMLESS, dtype, lambda at: f"the mean of {variables[at]!r}")
+    refuse_rounding(
+        (stretches > 4 * HARMLESS) & (np.diag(root) ** 2 > 1e-12 * np.diag(cov)),
+        dtype,
+        lambda at: f"the variance of {variables[at]!r} given the others",
+    )
 
 
 def as_points(what: str, points: Any, variables: Labels) -> Float[Any, "*points n"]:

@@ -1,8 +1,9 @@
 """From the values that users write, which are labels, indices and gaps, to indices.
 
 Arrays of numbers hold indices, with -1 for a gap. Any other value is a label if it is one, and
-otherwise an index. A number finds a label by its text too, so `1` is the `"1"` of a file. What
-could be read both ways is refused, unless it is a JAX array, as the library's own indices are.
+otherwise an index. The cells of a data frame also match a label by their text, since its reader
+turned `01` and `TRUE` into numbers. Other integers that could be read both ways are refused, unless
+they are in a JAX array, as the library's own indices are.
 """
 
 import functools
@@ -16,6 +17,7 @@ import numpy as np
 from jaxtyping import Int
 
 from .._numerics.arrays import is_traced
+from ..core._errors import raise_if
 from ._labels import Labels
 from ._structure import Variable, offer
 
@@ -29,7 +31,7 @@ def as_indices(name: Variable, labels: Sequence[Hashable], values: Any) -> Int[A
     """One value or many, as indices. The caller checks the range of traced ones."""
     values = _unmasked(values)
     if isinstance(values, str | int | np.generic) or values is None:
-        index = _index(name, labels, _plain(values))
+        [index] = _indices(name, labels, [_plain(values)])
         if index == GAP and isinstance(values, int):
             raise ValueError(f"{name!r} has no value {values}. Pass None if it is not observed.")
         return np.array(index, np.int32)
@@ -37,46 +39,61 @@ def as_indices(name: Variable, labels: Sequence[Hashable], values: Any) -> Int[A
         return _traced_indices(name, labels, jnp.asarray(values))
     if _holds_indices(values):
         if isinstance(values, np.ndarray) and (found := misread(labels, values)) is not None:
-            raise ValueError(
-                f"In the array for {name!r}, {found} could be the label {found} or the index of "
-                f"{labels[found]!r}. Pass labels in a list or a data frame, and indices as a JAX "
-                "array."
-            )
+            raise ValueError(_ambiguous(name, labels, found))
         return _checked_indices(name, len(labels), np.asarray(values))
     distinct, codes = _distinct(name, values)
-    read = index_by_text if is_series(values) else _index
     if is_series(values) and (codes == GAP).any():
         _refuse_lost_label(name, labels, values, distinct)
-    indices = [read(name, labels, cell) for cell in distinct]
-    _refuse_mixture(name, labels, distinct, indices)
+    if is_series(values):
+        indices = [index_by_text(name, labels, cell) for cell in distinct]
+    else:
+        indices = _indices(name, labels, distinct)
     return np.array([*indices, GAP], np.int32)[codes]
 
 
-def _refuse_mixture(
-    name: Variable, labels: Sequence[Hashable], cells: list[Any], indices: list[int]
-) -> None:
-    """Among the labels 1, 2 and 3, a column with 0 and 1 must not take one each way."""
-    numbers = _numbers(labels)
-    read = {cell: at for cell, at in zip(cells, indices, strict=True) if type(cell) is int}
-    as_labels = [cell for cell, at in read.items() if cell != at]
-    as_indices = [cell for cell, at in read.items() if cell not in numbers and at != GAP]
-    if as_labels and as_indices:
+def _indices(name: Variable, labels: Sequence[Hashable], cells: list[Any]) -> list[int]:
+    """The distinct Python values of a column, whose integers are all labels or all indices."""
+    numbers, integers = _numbers(labels), [cell for cell in cells if type(cell) is int]
+    if not (numbers and integers):
+        return [_index(name, labels, cell) for cell in cells]
+    moved = [each for each in integers if numbers.get(each, each) != each]
+    others = [each for each in integers if each not in numbers and each != GAP]
+    if others and (named := [each for each in moved if each in labels]):
         raise ValueError(
-            f"For {name!r}, {as_labels[0]} is a label but {as_indices[0]} could only be an index. "
-            "Give labels throughout, or pass indices as an array."
+            f"For {name!r}, {named[0]} is a label but {others[0]} is not. Give labels throughout, "
+            "or pass indices as an array."
         )
+    texts = [] if others else [each for each in moved if each not in labels]
+    if texts and all(GAP <= each < len(labels) for each in integers):
+        raise ValueError(_ambiguous(name, labels, texts[0]))
+    return [
+        numbers[cell] if type(cell) is int and cell in texts else _index(name, labels, cell)
+        for cell in cells
+    ]
 
 
 def misread(labels: Sequence[Hashable], values: np.ndarray) -> int | None:
     """An index among `values` that is another value's label, if all of them could be labels."""
     numbers = _numbers(labels)
-    if all(numbers.get(at, at) == at for at in range(len(labels) if numbers else 0)):
+    moved = [int(each) for each, at in numbers.items() if each != at and _is_index(each, labels)]
+    if not moved:
         return None
-    seen = [each for each in np.unique(values).tolist() if each == each]
-    if not all(each in numbers or each == GAP for each in seen):
-        return None
-    moved = (int(each) for each in seen if each in range(len(labels)) and numbers[each] != each)
-    return next(moved, None)
+    seen = {each for each in np.unique(values).tolist() if each == each}
+    could_be_labels = seen <= {*numbers, GAP}
+    return next((each for each in moved if could_be_labels and each in seen), None)
+
+
+def _is_index(number: float, labels: Sequence[Hashable]) -> bool:
+    return number.is_integer() and GAP <= number < len(labels)
+
+
+def _ambiguous(name: Variable, labels: Sequence[Hashable], number: Any) -> str:
+    label, other = labels[_numbers(labels)[int(number)]], labels[int(number)]
+    return (
+        f"For {name!r}, {number} could be the label {label!r} or "
+        f"{'a gap' if number == GAP else f'the index of {other!r}'}. Write labels as in .labels, "
+        "alone or in a list, or pass indices as a JAX array."
+    )
 
 
 def _numbers(labels: Sequence[Hashable]) -> dict[float, int]:
@@ -86,7 +103,8 @@ def _numbers(labels: Sequence[Hashable]) -> dict[float, int]:
 
 @functools.lru_cache(maxsize=1024)
 def _numbers_among(labels: Labels) -> dict[float, int]:
-    return {float(text): at for at, text in enumerate(map(str, labels)) if _NUMBER.fullmatch(text)}
+    texts = (str(int(label) if isinstance(label, bool) else label) for label in labels)
+    return {float(text): at for at, text in enumerate(texts) if _NUMBER.fullmatch(text)}
 
 
 def _refuse_lost_label(
@@ -126,7 +144,17 @@ def labels_in(name: Variable, values: Any) -> Sequence[Hashable]:
 
 def _storable(cell: Any) -> Hashable:
     """A bin, a date or the like as its text, which a file can hold and the cell still matches."""
-    return str(cell) if type(cell).__module__.startswith(("pandas", "datetime")) else cell
+    if not type(cell).__module__.startswith(("pandas", "datetime")):
+        return cell
+    # In a column with gaps, pandas turns whole edges into floats.
+    return re.sub(r"\.0(?=[,)\]])", "", str(cell))
+
+
+def as_written(labels: Sequence[Hashable], column: Any) -> list[Any]:
+    """Each label in the form that it has in a column."""
+    cells = getattr(getattr(column, "cat", None), "categories", column)
+    written = {_storable(cell): cell for cell in _distinct("", _unmasked(cells))[0]}
+    return [written.get(label, label) if isinstance(label, str) else label for label in labels]
 
 
 def is_series(values: Any) -> bool:
@@ -165,8 +193,6 @@ def _index(name: Variable, labels: Sequence[Hashable], cell: Any) -> int:
         for at, label in enumerate(labels):
             if str(label).lower() in (("true", "yes") if cell else ("false", "no")):
                 return at
-    elif isinstance(cell, int | float) and cell in _numbers(labels):
-        return _numbers(labels)[cell]
     elif isinstance(cell, int) and GAP <= cell < len(labels):
         return int(cell)
     raise _unknown(name, labels, cell)
@@ -242,6 +268,9 @@ def _traced_indices(name: Variable, labels: Sequence[Hashable], values: jax.Arra
     if values.weak_type and isinstance(labels, Labels):
         # It was a Python integer before `jit` saw it, so it must mean what it means outside.
         for number, at in _numbers(labels).items():
-            if number.is_integer() and abs(number) < 2**31:
-                indices = jnp.where(values == int(number), at, indices)
+            if number != at and number.is_integer() and abs(number) < 2**31:
+                found = values == int(number)
+                if number not in labels and _is_index(number, labels):
+                    raise_if(found.any(), functools.partial(_ambiguous, name, labels, int(number)))
+                indices = jnp.where(found, at, indices)
     return indices

@@ -16,6 +16,7 @@ from jax import lax
 
 from .._numerics.arrays import dot
 from .._numerics.programs import jit
+from .._numerics.summation import accurate_sum
 from .._numerics.wide import capped_power, power_of_two
 from ._plan import ROWS, Scope
 
@@ -46,6 +47,11 @@ def aligned(left: Any, right: Any, axes: Axes) -> tuple[Any, Any, Scope]:
 
 def namespace(array: Any) -> Any:
     return jnp if isinstance(array, jax.Array) else np
+
+
+def long_sum(terms: Any) -> Any:
+    """The sum along the last axis, which may be millions of cases long."""
+    return accurate_sum(terms) if isinstance(terms, jax.Array) else terms.sum(-1)
 
 
 def _traced_once(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

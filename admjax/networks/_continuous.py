@@ -9,20 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._numerics.arrays import array_module, dot, float_dtype, frozen, to_device
+from .._numerics.arrays import array_module, dot, float_dtype, to_device
 from .._numerics.programs import jit
+from .._numerics.summation import accurate_sum
 from ..core._errors import as_real, raise_if
 from ..core._summary import summary
 from ..models import Gaussian
-from ..models._gaussian import as_points, checked_root, whitened
+from ..models._gaussian import as_points, checked_root, require_precision, whitened
 from ..models._labels import Labels
+from ..models._rounding import rounding
 from ..models._structure import Variables, positions
 from ..models._triangles import cholesky
 from ..models._validation import Table, as_array, refuse
+from ._arithmetic import long_sum
 from ._cases import Data, columns_of
 
 # Pairs of a point and a record that `kernel_density` holds at once.
 _PAIRS = 2**22
+_BLOCK = 1024
 
 
 class GaussianPosterior(eqx.Module):
@@ -81,10 +85,11 @@ def fit_gaussian(data: Data) -> Gaussian:
     """
     records, names = _records(data)
     xp = array_module(records)
-    mean = records.mean(0)
-    offsets = records - mean[None]
-    cov = (np.matmul if xp is np else dot)(offsets.T, offsets) / len(records)
+    mean = long_sum(records.T) / len(records)
+    cov = _scatter(records - mean[None]) / len(records)
     dtype = float_dtype(*jax.tree.leaves(data))
+    if xp is np and getattr(data, "dtype", None) != dtype:
+        require_precision(mean, cov, names or Labels(range(len(mean))), dtype)
     try:
         return Gaussian(to_device(mean, dtype), to_device(cov, dtype), names)
     except ValueError:
@@ -116,26 +121,39 @@ def kernel_density(data: Data, at: Table, *, bandwidth: Any) -> Float[Array, "*p
     if points.shape[-1:] != records.shape[1:]:
         raise ValueError(f"at must end in an axis of {records.shape[1]}, not be {points.shape}.")
     width = as_real("bandwidth", bandwidth, above=0)
-    # Only differences matter, and float32 would lose them far from 0, as with timestamps.
-    origin = frozen(records[0])
-    records, points = (
-        each - origin.reshape([1] * (each.ndim - 1) + [-1]) for each in (records, points)
+    return _density(_in_two(records, dtype), _in_two(points, dtype), to_device(width, dtype))
+
+
+def _scatter(offsets: Any) -> Any:
+    """`offsets.T @ offsets`. A float32 product adds in turn, so it takes a block at a time."""
+    if array_module(offsets) is np:
+        return offsets.T @ offsets
+    size = min(len(offsets), _BLOCK)
+    blocks = jnp.pad(offsets, [(0, -len(offsets) % size), (0, 0)]).reshape(
+        -1, size, offsets.shape[1]
     )
-    return _density(*(to_device(each, dtype) for each in (records, points, width)))
+    return accurate_sum(dot(blocks.mT, blocks), 0)
+
+
+def _in_two(values: Any, dtype: Any) -> tuple[Array, Array]:
+    """Numbers in `dtype` and what rounding added, since differences matter even far from 0."""
+    return to_device(values, dtype), to_device(rounding(values, dtype), dtype)
 
 
 @jit
-def _density(records: Array, points: Array, width: Array) -> Array:
-    failed = ~(width > 0) | jnp.isnan(points).any() | ~jnp.isfinite(records).all()
+def _density(records: tuple[Array, Array], points: tuple[Array, Array], width: Array) -> Array:
+    failed = ~(width > 0) | jnp.isnan(points[0]).any() | ~jnp.isfinite(records[0]).all()
     raise_if(failed, lambda: "bandwidth must be positive, and data and at must be numbers.")
+    *shape, size = points[0].shape
 
-    def one(point: Array) -> Array:
-        squares = jnp.square((records - point[None]) / width).sum(1)
-        return jnp.exp(-squares / 2 - len(point) * jnp.log(math.sqrt(2 * math.pi) * width)).mean()
+    def one(point: tuple[Array, Array]) -> Array:
+        offsets = (records[0] - point[0][None]) - (records[1] - point[1][None])
+        squares = jnp.square(offsets / width).sum(1)
+        bumps = jnp.exp(-squares / 2 - size * jnp.log(math.sqrt(2 * math.pi) * width))
+        return accurate_sum(bumps) / len(bumps)
 
-    flat = points.reshape(-1, points.shape[-1])
-    batch = max(_PAIRS // records.size, 1)
-    return jax.lax.map(one, flat, batch_size=batch).reshape(points.shape[:-1])
+    flat = tuple(part.reshape(-1, size) for part in points)
+    return jax.lax.map(one, flat, batch_size=max(_PAIRS // records[0].size, 1)).reshape(shape)
 
 
 def _records(data: Data) -> tuple[Any, Labels | None]:

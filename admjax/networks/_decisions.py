@@ -16,13 +16,19 @@ from ..core._summary import summary
 from ..models import DecisionNetwork
 from ..models._structure import Variables, listed, positions, reachable
 from ..models._validation import Table, as_array
+from ._arithmetic import long_sum
 from ._cases import Cases, Data, checked_tables, read_cases
 from ._engine import loop
 from ._inference import as_result, joint_posterior
 from ._plan import Scope
 
-# Expected utilities within this many roundings of the best are tied.
+# Computed numbers within this many roundings are equal.
 _TIE = 16
+# The share of its own size to which a certainty equivalent must be settled by the utility.
+_RESOLUTION = 1e-2
+
+# `P(x, rest | e, d)` by `[seen x, choice d, rest, case]`, and the utility of the same.
+_Term = tuple[Any, Any]
 
 
 class Decision(eqx.Module):
@@ -62,10 +68,10 @@ def best_decision(
         ('leave early', -2.654)
     """
     cases = _known_beforehand(network, evidence, ())
-    (utilities,), log_evidence = _weighted_utilities(network, (), cases, throw)
+    terms, log_evidence = _terms(network, (), cases, throw)
+    utilities, (gains,), (slack,) = _compared(terms, network._tables[0].dtype)
     xp, shape = array_module(utilities), network._structure.shape(network._decisions)
-    slack = _TIE * np.finfo(network._tables[0].dtype).eps * abs(utilities).max(0)
-    best = xp.argmax(utilities >= (utilities.max(0) - slack)[None], 0)
+    best = xp.argmax(gains + slack >= (gains - slack).max(0)[None], 0)
     indices = xp.stack(xp.unravel_index(best, shape))
     return Decision(
         as_result(
@@ -93,8 +99,9 @@ def value_of_information(
     names = listed(variable, any_order=True)
     cases = _known_beforehand(network, evidence, names)
     seen = positions(network._structure.variables, names)
-    utilities, log_evidence = _weighted_utilities(network, seen, cases, throw)
-    regrets = utilities.max(1, keepdims=True) - utilities
+    terms, log_evidence = _terms(network, seen, cases, throw)
+    gains = _compared(terms, network._tables[0].dtype)[1]
+    regrets = gains.max(1, keepdims=True) - gains
     worth = array_module(regrets).where(log_evidence > -np.inf, regrets.sum(0).min(0), np.nan)
     return as_result(network, cases, worth)
 
@@ -113,27 +120,52 @@ def _known_beforehand(network: DecisionNetwork, evidence: Data, others: Variable
     return cases
 
 
-def _weighted_utilities(
+def _terms(
     network: DecisionNetwork, seen: Scope, cases: Cases, throw: bool
-) -> tuple[Float[Any, "seen choices cases"], Float[Any, " cases"]]:
-    """`P(x | e) EU(d | e, x)` for each value x of `seen`, and the log evidence."""
+) -> tuple[list[_Term], Float[Any, " cases"]]:
+    """Each term of the utility beside its posterior, and the log evidence."""
     structure, decisions, tables = network._structure, network._decisions, checked_tables(network)
     kept, choices = (*seen, *decisions), math.prod(structure.shape(decisions))
     # Under a uniform choice, one posterior holds those of all the choices.
     for v in decisions:
         tables[v] = np.full(tables[v].shape, 1 / len(tables[v]), tables[v].dtype)
-    total: Any = 0
+    terms, outer = [], (math.prod(structure.shape(seen)), choices)
     for scope, utility in zip(network._scopes, network._utilities, strict=True):
         query = tuple(dict.fromkeys(kept + scope))
         probs, log_evidence = joint_posterior(network, tables, query, cases, throw=throw)
-        xp, rows = array_module(probs, utility), len(query)
-        utility = xp.asarray(utility)
+        xp = array_module(probs, utility)
+        utility = xp.asarray(utility, probs.dtype if xp is np else None)
         raise_if(~xp.isfinite(utility).all(), lambda: "A utility is not finite.")
-        operands = probs, list(range(rows + 1)), utility, list(map(query.index, scope))
-        precision = {} if xp is np else {"precision": "highest"}
-        total = total + xp.einsum(*operands, [*range(len(kept)), rows], **precision)
-    shape = math.prod(structure.shape(seen)), choices, total.shape[-1]
-    return choices * total.reshape(shape), log_evidence  # pyright: ignore[reportPossiblyUnboundVariable]
+        utility = utility.transpose(np.argsort(list(map(query.index, scope))))
+        utility = xp.expand_dims(utility, [at for at, v in enumerate(query) if v not in scope])
+        utility = xp.broadcast_to(utility, probs.shape[:-1]).reshape(*outer, -1, 1)
+        terms.append((choices * probs.reshape(*utility.shape[:-1], probs.shape[-1]), utility))
+    return terms, log_evidence  # pyright: ignore[reportPossiblyUnboundVariable]
+
+
+def _compared(terms: list[_Term], dtype: Any) -> tuple[Any, Any, Any]:
+    """Expected utilities `[choices, cases]`; and `[seen, choices, cases]`, gains and their noise.
+
+    A gain is over the choice that looks best. It is summed outcome by outcome, so that what two
+    choices share, however large, neither hides their difference nor counts as noise.
+    """
+    xp = array_module(terms)
+    utilities: Any = sum((probs * utility).sum((0, 2)) for probs, utility in terms)
+    leader, gains, noise = utilities.argmax(0)[None, None, None], 0, 0
+    for probs, utility in terms:
+        their_probs, theirs = (xp.take_along_axis(x, leader, 1) for x in (probs, utility))
+        parts = probs * (utility - theirs), (probs - their_probs) * theirs
+        # Chances that differ only by the rounding of their own arithmetic are the same.
+        apart = abs(probs - their_probs) > _TIE * np.finfo(probs.dtype).eps * probs
+        own = xp.where(apart, probs * utility - their_probs * theirs, parts[0] + _slope(parts[1]))
+        sizes = (apart | (utility != theirs)) * (abs(probs * utility) + abs(their_probs * theirs))
+        gains, noise = gains + own.sum(2), noise + sizes.sum(2)
+    return utilities, gains, np.finfo(dtype).eps * noise
+
+
+def _slope(value: Any) -> Any:
+    """0, with the derivative of `value`."""
+    return value - frozen(value)
 
 
 def expected_utility(
@@ -143,8 +175,8 @@ def expected_utility(
 
     With no `utility`, the outcomes are utilities already.
     """
-    chances, _, values = _lottery(probs, outcomes, utility)
-    return jnp.asarray((chances * values).sum())
+    chances, amounts, values = _lottery(probs, outcomes, utility)
+    return to_device(long_sum(chances * values), amounts.dtype)
 
 
 def certainty_equivalent(
@@ -163,7 +195,7 @@ def certainty_equivalent(
     """
     chances, amounts, values = _lottery(probs, outcomes, utility)
     _require_monotonic(*frozen((amounts, values)))
-    target = (chances * values).sum()
+    target = long_sum(chances * values).astype(amounts.dtype)
     xp, low, high = array_module(target), *frozen((amounts.min(), amounts.max()))
     goal, rising = frozen((target, utility(high) >= utility(low)))
 
@@ -176,17 +208,32 @@ def certainty_equivalent(
     def wide(state: tuple[Any, Any, Any]) -> Any:
         low, high, _ = state
         info = np.finfo(amounts.dtype)
-        return high - low > info.eps * (
-            abs(low) + abs(high) + info.eps * frozen(abs(amounts).max())
-        )
+        return high - low > info.eps * (abs(low) + abs(high)) + info.tiny**0.75
 
     amount = to_device(loop(wide, halve, (low, high, goal))[1], amounts.dtype)
+    _require_resolved(*frozen((amount, low, high, target)), utility)
     if not is_traced(target):
         return amount
     # This adds 0, with the derivative that the implicit function theorem gives.
     value, slope = jax.jvp(utility, (amount,), (jnp.ones_like(amount),))
     miss, slope = target - value, frozen(slope)
     return amount + (miss - frozen(miss)) / jnp.where(slope == 0, jnp.inf, slope)
+
+
+def _require_resolved(amount: Any, low: Any, high: Any, target: Any, utility: Any) -> None:
+    xp = array_module(amount, low, high)
+    amount = xp.asarray(amount)
+    step = _RESOLUTION * (abs(amount) + _RESOLUTION * (high - low))
+    ends = xp.stack([amount - step, amount + step]).clip(low, high)
+    values = frozen(utility(ends))
+    flat = abs(values[1] - values[0]) < np.finfo(amount.dtype).eps * abs(target)
+    raise_if(
+        flat & (ends[1] - ends[0] > step / 2),
+        lambda: (
+            f"utility is flat to the precision of {amount.dtype} near the answer. Drop its "
+            "constant term, or use float64."
+        ),
+    )
 
 
 def _require_monotonic(amounts: Any, values: Any) -> None:
@@ -208,8 +255,12 @@ def _lottery(
 ) -> tuple[Any, Any, Any]:
     """The checked chances, amounts and utilities."""
     dtype = float_dtype(*jax.tree.leaves([probs, outcomes]))
-    chances = as_array("probs", probs).astype(dtype)
-    amounts = as_array("outcomes", outcomes).astype(dtype)
+    # Large gains and losses may cancel, so numbers on the host keep every digit.
+    chances, exact = (
+        array.astype(dtype if is_traced(array) else float)
+        for array in (as_array("probs", probs), as_array("outcomes", outcomes))
+    )
+    amounts = exact.astype(dtype)
     if chances.ndim != 1 or chances.shape != amounts.shape:
         raise ValueError(
             f"probs and outcomes must be vectors of one length, not {chances.shape} and "
@@ -220,7 +271,7 @@ def _lottery(
     if not is_traced(valid) and not valid:
         raise ValueError(message)
     raise_if(~valid, lambda: message)
-    values = amounts if utility is None else as_array("The utility", utility(amounts))
+    values = exact if utility is None else as_array("The utility", utility(amounts))
     if values.shape != amounts.shape:
         raise ValueError(f"utility must give a number for each outcome, not shape {values.shape}.")
     finite = array_module(values).isfinite(values).all()

@@ -27,8 +27,6 @@ from ..models._values import GAP
 from ._cases import without_derivative
 
 _BLOCK = 4096
-# The weighted draws from which each of Gibbs's chains takes its first state.
-_CANDIDATES = 256
 
 
 class Estimate(eqx.Module):
@@ -36,8 +34,8 @@ class Estimate(eqx.Module):
 
     Attributes:
         probs: The estimate of `P(query | evidence)`, with an axis for each query variable.
-        standard_error: That of each entry, and at least `1 / (effective_samples + 1)`. Trust it
-            only if `effective_samples` is large.
+        standard_error: That of each entry, and at least `1 / (effective_samples + 1)`. It allows
+            for a heavy sample that was never drawn, and for chains that have not mixed.
         effective_samples: How many independent draws from the posterior would do as well.
         log_evidence: The log of an unbiased estimate of `P(evidence)`; `None` from Gibbs sampling.
     """
@@ -62,8 +60,20 @@ class _Layout(NamedTuple):
     valid: Bool[Any, "n values"]
 
 
+class _Rows(NamedTuple):
+    """The rows of the tables that may weigh a sample: whose each is, and its number there.
+
+    `alike` is the first row with the same parents and values, which a sample meets along with it.
+    """
+
+    owner: Int[Any, " rows"]
+    number: Int[Any, " rows"]
+    alike: Int[Any, " rows"]
+
+
 class Setup(NamedTuple):
     layout: _Layout
+    rows: _Rows
     entries: Float[Any, " entries"]
     evidence: Int[Any, " n"]
     clamped: Bool[Any, " n"]
@@ -74,7 +84,7 @@ def strides_of(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def _padded(rows: Sequence[Sequence[int]]) -> Int[np.ndarray, "rows longest"]:
+def padded(rows: Sequence[Sequence[int]]) -> Int[np.ndarray, "rows longest"]:
     table = np.zeros((len(rows), max(map(len, rows))), np.int32)
     for into, row in zip(table, rows, strict=True):
         into[: len(row)] = row
@@ -86,25 +96,28 @@ def layout_of(structure: Structure, order: tuple[int, ...]) -> _Layout:
     place, families = {v: at for at, v in enumerate(order)}, list(map(structure.family, order))
     lengths, sizes = [math.prod(structure.shape(each)) for each in families], structure.shape(order)
     return _Layout(
-        _padded([[place[v] for v in family[::-1]] for family in families]),
-        _padded([strides_of(structure.shape(family))[::-1] for family in families]),
+        padded([[place[v] for v in family[::-1]] for family in families]),
+        padded([strides_of(structure.shape(family))[::-1] for family in families]),
         np.cumsum([0, *lengths[:-1]], dtype=np.int32),
         np.greater.outer(sizes, np.arange(max(sizes))),
     )
 
 
 @functools.lru_cache(maxsize=32)
-def blankets_of(structure: Structure, order: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The tables that hold each variable, and its stride in them; 0 marks padding."""
-    layout, holders = layout_of(structure, order), [[] for _ in order]
-    for table, axis in zip(*np.nonzero(layout.strides), strict=True):
-        holders[layout.members[table, axis]].append((table, layout.strides[table, axis]))
-    tables, strides = (_padded([[pair[i] for pair in each] for each in holders]) for i in (0, 1))
-    return tables, strides
+def rows_of(structure: Structure, order: tuple[int, ...], clamped: tuple[int, ...]) -> _Rows:
+    parts, firsts, total = [np.zeros((3, 0), int)], {}, 0
+    for at in np.flatnonzero(np.isin(order, clamped)):
+        parents = tuple(structure.parents[order[at]])
+        rows = np.arange(math.prod(structure.shape(parents)))
+        parts.append(np.stack([0 * rows + at, rows, firsts.setdefault(parents, total) + rows]))
+        total += len(rows)
+    return _Rows(*np.concatenate(parts, 1).astype(np.int32))
 
 
-def _forward(setup: Setup, words: Words, block: Any, count: int) -> tuple[Array, Array]:
-    """`[variables, count]` states, and the log of their weights."""
+def forward(
+    setup: Setup, words: Words, block: Any, count: int, evenly: Bool[Any, " count"] | None = None
+) -> tuple[Array, Array]:
+    """`[variables, count]` states and their log weights. Some may be drawn `evenly` if possible."""
     layout, entries = setup.layout, setup.entries
     n, width = layout.valid.shape
 
@@ -114,7 +127,8 @@ def _forward(setup: Setup, words: Words, block: Any, count: int) -> tuple[Array,
         row = layout.starts[v] + parents.sum(0, dtype=jnp.int32)
         probs = entries.at[row[:, None] + np.arange(width, dtype=np.int32)[None]].get(mode="clip")
         u = draw(Uniform(count), words, block * n + v, entries.dtype)
-        drawn, seen = jax.vmap(pick)(probs * layout.valid[v][None], u), setup.evidence[v]
+        odds = probs if evenly is None else jnp.where(evenly[:, None], probs > 0, probs)
+        drawn, seen = jax.vmap(pick)(odds * layout.valid[v][None], u), setup.evidence[v]
         matches = (seen == GAP) | (drawn == seen)
         weight = jnp.where(setup.clamped[v], probs[:, seen], matches)
         value = jnp.where(setup.clamped[v], seen, drawn)
@@ -126,15 +140,24 @@ def _forward(setup: Setup, words: Words, block: Any, count: int) -> tuple[Array,
 
 @functools.partial(jit, static_argnums=2)
 def run_direct(setup: Setup, words: Words, samples: int) -> Int[Array, "n samples"]:
-    return _forward(lax.stop_gradient(setup), words, 0, samples)[0]
+    return forward(lax.stop_gradient(setup), words, 0, samples)[0]
 
 
-def _at_least_one_sample(error: Array, effective_samples: Array) -> Array:
-    """Samples that all agree show no spread, but one more could move the estimate this far."""
-    return jnp.maximum(error, 1 / (effective_samples + 1))
+def _heaviest(setup: Setup) -> Float[Array, ""]:
+    """A bound on the log weight of any sample: each set of parents takes its best values."""
+    layout, (owner, row, alike) = setup.layout, setup.rows
+    sizes, parents = layout.valid.sum(1), layout.members[owner, 1:]
+    strides, offset = layout.strides[owner, 1:], row * sizes[owner]
+    values = offset[:, None] // jnp.maximum(strides, 1) % sizes[parents]
+    excluded = ((strides > 0) & setup.clamped[parents] & (values != setup.evidence[parents])).any(1)
+    chances = setup.entries[layout.starts[owner] + offset + setup.evidence[owner]]
+    logs = jnp.where(setup.clamped[owner], jnp.log(jnp.maximum(chances, 0)), 0)
+    shared = jnp.zeros_like(logs).at[alike].add(jnp.where(excluded, -jnp.inf, logs))
+    best = jnp.full(len(sizes), -jnp.inf, logs.dtype).at[owner].max(shared)
+    return jnp.where(jnp.zeros(len(sizes), bool).at[owner].set(True), best, 0).sum()
 
 
-def _cells(setup: Setup, state: Int[Array, "n count"]) -> Int[Array, " count"]:
+def cells_of(setup: Setup, state: Int[Array, "n count"]) -> Int[Array, " count"]:
     return (state * setup.query_strides[:, None]).sum(0, dtype=jnp.int32)
 
 
@@ -144,81 +167,37 @@ def run_weighted(setup: Setup, words: Words, shape: tuple[int, ...], samples: in
     blocks = -(-samples // _BLOCK)
     count, dtype = -(-samples // blocks), setup.entries.dtype
 
-    def block(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def block(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         """Add to each cell's sum of weights and of their squares, in units of the largest."""
-        old_top, sums = carry
-        state, log_weights = _forward(setup, words, index, count)
+        old_top, sums, owed = carry
+        state, log_weights = forward(setup, words, index, count)
         log_weights = jnp.where(index * count + jnp.arange(count) < samples, log_weights, -jnp.inf)
         top = jnp.maximum(old_top, log_weights.max())
         weights, shrink = jnp.exp(log_weights - top), jnp.exp(old_top - top)
-        added = (
-            jnp.zeros_like(sums).at[:, _cells(setup, state)].add(jnp.stack([weights, weights**2]))
-        )
-        return top, sums * jnp.stack([shrink, shrink**2])[:, None] + added
+        shrink = jnp.stack([shrink, shrink**2])[:, None]
+        sums, owed = sums * shrink, owed * shrink
+        # What rounding keeps out of the sums is added with the next block.
+        added = owed.at[:, cells_of(setup, state)].add(jnp.stack([weights, weights**2]))
+        return top, sums + added, added - (sums + added - sums)
 
-    start = jnp.asarray(jnp.finfo(dtype).min), jnp.zeros((2, math.prod(shape)), dtype)
-    top, sums = lax.fori_loop(0, blocks, block, start)
+    zeros = jnp.zeros((2, math.prod(shape)), dtype)
+    top, sums, _ = lax.fori_loop(
+        0, blocks, block, (jnp.asarray(jnp.finfo(dtype).min), zeros, zeros)
+    )
     weights, squares = sums.reshape(2, *shape)
     found = weights.sum() > 0
     total, all_squares = (jnp.where(found, each.sum(), 1) for each in (weights, squares))
     probs, effective = weights / total, total**2 / all_squares
     # The delta method: the sum of (weight * (indicator - estimate))**2.
     variance = squares * (1 - probs) ** 2 + jnp.maximum(all_squares - squares, 0) * probs**2
+    # Samples may all agree only because the heavy ones are rare. The estimate is in doubt by as
+    # much as one more could move it.
+    doubt = jax.nn.sigmoid(jnp.minimum(_heaviest(setup) - top - jnp.log(total), 0))
+    effective = jnp.clip((1 / doubt - 1) ** 2, 1, effective)
+    error = jnp.maximum(jnp.sqrt(variance) / total, jnp.maximum(doubt, 1 / (effective + 1)))
     return Estimate(
         probs,
-        jnp.where(found, _at_least_one_sample(jnp.sqrt(variance) / total, effective), jnp.inf),
+        jnp.where(found, error, jnp.inf),
         found * effective,
         top + jnp.log(weights.sum() / samples),
     )
-
-
-@functools.partial(jit, static_argnums=(5, 6))
-def run_gibbs(
-    setup: Setup,
-    blankets: tuple[Array, Array],
-    hidden: Int[Array, " hidden"],
-    words: Words,
-    lengths: tuple[Any, Any, Any],
-    shape: tuple[int, ...],
-    chains: int,
-) -> Estimate:
-    setup = setup._replace(entries=without_derivative(setup.entries))
-    layout, (burn_in, thinning, kept), dtype = setup.layout, lengths, setup.entries.dtype
-    logs, (n, width) = jnp.log(jnp.maximum(setup.entries, 0)), layout.valid.shape
-
-    def choose(log_weights: Array, u: Array) -> Array:
-        return pick(jnp.exp(log_weights - log_weights.max()), u)
-
-    states, log_weights = _forward(setup, words, 0, chains * _CANDIDATES)
-    own = log_weights.reshape(chains, _CANDIDATES)
-    first = jax.vmap(choose)(own, draw(Uniform(chains), words, n, dtype))
-    first += jnp.arange(chains) * _CANDIDATES
-    first = jnp.where(own.max(1) > -jnp.inf, first, log_weights.argmax())
-
-    def redraw(state: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
-        v, u = item
-        tables, steps = blankets[0][v], blankets[1][v]
-        at = (take(state, layout.members[tables]) * layout.strides[tables][..., None]).sum(1)
-        moves = jnp.arange(width)[None] - state[v][:, None]
-        at = (layout.starts[tables][:, None] + at)[..., None] + steps[:, None, None] * moves[None]
-        scores = jnp.where(steps[:, None, None] > 0, logs.at[at].get(mode="clip"), 0).sum(0)
-        drawn = jax.vmap(choose)(jnp.where(layout.valid[v][None], scores, -jnp.inf), u)
-        return state.at[v].set(jnp.where(setup.clamped[v], state[v], drawn)), None
-
-    def sweep(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        u = draw(Uniform((len(hidden), chains)), words, n + 1 + done, dtype)
-        state = lax.scan(redraw, carry[0], (hidden, u))[0]
-        keep = (done >= burn_in) & ((done + 1 - burn_in) % thinning == 0)
-        return state, carry[1].at[jnp.arange(chains), _cells(setup, state)].add(jnp.int32(keep))
-
-    start = states[:, first], jnp.zeros((chains, math.prod(shape)), jnp.int32)
-    counts = lax.fori_loop(0, burn_in + thinning * kept, sweep, start)[1]
-    found = log_weights.max() > -jnp.inf
-    means = (found * counts).astype(dtype).reshape(chains, *shape) / kept
-    probs, variance = means.mean(0), means.var(0) / max(chains - 1, 1)
-    effective = jnp.where(variance.sum() > 0, (probs * (1 - probs)).sum() / variance.sum(), 1)
-    effective = jnp.where(probs.max() == 1, chains * kept, effective)
-    error = jnp.where(
-        found & (chains > 1), _at_least_one_sample(jnp.sqrt(variance), effective), jnp.inf
-    )
-    return Estimate(probs, error, found * effective, None)

@@ -10,13 +10,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module, is_traced, to_device
+from .._numerics.bins import sums_by_index
+from .._numerics.control import select
 from ..core._errors import as_count, as_real, raise_if
 from ..core._summary import summary
 from ..models import BayesNet
 from ..models._bayes_net import with_tables
 from ..models._structure import LabelsByVariable, Parents
-from ..models._values import GAP
-from ._arithmetic import namespace
+from ..models._values import GAP, as_written
+from ._acceleration import Tables, extrapolated
+from ._arithmetic import long_sum, namespace
 from ._cases import (
     Cases,
     Data,
@@ -32,6 +35,14 @@ from ._inputs import Values, by_evidence
 from ._parameters import Pseudocount, dtype_of, normalized, prior_counts, random_tables, read_data
 from ._plan import Plan, Scope
 
+# Once an iteration gains less than `_SLOW` for each record, the last of every `_CYCLE` leaps ahead.
+_SLOW, _CYCLE, _FURTHEST = 1e-4, 3, 1e6
+_QUIET_CYCLES = 3
+# The most that an iteration multiplies an entry by, once the tables have settled.
+_GROWTH = 1.01
+# By default, the cycles end on a gain in the whole log likelihood of at most this much.
+_NEGLIGIBLE = 1e-5
+
 
 class Fit(eqx.Module):
     """What expectation-maximisation ends with.
@@ -41,7 +52,7 @@ class Fit(eqx.Module):
         log_likelihood: `ln P(data)` under it.
         history: The same after 0, 1, ... `max_iterations` iterations. Past the last, it repeats.
         iterations: The number of iterations made.
-        converged: Whether the last gained less than `tol`.
+        converged: Whether the likelihood has stopped rising, by the measure of `tol`.
     """
 
     network: BayesNet
@@ -53,10 +64,32 @@ class Fit(eqx.Module):
     __repr__ = summary
 
 
-class _State(NamedTuple):
-    tables: dict[int, Any]
-    counts: dict[int, Any]
+class _Point(NamedTuple):
+    """Tables, those that one iteration makes of them, and their objective for each record."""
+
+    tables: Tables
+    following: Tables
     objective: Any
+    log_likelihood: Any
+
+
+class _State(NamedTuple):
+    """The search.
+
+    Attributes:
+        earlier: The tables before `point`.
+        mark: The objective when the cycle began.
+        reach: The longest leap to try.
+        phase: The next iteration's place in its cycle, from 1; 0 until progress is slow.
+        quiet: How many cycles in a row have gained less than the tolerance.
+    """
+
+    point: _Point
+    earlier: Tables
+    mark: Any
+    reach: Any
+    phase: Any
+    quiet: Any
     history: Any
     iterations: Any
     converged: Any
@@ -75,7 +108,8 @@ def expectation_maximization(
 ) -> Fit:
     """Fit tables to data with values missing anywhere, at random.
 
-    Each iteration splits the records by their exact posterior and refits. With no pseudocount the
+    Each iteration splits the records by their exact posterior and refits. Once progress is slow,
+    every third leaps ahead along the path, unless that loses ground. With no pseudocount the
     likelihood never falls. It climbs to a local optimum, so `vmap` over `key` for several starts.
 
     Args:
@@ -85,8 +119,9 @@ def expectation_maximization(
         labels: As for `maximum_likelihood`. A variable that is never observed needs them.
         pseudocount: What to add to each expected count, as for `dirichlet_posterior`.
         key: Start from random tables instead. Uniform ones teach nothing about a hidden variable.
-        tol: Stop once an iteration gains less than this for each record, in log likelihood plus
-            log prior: 1e-8 by default, or 1e-6 in float32.
+        tol: Stop once three leaps in a row, with the iterations between them, each gain less than
+            this for each record, in log likelihood plus log prior. By default it is 1e-8, and
+            less for more than a thousand records.
         max_iterations: The most iterations.
         throw: Whether it is an error not to converge.
 
@@ -115,7 +150,8 @@ def expectation_maximization(
     distinct, weights = _distinct(cases)
     plan = planned(structure, "families", (), distinct)
     prior = prior_counts(structure, pseudocount, None, or_zero=True)
-    tol = as_real("tol", (1e-8 if dtype == np.float64 else 1e-6) if tol is None else tol, least=0)
+    default = _NEGLIGIBLE / max(cases.shape[0], 1000)
+    tol = as_real("tol", default if tol is None else tol, least=0)
     history = np.zeros(as_count("max_iterations", max_iterations) + 1)
     rest = distinct.values, weights, prior, tol, history
     end = execute(_maximize, plan, cases.observed, tables, *rest)
@@ -134,7 +170,7 @@ def expectation_maximization(
             ),
         )
     return Fit(
-        with_tables(structure, [end.tables[v] for v in range(count)], dtype),
+        with_tables(structure, [end.point.tables[v] for v in range(count)], dtype),
         to_device(end.history[-1], dtype),
         to_device(end.history, dtype),
         to_device(end.iterations, np.int32),
@@ -166,28 +202,64 @@ def _maximize(
         tables, prior = without_derivative((tables, prior))
     weights, history = weights.astype(dtype), history.astype(dtype)
 
-    def measured(tables: dict[int, Any], old: _State) -> _State:
+    records = xp.maximum(weights.sum(), 1)
+
+    def measured(tables: Tables) -> _Point:
         expect = functools.partial(_expected_counts, plan, observed, tables)
         counts, log_likelihood = in_batches(expect, plan, values, weights)
         objective = log_likelihood + sum(
             (prior[v] * xp.log(xp.where(table > 0, table, 1))).sum().astype(dtype)
             for v, table in tables.items()
         )
-        done = old.iterations + 1
-        gain = abs(objective - old.objective) / xp.maximum(weights.sum(), 1)
-        history = xp.where(xp.arange(len(old.history)) >= done, log_likelihood, old.history)
-        return _State(tables, counts, objective, history, done, gain < tol)
+        following = {v: normalized(counts[v] + prior[v], dtype) for v in tables}
+        return _Point(tables, following, objective / records, log_likelihood)
 
     def iterate(old: _State) -> _State:
-        return measured({v: normalized(old.counts[v] + prior[v], dtype) for v in tables}, old)
+        last, leaps = old.point, old.phase == _CYCLE
+        ahead, length = extrapolated(old.earlier, last.tables, last.following, old.reach)
+        new = measured(_chosen(leaps, ahead, last.following))
+        noise = 4 * np.finfo(dtype).eps * abs(last.objective)
+        refused = leaps & ~(new.objective >= last.objective - noise)
+        new = _chosen(refused, last, new)
+        reach = xp.where(refused, length / 4, xp.where(leaps, 4 * old.reach, old.reach))
+
+        # A small gain may only mean slow progress, so it is judged over cycles that end in a leap.
+        # An entry that is still multiplying may be too small as yet to gain anything.
+        rises = [(new.following[v] > _GROWTH * new.tables[v] + tiny).any() for v in tables]
+        flat = (abs(new.objective - old.mark) < tol + noise) & ~xp.stack(rises).any()
+        counted = leaps & (~refused | (length < _CYCLE))
+        quiet = xp.where(leaps & ~flat, 0, old.quiet + counted).astype(np.int32)
+        slow = abs(new.objective - last.objective) < xp.maximum(tol, _SLOW)
+        phase = xp.where(old.phase > 0, old.phase % _CYCLE + 1, slow).astype(np.int32)
+        fixed = xp.stack([(new.following[v] == new.tables[v]).all() for v in tables]).all()
+        done = old.iterations + 1
+        return _State(
+            new,
+            last.tables,
+            xp.where(phase <= 1, new.objective, old.mark),
+            reach.clip(1, _FURTHEST),
+            phase,
+            quiet,
+            xp.where(xp.arange(len(history)) >= done, new.log_likelihood, old.history),
+            done,
+            ((quiet >= _QUIET_CYCLES) | fixed) & (tol > 0),
+        )
 
     def unfinished(state: _State) -> Any:
         return (
             ~state.converged & (state.iterations < len(history) - 1) & (state.history[0] > -np.inf)
         )
 
-    start = measured(tables, _State(tables, tables, np.inf, history, np.int32(-1), False))
+    first, zero, tiny = measured(tables), np.int32(0), np.finfo(dtype).tiny ** 0.5
+    reach, history = np.array(_FURTHEST, dtype), history + first.log_likelihood
+    start = _State(first, tables, first.objective, reach, zero, zero, history, zero, np.False_)
     return loop(unfinished, iterate, start)
+
+
+def _chosen(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    if is_traced(condition):
+        return select(condition, chosen, otherwise)
+    return chosen if condition else otherwise
 
 
 def _expected_counts(
@@ -201,15 +273,15 @@ def _expected_counts(
         shape = [tables[v].shape[axis] for axis in axes]
         shares = shares.reshape(math.prod(shares.shape[:-1]), len(weights)) * weights[None]
         if index is None:
-            totals = shares.sum(1)
+            totals = long_sum(shares)
         else:
             cells = (
                 index[None] + xp.arange(0, tables[v].size, tables[v].size // len(shares))[:, None]
             )
-            length = {"minlength" if xp is np else "length": tables[v].size}
-            totals = xp.bincount(cells.ravel(), shares.ravel(), **length)
+            add = np.bincount if xp is np else sums_by_index
+            totals = add(cells.ravel(), shares.ravel(), tables[v].size)
         counts[v] = totals.reshape(shape).transpose(np.argsort(axes))
-    return counts, (weights * xp.where(weights > 0, logs, 0)).sum()
+    return counts, long_sum(weights * xp.where(weights > 0, logs, 0))
 
 
 def impute(data: Data, network: BayesNet | None = None) -> Data:
@@ -243,7 +315,8 @@ def impute(data: Data, network: BayesNet | None = None) -> Data:
         column, indices = columns[name], xp.asarray(filled[name])
         if isinstance(column, np.ndarray | jax.Array) and column.dtype.kind in "iuf":
             return indices
-        return [labels[name][index] for index in indices.tolist()]
+        written = as_written(labels[name], column)
+        return [written[index] for index in indices.tolist()]
 
     result = columns | {name: restored(name) for name in columns if name in filled}
     if hasattr(data, "columns"):

@@ -30,6 +30,7 @@ from ..models._structure import (
 )
 from ..models._validation import as_array
 from ..models._values import GAP, labels_in
+from ._arithmetic import long_sum
 from ._cases import Cases, Data, checked_tables, columns_of, read_cases, read_query, structure_of
 from ._graphs import graph_of
 from ._inference import joint_posterior
@@ -129,7 +130,7 @@ def log_likelihood(network: BayesNet, data: Data) -> Float[Array, ""]:
     """`ln P(data)`, with gaps summed out. It is minus infinity for impossible data."""
     _, cases = read_query(network, (), columns_for(structure_of(network), data))
     logs = joint_posterior(network, checked_tables(network), (), cases, throw=False)[1]
-    return to_device(logs.sum(), dtype_of(network))
+    return to_device(long_sum(logs), dtype_of(network))
 
 
 def dtype_of(graph: BayesNet | Parents) -> Any:

@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import array_module, to_device
+from .._numerics.bins import sums_by_index
 from .._numerics.programs import jit
 from ..core._errors import as_count, as_real, raise_if
 from ..core._summary import summary
@@ -22,6 +23,8 @@ from ._inputs import indicator
 
 # The log of a message from each table to each of its variables.
 Messages = Float[Array, "edges values"]
+# A message that moves by no more than this many roundings stands still.
+_ROUNDINGS = 8
 
 
 class Beliefs(eqx.Module):
@@ -60,7 +63,8 @@ def belief_propagation(
         network: The network.
         evidence: As for `infer`, for one case. Around a loop, impossible evidence may go unseen.
         damping: The share of each old message to keep, from 0 to below 1. It calms oscillation.
-        tol: Stop once no message would move by more: 1e-8 in float64 and 1e-5 in float32.
+        tol: Stop once the messages, at the rate that they are settling, have less than this share
+            of themselves left to move: 1e-8 in float64 and 1e-5 in float32.
         max_iterations: The most rounds.
         throw: Whether to raise if the messages do not settle, or rule out the evidence.
     """
@@ -136,7 +140,7 @@ def _propagate(
         """Each variable's belief, and what it sends back along each edge."""
         zero = messages == -jnp.inf
         finite = jnp.where(zero, 0, messages)
-        sums = jax.ops.segment_sum(finite, target, len(sizes))
+        sums = sums_by_index(target, finite, len(sizes))
         zeros = jax.ops.segment_sum(zero.astype(jnp.int32), target, len(sizes)) + ~allowed
         replies = jnp.where(zeros[target] > zero, -jnp.inf, sums[target] - finite)
         return _normalized(jnp.where(zeros > 0, -jnp.inf, sums)), _normalized(replies)
@@ -158,17 +162,23 @@ def _propagate(
 
     rounds = _rounds_to_cross(structure)
 
-    def step(carry: tuple[Messages, Array, Array]) -> tuple[Messages, Array, Array]:
-        old, done, _ = carry
+    def step(carry: tuple[Messages, Array, Array, Array]) -> tuple[Messages, Array, Array, Array]:
+        old, done, _, before = carry
         new = sent(old)
         if rounds is not None:
-            return new, done + 1, done >= rounds
+            return new, done + 1, done >= rounds, before
         mixed = jnp.logaddexp(jnp.log(damping) + old, jnp.log1p(-damping) + new).astype(dtype)
-        settled = abs(jnp.exp(new) - jnp.exp(old)).max() <= tol
-        return jnp.where(new > -jnp.inf, mixed, new), done + 1, settled
+        # A tiny entry matters if other messages outweigh the rest, or if it is growing.
+        weight = jnp.where(new > old, 1, jnp.exp(jnp.maximum(old, gathered(old)[0][target])))
+        moved = jnp.maximum(abs(new - old) - _ROUNDINGS * jnp.finfo(dtype).eps * abs(old), 0)
+        change = jnp.where(old > -jnp.inf, weight * jnp.minimum(moved, 1), 0).max()
+        slack = jnp.where(change < before, (1 - change / before) / (1 - damping), 1)
+        settled = change <= tol * jnp.minimum(slack, 1)
+        return jnp.where(new > -jnp.inf, mixed, new), done + 1, settled, change
 
-    start = jnp.zeros((len(target), width), dtype), jnp.int32(0), jnp.bool_(False)
-    messages, iterations, converged = lax.while_loop(
+    silent = jnp.zeros((len(target), width), dtype)
+    start = silent, jnp.int32(0), jnp.bool_(False), jnp.ones((), dtype)
+    messages, iterations, converged, _ = lax.while_loop(
         lambda carry: ~carry[2] & ((carry[1] < most) | (rounds is not None)), step, start
     )
     beliefs = jnp.exp(gathered(messages)[0])

@@ -13,16 +13,8 @@ from ..models import BayesNet
 from ..models._structure import Variables, require_room
 from ..models._values import GAP
 from ._cases import Data, checked_tables, one_case, read_query, structure_of
-from ._draws import (
-    Estimate,
-    Setup,
-    blankets_of,
-    layout_of,
-    run_direct,
-    run_gibbs,
-    run_weighted,
-    strides_of,
-)
+from ._draws import Estimate, Setup, layout_of, rows_of, run_direct, run_weighted, strides_of
+from ._gibbs import blankets_of, run_gibbs
 
 _NO_DRAW = (
     "No sample agrees with the evidence: it is impossible, or too unlikely for this many samples."
@@ -80,8 +72,9 @@ def likelihood_weighting(
 ) -> Estimate:
     """Estimate a posterior from samples that are clamped to the evidence (section 3.7).
 
-    Each is weighted by the probability of the evidence given its sampled parents. The arguments
-    are those of `rejection_sampling`.
+    Each is weighted by the probability of the evidence given its sampled parents. The standard
+    error is at least what one more sample, as heavy as the tables allow, could change. The
+    arguments are those of `rejection_sampling`.
     """
     _, setup, shape = _read(network, query, evidence, clamp=True)
     return _checked(run_weighted(setup, key_words(key), shape, as_count("samples", samples)), throw)
@@ -101,8 +94,10 @@ def gibbs_sampling(
 ) -> Estimate:
     """Estimate a posterior by redrawing each variable given its Markov blanket (section 3.8).
 
-    Zeros in the tables can trap a chain. So the chains start from independent weighted samples,
-    and the standard error comes from how much they differ. It is infinite for one chain.
+    The chains start from independent weighted samples, and the standard error comes from how much
+    they differ. It is infinite for one chain. Zeros in the tables can trap them all alike, so a few
+    more start far apart. If any keeps apart, the standard error also covers the distance to the
+    estimate of likelihood weighting.
 
     Args:
         samples: The number of states to keep. It is rounded up to share them among the chains.
@@ -137,7 +132,11 @@ def _read(
     needed = structure.ancestors((*asked, *cases.observed) or structure.order[:1])
     order = tuple(v for v in structure.order if v in needed)
     setup = _setup(
-        network, order, one_case(network, cases), order if clamp else network._decisions, asked
+        network,
+        order,
+        one_case(network, cases),
+        cases.observed if clamp else network._decisions,
+        asked,
     )
     return order, setup, structure.shape(asked)
 
@@ -146,7 +145,7 @@ def _setup(
     network: BayesNet,
     order: tuple[int, ...],
     evidence: Any,
-    clamp: Sequence[int],
+    clamp: tuple[int, ...],
     query: Sequence[int],
 ) -> Setup:
     tables, structure = checked_tables(network), network._structure
@@ -155,6 +154,7 @@ def _setup(
     strides = dict(zip(query, strides_of(structure.shape(query)), strict=True))
     return Setup(
         layout_of(structure, order),
+        rows_of(structure, order, clamp),
         entries,
         evidence,
         np.isin(order, clamp) & (evidence != GAP),

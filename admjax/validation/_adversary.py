@@ -3,7 +3,6 @@
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._numerics.arrays import frozen
-from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, Problem, _noise
 from ..core._errors import as_count, as_real
 from ..core._policies import Policy, as_agent
@@ -16,7 +15,7 @@ from ._metrics import Measured
 from ._scenario import Objective, Scenario
 from ._worst_noise import script_size, worst_noise
 from ._worst_path import worst_path
-from ._wrapper import fresh_if_bare, noise_of
+from ._wrapper import noise_of
 
 
 def most_likely_failure(
@@ -115,5 +114,4 @@ def _search(
         )
     sizes = as_count("samples", samples, least=2), as_count("iterations", iterations)
     refuse_huge("The candidates", sizes[0] * max(script_size(problem, steps), steps))
-    search = filter_jit(fresh_if_bare(worst_noise, agent))
-    return search(problem, agent, objective, key, steps, *sizes)
+    return worst_noise(problem, agent, objective, key, steps, *sizes)

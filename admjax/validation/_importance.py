@@ -6,25 +6,31 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
-from .._numerics.arrays import float_dtype, floats_as_arrays, frozen
+from .._numerics.arrays import float_dtype, frozen, to_device
+from .._numerics.programs import filter_jit
+from .._numerics.summation import accurate_dot, accurate_sum
 from ..core import FiniteProblem, Problem, Step, Uniform, rollout
 from ..core._errors import as_count, as_real, is_distribution
 from ..core._finite import start_distribution
-from ..core._noise import Key
+from ..core._functions import as_function
+from ..core._noise import Key, choice_noise
 from ..core._policies import Policy, as_agent
 from ..core._problem import horizon_reward, require_problem
 from ..core._state_type import state_type
 from ..mdps._evaluation import policy_evaluation
 from ..mdps._successors import lists_outcomes, successors
-from ._monte_carlo import Estimate, as_confidence, summarise
+from ._monte_carlo import Estimate, as_confidence, summarise, widened
 from ._wrapper import Observed, passed_on
 
 Guide = Callable[[Any, Int[Array, ""]], ArrayLike]
 
 _DEFAULT_SAMPLES = 16
+# Two estimates this many standard errors apart do not differ by chance.
+_CLEAR = 2
 # The default floor, as a share of what the guide expects at the start, or if that is 0, as it is.
 _FLOOR_SHARE, _BLIND_FLOOR = 1e-3, 1e-6
 
@@ -51,15 +57,22 @@ class _Steered(Observed):
     """Draws among a step's successors by what they promise, and weights the rewards to make up.
 
     Attributes:
+        trust: 1 to follow the guide, or 0 to steer by the next reward alone.
         samples: How many successors to draw, or `None` to list them.
     """
 
     guide: Guide
-    floor: Float[Array, ""] | None
+    trust: Float[Array, ""]
+    floor: Float[Array, ""]
     samples: int | None = eqx.field(static=True)
 
     gamma = passed_on("gamma")
-    noise = reset_noise = Uniform(), Key()  # pyright: ignore[reportAssignmentType]
+    noise = Uniform(), Key()  # pyright: ignore[reportAssignmentType]
+
+    @property
+    def reset_noise(self) -> Any:
+        listed = self.samples is None and isinstance(self.problem, FiniteProblem)
+        return choice_noise(self.problem.n_states if listed else self.samples or 1), Key()
 
     def transition(self, state: _Weighted, action: Any, noise: tuple[Array, Array]) -> Step:
         problem, time = self.problem, state.time + 1
@@ -99,10 +112,10 @@ class _Steered(Observed):
 
     def _first_tilt(self, states: PyTree, probs: Float[Array, " k"]) -> tuple[Array, Array]:
         """How much each first state is favoured, and the episode's floor."""
-        promise, floor = jnp.where(probs == 0, 0, self._promise(states, jnp.int32(0))), self.floor
-        if floor is None:
-            share = _FLOOR_SHARE * (frozen(probs) * promise).sum().astype(promise.dtype)
-            floor = jnp.where(share > 0, share, _BLIND_FLOOR)
+        promise = jnp.where(probs == 0, 0, self._promise(states, jnp.int32(0)))
+        share = _FLOOR_SHARE * (frozen(probs) * promise).sum().astype(promise.dtype)
+        default = jnp.where(share > 0, share, _BLIND_FLOOR)
+        floor = jnp.where(jnp.isnan(self.floor), default, self.floor)
         return promise + floor, floor
 
     def _promise(self, states: PyTree, time: Int[Array, ""]) -> Float[Array, " k"]:
@@ -110,7 +123,7 @@ class _Steered(Observed):
         values = jax.vmap(lambda state: jnp.asarray(self.guide(state, time), dtype))(states)
         if values.ndim != 1:
             raise ValueError(f"guide must return one number, not shape {values.shape[1:]}.")
-        return abs(frozen(values))
+        return self.trust * abs(frozen(values))
 
     def _inner(self, state: _Weighted) -> PyTree:
         return state.state
@@ -134,8 +147,9 @@ def importance_sampling(
     The first state and each outcome are drawn in proportion to
     `P * (|reward| + gamma |guide(next_state, time)| + floor)`, and rewards are weighted by the
     likelihood ratio. The estimate is unbiased for any guide, and its variance vanishes as the
-    guide nears the true values. A guide that overlooks a way to fail leaves `standard_error` too
-    small, and a higher `floor` guards against that.
+    guide nears the true values. A `guide` that you give may overlook a way to fail, so as many
+    episodes again are run without it. If they find clearly more, `standard_error` covers the
+    difference. It is infinite if no episode counts anything, unless the exact value is known.
 
     Args:
         problem: Any problem; `with_metric` makes one that counts failures.
@@ -164,12 +178,38 @@ def importance_sampling(
     if samples is not None or not lists_outcomes(problem):
         samples = as_count("samples", _DEFAULT_SAMPLES if samples is None else samples, least=2)
     level = as_confidence(confidence)
+    dtype = float_dtype(problem.gamma)
     if floor is not None:
-        floor = as_real("floor", floor, above=0).astype(float_dtype(problem.gamma))
-    guide = _as_guide(problem, problem if guide is None else guide, policy)
-    steered = _Steered(problem, guide, floor, samples)  # pyright: ignore[reportCallIssue]
-    runs = rollout(steered, policy, key=key, steps=steps, episodes=episodes, progress=progress)
-    return summarise(runs, level, steered=True)[0]
+        floor = as_real("floor", floor, above=0).astype(dtype)
+    steering = _as_guide(problem, problem if guide is None else guide, policy)
+
+    def estimate(trust: float, floor: Array) -> Estimate:
+        steered = _Steered(problem, steering, to_device(trust, dtype), floor, samples)  # pyright: ignore[reportCallIssue]
+        runs = rollout(steered, policy, key=key, steps=steps, episodes=episodes, progress=progress)
+        return summarise(runs, level, steered=True)[0]
+
+    # NaN asks for the default floor, so that both runs are one program.
+    found = estimate(1, to_device(np.nan, dtype) if floor is None else floor)
+    if isinstance(steering, _Table) and guide is None:
+        return widened(found, _unreached(found, steering, problem), level)
+    size = abs(frozen(found.value))
+    blind = estimate(0, jnp.where(size > 0, size, jnp.nan))
+    return widened(found, _overlooked(found, frozen(blind)), level)
+
+
+@filter_jit
+def _unreached(found: Estimate, exact: _Table, problem: FiniteProblem) -> Float[Array, ""]:
+    """What an estimate of 0 misses by."""
+    value = accurate_dot(start_distribution(problem), exact.U[-1])
+    return jnp.where(found.value == 0, abs(value), 0)
+
+
+@filter_jit
+def _overlooked(found: Estimate, blind: Estimate) -> Float[Array, ""]:
+    """How much more the episodes with no guide found, if that is beyond chance."""
+    excess = abs(blind.value) - abs(found.value)
+    clear = excess > _CLEAR * jnp.hypot(blind.standard_error, found.standard_error)
+    return jnp.where(found.value == 0, jnp.inf, jnp.where(clear, excess, 0))
 
 
 def _as_guide(problem: Problem, guide: Any, policy: Policy) -> Guide:
@@ -183,15 +223,11 @@ def _as_guide(problem: Problem, guide: Any, policy: Policy) -> Guide:
         return _Table(exact.U[None] if exact.trace is None else exact.trace.U)
     if not callable(guide):
         raise TypeError(f"guide must be a function or a FiniteProblem, not {type(guide).__name__}.")
-    if isinstance(guide, eqx.Module | jax.tree_util.Partial):
-        return floats_as_arrays(guide)
-    # A new function is traced anew, as what the guide closes over may have changed.
-    function: Any = guide
-    return lambda state, time: function(state, time)
+    return as_function("guide", guide)
 
 
 def _ratio(probs: Array, tilt: Array, drawn: Any) -> Array:
     """An outcome's chance over its tilted chance. The derivative in `probs` is unbiased too."""
     fixed = frozen(probs)
     score = jnp.where(fixed > 0, probs / jnp.where(fixed > 0, fixed, 1), 1)
-    return score[drawn] * (fixed * tilt).sum() / fixed.sum() / tilt[drawn]
+    return score[drawn] * accurate_dot(fixed, tilt) / accurate_sum(fixed) / tilt[drawn]

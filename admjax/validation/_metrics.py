@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from .._numerics.arrays import float_dtype, floats_as_arrays, to_device
+from .._numerics.arrays import float_dtype, to_device
 from ..core import FiniteProblem, Problem, Step
 from ..core._errors import as_count, as_real
 from ..core._finite import Lattice, Outcomes
+from ..core._functions import as_function
 from ..core._problem import require_problem
 from ..core._subclassing import overrides
 from ..mdps._successors import lists_outcomes, outcomes_of
@@ -21,17 +22,12 @@ from ._wrapper import Observed, Wrapper, mover, noise_of, passed_on, reset_noise
 
 
 class Measured(Wrapper):
-    """What `with_metric` returns.
-
-    Attributes:
-        trace: Sets a metric of bare functions apart from all others, so that it is traced anew.
-    """
+    """What `with_metric` returns."""
 
     step_metric: Callable[..., ArrayLike] | None
     final_metric: Callable[..., ArrayLike] | None
     gamma: Float[Array, ""]
     horizon: int | None = eqx.field(static=True)
-    trace: object = eqx.field(static=True)
 
     noise = property(lambda self: noise_of(self.problem))  # pyright: ignore[reportAssignmentType]
     reset_noise = property(lambda self: reset_noise_of(self.problem))  # pyright: ignore[reportAssignmentType]
@@ -112,8 +108,7 @@ def with_metric(
 
     A policy's value is then the expected sum of the metric, and for a `final` that is true or
     false, a probability. `evaluate` gives it exactly and differentiably if the problem is finite.
-    A method, a module or a `jax.tree_util.Partial` compiles once; a bare function compiles anew
-    for each call of `with_metric`, so that it never goes stale.
+    A bare function is traced on every call.
 
     Args:
         problem: Any problem.
@@ -134,18 +129,16 @@ def with_metric(
     require_problem(problem)
     if step is None and final is None:
         raise ValueError("Give a metric: step=, final= or both.")
-    metrics, trace = [], None
+    metrics = []
     for name, metric in {"step": step, "final": final}.items():
         if metric is not None and not callable(metric):
             metric = _Entries(_as_table(name, metric, problem))
-        if metric is not None and not isinstance(metric, eqx.Module | jax.tree_util.Partial):
-            metric, trace = jax.tree_util.Partial(metric), object()
-        metrics.append(floats_as_arrays(metric))
+        metrics.append(None if metric is None else as_function(name, metric))
     discount = to_device(as_real("gamma", gamma, least=0, most=1), float_dtype(problem.gamma))
     horizon = problem.horizon if horizon is None else as_count("horizon", horizon)
     kind = _Finite if isinstance(problem, FiniteProblem) else Measured
     kind = _Observed if overrides(problem, Problem, "observe") else kind
-    return kind(problem, *metrics, discount, horizon, trace)  # pyright: ignore[reportCallIssue]
+    return kind(problem, *metrics, discount, horizon)  # pyright: ignore[reportCallIssue]
 
 
 def _as_table(name: str, given: Any, problem: Problem) -> Array:

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import array_module, floats_as_arrays
 from ..core import Agent, FiniteProblem, Problem, batch
+from ..core._functions import BareFunction
 from ..core._policies import Policy, as_agent
 from ..core._problem import require_problem
 from ..mdps._evaluation import policy_evaluation
@@ -20,7 +21,6 @@ from ..mdps._solution import Solution
 from ..mdps._solvers import Options, checked, horizon_of
 from ._metrics import Measured
 from ._monte_carlo import Estimate, as_confidence, monte_carlo
-from ._wrapper import fresh_if_bare
 
 
 def evaluate_variants(
@@ -54,20 +54,11 @@ def evaluate_variants(
         raise ValueError("Only a FiniteProblem has exact values. Pass key= to sample episodes.")
     if key is None and steps is not None:
         raise ValueError("steps= caps sampled episodes, so it needs key=.")
-    if isinstance(models[0], Measured):
-        # They are all traced in this call, so they can share one trace.
-        models = [
-            dataclasses.replace(each, trace=models[0].trace)
-            if isinstance(each, Measured) and each.trace and models[0].trace
-            else each
-            for each in models
-        ]
+    models = [_sharing_metrics(model, models[0]) for model in models]
     shared = agent, key, as_confidence(confidence), (episodes, steps)
     if len({_signature(model) for model in models}) > 1:
         return _stacked([_estimate(model, *shared) for model in models])
-    return batch(fresh_if_bare(_estimate, agent), (0, None, None, None, None))(
-        _stacked(models), *shared
-    )
+    return batch(_estimate, (0, None, None, None, None))(_stacked(models), *shared)
 
 
 def robust_dynamic_programming(
@@ -125,6 +116,22 @@ def _estimate(
     exact = policy_evaluation(model, agent)
     zero, margin = jnp.zeros_like(exact.value), exact.error_bound
     return Estimate(exact.value, zero, exact.value + jnp.stack([-margin, margin]), zero)
+
+
+def _sharing_metrics(model: Any, first: Any) -> Any:
+    """Each model wraps a bare metric anew, which would keep the two out of one batch."""
+    if not (isinstance(model, Measured) and isinstance(first, Measured)):
+        return model
+
+    def bare(metric: Any) -> Any:
+        return getattr(metric.function, "func", None) if isinstance(metric, BareFunction) else None
+
+    pairs = {
+        name: (getattr(model, name), getattr(first, name))
+        for name in ("step_metric", "final_metric")
+    }
+    same = {name: b for name, (a, b) in pairs.items() if bare(a) is not None and bare(a) is bare(b)}
+    return dataclasses.replace(model, **same)
 
 
 def _signature(model: Problem) -> Any:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
 from .._numerics.control import select
+from .._numerics.programs import filter_jit
 from ..core import Agent, Problem, Rollouts, Step, Uniform, _noise, rollout
 from ..core._problem import horizon_reward
 from ._scenario import Objective, Scenario
@@ -55,6 +56,7 @@ class _Scripted(Observed):
         return state.state
 
 
+@filter_jit
 def worst_noise(
     problem: Problem,
     agent: Agent,

@@ -1,16 +1,12 @@
 """A problem that shows an agent another problem, while it keeps accounts of its own."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from equinox import Module
-from jax.tree_util import Partial
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
-from ..core import Agent, Problem, Step
+from ..core import Problem, Step
 from ..core._noise import Key
-from ..core._policies import FunctionPolicy
 from ..core._subclassing import default, method, overrides
 
 
@@ -69,9 +65,3 @@ def mover(problem: Problem, *, in_loop: bool) -> Callable[[Any, Any, PyTree], St
     if overrides(problem, Problem, "step"):
         return lambda state, action, key: problem.step(key, state, action)
     return problem._prepared_transition() if in_loop else method(problem, "transition")
-
-
-def fresh_if_bare(function: Callable[..., Any], agent: Agent) -> Callable[..., Any]:
-    """`function`, as a new object if the policy is a bare function, which must be traced anew."""
-    bare = isinstance(agent, FunctionPolicy) and not isinstance(agent.function, Module | Partial)
-    return functools.partial(function) if bare else function

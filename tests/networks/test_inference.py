@@ -273,8 +273,24 @@ def test_labels_that_look_like_integers():
         net = adm.BayesNet({}, {"x": [0.2, 0.3, 0.5]}, {"x": labels})
         return np.argmax(N.infer(net, "x", {"x": value}).probs, -1).tolist()
 
-    assert [read(["2", "1", "0"], value) for value in ("0", 0, np.array(0))] == [2, 0, 0]
-    assert [read([1, 2, 3], value) for value in (1, 3, np.array(1), [1, 2])] == [0, 2, 1, [0, 1]]
+    assert [read(["2", "1", "0"], value) for value in ("0", 1, jnp.array(0))] == [2, 1, 0]
+    assert [read([1, 2, 3], value) for value in (1, 3, jnp.array(1), [1, 2])] == [0, 2, 1, [0, 1]]
+    for value in [1, 3], [0, 2], np.array([0, 2]):
+        assert read(["1", "2", "3"], value) == [0, 2]
+    for labels, value in [
+        (["1", "2", "3"], 1),
+        (["1", "2", "3"], [2, np.int64(1)]),
+        (["01", "02", "03"], np.array([1.0, np.nan])),
+        ([1, 2, 3], np.array([1, 2])),
+        ([-1, 1, 5], np.array([-1, 1])),
+    ]:
+        with pytest.raises(ValueError, match="could be the label"):
+            read(labels, value)
+    with pytest.raises(ValueError, match="1 is a label but 0 is not"):
+        read([1, 2, 3], [0, 1])
+    digits = adm.BayesNet({}, {"x": [0.5, 0.5]}, {"x": ["1", "2"]})
+    with pytest.raises(RuntimeError, match="could be the label"):
+        jax.jit(lambda value: N.infer(digits, "x", {"x": value}).probs)(1).block_until_ready()
     assert read(["1", "2", "3"], pd.Series([1.0, 2, None])) == [0, 1, 2]
     assert read(["TRUE", "FALSE", "?"], pd.Series([True, False])) == [0, 1]
     assert read(["yes", "no", "?"], True) == 0
