@@ -134,7 +134,11 @@ def as_batch(config: Config, job: Job, mesh: Mesh | None = None) -> Callable[[],
     numbers = {name: np.array([each.settings[name] for each in job.trials]) for name in job.batched}
     seeds = np.array([each.seed or 0 for each in job.trials])
     try:
-        one.trace(*jax.tree.map(lambda column: column[0], (numbers, seeds)), shared)
+        jax.eval_shape(
+            lambda *each: one(*each),
+            *jax.tree.map(lambda column: column[0], (numbers, seeds)),
+            shared,
+        )
     except (TypeError, ValueError):
         # A fault of the config's own comes up again, with its numbers, in the first lone trial.
         return None

@@ -1,6 +1,8 @@
 """A NaN that a model leaves unused still spoils a gradient, so reverse mode reports it."""
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -13,13 +15,27 @@ from .._numerics.arrays import is_traced
 from ..core._errors import raise_if
 
 
+_trusted = contextvars.ContextVar("trusted", default=False)
+
+
+@contextlib.contextmanager
+def without_guard() -> Iterator[None]:
+    """For rewards known to hide no NaN. The guard adds 50 microseconds to a compiled gradient."""
+    token = _trusted.set(True)
+    try:
+        yield
+    finally:
+        _trusted.reset(token)
+
+
 def guarded(rewards: Float[Array, "..."], unused: Any, place: Callable[..., str]) -> Array:
     """`rewards` as they are, but for an error if a gradient passes back through an unused NaN.
 
     The cotangent there is 0, but the formula that gave the NaN turns it into NaN, beyond our reach.
     Values and forward derivatives are right, since they drop the entry after the formula.
     """
-    if not jnp.issubdtype(rewards.dtype, jnp.floating) or not (is_traced(unused) or unused.any()):
+    may_hide = not _trusted.get() and (is_traced(unused) or unused.any())
+    if not may_hide or not jnp.issubdtype(rewards.dtype, jnp.floating):
         return rewards
     shape = rewards.shape
 

@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from .._numerics.programs import filter_jit
 from ..models import DiscreteMDP, SparseMDP, to_dense
+from ..models._hidden_nan import without_guard
 from ..models._validation import Table, as_array, checked_fraction, refuse
 
 # A continuous parameter: a Python number, or a scalar array that may be traced.
@@ -123,8 +124,9 @@ def _built(
     if terminal is not None:
         ends = terminal.reshape(-1, *[1] * (paid.ndim - 1))
         paid = array_module(ends, paid).where(ends, 0, paid)
-    model = SparseMDP(successors, probs, paid, gamma, terminal=terminal, **keywords)
-    return to_dense(model) if model.n_states <= _MOST_DENSE_STATES else model
+    with without_guard():
+        model = SparseMDP(successors, probs, paid, gamma, terminal=terminal, **keywords)
+        return to_dense(model) if model.n_states <= _MOST_DENSE_STATES else model
 
 
 _compiled = filter_jit(_built)
