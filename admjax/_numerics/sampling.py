@@ -81,8 +81,8 @@ def pick(weights: Float[Array, " k"], u: Draw) -> Int[Array, ""]:
 
 def _pick_written_out(weights: tuple[Array, ...], u: Float[Array, ""]) -> Int[Array, ""]:
     """The steps of `thresholds` on single numbers, which is several times faster in a loop."""
-    steps, front, total = _steps(u.dtype), _LEAST_FRONT, sum(weights)
-    wanted = [weight / total * (steps - front / 4) for weight in weights]
+    steps, front, scale = _steps(u.dtype), _LEAST_FRONT, 1 / sum(weights)
+    wanted = [weight * scale * (steps - front / 4) for weight in weights]
     ends = [jnp.minimum(end, steps - front) for end in itertools.accumulate(map(jnp.floor, wanted))]
     lacking = [each - (end - begin) for each, begin, end in zip(wanted, [0, *ends], ends)]  # noqa: B905
     spare = (front - sum(lacking)) / steps
@@ -92,7 +92,8 @@ def _pick_written_out(weights: tuple[Array, ...], u: Float[Array, ""]) -> Int[Ar
         jnp.where(at < front, partial <= at / front * last, front + end <= at)
         for partial, end in zip(sums, ends[:-1], strict=True)
     )
-    return sum((each.astype(jnp.int32) for each in passed), jnp.int32(0))
+    # XLA would repeat all of this in each user of a plain sum, but not of a reduction.
+    return jnp.stack([*passed, jnp.bool_(False)]).sum(dtype=jnp.int32)
 
 
 def below(count: Int[ArrayLike, ""], u: Draw) -> Int[Array, ""]:
@@ -174,7 +175,8 @@ def search(
     half = len(table) // 2
     front = table[-1] if last is None else take(table, half + last)
     shift = jnp.where(u < front, jnp.int32(half), 0)
-    return _bisect(table, first + shift, width, u, None if last is None else last + shift) - shift
+    found = _bisect(table, first + shift, width, u, None if last is None else last + shift)
+    return jnp.where(found < half, found, found - half)
 
 
 def padded_width(width: int) -> int:

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
@@ -151,7 +152,7 @@ class EpsilonGreedy(Strategy):
 
     def __init__(self, epsilon: ArrayLike = 0.1, *, decay: ArrayLike = 1.0) -> None:
         self.epsilon = as_real("epsilon", epsilon, least=0, most=1)
-        self.decay = as_real("decay", decay, least=0, most=1)
+        self.decay = as_factor("decay", decay, least=0, most=1)
 
     def probabilities(self, belief: Belief, available: Available = None) -> Arms:
         return _exploring(belief, available, self.epsilon * self.decay ** _total(belief))
@@ -177,7 +178,7 @@ class Softmax(Strategy):
 
     def __init__(self, precision: ArrayLike = 5.0, *, factor: ArrayLike = 1.0) -> None:
         self.precision = as_real("precision", precision, least=0)
-        self.factor = as_real("factor", factor, above=0)
+        self.factor = as_factor("factor", factor, above=0)
 
     def probabilities(self, belief: Belief, available: Available = None) -> Arms:
         mean, mask = belief.mean, mask_of(belief, available)
@@ -218,6 +219,17 @@ class Thompson(Strategy):
 
 
 _maximum = jit(_beta.maximum)
+
+
+def as_factor(name: str, value: ArrayLike, **bounds: float) -> Float[Array, ""]:
+    """`as_real` for a number that is raised to large powers, and so must not round to 1."""
+    factor = as_real(name, value, **bounds)
+    if not is_traced(factor) and np.asarray(factor) == 1 != np.asarray(value):
+        raise ValueError(
+            f"{name}={value} rounds to 1 in {factor.dtype}, so nothing would ever change. "
+            "Switch on jax_enable_x64, or take one further from 1."
+        )
+    return factor
 
 
 def mask_of(belief: Belief, available: Available) -> Bool[Array, " arm"]:

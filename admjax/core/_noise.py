@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Int, PRNGKeyArray, PyTree
 
+from .._numerics.arrays import float_dtype
 from .._numerics.sampling import WIDE
 from .._numerics.threefry import Words, key_words, threefry, to_key, to_normal, to_uniform
 from ._errors import as_count
@@ -78,6 +79,6 @@ def draw(declaration: PyTree, key: Words, time: Int[ArrayLike, ""], dtype: Any) 
     return jax.tree.unflatten(structure, drawn)
 
 
-def from_key(declaration: PyTree, key: PRNGKeyArray, dtype: Any = float) -> PyTree:
+def from_key(declaration: PyTree, key: PRNGKeyArray, dtype: Any = None) -> PyTree:
     """The declared noise of one call. In a loop it is much quicker than `jax.random`."""
-    return draw(declaration, key_words(key), 0, dtype)
+    return draw(declaration, key_words(key), 0, float_dtype() if dtype is None else dtype)

@@ -11,7 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import take
 from .._numerics.slices import write
-from ..core import Agent, Spec, Transition, Uniform
+from ..core import Agent, Spec, Transition
+from ..core._noise import choice_noise
 from ..core._summary import summary
 from . import _model
 from ._exploration import GreedyPolicy, greedy, masked
@@ -75,7 +76,7 @@ class BayesAdaptive(TabularAgent):
         return memory._replace(left=memory.horizon)
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform()
+        return choice_noise(memory.shape[1])
 
     def policy(self, memory: Memory) -> Agent:
         plan = functools.partial(self._plan, memory._replace(left=memory.horizon))

@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
 from .._numerics.control import when
 from .._numerics.slices import read, write
-from ..core import Agent, Spec, Transition, Uniform
-from ..core._noise import Key
+from ..core import Agent, Spec, Transition
+from ..core._noise import Key, choice_noise
 from ..core._summary import summary
 from . import _model
 from ._exploration import GreedyPolicy, greedy, masked
@@ -107,7 +107,7 @@ class _Doubling(AverageReward):
         return model.visits
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform(), Key()
+        return choice_noise(memory.shape[1]), Key()
 
     def _choose(
         self, memory: Memory, state: Index, available: Mask, noise: tuple[Array, PRNGKeyArray]

@@ -131,12 +131,21 @@ class _Estimating(_Discounted):
         return epsilon_greedy(memory.row(state), available, epsilon, noise), memory
 
     def _learn(self, key: PRNGKeyArray, memory: Estimate, step: Transition) -> Estimate:
-        model = _model.with_step(memory.model, step)
+        old, model = memory.model, _model.with_step(memory.model, step)
         memory = memory._replace(
             model=model, clock=memory.clock.tick(step.terminated | step.truncated)
         )
         if self.updates == "full":
-            U = discounted_values(*memory.tables(model), model.mask, memory.gamma, memory.U)
+            # A pair that has only ever done the one thing leaves the model as it was.
+            pair = step.observation, step.action
+            visits = read(old.visits, *pair)
+            alike = jnp.where(
+                step.terminated,
+                ~read(old.counts, *pair).any(),
+                read(old.counts, *pair, step.next_observation) == visits,
+            )
+            same = alike & (visits >= memory.trusted) & (read(old.rewards, *pair) == step.reward)
+            U = discounted_values(*memory.tables(model), model.mask, memory.gamma, memory.U, same)
             return memory._replace(U=U)
         if self.updates == "randomized":
             u = from_key(choice_noise(len(memory.U), self.planning_steps), key, memory.U.dtype)
@@ -246,7 +255,7 @@ class PosteriorSampling(_Discounted):
         )
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform()
+        return choice_noise(memory.shape[1])
 
     def policy(self, memory: Sample) -> Agent:
         (T, R, ending), mask = _model.expected(memory.model), memory.model.mask

@@ -9,7 +9,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.slices import read, write
-from ..core import Transition, Uniform
+from ..core import Transition
+from ..core._noise import choice_noise
 from . import _model
 from ._average import AverageReward, Memory
 from ._exploration import greedy, masked
@@ -53,7 +54,7 @@ class IMEDRL(AverageReward):
     reward_levels: int = count_option("reward_levels", 4)
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform()
+        return choice_noise(memory.shape[1])
 
     def _reward_range(self) -> tuple[ArrayLike, ArrayLike]:
         return 0.0, self.max_reward

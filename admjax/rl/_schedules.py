@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.arrays import is_traced
+from ..bandits._strategies import as_factor
 from ..core._errors import as_real, raise_if, suggestion
+from ..core._functions import as_function
 from ..core._module import Module
 from ._running import counted
 
@@ -56,7 +58,7 @@ class ExponentialSchedule(Schedule):
         self, start: ArrayLike, factor: ArrayLike, *, floor: ArrayLike = 0.0, per: Unit = "episode"
     ) -> None:
         self.start = as_real("start", start, least=0)
-        self.factor = as_real("factor", factor, above=0, most=1)
+        self.factor = as_factor("factor", factor, above=0, most=1)
         self.floor, self.per = as_real("floor", floor, least=0), per
 
     def __call__(self, count: ArrayLike) -> Scalar:
@@ -106,7 +108,7 @@ class HarmonicSchedule(Schedule):
 class _OfSteps(Schedule):
     """A plain function of the step count, such as one of optax's schedules."""
 
-    function: Callable[[ArrayLike], ArrayLike] = eqx.field(static=True)
+    function: Callable[[ArrayLike], ArrayLike]
     per: Unit = eqx.field(static=True, default="step")
 
     def __call__(self, count: ArrayLike) -> Scalar:
@@ -139,7 +141,7 @@ def as_rate(name: str, rate: RateLike) -> Rate:
         for field in ("start", "end", "floor"):
             if not is_traced(value := getattr(rate, field, 0)):
                 as_real(f"The {field} of {name}", value, most=1)
-    return rate if isinstance(rate, Schedule) else _OfSteps(function=rate)
+    return rate if isinstance(rate, Schedule) else _OfSteps(function=as_function(name, rate))
 
 
 def check_rates(**rates: Rate) -> None:

@@ -37,24 +37,33 @@ def expect(T: Float[Array, "*rows s"], U: Values) -> Float[Array, "*rows"]:
 
 
 def discounted_values(
-    T: Dynamics, R: Table, ending: Table, mask: Bool[Array, "s a"], gamma: Scalar, U: Values
+    T: Dynamics,
+    R: Table,
+    ending: Table,
+    mask: Bool[Array, "s a"],
+    gamma: Scalar,
+    U: Values,
+    unchanged: ArrayLike = False,
 ) -> Values:
     """The optimal values, each accurate on the scale of what its state can reach.
 
-    `ending` is what each row of `T` lacks to 1, which its sum would give too roughly.
+    `ending` is what each row of `T` lacks to 1, which its sum would give too roughly. The model
+    is `unchanged` if `U` was found for this very one.
     """
     tol = jnp.maximum(_ACCURACY * (1 - gamma), 4 * unit_roundoff(U.dtype))
 
     def sweep(before: Values) -> tuple[Values, Array]:
         after = masked(R + gamma * expect(T, before), mask).max(1)
         close = (abs(after - before) <= tol * abs(after)).all()
-        return after, close & (tol <= _WORST_ACCURACY * (1 - gamma))
+        return jnp.where(close & unchanged, before, after), close
 
     def exact(U: Values) -> Values:
         onward, leak = gamma * T, 1 - gamma + gamma * ending
         return _policy_iteration(lambda _: onward, R, leak, mask, U, _total_rewards)[0]
 
-    return _sweep_or_solve(sweep, exact, U)
+    # With a discount next to 1, values that have stopped moving may still be far off.
+    U, close = _sweeps(sweep, U)
+    return when(~(close & (unchanged | (tol <= _WORST_ACCURACY * (1 - gamma)))), exact, U)
 
 
 def relative_values(
@@ -75,7 +84,8 @@ def relative_values(
         blur = 4 * unit_roundoff(U.dtype) * abs(after).max()
         return after - after.min(), jnp.ptp(after - before) + blur < tol
 
-    return _sweep_or_solve(sweep, lambda U: exact_relative_values(dynamics, R, mask, U)[0], U)
+    U, close = _sweeps(sweep, U)
+    return when(~close, lambda U: exact_relative_values(dynamics, R, mask, U)[0], U)
 
 
 def exact_relative_values(
@@ -88,16 +98,13 @@ def exact_relative_values(
     return U - U.min(), advantages
 
 
-def _sweep_or_solve(
-    sweep: Callable[[Values], tuple[Values, Array]], exact: Callable[[Values], Values], U: Values
-) -> Values:
-    """Sweeps go on until they have cost about as much as the exact answer would."""
-    U, met, _ = lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < 8 + 4 * len(U)),
+def _sweeps(sweep: Callable[[Values], tuple[Values, Array]], U: Values) -> tuple[Values, Array]:
+    """Sweep until the values are close, or that has cost about as much as the exact answer."""
+    return lax.while_loop(
+        lambda carry: ~carry[1] & (carry[2] < 16 + 2 * len(U)),
         lambda carry: (*sweep(carry[0]), carry[2] + 1),
         (U, jnp.bool_(False), jnp.int32(0)),
-    )
-    return when(~met, exact, U)
+    )[:2]
 
 
 def _policy_iteration(

@@ -122,6 +122,12 @@ class Augmented(Wrapper):
         require_problem(problem)
         self.problem, self.update = problem, as_function("update", update)
         self.size = as_count("size", size)
+        if isinstance(problem, FiniteProblem):
+            as_count("The number of states times size", problem.n_states * self.size)
+        seen = problem.observation_space
+        for space in seen if isinstance(seen, tuple) else (seen,):
+            if isinstance(space, Discrete):
+                as_count("The number of observations times size", space.n * self.size)
         if callable(first):
             self.first = as_function("first", first)
         elif (field := as_count("first", first, least=0)) < self.size:
@@ -144,7 +150,7 @@ class Augmented(Wrapper):
 
         def with_field(space: Space, seen: Array) -> Array:
             if isinstance(space, Discrete):
-                return self.size * seen + field
+                return self.size * jnp.asarray(seen, jnp.int32) + field
             return jnp.append(seen, jax.nn.one_hot(field, self.size, dtype=float_dtype(self.gamma)))
 
         seen = self.problem.observe(key, state, action)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from ..core import FiniteProblem, Problem, Step
-from ..core._errors import as_count
 from ..core._finite import Outcomes, listed_outcomes, start_distribution
 from ..core._noise import Key
 from ..core._problem import require_problem, reward_shape
@@ -172,6 +171,3 @@ class FiniteWrapper(Wrapper, FiniteProblem):
 
     def _joined(self, parts: Tracked) -> Int[Array, ""]:
         return parts.state if self._size == 1 else self._size * parts.state + parts.field
-
-    def __check_init__(self) -> None:
-        as_count("The number of states times the field's size", self.n_states)

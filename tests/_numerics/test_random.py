@@ -92,6 +92,15 @@ def test_rare_outcomes_have_their_chances_wherever_they_are_listed(float32, widt
             assert not found[probs == 0].any()
 
 
+def test_a_dense_model_draws_a_rare_outcome_that_is_first_or_last(float32):
+    T = np.array([[[1e-8, 0, 1 - 1e-8]], [[0.5, 0.5, 1e-10]], [[0, 0, 1]]])
+    model = adm.DiscreteMDP(T, np.zeros((3, 1)), 0.9)
+    move = jax.jit(lambda state, u: model._prepared_transition()(state, 0, u).state)
+    for state in range(3):
+        found = exact_chances(jax.tree_util.Partial(move, state), 3)
+        np.testing.assert_allclose(found, T[state, 0], rtol=1e-6, atol=1e-12)
+
+
 def test_rare_outcomes_in_padded_rows_and_their_overflow(float32):
     probs = badly_scaled(np.random.default_rng(0), 40)
     more = Overflow(np.ones(38, int), np.arange(2, 40), probs[2:], None, 38)

@@ -219,3 +219,14 @@ def test_rewards_in_between_count_in_proportion_and_others_are_refused(key):
 def test_bad_input(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_exact_regret_is_against_the_best_arm_on_offer():
+    arms = adm.DiscreteMDP([[[1], [1]]], [[0.25, 1.0]], 1, mask=[[True, False]])
+    exact = adm.bandits.policy_evaluation(arms, adm.bandits.Greedy(), horizon=4)
+    assert (exact.value, exact.regret) == (1, 0)
+
+
+def test_the_pulls_of_all_arms_may_pass_the_largest_integer(float32):
+    belief = adm.bandits.Belief([2**30 - 1, 2**29], [2**29, 2**30 - 1])
+    assert adm.bandits.ExploreThenCommit(30).probabilities(belief).tolist() == [1, 0]

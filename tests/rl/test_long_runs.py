@@ -139,3 +139,16 @@ def test_the_baseline_follows_a_slow_chain_beside_a_huge_reward(states, chance, 
     found = jax.jit(running_totals, static_argnums=0)(expect, jnp.eye(states)[0], rewards, marks)
     exact = 2.0 * marks + np.expm1(marks * np.log1p(-chance)) / chance
     np.testing.assert_allclose(found, exact, rtol=rtol)
+
+
+def test_a_decay_that_rounds_away_is_refused():
+    with pytest.raises(ValueError, match="rounds to 1 in float32"):
+        rl.ExponentialSchedule(1.0, 1 - 1e-8)
+
+
+def test_a_rate_follows_what_its_function_captures():
+    def alpha(count):
+        return rate
+
+    for rate in 0.25, 0.5:
+        assert fed(rl.QLearning(alpha=alpha), [step(0, 0, 1.0, 1)]).Q[0, 0] == rate

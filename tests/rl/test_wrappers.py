@@ -156,3 +156,18 @@ def test_bad_input():
         Augmented(model, last_action, size=2, first=2)
     with pytest.raises(ValueError, match="state 0, action 1"):
         to_dense(Augmented(model, last_action, size=1))
+
+
+def test_a_field_that_would_wrap_the_index_is_refused():
+    class Wide(adm.FiniteProblem):
+        n_states, n_actions, gamma, start = 2**30 - 1, 1, 0.9, 2**30 - 2
+
+        def outcomes(self, state, action):
+            return jnp.ones(1), state[None], jnp.zeros(1)
+
+    def keep(field, state, action, reached):
+        return field
+
+    assert adm.rl.Augmented(Wide(), keep, size=2, first=1).reset(jax.random.key(0)) == 2**31 - 3
+    with pytest.raises(ValueError, match="number of states times size"):
+        adm.rl.Augmented(Wide(), keep, size=3)
