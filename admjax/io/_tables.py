@@ -59,7 +59,7 @@ def _distributions(file: Statements, name: str) -> tuple[Keys, Vector]:
     if size > _BLOCK_ENTRIES:
         # A few wildcards can set a vast table. Its first and last rows show most mistakes at once.
         for row in 0, 1 % n_rows, n_rows - 1:
-            if rules.last_rule(*np.unravel_index(row, given)) is None:
+            if rules.last_rule(*map(int, np.unravel_index(row, given))) is None:
                 _require_sum(file, name, row, 0)
             elif width <= _BLOCK_ENTRIES:
                 _require_sum(file, name, row, rules.at(row * width + np.arange(width)).sum())
@@ -68,7 +68,7 @@ def _distributions(file: Statements, name: str) -> tuple[Keys, Vector]:
     n_rows = min(n_rows, len(probs) + 1)
     sums = np.bincount((keys // width).clip(max=n_rows), probs, n_rows)[:n_rows]
     for row in np.flatnonzero(abs(sums - 1) > ROW_TOLERANCE)[:1]:
-        _require_sum(file, name, row, sums[row])
+        _require_sum(file, name, int(row), float(sums[row]))
     return keys, probs
 
 

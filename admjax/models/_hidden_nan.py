@@ -14,7 +14,6 @@ from jaxtyping import Array, Float
 from .._numerics.arrays import is_traced
 from ..core._errors import raise_if
 
-
 _trusted = contextvars.ContextVar("trusted", default=False)
 
 

@@ -183,7 +183,7 @@ def _start_by_index(start: Any, states: Sequence[Hashable]) -> Any:
         return position("state", states, start)
     if not isinstance(states, Labels) or isinstance(start, bool) or start not in states:
         return start
-    index = states.index(start)
+    index = position("state", states, start)
     if isinstance(start, tuple) and len(start) == len(states):
         could_be_shares = all(isinstance(x, int | float) and x >= 0 for x in start)
         if could_be_shares and abs(sum(start) - 1) <= ROW_TOLERANCE and start[index] != 1:

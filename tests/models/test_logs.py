@@ -102,6 +102,11 @@ def test_counts_costs_steps_and_zero_discounts_are_read(float32):
     assert mdp.start[mdp.states.index("a")] == 1
 
 
+def test_dates_put_an_episode_in_order():
+    log = log_of((1, "b", "go", 0, "a"), (1, "a", "go", 0, "b"))
+    assert from_log(log | {"time": ["2024-02-01", "2024-01-31"]}, 0.5).start.tolist() == [0, 1]
+
+
 def test_endings_show_the_starts_unless_the_rows_are_shuffled():
     rows = ("a", 0, 0, "b", 0), ("b", 0, 1, "z", 1), ("c", 0, 0, "b", 0), ("b", 0, 1, "z", 1)
     assert from_log(log_of(*rows, names=NAMES[1:]), 0.5).start.tolist() == [0.5, 0, 0, 0.5]
@@ -114,6 +119,7 @@ def test_labels_may_be_tuples_or_numbers_of_mixed_types():
     assert from_log(cells, 0.5, start=(1, 1)).start.tolist() == [0, 1]
     mixed = {"s": [0.3, 2], "a": [0, 0], "r": [1, 1], "sp": ["2", 0.1 + 0.2]}
     assert not from_log(mixed, 0.5).terminal.any()
+    assert from_log(mixed | {"s": np.float32([0.3, 2])}, 0.5).n_states == 2
 
 
 GOOD = log_of((1, "a", "go", 1, "b", False), (1, "b", "go", 2, "a", False))

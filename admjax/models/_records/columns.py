@@ -141,7 +141,8 @@ class Columns:
             heading, cells = self.headings[at], self.cells[at]
             # Beside `terminated` and `truncated`, `done` only says that one of them holds.
             spare = "truncated" in self and str(heading).lower() in ("done", "dones")
-            if is_weighty(heading) and not spare and all(cells != self[r] for r in self.roles):
+            spare |= "terminated" in self and cells == self["terminated"]
+            if is_weighty(heading, "probability" not in self) and not spare:
                 self._refuse_weighty(heading, cells)
             if self.delimiter == "," and at - 1 in self.roles.values() and _NOTES.match(heading):
                 self._refuse_split(heading, self.cells[at - 1], cells)
@@ -191,6 +192,11 @@ def frame_columns(frame: Any) -> Columns:
     for heading in repeated(headings, roles):
         raise ValueError(f"Two columns are named {quoted(heading)}. Rename one.")
     cells = [_listed(heading, frame[heading]) for heading in headings]
+    for at in roles["state"], roles["next_state"]:
+        # The float32 nearest to 0.1 must match the 0.1 of a wider column.
+        if str(getattr(frame[headings[at]], "dtype", "")).lower() == "float32":
+            short = {x: float(str(np.float32(x))) for x in set(cells[at]) if isinstance(x, float)}
+            cells[at] = [short.get(cell, cell) for cell in cells[at]]
     count = len(cells[roles["state"]])
     for heading, column in zip(headings, cells, strict=True):
         if len(column) != count:

@@ -18,12 +18,13 @@ _HEADINGS = {
     "reward": "reward rewards immediatereward payoff rew r rewardt rt rt1",
     "cost": "cost costs immediatecost",
     "terminated": "terminated isterminated terminations terminal isterminal terminals done isdone "
-    "dones episodeend ended",
+    "dones episodeend ended terminalstate gameover",
     "truncated": "truncated istruncated truncations timeout timeouts",
     "available": "available isavailable allowed feasible legal valid mask",
     "gamma": "gamma discountfactor discount discounts \N{GREEK SMALL LETTER GAMMA}",
     "horizon": "horizon timelimit maxsteps",
-    "start": "start isstart startprobability startprob initial isinitial initialprobability",
+    "start": "start isstart startprobability startprob initial isinitial initialstate "
+    "initialprobability",
     "episode": "episode episodes ep trajectory traj",
     "step": "step timestep t time timestamp",
     "count": "count counts frequency freq",
@@ -45,8 +46,10 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WEIGHTY = re.compile(
     r"(reward|payoff|cost|penalty|penaltie|bonus|fee|profit|revenue|weight|discount|gamma|beta"
     r"|horizon|done|terminal|terminated|terminate|absorbing|end|final|mask|available|unavailable"
-    r"|allowed|feasible|infeasible|forbidden|illegal)s?"
+    r"|allowed|feasible|infeasible|forbidden|illegal|enabled|disabled|finished|stop|over|goal)s?"
 )
+# A log often records these beside its reward, but a table of outcomes has no reason to.
+_WEIGHTY_IN_TABLES = re.compile(r"(duration|price|loss|gain|utility|income|expense)s?")
 # ...unless one of these says that it only sums up other columns, or dates a row.
 _DERIVED = re.compile(r"cum|cumulative|running|episode|expected|weighted|discounted|sum|time|date")
 
@@ -72,10 +75,12 @@ def repeated(headings: Sequence[Any], roles: dict[str, int]) -> list[Any]:
     return [headings[at] for at in roles.values() if names.count(names[at]) > 1]
 
 
-def is_weighty(heading: Any) -> bool:
+def is_weighty(heading: Any, in_log: bool) -> bool:
     """Whether a heading that is not known suggests that its column bears on the model."""
     words = [word.lower() for word in _WORD.findall(_UNITS.sub("", str(heading)))]
-    return any(map(_WEIGHTY.fullmatch, words)) and not any(map(_DERIVED.fullmatch, words))
+    patterns = [_WEIGHTY] if in_log else [_WEIGHTY, _WEIGHTY_IN_TABLES]
+    found = any(pattern.fullmatch(word) for pattern in patterns for word in words)
+    return found and not any(map(_DERIVED.fullmatch, words))
 
 
 def _name(heading: Any) -> str:

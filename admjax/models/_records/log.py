@@ -1,6 +1,7 @@
 """The maximum-likelihood model of a log of transitions."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from .moves import Moves, read_moves, to_model
 from .settings import settings
 from .sheet import read_sheet
 from .text import read_text
+
+# Dates that start with their year sort as text.
+_DATE = re.compile(r"\d{4}-\d\d")
 
 
 def from_log(
@@ -146,8 +150,8 @@ def _times(columns: Columns, steps: Float[np.ndarray, " n"] | None) -> np.ndarra
     """What puts the rows of an episode in order: a number or a date, or else their places."""
     if steps is not None and not np.isnan(steps).any():
         return steps
-    if steps is not None and all(hasattr(cell, "isoformat") for cell in columns["step"]):
-        return np.array(columns["step"], object)
+    if steps is not None and all(map(_DATE.match, texts := list(map(str, columns["step"])))):
+        return np.array(texts)
     return columns.places
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .columns import Columns, as_number, as_numbers, is_gap
-from .text import quoted
+from .text import line_error, quoted
 
 _NAMES = {
     "gamma": "gamma|\N{GREEK SMALL LETTER GAMMA}|discount(?:[ _]?factor)?",
@@ -17,14 +17,18 @@ _NAMES = {
     "terminal": "terminal(?:[ _]?states?)?",
 }
 # These could be a discount or the opposite of one.
-_RATES = "|beta|\N{GREEK SMALL LETTER BETA}|(?:discount|interest)[ _]?rate"
+_RATES = "|discounting|beta|\N{GREEK SMALL LETTER BETA}|(?:discount|interest)[ _]?rate"
 _NUMBERS = {"gamma": "a number from 0 to 1", "horizon": "a whole number of steps"}
+_MINIMISED = re.compile(r"(values?|objective|goal|sense)\W+(costs?|min\w*( .*)?)", re.IGNORECASE)
 _SPOKEN = {"gamma": "discount", "terminal": "list of terminal states"}
 _UNLIMITED = "inf", "infinite", "infinity", "none", "\N{INFINITY}"
 
 
 def settings(columns: Columns, keywords: dict[str, Any]) -> dict[str, Any]:
     """The keywords, and what the table states of those that are not among them."""
+    for line, row in () if "cost" in columns else columns.remarks:
+        if _MINIMISED.fullmatch(" ".join(row).strip("# ")):
+            raise line_error(line, "Rewards are maximised. To minimise, call their column cost.")
     found = dict(keywords)
     for name in _NAMES:
         given = name in keywords
@@ -44,6 +48,13 @@ def settings(columns: Columns, keywords: dict[str, Any]) -> dict[str, Any]:
                 )
             found.setdefault(name, value)
     return found
+
+
+def is_setting(row: list[str]) -> bool:
+    """Whether a row among the data holds only the name of a setting and its value."""
+    cells = [cell.strip(": ") for cell in row if cell.strip()]
+    names = f"{_NAMES['gamma']}|{_NAMES['horizon']}"  # A state may well be called start.
+    return len(cells) == 2 and bool(re.fullmatch(names, cells[0], re.IGNORECASE))
 
 
 def ends_by_discount(columns: Columns) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from .columns import Columns
 from .headings import missing_roles, repeated, roles_of
 from .numbers import parse_number
+from .settings import is_setting
 from .text import line_error, quoted
 
 # The columns of a table with no header.
@@ -34,11 +35,14 @@ def read_sheet(text: str) -> Columns:
     cells, lines, remarks = [], [], []
     for line, row in _rows(text, delimiter):
         # Nearly every row is plain data, which a number in the reward's column shows.
-        plain = len(row) == width and row[action] and row[paid][-1:] in "0123456789"
+        plain = len(row) == width and row[successor] and row[paid][-1:].isdigit()
         if not plain or order or line <= first_line or row[0].lstrip()[:1] == "#":
             if header and line == first_line:
+                # A sheet may have `gamma` and its value to the right of the headings.
+                numbered = any(not math.isnan(parse_number(cell)) for cell in header)
+                remarks += [(line, header)] * numbered
                 continue
-            if line < first_line or _is_comment(row):
+            if line < first_line or _is_comment(row) or is_setting(row):
                 remarks.append((line, row))
                 continue
             if not "".join(row).strip():
