@@ -50,6 +50,7 @@ def many_small() -> Row:
     tol = ACCURACY * abs(truth).max(1).min()
 
     @adm.batch
+    @jax.tree_util.Partial  # A bare function would be traced on every call.
     def values(successors: jax.Array, probs: jax.Array, rewards: jax.Array) -> jax.Array:
         return adm.solve(adm.SparseMDP(successors, probs, rewards, gamma), tol=tol).U
 

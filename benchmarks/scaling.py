@@ -73,6 +73,7 @@ _garnets = jax.jit(jax.vmap(lambda key: adm.problems.garnet(key, 25, 6, 3, 0.9))
 
 
 @adm.batch
+@jax.tree_util.Partial  # A bare function would be traced on every call.
 def _solve_each(successors: jax.Array, probs: jax.Array, rewards: jax.Array) -> jax.Array:
     return adm.solve(adm.SparseMDP(successors, probs, rewards, 0.9), tol=5e-6).U
 

@@ -8,6 +8,7 @@ the program out of JAX's persistent cache.
 
 import contextlib
 import functools
+import logging
 import os
 import signal
 import socket
@@ -25,6 +26,9 @@ _ALIGNMENT = 64
 
 Flag = UInt8[Array, " byte"]
 _Result = TypeVar("_Result")
+
+# What to undo after Ctrl-C, because the program may not have reached its end.
+cleanups: list[Callable[[], None]] = []
 
 
 def can_interrupt() -> bool:
@@ -45,7 +49,7 @@ def interruptibly(run: Callable[[Flag], _Result]) -> _Result:
                 watcher.replace_flag()
                 raise KeyboardInterrupt from None
             raise
-        except BaseException:
+        except BaseException:  # The signal's handler raised while the program ran on.
             watcher.replace_flag()
             raise
         if not flag.raised:
@@ -69,6 +73,9 @@ class _Watcher:
         self.flag, self.earlier = _SharedFlag(), -1
         self.reader, self.writer = socket.socketpair()
         self.writer.setblocking(False)
+        # JAX logs the traceback of each callback that fails, as one may after Ctrl-C.
+        for name in "jax._src.callback", "jax._src.debugging":
+            logging.getLogger(name).addFilter(self._is_news)
         threading.Thread(target=self._listen, name="admjax Ctrl-C", daemon=True).start()
 
     def watching(self, run: Callable[[Flag], _Result], flag: _SharedFlag) -> _Result:
@@ -87,6 +94,11 @@ class _Watcher:
         """Stop whatever reads the present flag. It stays up, as that may take a moment."""
         self.flag.bytes[:] = 1
         self.flag = _SharedFlag()
+        for cleanup in cleanups:
+            cleanup()
+
+    def _is_news(self, record: logging.LogRecord) -> bool:
+        return not (self.flag.raised or (record.exc_info or [None])[0] is KeyboardInterrupt)
 
     def _listen(self) -> None:
         while numbers := self.reader.recv(64):

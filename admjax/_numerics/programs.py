@@ -24,14 +24,20 @@ from . import room
 from .captures import fingerprint, holds_bare_function
 from .control import on_cpu
 from .interrupts import Flag, can_interrupt, interruptibly
-from .stoppable import replay, survey
+from .stoppable import replay
+from .survey import survey
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# The operations in all the programs that are kept. A solver has a few thousand.
-MOST_OPERATIONS = 200_000
-# What the smallest executable costs, in operations.
-_LEAST_OPERATIONS = 200
+# The operations in all the programs that are kept. A solver has a thousand or two.
+MOST_OPERATIONS = 60_000
+# A small program costs more than its operations, and a huge one must not push out all others.
+_WEIGHTS = 150, 5000
+
+# XLA gives each fused operation three memory maps of its own. Its older code generator shares
+# them, compiles faster, and is as quick on small arrays, scatters aside. JAX 0.11 removed it.
+_COMPACT = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+_WIDEST_COMPACT = 2**16 if jax.__version_info__ < (0, 11) else -1
 
 _programs: "weakref.WeakSet[Program]" = weakref.WeakSet()
 _lock, _clock = threading.RLock(), itertools.count()
@@ -77,7 +83,7 @@ class _Entry:
     def __init__(self, flat: Callable[..., Any], arrays: Sequence[Any], options: Any) -> None:
         self.inner = inner = jax.jit(flat)
         self.survey = survey(inner.trace(*arrays).jaxpr.jaxpr)
-        self.used = next(_clock)
+        self.used, self.has_run = next(_clock), False
 
         def outermost(flag: Flag | None, *arrays: Any) -> Any:
             if flag is None:
@@ -86,11 +92,14 @@ class _Entry:
             return traced.out_tree.unflatten(replay(flag, traced.jaxpr, *arrays))
 
         outermost.__name__ = flat.__name__
+        if self.survey.widest <= _WIDEST_COMPACT and not self.survey.scatters and on_cpu():
+            options = {**_COMPACT, **(options or {})}
         # JAX takes compiler options for an outermost call only.
         self.outermost = jax.jit(outermost, compiler_options=options)
 
     def run(self, call: Callable[[Flag | None], Any], arrays: Sequence[Any]) -> Any:
         """`call(flag)`, waited for if it may be long."""
+        self.has_run = True
         if self.survey.stoppable and can_interrupt() and on_cpu() and _on_one_device(arrays):
             return interruptibly(lambda flag: jax.block_until_ready(call(flag)))
         return call(None)
@@ -235,14 +244,17 @@ def _on_one_device(arrays: Sequence[Any]) -> bool:
 
 
 def _make_room() -> None:
-    _keep_newest(MOST_OPERATIONS)
-    room.ensure(lambda: _keep_newest(MOST_OPERATIONS // 4))
+    room.ensure(_keep_newest(MOST_OPERATIONS), lambda: _keep_newest(MOST_OPERATIONS // 4))
 
 
-def _keep_newest(operations: int) -> None:
+def _keep_newest(operations: int) -> int:
+    """Drop the other programs, and count their operations."""
+    # Traces made inside others have a budget apart, since one large program may make hundreds.
+    left = {False: operations, True: operations}
     with _lock:
         kept = [(each.entries, *item) for each in _programs for item in each.entries.items()]
         for entries, key, entry in sorted(kept, key=lambda item: -item[2].used):
-            operations -= max(entry.survey.size, _LEAST_OPERATIONS)
-            if operations < 0:
+            left[entry.has_run] -= min(max(entry.survey.size, _WEIGHTS[0]), _WEIGHTS[1])
+            if left[entry.has_run] < 0:
                 del entries[key]
+    return max(-left[True], 0)

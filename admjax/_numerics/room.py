@@ -1,4 +1,4 @@
-"""The last defence of a long process. XLA aborts it if it runs out of memory maps."""
+"""The last defence of a long process: clearing JAX's caches, which are the user's too."""
 
 import gc
 from collections.abc import Callable
@@ -9,8 +9,10 @@ import jax
 _MAPS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 # Counting the maps takes a moment, so it waits for this many compilations.
 _COMPILATIONS_PER_COUNT = 8
+# JAX keeps its traces of `jax.numpy` for every shape: over a kilobyte for each operation dropped.
+_MOST_DROPPED = 600_000
 
-_compilations = 0
+_compilations = _dropped = 0
 
 
 def _count(event: str, duration: float, **details: object) -> None:
@@ -21,16 +23,21 @@ def _count(event: str, duration: float, **details: object) -> None:
 jax.monitoring.register_event_duration_secs_listener(_count)
 
 
-def ensure(drop_own_programs: Callable[[], None]) -> None:
-    """If maps run short, free the package's programs and, only if that fails, all of JAX's.
+def ensure(dropped: int, drop_more: Callable[[], object]) -> None:
+    """Free memory once many operations have been `dropped`, and maps if they run short.
 
-    Those are the user's, and one for each shape that an operation outside `jit` has met.
+    XLA aborts a process that has no maps left. Besides the package's programs, they are held by
+    the user's, and by one for each shape that an operation outside `jit` has met.
     """
-    global _compilations
+    global _compilations, _dropped
+    _dropped += dropped
+    if _dropped > _MOST_DROPPED:
+        _dropped = 0
+        jax.clear_caches()
     if _compilations < _COMPILATIONS_PER_COUNT:
         return
     _compilations = 0
-    for most, free in (0.6, drop_own_programs), (0.5, jax.clear_caches):
+    for most, free in (0.6, drop_more), (0.5, jax.clear_caches):
         if _share_of_maps() < most:
             return
         free()

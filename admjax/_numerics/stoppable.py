@@ -6,83 +6,23 @@ the flag is down, the program does the same arithmetic as before.
 
 import functools
 import math
-import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import eval_jaxpr
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params
 from jaxtyping import Array, Bool, Int
 
 from .interrupts import FLAG_BYTES, Flag
+from .survey import BRIEF, runs_once, survey, survey_of
 
-# Work is counted in numbers computed. An operation costs about this much besides.
-_OVERHEAD = 100
-# A loop of fixed length with less work than this is over in a small part of a second.
-_BRIEF = 3e7
 # A trip with more work than this hides the cost of reading the flag.
 _HEAVY = 3e5
 _CALLS = "jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2"
-
-
-class Survey(NamedTuple):
-    """A program's number of operations, its work, and whether it spans devices."""
-
-    size: int
-    work: float
-    sharded: bool
-
-    @property
-    def stoppable(self) -> bool:
-        """Devices that stopped at different trips would wait for each other for ever."""
-        return self.work > _BRIEF and not self.sharded
-
-
-_surveys: weakref.WeakKeyDictionary[Jaxpr, Survey] = weakref.WeakKeyDictionary()
-
-
-def survey(jaxpr: Jaxpr) -> Survey:
-    """The work is infinite if a loop's length is not known."""
-    if jaxpr not in _surveys:
-        parts = [Survey(0, 0, False), *map(_survey_of, jaxpr.eqns)]
-        sizes, works, sharded = zip(*parts, strict=True)
-        _surveys[jaxpr] = Survey(sum(sizes), sum(works), any(sharded))
-    return _surveys[jaxpr]
-
-
-def _survey_of(equation: JaxprEqn) -> Survey:
-    name, inner = equation.primitive.name, list(map(survey, jaxprs_in_params(equation.params)))
-    work = sum(part.work for part in inner)
-    if name == "while" and not _runs_once(equation):
-        work = math.inf
-    elif name == "scan":
-        work = equation.params["length"] and equation.params["length"] * work
-    elif not inner:
-        # These touch only a part of their first operand.
-        partial = name.startswith(("dynamic_", "gather", "scatter", "slice"))
-        read = equation.invars[partial:]
-        written = () if name.startswith(("dynamic_update", "scatter")) else equation.outvars
-        sizes = [math.prod(getattr(var.aval, "shape", ())) for var in (*read, *written)]
-        work = _OVERHEAD + max(sizes, default=0)
-    sharded = "shard" in name or any(part.sharded for part in inner)
-    return Survey(1 + sum(part.size for part in inner), work, sharded)
-
-
-def _runs_once(loop: JaxprEqn) -> bool:
-    """Whether the body sets the condition to false, as that of `when` does."""
-    test, body = (loop.params[name].jaxpr for name in ("cond_jaxpr", "body_jaxpr"))
-    carried = test.invars[loop.params["cond_nconsts"] :]
-    if test.eqns or test.outvars[0] not in carried:
-        return False
-    last = body.outvars[carried.index(test.outvars[0])]
-    for equation in body.eqns:
-        if last in equation.outvars and equation.primitive.name == "broadcast_in_dim":
-            last = equation.invars[0]
-    return isinstance(last, Literal) and not last.val
 
 
 def replay(flag: Flag, program: ClosedJaxpr, *inputs: Any, nested: bool = False) -> list[Any]:
@@ -100,7 +40,8 @@ def replay(flag: Flag, program: ClosedJaxpr, *inputs: Any, nested: bool = False)
     for equation in jaxpr.eqns:
         primitive, operands = equation.primitive, read(equation.invars)
         with equation.ctx.manager:
-            if rule := _rule(equation, nested):
+            if _must_stop(equation, nested):
+                rule = {"while": _while, "scan": _scan, "cond": _cond}.get(primitive.name, _call)
                 results = rule(flag, equation, operands, nested)
             else:
                 results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
@@ -109,18 +50,20 @@ def replay(flag: Flag, program: ClosedJaxpr, *inputs: Any, nested: bool = False)
     return read(jaxpr.outvars)
 
 
-def _rule(equation: JaxprEqn, nested: bool) -> Callable[..., Sequence[Any]] | None:
-    """How to replay an operation, unless it is best left as it is."""
+def _must_stop(equation: JaxprEqn, nested: bool) -> bool:
+    """Whether this operation, or one inside it, is a loop that should read the flag."""
     name, params = equation.primitive.name, equation.params
-    if name not in ("while", "scan", "cond", *_CALLS) or not _survey_of(equation).stoppable:
-        return None
-    if name == "while":
-        # A light, innermost loop is the hot one. It soon returns to the loop around it.
-        light = survey(params["body_jaxpr"].jaxpr).work < _HEAVY
-        return None if nested and light else _while
-    if name == "scan":
-        return _scan if "num_carry" in params else None
-    return _cond if name == "cond" else _call
+    known = name in ("while", "cond", *_CALLS) or (name == "scan" and "num_carry" in params)
+    if not known or not (whole := survey_of(equation)).stoppable:
+        return False
+    # A light loop inside another is the hot one, and soon returns to it.
+    if name == "scan" and (not nested or whole.usual > BRIEF):
+        return True
+    repeats = name == "while" and not runs_once(equation)
+    if repeats and (not nested or survey(params["body_jaxpr"].jaxpr).usual > _HEAVY):
+        return True
+    inner = (each for jaxpr in jaxprs_in_params(params) for each in jaxpr.eqns)
+    return any(_must_stop(each, nested) for each in inner)
 
 
 def _is_down(flag: Flag, trip: Int[Array, ""]) -> Bool[Array, ""]:
@@ -132,7 +75,7 @@ def _item(array: Array, index: Int[Array, ""]) -> Array:
 
 
 def _while(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> Sequence[Any]:
-    params, once = equation.params, _runs_once(equation)
+    params, once = equation.params, runs_once(equation)
     middle, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     test = params["cond_jaxpr"]
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from .._numerics.threefry import Words, key_words, threefry
 from . import _noise
 from ._agent import Agent, Available, Spec, Transition, choose, declared_noise
 from ._carry import as_arrays, promoted
+from ._finite import FiniteProblem, settled_outcomes
 from ._mishaps import Mishap, kind_at_start, kind_of_step
 from ._noise import Key
 from ._players import Players, per_player
@@ -47,6 +49,14 @@ class Episode(NamedTuple):
     state: PyTree
     observation: PyTree
     time: Int[Array, ""]
+
+
+def is_listable(problem: FiniteProblem, allowance: int = 0) -> bool:
+    """Whether all its outcomes take no more room than its own arrays, or than `allowance`."""
+    first = jnp.int32(0)
+    width = len(jax.eval_shape(lambda: settled_outcomes(problem, first, first))[0])
+    stored = sum(leaf.size for leaf in jax.tree.leaves(problem) if eqx.is_array(leaf))
+    return problem.n_states * problem.n_actions * width <= max(stored, allowance)
 
 
 class Interaction:

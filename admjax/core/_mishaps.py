@@ -21,7 +21,7 @@ from ._problem import Problem
 from ._spaces import Discrete, Space
 from ._subclassing import overrides
 
-_BAD_PROBLEM, _BAD_ACTION, _BAD_REWARD, _UNFORESEEN_REWARD = 1, 2, 3, 4
+_BAD_PROBLEM, _BAD_ACTION, _BAD_REWARD, _UNFORESEEN_REWARD, _TOO_LONG = 1, 2, 3, 4, 5
 # In a game, a mishap's kind also holds this multiple of the player at fault.
 _PER_PLAYER = 8
 
@@ -72,6 +72,11 @@ def first_mishap(earlier: Mishap, new: Mishap) -> Mishap:
     return select(earlier.kind != 0, earlier, like(new, earlier))
 
 
+def with_step_limit(mishap: Mishap, steps: Int[Array, "..."]) -> Mishap:
+    """Note a count of steps that has wrapped round."""
+    return mishap._replace(kind=jnp.where((mishap.kind == 0) & (steps < 0), _TOO_LONG, mishap.kind))
+
+
 def mishap_describer(problem: Problem) -> Callable[..., str]:
     """What puts a mishap into words, with the problem's labels."""
     space = problem.action_space
@@ -107,6 +112,11 @@ def _describe(
 ) -> str:
     if mishap.kind == _BAD_PROBLEM:
         return "The problem is not valid: gamma must be in [0, 1] and start a distribution."
+    if mishap.kind == _TOO_LONG:
+        return (
+            f"A run passed the limit of {2**31 - 1} steps before it finished its episodes. "
+            "Ask for fewer, and go on with memory=."
+        )
     who, agent = "The agent", agents[0]
     if isinstance(mishap.action, tuple):
         player, kind = divmod(int(mishap.kind), _PER_PLAYER)

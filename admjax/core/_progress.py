@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from .._numerics.control import on_host
+from .._numerics.interrupts import cleanups
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -51,6 +52,7 @@ def _open_display(label: str) -> "Progress":
 
 
 _bar = _Bar()
+cleanups.append(_bar.close)
 
 
 def report(label: str, before: ArrayLike, after: ArrayLike) -> None:

@@ -14,8 +14,9 @@ from .._numerics.programs import jit
 from .._numerics.threefry import Words
 from . import _progress
 from ._agent import Agent
-from ._carry import like
+from ._carry import absorbed, like
 from ._errors import as_count
+from ._estimate import estimate
 from ._interaction import Draws, Episode, Interaction
 from ._mishaps import Mishap, first_mishap
 from ._players import agent_for
@@ -37,7 +38,8 @@ class Rollouts(eqx.Module):
         terminated: Whether it reached a terminal state or the problem's horizon.
         truncated: Whether `steps` cut it short.
         value: The mean return.
-        standard_error: The standard error of `value`; infinite for one episode.
+        standard_error: The standard error of `value`; infinite for one episode. If chance is at
+            work and yet all returns agree, it allows for an outcome that no episode met.
         states: The first state and each one reached. The last repeats after the end.
         observations: What the agent saw of `states`.
         actions: The actions taken; 0 after the end.
@@ -63,7 +65,8 @@ class _Carry(NamedTuple):
     memory: PyTree
     mishap: Mishap
     terminated: Bool[Array, ""]
-    total: Float[Array, ""]
+    # The part of the return that the total over earlier blocks has not absorbed.
+    pending: Float[Array, ""]
 
 
 def rollout(
@@ -87,7 +90,7 @@ def rollout(
         problem: Any problem.
         policy: An `Agent`, `actions[s]`, `probabilities[s, a]`, or a function
             `(key, observation) -> action`. A bare function is traced on every call; a
-            `jax.tree_util.Partial` or an equinox module compiles once. A game takes a tuple with
+            `jax.tree_util.Partial` or an equinox module only once. A game takes a tuple with
             one of these for each player.
         key: The source of all randomness.
         steps: The cap on an episode's length. Defaults to the problem's horizon.
@@ -110,7 +113,14 @@ def rollout(
     check_timed_policy(agent, steps, problem.horizon)
     episodes = as_count("episodes", episodes)
     arguments = problem, agent, key, steps, bool(record)
-    return _summary(*simulate(_rollout, episodes, *arguments, progress=progress, mesh=mesh))
+    returns, lengths, terminated, *records = simulate(
+        _rollout, episodes, *arguments, progress=progress, mesh=mesh
+    )
+    value, error = estimate(problem, agent, returns)
+    return Rollouts(returns, lengths, terminated, _negated(terminated), value, error, *records)
+
+
+_negated = jit(jnp.logical_not)
 
 
 def step_cap(problem: Problem, steps: int | None) -> int:
@@ -119,13 +129,6 @@ def step_cap(problem: Problem, steps: int | None) -> int:
     if steps is None and problem.horizon is None:
         raise ValueError("An episode needs steps=, because the problem has no horizon.")
     return as_count("steps", problem.horizon if steps is None else steps)
-
-
-@jit
-def _summary(returns: Array, lengths: Array, terminated: Array, *records: PyTree) -> Rollouts:
-    spread = lax.stop_gradient(returns).std(0, ddof=1) if len(returns) > 1 else jnp.inf
-    error = jnp.full(returns.shape[1:], spread / len(returns) ** 0.5, returns.dtype)
-    return Rollouts(returns, lengths, terminated, ~terminated, returns.mean(0), error, *records)
 
 
 def _rollout(
@@ -154,9 +157,9 @@ def _rollout(
         episode, memory, transition, mishap = loop.step(
             noise, episode, old.memory, time == steps - 1
         )
-        total = old.total + discount * transition.reward
+        pending = old.pending + discount * transition.reward
         new = _Carry(
-            episode, memory, first_mishap(old.mishap, mishap), transition.terminated, total
+            episode, memory, first_mishap(old.mishap, mishap), transition.terminated, pending
         )
         new = select(running, like(new, old), old)
         if not record:
@@ -171,31 +174,38 @@ def _rollout(
     block_steps = loop.block_steps(memory, episodes, steps)
     blocks = -(-steps // block_steps)
 
-    def block(carry: _Carry, index: Int[Array, ""]) -> tuple[_Carry, Any]:
-        times = index * block_steps + jnp.arange(block_steps, dtype=jnp.int32)
+    def block(totals: tuple[_Carry, Array], index: Int[Array, ""]) -> tuple[Any, Any]:
+        (carry, total), began = totals, index * block_steps
+        # The last block may reach past `steps`, and so past the largest integer.
+        times = began + jnp.minimum(jnp.arange(block_steps, dtype=jnp.int32), steps - began)
         noise = loop.block_noise(streams, times[:, None].repeat(episodes, 1), memory)
         step_all = jax.vmap(step, (0, 0, 0, None, None))
-        # Summing each block from zero keeps long float32 returns accurate.
         new, path = lax.scan(
             lambda carry, inputs: step_all(carry, first.episode, *inputs),
-            carry._replace(total=jnp.zeros_like(carry.total)),
+            carry,
             (noise, times, loop.gamma**times),
         )
-        return new._replace(total=carry.total + new.total), path
+        total, pending = absorbed(total, new.pending)
+        return (new._replace(pending=pending), total), path
 
-    def block_if_running(carry: _Carry, index: Int[Array, ""]) -> tuple[_Carry, Any]:
+    def block_if_running(state: tuple[Any, Array], _: None) -> tuple[Any, Any]:
+        totals, index = state
         if progress:
             _progress.report("rollout", index / blocks, (index + 1) / blocks)
         if record:
-            return block(carry, index)
-        return lax.cond(carry.terminated.all(), lambda c, _: (c, None), block, carry, index)
+            totals, path = block(totals, index)
+        else:
+            over = totals[0].terminated.all()
+            totals, path = lax.cond(over, lambda same, _: (same, None), block, totals, index)
+        return (totals, index + 1), path
 
-    last, path = lax.scan(block_if_running, first, jnp.arange(blocks, dtype=jnp.int32))
+    state = (first, first.pending), jnp.int32(0)
+    ((last, returns), _), path = lax.scan(block_if_running, state, length=blocks)
     if progress:
         _progress.finish(last.terminated[0])
 
     records = _by_episode(first.episode, path, steps) if record else ()
-    return (last.total, last.episode.time, last.terminated, *records), last.mishap
+    return (returns, last.episode.time, last.terminated, *records), last.mishap
 
 
 def _by_episode(first: Episode, path: Any, steps: int) -> tuple[Any, ...]:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,11 +15,11 @@ from .._numerics.control import depends_on_first, on_cpu, select, when
 from .._numerics.threefry import Words
 from . import _noise, _progress
 from ._agent import Agent
-from ._carry import like
+from ._carry import absorbed, like
 from ._finite import FiniteProblem, settled_outcomes
-from ._interaction import Draws, Episode, Interaction
+from ._interaction import Draws, Episode, Interaction, is_listable
 from ._kernel import as_one_kernel, fits_one_kernel
-from ._mishaps import Mishap, first_mishap
+from ._mishaps import Mishap, first_mishap, with_step_limit
 from ._module import Module
 from ._problem import Problem, horizon_reward
 from ._subclassing import overrides
@@ -96,7 +95,7 @@ def make_runs(
         )
     totals = jax.tree.map(lambda leaf: leaf[:, -1], history)
     summary = totals.total_reward, totals.expected_reward, last.steps, last.episodes
-    return (*summary, history, last.memory), last.mishap
+    return (*summary, history, last.memory), with_step_limit(last.mishap, last.steps)
 
 
 class _Runner:
@@ -209,7 +208,10 @@ class _Runner:
                 run = lax.fori_loop(0, fixed_blocks, lambda _, run: block(run, mark, True), run)
             if fixed_blocks * fixed_length != most:
                 run = lax.while_loop(
-                    lambda run: self._spent(run) < mark, lambda run: block(run, mark, False), run
+                    # A count of steps that has passed its limit is negative.
+                    lambda run: (self._spent(run) < mark) & (run.steps.min() >= 0),
+                    lambda run: block(run, mark, False),
+                    run,
                 )
             return run, Checkpoints(run.total.paid, run.total.mean, run.steps, run.episodes)
 
@@ -255,10 +257,7 @@ class _Runner:
             new, taken = lax.while_loop(due, advance, first)
         if not self.by_episode:
             new = new._replace(steps=old.steps + taken)
-        total = jax.tree.map(jnp.add, new.total, new.pending)
-        pending = jax.tree.map(
-            lambda p, after, before: p - (after - before), new.pending, total, new.total
-        )
+        total, pending = absorbed(new.total, new.pending)
         return new._replace(total=total, pending=pending)
 
     def _spent(self, runs: _Run) -> Int[Array, ""]:
@@ -288,9 +287,7 @@ def _mean_reward(loop: Interaction) -> Callable[[Array, Array], Float[Array, ""]
         return ((probs * rewards).sum() / probs.sum()).astype(loop.dtype)
 
     n_states, n_actions = problem.n_states, problem.n_actions
-    width = len(jax.eval_shape(lambda: settled_outcomes(problem, first, first))[0])
-    stored = sum(leaf.size for leaf in jax.tree.leaves(problem) if eqx.is_array(leaf))
-    if n_states * n_actions * width > stored:
+    if not is_listable(problem):
         return mean
     # The problem stores its outcomes, so a table of their means is small beside it.
     table = jax.vmap(mean)(
