@@ -148,8 +148,8 @@ def calls(key):
     return {
         "rate": lambda: learned(rl.QLearning(alpha=number)),
         "policy": lambda: call(adm.rollout, line, steer, **sampling),
-        "features": lambda: learned(rl.GradientQLearning(vector)),
-        "potential": lambda: played(rl.Shaped(mdp, number)),
+        "features": lambda: learned(rl.GradientQLearning(vector, max_norm=1e9)),
+        "potential": lambda: played(rl.Shaped(line, number)),
         "update": lambda: learned(
             rl.QLearning(), rl.Augmented(mdp, lambda *_: choose(0, 0), size=2)
         ),
