@@ -22,7 +22,7 @@ Steps = Float[Array, "episode step"]
 
 # Values need a discount to stay finite when a cut episode bootstraps.
 _UNDISCOUNTED_GAMMA = 0.99
-_SMALLEST_SCALE = 1e-12
+_SMALLEST_SCALE = 1e-18
 
 
 class Critic(eqx.Module):

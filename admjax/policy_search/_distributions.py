@@ -11,6 +11,7 @@ from .._numerics import sampling
 from .._numerics.arrays import float_dtype
 from ..core import Normal, Uniform
 from ..core._agent import Available
+from ..core._noise import choice_noise
 from ..core._policies import NO_ACTION
 
 
@@ -58,9 +59,9 @@ class Categorical(eqx.Module):
         return (probs * jnp.where(probs > 0, values, 0)).sum()
 
     def _noise(self) -> Uniform:
-        return Uniform()
+        return choice_noise(len(self.log_probs))
 
-    def _from_noise(self, noise: Float[Array, ""]) -> Int[Array, ""]:
+    def _from_noise(self, noise: sampling.Draw) -> Int[Array, ""]:
         return self._or_none(sampling.pick(self.probs, noise))
 
     def _or_none(self, action: Int[Array, ""]) -> Int[Array, ""]:

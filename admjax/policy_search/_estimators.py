@@ -59,7 +59,8 @@ def finite_difference(
     """Central differences of `delta` along each parameter (book, section 11.1).
 
     Every policy meets the same random numbers. It takes `2 n + 1` sets of episodes for `n`
-    parameters, and needs no `log_prob`.
+    parameters, and needs no `log_prob`. A parameter that is too large to move by `delta` moves by
+    a thousand of its roundings.
     """
     delta = as_real("delta", delta, above=0)
     return _estimate(

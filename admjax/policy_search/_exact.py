@@ -5,7 +5,7 @@ from typing import Any, Unpack
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from .. import mdps
 from ..core import FiniteProblem, Problem
@@ -14,7 +14,7 @@ from ..core._problem import require_problem
 from ..mdps._lqr import as_linear_quadratic, evaluate_linear
 from ..mdps._policy_tables import as_table
 from ._experience import Scalar, Score
-from ._natural import fisher_solve, hessian_product
+from ._natural import Region, fisher_solve, hessian_product
 from ._policies import LinearGaussian, TabularSoftmax, require_one_agent
 from ._training import Method, Options, State, Training, train, trainable
 from ._updates import (
@@ -26,6 +26,11 @@ from ._updates import (
     value_and_gradient,
 )
 from ._vectors import Vector, as_parameters, as_vector
+
+Table = Float[Array, "s a"]
+
+# The mean divergence of a default natural step, over the states that the policy visits.
+_DIVERGENCE = 0.1
 
 
 def exact_gradient(problem: Problem, policy: Any) -> PyTree:
@@ -86,8 +91,11 @@ def exact_natural_gradient(
 
     `F` weights each state by its discounted occupancy. For a `TabularSoftmax` with no horizon the
     direction is the advantage `Q - U`, in every state, and a large `learning_rate` gives policy
-    iteration. Otherwise it is found by conjugate gradients, with `damping`. The steps are plain
-    ones, by default of 1, unless an optax `optimizer` is given.
+    iteration. Otherwise it is found by conjugate gradients, with `damping`.
+
+    By default the steps do not depend on the size of the rewards: in such a table each state's step
+    puts its best action in the lead, and any other policy moves by a divergence of about 0.1.
+    `learning_rate` gives plain steps along the direction, and `optimizer` those of an optax rule.
 
     Example:
         >>> import admjax as adm
@@ -101,6 +109,7 @@ def exact_natural_gradient(
         as_real("damping", damping, above=0),
         as_count("cg_iterations", cg_iterations),
         bool(options.get("throw", True)),
+        optimizer is None and learning_rate is None,
     )
     return train(method, mdp, policy, jax.random.key(0), iterations, options)
 
@@ -154,12 +163,15 @@ class _ExactNatural(_Exact):
     damping: Scalar
     cg_iterations: int = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    sizes_steps: bool = eqx.field(static=True)
 
     def _direction(self, problem: Any, policy: Any) -> tuple[Scalar, PyTree]:
         theta, policy_of = as_vector(policy)
         if type(policy) is TabularSoftmax and problem.horizon is None:
             solution = mdps.policy_evaluation(problem, policy, throw=False)
             advantage = jnp.where(-jnp.inf < solution.Q, solution.Q - solution.U[:, None], 0)
+            if self.sizes_steps:
+                advantage = _overtaking(policy.logits, solution.Q, solution.U)
             direction = as_parameters(policy, advantage.ravel().astype(theta.dtype))
             return _value_if_found(solution), direction
 
@@ -172,5 +184,22 @@ class _ExactNatural(_Exact):
             return -(visits * jnp.log(jnp.where(visits > 0, probs, 1))).sum()
 
         product = hessian_product(surprise, theta)
-        direction = fisher_solve(product, as_vector(gradient)[0], self.damping, self.cg_iterations)
+        gradient, solving = as_vector(gradient)[0], (self.damping, self.cg_iterations)
+        if self.sizes_steps:
+            direction = Region(_DIVERGENCE * visits.sum(), *solving).step(product, gradient)
+        else:
+            direction = fisher_solve(product, gradient, *solving)
         return value, as_parameters(policy, direction)
+
+
+def _overtaking(logits: Table, Q: Table, U: Float[Array, " s"]) -> Table:
+    """The advantages, scaled so that each state's best action overtakes those of average worth.
+
+    No action falls more than twice as far as those, or one huge penalty would bury it for good.
+    """
+    offered, best = -jnp.inf < Q, Q.max(1, keepdims=True)
+    log_probs = jax.nn.log_softmax(jnp.where(offered, logits, -jnp.inf))
+    deficit = -jnp.where(offered & (best == Q), log_probs, -jnp.inf).max(1, keepdims=True)
+    deficit = jnp.where(jnp.isfinite(deficit), deficit, 0)
+    shortfall = jnp.minimum((best - Q) / jnp.maximum(best - U[:, None], 0), 2)
+    return jnp.where(offered, deficit - (1 + deficit) * jnp.where(best > Q, shortfall, 0), 0)

@@ -49,7 +49,7 @@ def natural_gradient(
         damping: Added to the diagonal of `F`.
         cg_iterations: The cap on conjugate-gradient iterations.
     """
-    region = _Region(epsilon, damping, cg_iterations)
+    region = Region(epsilon, damping, cg_iterations)
     method = _Natural(*episode_sizes(problem, episodes, steps), region)
     return train(method, problem, policy, key, iterations, options)
 
@@ -95,7 +95,7 @@ def trpo(
     """
     method = _TrustRegion(
         Sampler(problem, critic, episodes, steps, episode_steps, gamma, lam),
-        _Region(epsilon, damping, cg_iterations),
+        Region(epsilon, damping, cg_iterations),
         Passes(critic_epochs, critic_minibatches),
         chosen_optimizer(critic_optimizer, critic_learning_rate, prefix="critic_"),
     )
@@ -120,7 +120,9 @@ def hessian_product(function: Callable[[Vector], Scalar], at: Vector) -> Callabl
     return jax.linearize(jax.grad(function), at)[1]
 
 
-class _Region(eqx.Module):
+class Region(eqx.Module):
+    """The steps that keep within a divergence of `epsilon`."""
+
     epsilon: Scalar
     damping: Scalar
     cg_iterations: int = eqx.field(static=True)
@@ -140,7 +142,7 @@ class _Region(eqx.Module):
 
 
 class _Natural(Episodic):
-    region: _Region
+    region: Region
 
     hidden = ()
 
@@ -160,7 +162,7 @@ class _Natural(Episodic):
 
 class _TrustRegion(Method):
     sampler: Sampler
-    region: _Region
+    region: Region
     passes: Passes
     critic_optimizer: Optimizer
 

@@ -13,7 +13,7 @@ from .._numerics.programs import filter_jit
 from ..core import Agent, Box, Discrete, Network, Problem, Spec, Uniform
 from ..core._agent import Available
 from ..core._network import centre_and_radius
-from ..core._noise import Key, Normal, from_key
+from ..core._noise import Key, Normal, choice_noise, from_key
 from ..core._policies import check_table_fits
 from ..core._problem import require_problem
 from ..models._validation import Table, as_array
@@ -71,7 +71,7 @@ class StochasticPolicy(Agent):
     def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
         """The memory is the kind of noise that the action space needs."""
         space = spec.action_space
-        return Normal(space.shape) if isinstance(space, Box) else Uniform()
+        return Normal(space.shape) if isinstance(space, Box) else choice_noise(space.n)
 
     def noise(self, memory: PyTree) -> PyTree:
         return Key() if memory is None else memory
@@ -82,7 +82,8 @@ class StochasticPolicy(Agent):
         if memory is None:
             return self.sample(noise, observation, available), memory
         distribution = self.distribution(observation, available)
-        if distribution._noise() != memory:
+        own = distribution._noise()
+        if own != memory and Normal in (type(own), type(memory)):
             wanted = "Discrete" if isinstance(memory, Uniform) else f"a Box of shape {memory.shape}"
             raise ValueError(
                 f"{type(self).__name__} gives {type(distribution).__name__} actions of shape "
@@ -169,7 +170,7 @@ class TabularSoftmax(StochasticPolicy):
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
         check_table_fits(self.logits.shape, spec)
-        return Uniform()
+        return choice_noise(self.logits.shape[1])
 
     def distribution(self, observation: Any, available: Available = None) -> Categorical:
         row = self.logits.at[observation].get(mode="fill", wrap_negative_indices=False)

@@ -53,7 +53,7 @@ class Batch(NamedTuple):
 
 
 class Streams(NamedTuple):
-    """Episodes under way, and the score of the last that ended. Its length is 0 until one has."""
+    """Episodes under way, and the score of the last that ended, which is NaN until one has."""
 
     positions: Position
     score: Score
@@ -99,7 +99,7 @@ class Sampler(eqx.Module):
             return None, None
         critic_key, key = jax.random.split(key)
         positions = first_positions(problem, policy, key, self.episodes)
-        nothing = Score(*jnp.zeros(3, positions.earned.dtype))
+        nothing = Score(*jnp.full(3, jnp.nan, positions.earned.dtype))
         return _critic.first_critic(self.critic, problem, critic_key), Streams(positions, nothing)
 
     def gather(
@@ -113,11 +113,9 @@ class Sampler(eqx.Module):
         positions, seen, earned = advance(
             problem, policy, streams.positions, key, self.steps, self.cap
         )
-        ended = select(seen.ended.any(), score_of(earned, seen.time + 1, seen.ended), streams.score)
-        unfinished = score_of(earned[:, -1], seen.time[:, -1] + 1)
-        score = select(jnp.asarray(ended.length) > 0, ended, unfinished)
+        score = select(seen.ended.any(), score_of(earned, seen.time + 1, seen.ended), streams.score)
         batch, critic = self.critic_batch(policy, critic, seen)
-        return batch, critic, Streams(positions, ended), score, worst_mishap(positions.mishap)[1]
+        return batch, critic, Streams(positions, score), score, worst_mishap(positions.mishap)[1]
 
     def critic_batch(self, policy: Any, critic: Any, seen: Experience) -> tuple[Batch, Any]:
         """A batch with standardised generalised advantages, and the rescaled critic."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._numerics.arrays import dot
+from .._numerics.arrays import dot, unit_roundoff
 from .._numerics.dense import pseudo_inverse
 from .._numerics.threefry import Words, key_words, to_key
 from ..core import Discrete, Problem
@@ -40,13 +40,14 @@ def by_differences(
 ) -> Outcome:
     """Central differences along each axis."""
     theta, policy_of = as_vector(policy)
+    delta = _resolved(theta, delta)
 
     def moved(index: Array) -> Any:
         return policy_of(along_axes(theta, delta, index))
 
     indices = jnp.arange(2 * len(theta) + 1)
     returns, lengths, mishap = shared_returns(problem, moved, indices, key, episodes, steps)
-    terms = (returns[1::2] - returns[2::2]).T / (2 * delta)
+    terms = (returns[1::2] - returns[2::2]).T / (2 * delta[None])
     return terms, score_of(returns[0], lengths[0]), mishap
 
 
@@ -70,12 +71,19 @@ def by_regression(
         )
     moves = jax.random.normal(to_key(key_words(key)), (samples, len(theta)), theta.dtype)
     directions = moves / jnp.linalg.norm(moves, axis=1, keepdims=True)
-    moves = (delta * directions).astype(theta.dtype)
+    delta = _resolved(theta, delta)[None]
+    moves = delta * directions
     candidates = jnp.concatenate([theta[None], theta[None] + moves])
     returns, lengths, mishap = shared_returns(problem, policy_of, candidates, key, episodes, steps)
     inverse = pseudo_inverse(directions, samples * float(jnp.finfo(theta.dtype).eps))
     terms = dot(inverse, returns[1:] - returns[:1]).T / delta
     return terms, score_of(returns[0], lengths[0]), mishap
+
+
+def _resolved(theta: Vector, delta: Scalar) -> Vector:
+    """`delta` for each parameter, or more for one so large that rounding would eat the move."""
+    sizes = jnp.where(jnp.isfinite(theta), abs(lax.stop_gradient(theta)), 0)
+    return jnp.maximum(delta, 1024 * unit_roundoff(theta.dtype) * sizes).astype(theta.dtype)
 
 
 def by_paths(

@@ -49,7 +49,8 @@ class History(eqx.Module):
 
     Attributes:
         value: The mean discounted return of the iteration's episodes. In a search, that of its
-            best candidate; in an exact method, the exact value.
+            best candidate; in an exact method, the exact value. Where episodes run on between
+            iterations, it is that of the latest to end, and the row is NaN until one has.
         standard_error: The standard error of `value`.
         length: The mean length of those episodes, where there are any.
         policy: With `record=True`, the policies, stacked along a first axis.

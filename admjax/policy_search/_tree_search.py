@@ -10,9 +10,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
 from .._numerics.threefry import key_words
-from ..core import Discrete, FiniteProblem, Problem
+from ..core import Discrete, FiniteProblem, Problem, Uniform
 from ..core._errors import as_count, as_real
 from ..core._mishaps import Mishap, worst_mishap
+from ..core._noise import from_key
 from ..core._rollout import _rollout
 from ..models._validation import refuse
 from ..planning._dynamics import Dynamics, StepsLeft
@@ -157,9 +158,9 @@ class _TreeSearch(Episodic):
         """The states to search from, and their times."""
         if self.states is not None:
             return self.states, jnp.zeros(len(jax.tree.leaves(self.states)[0]), jnp.int32)
-        noise = jax.random.uniform(key, (2, self.searches), self.gamma.dtype)
+        noise = from_key(Uniform((2, self.searches)), key, self.gamma.dtype)
         episodes = jax.vmap(sampling.pick, (None, 0))(lengths.astype(noise.dtype), noise[0])
-        times = (noise[1] * lengths[episodes]).astype(jnp.int32)
+        times = jax.vmap(sampling.below)(lengths[episodes], noise[1])
         return jax.tree.map(lambda part: part[episodes, times], visited), times
 
     def _lesson(

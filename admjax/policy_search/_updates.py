@@ -24,6 +24,8 @@ _Module = TypeVar("_Module")
 # Adam's default rates. A Gaussian's spread, a table and a linear map have to move much further
 # than a network's weights.
 _DEEP_RATE, _SPREAD_RATE, _SHALLOW_RATE = 2e-3, 1e-2, 3e-2
+# Adam's usual 1e-8 would swamp the gradient of small rewards. This is where its squares underflow.
+_ADAM_FLOOR = 1e-18
 
 
 def plain_step(learning_rate: ArrayLike) -> Optimizer:
@@ -84,6 +86,11 @@ def chosen_optimizer(
 def fading_adam(rate: Array | None, steps: Array) -> Optimizer:
     """Adam, at a rate that falls to 0 over this many steps."""
     return _rule(_fading, rate, steps)
+
+
+def adam_in_units(units: PyTree) -> Optimizer:
+    """The default Adam, with its steps times `units`, a prefix of the parameters or `None`."""
+    return _rule(_in_units, units)
 
 
 def first_state(optimizer: Optimizer, module: PyTree) -> optax.OptState:
@@ -206,7 +213,19 @@ def _adam(rate: Array | None) -> Optimizer:
         return jax.tree.map_with_path(by_default, step)
 
     # On one flat vector, Adam is three kernels and not three for each array.
-    return optax.chain(optax.flatten(optax.scale_by_adam()), optax.stateless(scale))
+    return optax.chain(optax.flatten(optax.scale_by_adam(eps=_ADAM_FLOOR)), optax.stateless(scale))
+
+
+def _in_units(units: PyTree) -> Optimizer:
+    def scale(step: PyTree, _: PyTree) -> PyTree:
+        return jax.tree.map(
+            lambda unit, part: part if unit is None else unit * part,
+            units,
+            step,
+            is_leaf=lambda unit: unit is None,
+        )
+
+    return optax.chain(optax.stateless(scale), _adam(None), optax.stateless(scale))
 
 
 def _fading(rate: Array | None, steps: Array) -> Optimizer:
