@@ -1,6 +1,8 @@
 """Demonstrations in any form, as checked steps on the device."""
 
 import functools
+import math
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from .._numerics.arrays import float_dtype, is_traced, to_device
+from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from .._numerics.programs import filter_jit
+from .._numerics.segments import segment_sums
 from ..core import Discrete, FiniteProblem, Problem, Rollouts
 from ..core._errors import as_count, raise_if, suggestion
 from ..core._finite import settled_outcomes
@@ -53,15 +56,28 @@ class Demonstrations(NamedTuple):
         counted = self.examples.taken & (horizon is None or self.time < horizon)
         return jnp.where(counted, gamma**self.time, 0) / self.episodes
 
+    def counts(
+        self, gamma: Array, horizon: int | None, shape: tuple[int, ...]
+    ) -> Float[Array, "t s a"]:
+        """The weights, summed by time, state and action. The last time stands for all later."""
+        cells = jnp.ravel_multi_index((self.time, *self.examples[:2]), shape, mode="clip")
+        return segment_sums(self.weights(gamma, horizon), cells, math.prod(shape)).reshape(shape)
+
 
 def read(problem: Problem, given: Logs) -> Demonstrations:
     """The one conversion. It refuses a step that the problem does not allow."""
     require_one_player(problem, "Imitation")
     spaces, dtype = (problem.observation_space, problem.action_space), float_dtype(problem.gamma)
+    if any(map(np.ma.is_masked, jax.tree.leaves(given))):
+        raise ValueError(
+            "The demonstrations have masked entries. Leave those steps out, and give a list of "
+            "episodes of any lengths."
+        )
     log = Log(given, ("observations", "actions"), len(spaces[1].shape))
 
     def place(at: Any) -> str:
-        return f"episode {log.episode[at]}, step {log.time[at]}"
+        later, at = divmod(int(at), len(log.time))
+        return f"episode {log.episode[at]}, step {log.time[at] + later}"
 
     def indices(name: str, given: np.ndarray, labels: Any) -> np.ndarray:
         index = {str(label): at for at, label in enumerate(labels)}
@@ -75,6 +91,8 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
     def members(name: str, values: Any, space: Space, labels: Any) -> Array:
         if labels is not None and values.ndim == 1 and _is_text(values):
             values = indices(name, values, labels)
+        elif labels is not None and values.ndim == 1 and not holds_indices:
+            values = _from_numbers(name, as_array(f"The demonstrated {name}", values), labels)
         values = as_array(f"The demonstrated {name}", values)
         if values.shape[1:] != space.shape:
             raise ValueError(f"Each {name} must have shape {space.shape}, not {values.shape[1:]}.")
@@ -83,15 +101,24 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
             fits = (values >= 0) & (values < space.n) & (values == values.round())
         else:
             wanted, fits = "finite", (abs(values) < np.inf).reshape(len(values), -1).all(1)
-        _require(fits | ~log.taken, lambda at: f"The {name} at {place(at)} must be {wanted}.")
+        idle = array_module(log.taken).resize(~log.taken, len(fits))
+        _require(fits | idle, lambda at: f"The {name} at {place(at)} must be {wanted}.")
         return to_device(values, jnp.int32 if isinstance(space, Discrete) else dtype)
 
+    # What the library returns holds indices, whatever the labels are.
+    holds_indices = (
+        is_traced(given)
+        or all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(given))
+        or isinstance(given, Rollouts)
+    )
     hidden = overrides(problem, Problem, "observe")
     seen = spaces[0], getattr(problem, "observations" if hidden else "states", None)
-    observations = members("observation", log.column("observations"), *seen)
-    actions = members("action", log.column("actions"), spaces[1], getattr(problem, "actions", None))
     reached, known = log.following("observations")
-    reached = members("next observation", reached, *seen)
+    # As one column, the two cannot be read in different ways.
+    both = array_module(reached).concatenate([log.column("observations"), reached])
+    both = members("observation", both, *seen)
+    observations, reached = both[: len(known)], both[len(known) :]
+    actions = members("action", log.column("actions"), spaces[1], getattr(problem, "actions", None))
 
     last = log.time + 1 == log.lengths[log.episode]
     states, stated = None, None
@@ -112,8 +139,31 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
     )
     steps, allowed = _completed(problem, partial, states, stated is not None)
     _require(allowed, lambda at: f"The action at {place(at)} is not available there.")
-    _require(steps.examples.taken.any()[None], lambda _: "Every step is from a terminal state.")
+    taken = steps.examples.taken
+    _require(
+        jnp.append(True, taken[:-1]) | ~taken | (steps.time == 0),
+        lambda at: f"The step at {place(at)} follows a terminal state. Give each episode apart.",
+    )
+    _require(taken.any()[None], lambda _: "Every step is from a terminal state.")
     return steps
+
+
+def _from_numbers(name: str, values: np.ndarray, labels: Sequence[Hashable]) -> np.ndarray:
+    """The indices that numbers stand for, where some labels are numbers too."""
+    if isinstance(labels, range) and labels == range(len(labels)):
+        return values
+    index = {str(label).removesuffix(".0"): at for at, label in enumerate(labels)}
+    numbers, places = np.unique(values, return_inverse=True)
+    found = np.array([index.get(str(n).removesuffix(".0"), -1) for n in numbers.tolist()])
+    if (found < 0).any():
+        return values
+    if np.isin(numbers, np.arange(len(labels))).all():
+        for at in np.flatnonzero(found != numbers)[:1]:
+            raise ValueError(
+                f"The {name} {numbers[at]} is ambiguous: it is an index, and also the label of "
+                f"index {found[at]}. Give labels as text, or all columns as JAX arrays of indices."
+            )
+    return found[places]
 
 
 def _is_text(values: Any) -> bool:
@@ -140,6 +190,9 @@ def _completed(
         if overrides(problem, Problem, "is_terminal"):
             ended = jnp.where(steps.known, jax.vmap(problem.is_terminal)(steps.reached), ended)
         steps = steps._replace(ended=jnp.where(steps.last, ended, 0).astype(steps.ended.dtype))
+    if problem.horizon is not None:
+        timed_out = steps.last & (steps.time + 1 >= problem.horizon)
+        steps = steps._replace(ended=jnp.where(timed_out, 1, steps.ended))
     if not isinstance(space, Discrete):
         return steps, jnp.ones_like(taken)
 
@@ -188,9 +241,7 @@ def occupancy_of(
     mdp: FiniteProblem, steps: Demonstrations, horizon: int | None
 ) -> Float[Array, "s a"]:
     """`empirical_occupancy` of steps that have been read."""
-    weights = steps.weights(jnp.asarray(mdp.gamma), horizon)
-    table = jnp.zeros((mdp.n_states, mdp.n_actions), weights.dtype)
-    return table.at[steps.examples.observation, steps.examples.action].add(weights)
+    return steps.counts(jnp.asarray(mdp.gamma), horizon, (1, mdp.n_states, mdp.n_actions))[0]
 
 
 def require_visible(mdp: Any) -> None:

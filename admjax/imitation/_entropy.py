@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from .._numerics.arrays import dot, float_dtype, is_traced, to_device
+from .._numerics.arrays import dot, float_dtype, floats_as_arrays, is_traced, to_device
 from .._numerics.programs import filter_jit
 from ..core import FiniteProblem
 from ..core._errors import as_count, raise_if
@@ -19,11 +19,16 @@ from ..mdps import soft_value_iteration
 from ..mdps._solvers import horizon_of
 from ..models._entries import state_flags
 from ..models._validation import Table, as_array
-from ..policy_search._updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
+from ..policy_search._updates import (
+    Optimizer,
+    adam_in_units,
+    ascend_in_turn,
+    chosen_optimizer,
+    first_state,
+)
 from ..rl._logs import Logs
 from ._demonstrations import Demonstrations, require_visible
-from ._interactive import traced_anew
-from ._inverse import Counts, Features, as_features, paying, read_expert, stored
+from ._inverse import Counts, Features, as_features, feature_sizes, paying, read_expert, stored
 from ._result import History, Imitation
 
 
@@ -57,7 +62,8 @@ def maximum_entropy_irl(
             range in `mdp`. The likelihood of the demonstrated transitions then counts too.
         horizon: The number of steps that the expert plans for; by default the problem's own.
         iterations: The number of gradient steps.
-        learning_rate: Adam's rate: by default 2e-3 for a network, and else 3e-2.
+        learning_rate: Adam's rate: by default 2e-3 for a network, and else 3e-2. The default
+            for a feature's weight is divided by that feature's largest size.
         optimizer: Any optax optimiser, in place of Adam.
         progress: Whether to show a progress bar.
 
@@ -85,18 +91,21 @@ def maximum_entropy_irl(
         reward = to_device(reward, table.dtype)
     elif reward is not None and not callable(reward):
         raise ValueError("Weights as the reward need features=.")
-    fitted = traced_anew(reward) if callable(reward) else reward, parameters
+    fitted = floats_as_arrays(reward) if callable(reward) else reward, parameters
     if not jax.tree.leaves(split_parameters(fitted)[0]):
         raise ValueError("There is nothing to fit. Give features=, a reward module or parameters=.")
-    source = traced_anew(mdp) if callable(mdp) else mdp
+    source = floats_as_arrays(mdp) if callable(mdp) else mdp
     if horizon is None and not is_traced(first, fitted, table) and first.gamma == 1:
         _require_finite_values(_model(source, fitted, table))
+    rule = chosen_optimizer(optimizer, learning_rate)
+    if table is not None and not callable(reward) and optimizer is None and learning_rate is None:
+        rule = adam_in_units((1 / feature_sizes(first, table, expert), None))
     result = _maximum_entropy(
         source,
         expert,
         table,
         fitted,
-        chosen_optimizer(optimizer, learning_rate),
+        rule,
         horizon,
         as_count("iterations", iterations),
         bool(progress),
@@ -117,6 +126,10 @@ def _maximum_entropy(
     iterations: int,
     progress: bool,
 ) -> Imitation:
+    if isinstance(expert, Demonstrations) and not callable(source):
+        shape = horizon or 1, source.n_states, source.n_actions
+        counts = expert.counts(jnp.asarray(source.gamma), horizon, shape)
+
     def objective(fitted: tuple[Any, PyTree], _: Any) -> Float[Array, ""]:
         mdp = _model(source, fitted, features)
         solution = soft_value_iteration(mdp, horizon=horizon)
@@ -128,13 +141,14 @@ def _maximum_entropy(
             return (expert * mdp.R).sum() - solution.value
         if not isinstance(expert, Demonstrations):
             return (expert * log_policy[0]).sum()
+        if not callable(source):
+            return (counts * log_policy).sum()
 
         states, actions = expert.examples[:2]
         terms = log_policy[jnp.minimum(expert.time, len(log_policy) - 1), states, actions]
-        if callable(source):
-            probs, reached, _ = jax.vmap(settled_outcomes, (None, 0, 0))(mdp, states, actions)
-            chances = jnp.where(reached == expert.reached[:, None], probs, 0).sum(1)
-            terms += jnp.where(expert.known, _log(chances), 0)
+        probs, reached, _ = jax.vmap(settled_outcomes, (None, 0, 0))(mdp, states, actions)
+        chances = jnp.where(reached == expert.reached[:, None], probs, 0).sum(1)
+        terms += jnp.where(expert.known, _log(chances), 0)
         # The discount weighs the data, so a fitted one must not gain by shrinking them.
         return (expert.weights(lax.stop_gradient(mdp.gamma), horizon) * terms).sum()
 

@@ -1,7 +1,6 @@
 """Cloning an expert who can be asked about any state (book, sections 18.2 and 18.3)."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, Unpack
 
 import equinox as eqx
@@ -11,7 +10,6 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
-from .._numerics.arrays import floats_as_arrays
 from ..core import Agent, Discrete, Problem, Spec, Transition, Uniform
 from ..core._agent import Available
 from ..core._carry import like
@@ -104,12 +102,6 @@ def smile(
     return train(method, problem, policy, key, iterations, options)
 
 
-def traced_anew(function: Any) -> Callable[..., Any]:
-    """A module or `Partial` as it is; a bare function as a new one, so that it never goes stale."""
-    bare = jax.tree_util.all_leaves([function])
-    return functools.partial(function) if bare else floats_as_arrays(function)
-
-
 class Mixture(Agent):
     """At each step, one of a stack of memoryless policies, drawn by `weights`."""
 
@@ -185,8 +177,7 @@ class _Lesson(eqx.Module):
         self, problem: Problem, expert: Any, rounds: int, episodes: int, steps: int | None
     ) -> None:
         require_one_player(problem, "Imitation")
-        plain = isinstance(expert, Agent | type) or not callable(expert)
-        self.expert = as_agent(expert if plain else traced_anew(expert))
+        self.expert = as_agent(expert)
         self.rounds, self.episodes = as_count("iterations", rounds), as_count("episodes", episodes)
         self.steps = episode_cap(problem, steps)
         check_timed_policy(self.expert, self.steps)

@@ -4,17 +4,21 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
-from .._numerics.arrays import float_dtype, to_device
+from .._numerics.arrays import float_dtype, frozen, to_device
+from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, Problem
 from ..core._subclassing import overrides
+from ..mdps import lookahead
 from ..models import to_sparse
 from ..models._entries import is_stored, state_flags
 from ..models._validation import Table, as_array, refuse
 from ..rl._wrapping import FiniteWrapper
-from ._demonstrations import Demonstrations, read
+from ._demonstrations import Demonstrations, occupancy_of, read
 
 Counts = Float[Array, "s a"]
 Features = Float[Array, "s a feature"]
@@ -51,6 +55,34 @@ def as_features(mdp: FiniteProblem, features: Table) -> Features:
         lambda s, a, f: f"Feature {f} of state {s}, action {a} is {table[s, a, f]}.",
     )
     return to_device(table, float_dtype(mdp.gamma))
+
+
+def feature_sizes(
+    mdp: FiniteProblem, features: Features, expert: Demonstrations | Counts
+) -> Float[Array, " feature"]:
+    """Each feature's largest size where the start or the expert can lead, or else 1."""
+    return _sizes(*frozen((stored(mdp), features, expert)))
+
+
+@filter_jit
+def _sizes(mdp: Any, features: Features, expert: Demonstrations | Counts) -> Array:
+    if isinstance(expert, Demonstrations):
+        expert = occupancy_of(mdp, expert, None)
+    terminal, mask = state_flags(mdp)
+    usable = mask & ~terminal[:, None]
+    undiscounted = eqx.tree_at(lambda it: it.gamma, mdp, jnp.ones_like(mdp.gamma))
+    # Carrying a set of states forward is the transpose of looking ahead.
+    _, forward = jax.vjp(lambda U: lookahead(undiscounted, U), jnp.zeros_like(mdp.start))
+
+    def grow(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        pairs = (carry[0][:, None] & usable).astype(mdp.start.dtype)
+        reached = carry[0] | (forward(pairs)[0] > 0)
+        return reached, (reached != carry[0]).any()
+
+    first = (mdp.start > 0) | (expert > 0).any(1), jnp.bool_(True)
+    pairs = lax.while_loop(lambda carry: carry[1], grow, first)[0][:, None] & usable
+    sizes = jnp.where(pairs[..., None], abs(features), 0).max((0, 1))
+    return jnp.where(sizes > 0, sizes, 1)
 
 
 def stored(mdp: FiniteProblem) -> Any:

@@ -24,6 +24,8 @@ from ._result import History, Imitation
 
 # The discounted share of an episode that cut demonstrations may lack.
 _MOST_MISSING = 0.05
+# By default, features are scaled up until their counts are within this factor of the largest.
+_WIDEST_RATIO = 16
 
 
 def maximum_margin_irl(
@@ -50,7 +52,8 @@ def maximum_margin_irl(
         features: By `[s, a, f]` or `[s, f]`.
         horizon: The steps to count on both sides; by default the problem's own, or all.
         tol: Stop once no policy can narrow the margin by more than this. By default it is 1e-4 of
-            the length of the expert's counts.
+            the length of the expert's counts, and small features are first scaled up to near the
+            largest, so that each is matched on its own scale.
         max_iterations: A cap on the rounds.
         throw: Whether reaching the cap raises a `RuntimeError`. If not, `converged` tells.
 
@@ -73,17 +76,23 @@ def maximum_margin_irl(
     if isinstance(expert, Demonstrations):
         _require_whole(expert, float(mdp.gamma), horizon)
         expert = occupancy_of(mdp, expert, horizon)
-    flat = np.asarray(table, float)
-    target = np.tensordot(np.asarray(expert, float), flat)
-    scale = float(np.linalg.norm(target)) or 1.0
+    mask = np.asarray(state_flags(mdp)[1])
+    uniform = to_device(mask / mask.sum(1, keepdims=True), table.dtype)
+    visits = [np.asarray(_visits(mdp, uniform, horizon))]
+    flat, expert = np.asarray(table, float), np.asarray(expert, float)
+    sizes = np.tensordot(expert + visits[0].sum(0, float), abs(flat))
+    units = np.ones(len(sizes))
+    if tol is None and sizes.any():
+        # Beside a much larger feature, a small one would count as matched from the start.
+        units = np.where(sizes > 0, np.minimum(_WIDEST_RATIO * sizes / sizes.max(), 1), 1)
+    flat = flat / units
+    target = np.tensordot(expert, flat)
+    scale = float(np.linalg.norm(target) or sizes.max() or 1)
     tol = 1e-4 * scale if tol is None else float(as_real("tol", tol, above=0))
 
     def shortfall(visits: np.ndarray) -> np.ndarray:
         return target - np.tensordot(visits.sum(0, float), flat)
 
-    mask = np.asarray(state_flags(mdp)[1])
-    uniform = to_device(mask / mask.sum(1, keepdims=True), table.dtype)
-    visits = [np.asarray(_visits(mdp, uniform, horizon))]
     gaps, margins, weights = [shortfall(visits[0])], [], np.zeros(len(target))
     converged = True
     for _ in range(as_count("max_iterations", max_iterations)):
@@ -92,14 +101,14 @@ def maximum_margin_irl(
         shares = nnls(system, np.eye(len(system))[-1])[0]
         shares /= shares.sum()
         nearest = shares @ np.array(gaps)
-        margins.append(np.linalg.norm(nearest))
-        if margins[-1] <= tol:
+        margins.append(np.linalg.norm(nearest * units))
+        if (distance := np.linalg.norm(nearest)) <= tol:
             break
-        weights = nearest / margins[-1]
+        weights = nearest / distance
         R = to_device(flat @ weights, table.dtype)
         visits.append(np.asarray(_visits(mdp, _best_policy(mdp, R, horizon), horizon)))
         gaps.append(shortfall(visits[-1]))
-        if margins[-1] - weights @ gaps[-1] <= tol:
+        if distance - weights @ gaps[-1] <= tol:
             break
     else:
         converged = False
@@ -112,7 +121,9 @@ def maximum_margin_irl(
     mixed = sum(share * each for share, each in zip(shares, visits, strict=False)).clip(0)  # pyright: ignore
     mixed = np.where(mixed.any(-1, keepdims=True), mixed, mask[None])
     policy = to_device(mixed / mixed.sum(-1, keepdims=True), table.dtype)
-    margin, reward, R = (to_device(x, table.dtype) for x in (margins, weights, flat @ weights))
+    weights /= np.linalg.norm(weights / units) or 1.0
+    found = margins, weights / units, flat @ weights
+    margin, reward, R = (to_device(x, table.dtype) for x in found)
     policy = policy[0] if horizon is None else TimedPolicy(policy)
     return Imitation(
         policy, History(margin=margin), reward, R, converged=to_device(converged, bool)
