@@ -10,11 +10,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import floats_as_arrays, frozen, unit_roundoff
+from .._numerics.arrays import array_module, floats_as_arrays, frozen, to_device, unit_roundoff
+from .._numerics.control import when
 from .._numerics.programs import filter_jit
 from .._numerics.reductions import magnitude
 from ..core import Agent, Problem, _progress
 from ..core._errors import as_count, raise_if
+from ..core._subclassing import overrides
 from ..core._summary import summary
 from ._approximator import Approximator, in_blocks, refuse_huge, weighted_sum
 from ._greedy import GreedyPolicy, TimedGreedyPolicy
@@ -24,10 +26,15 @@ from ._run import positive
 from ._sampled import Sampled, raise_fault, sampled
 
 _DEFAULT_ITERATIONS = 10_000
-# The default residual, as a share of the largest value.
+# This many times `1 / (1 - gamma)` sweeps leave nothing but rounding.
+_LONGEST_FADE = 64
+# The default residual, as a share of the size of a point's own backup.
 _DEFAULT_RESIDUAL = 1e-9
 # Convergence and divergence are tested once in this many sweeps.
 _BLOCK = 16
+# Over a block, rounding moves a value at most this many times as far as in one sweep.
+_NOISY_DRIFT = 2
+_NEAR = 1e-3
 # Values have diverged once they are this many times what the rewards so far could add up to.
 _DIVERGED = 10
 
@@ -96,8 +103,9 @@ def approximate_value_iteration(
         actions: The actions to try, along a first axis, if the problem has a `Box` of them.
         iterations: Make exactly this many sweeps. Then only divergence is a failure.
         residual_tol: Otherwise stop once no target changes by more, which is tested every 16
-            sweeps. By default about 1e-9 of the largest value, or what the precision allows.
-        max_iterations: A cap on the sweeps; 10,000 by default.
+            sweeps. By default each point must settle on its own scale: to about 1e-9 of it in a
+            sweep, or as far as the precision allows.
+        max_iterations: A cap on the sweeps; by default 10,000, or `64 / (1 - gamma)` if more.
         progress: Whether to show a progress bar.
         throw: Whether a failure raises. If not, read `.converged` and `.diverged`.
 
@@ -131,13 +139,26 @@ def approximate_value_iteration(
         fixed = iterations is not None
         name, limit = ("iterations", iterations) if fixed else ("max_iterations", max_iterations)
         limit = as_count(name, _DEFAULT_ITERATIONS if limit is None else limit)
-        stop = positive("residual_tol", residual_tol), np.int32(limit), np.bool_(fixed)
+        if iterations is None and max_iterations is None:
+            limit = _enough_sweeps(problem.gamma)
+        stop = positive("residual_tol", residual_tol), to_device(limit, np.int32), np.bool_(fixed)
         found, fault = _iterate(model, approximator, key, *stop, bool(progress))
     if throw:
         raise_fault(fault)
         failed = found.diverged if fixed else ~found.converged
         raise_if(failed, _describe, found.diverged, found.residual, found.iterations)
     return found
+
+
+def _averages(approximator: Approximator) -> bool:
+    """Whether its values are weighted means of the targets, so that sweeps contract."""
+    return isinstance(approximator, Local) and not overrides(approximator, Local, "__call__", "fit")
+
+
+def _enough_sweeps(gamma: Any) -> Any:
+    xp, gamma = array_module(gamma), frozen(gamma)
+    needed = xp.where(gamma < 1, _LONGEST_FADE / xp.maximum(1 - gamma, 1e-6), 0)
+    return xp.maximum(needed, _DEFAULT_ITERATIONS).astype(np.int32)
 
 
 class _Backups:
@@ -175,6 +196,22 @@ class _Backups:
         targets = functools.reduce(jnp.maximum, Q).astype(self.R.dtype)
         new = eqx.filter(self._fit(self.whole(arrays), targets), eqx.is_array)
         return jax.tree.map(lambda a, b: a.astype(b.dtype), new, self.first), targets
+
+    def has_settled(self, old: _Sweep, new: _Sweep, before: Array) -> Bool[Array, ""]:
+        """Whether a block of sweeps left each point where it was, on the scale of its backup."""
+        targets, u = new.targets, unit_roundoff(new.targets.dtype)
+        share, U = max(_DEFAULT_RESIDUAL, u) * _BLOCK, self.whole(new.arrays)
+        step, drift = abs(targets - before), abs(targets - old.targets)
+        best = (self.R + self.expect(new.arrays).reshape(self.R.shape)).argmax(0)[None]
+        later = self._expectation(U.fit(abs(targets)) if _averages(U) else U)
+        sizes = jnp.take_along_axis(abs(self.R) + abs(later).reshape(self.R.shape), best, 0)[0]
+        moving = jnp.maximum(step, drift) > share * sizes
+        if _averages(U):
+            # Rounding can cycle for ever, and a value can fall towards 0.
+            return ~moving.any() | (self.model.gamma**new.iterations <= share * u)
+        # A fit spreads the rounding of its largest target. Unlike progress, that does not add up.
+        step, drift = (jnp.where(moving, change, 0).max() for change in (step, drift))
+        return (step <= share * magnitude(targets)) & (drift <= _NOISY_DRIFT * step)
 
     def has_diverged(self, targets: Array, initial: Array, sweeps: ArrayLike) -> Bool[Array, ""]:
         # At `gamma=1` a sum of discounts is the number of sweeps.
@@ -221,12 +258,20 @@ def _iterate(
             new = lax.fori_loop(0, early, lambda _, U: backups.sweep(U, backups.expect(U))[0], new)
         new, targets, before = lax.fori_loop(early, count, sweep, (new, old.targets, old.targets))
         residual, iterations = magnitude(targets - before), old.iterations + count
-        share = max(_DEFAULT_RESIDUAL, 16 * unit_roundoff(targets.dtype))
-        goal = share * magnitude(targets) if tol is None else tol
         diverged = backups.has_diverged(targets, initial, iterations)
         if progress:
             _progress.report("solve", old.iterations / limit, iterations / limit)
-        return _Sweep(new, targets, residual, iterations, (residual <= goal) & ~diverged, diverged)
+        last = _Sweep(new, targets, residual, iterations, no, diverged)
+        if tol is not None:
+            return last._replace(converged=(residual <= tol) & ~diverged)
+
+        def tested(new: _Sweep) -> _Sweep:
+            return new._replace(converged=backups.has_settled(*frozen((old, new, before))))
+
+        # The test costs two sweeps, so it waits until the largest values are near their end.
+        near = residual <= _NEAR * jnp.maximum(magnitude(targets), backups.largest_reward)
+        wanted = near & ~diverged & (jnp.logical_not(fixed) | (iterations == limit))
+        return when(wanted, tested, last)
 
     def proceed(old: _Sweep) -> Array:
         settled = old.converged & jnp.logical_not(fixed)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from .._numerics.arrays import array_module, to_device
+from .._numerics.arrays import array_module, is_traced, to_device
 from ..core import Box
 from ..core._errors import as_count
 from ..models._validation import as_array, refuse
@@ -27,6 +27,8 @@ Expectation = Callable[[Any], Float[Array, " row"]]
 _MOST_NUMBERS = 2**28
 # Work on many states is done in blocks of about this many numbers.
 _BLOCK_NUMBERS = 2**20
+# The share of their range by which rounding may move the points.
+_MOST_LOST = 1e-2
 
 
 class Approximator(eqx.Module):
@@ -118,6 +120,16 @@ def grid_shape(space: Box, counts: Any) -> tuple[int, ...]:
         raise ValueError(f"points must be one count, or one for each of {axes} axes: {counts!r}.")
     shape = tuple(as_count("points", n, least=2) for n in np.broadcast_to(counts, axes).tolist())
     refuse_huge(f"A grid of shape {shape}", math.prod(shape) * axes)
+    if not is_traced(space):
+        low, high = np.ravel(space.low), np.ravel(space.high)
+        spacing = (high - low) / (np.array(shape) - 1)
+        refuse(
+            spacing < np.spacing(np.maximum(abs(low), abs(high))),
+            lambda axis: (
+                f"Along axis {axis}, {shape[axis]} points from {low[axis]} to {high[axis]} are too "
+                f"close for the precision of {low.dtype}. Shift them towards 0, or use float64."
+            ),
+        )
     return shape
 
 
@@ -141,4 +153,14 @@ def as_points(space: Box, points: Points) -> Float[Array, "point ..."]:
             f"but it has shape {array.shape}."
         )
     refuse(~(abs(array) < np.inf), lambda at, *_: f"Point {at} is not finite: {array[at]}.")
+    if not is_traced(array) and array.dtype != space.low.dtype:
+        rows = array.reshape(len(array), -1)
+        lost, spread = abs(rows.astype(space.low.dtype) - rows).max(0), np.ptp(rows, axis=0)
+        refuse(
+            (spread > 0) & (lost > _MOST_LOST * spread),
+            lambda axis: (
+                f"Along axis {axis}, the precision of {space.low.dtype} would move a point by "
+                f"{lost[axis]:g}, of a range of {spread[axis]:g}. Centre them, or use float64."
+            ),
+        )
     return to_device(array, space.low.dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from .._numerics.arrays import dot, take, to_device
+from .._numerics.arrays import dot, take, to_device, unit_roundoff
 from .._numerics.summation import row_sum
 from ..core import Box
 from ..core._errors import as_count, as_real, suggestion
@@ -39,6 +39,8 @@ _KERNELS = "gaussian", "inverse"
 # The default bandwidth, as a share of the spacing of an even grid.
 _SPACING_SHARE = 0.6
 _MOST_VIEWS = 16
+# A state this many roundings from a grid line is on it, if that is at most this share of a cell.
+_POINT_ROUNDINGS, _MOST_BLUR = 4, 1e-3
 
 
 class Local(Approximator):
@@ -209,6 +211,11 @@ class _Gridded(Local):
         low, high, cells = self.space.low, self.space.high, np.array(self.shape, np.int32) - 1
         share = ((as_member(self.space, state) - low) / (high - low)).ravel()
         position = jnp.clip(share, 0, 1) * cells
+        # Rounding must not give a grid point a share of its neighbour's value, which may be huge.
+        miss = lax.stop_gradient(jnp.round(position) - position)
+        reach = (abs(low) / (high - low)).ravel() * cells + position
+        blur = jnp.minimum(_POINT_ROUNDINGS * unit_roundoff(position.dtype) * reach, _MOST_BLUR)
+        position += jnp.where(abs(miss) <= blur, miss, 0)
         corner = jnp.clip(position.astype(jnp.int32), 0, cells - 1)
         return row_sum(jnp.multiply, corner, jnp.asarray(self._strides)), position - corner
 

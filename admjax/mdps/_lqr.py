@@ -3,10 +3,12 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import dot, float_dtype, frozen, to_device, unit_roundoff
+from .._numerics.arrays import dot, float_dtype, frozen, is_traced, to_device, unit_roundoff
 from .._numerics.implicit import with_derivatives
 from .._numerics.programs import filter_jit
 from ..core import Agent, Problem, Spec
@@ -23,6 +25,8 @@ Scalar = Float[Array, ""]
 
 # A horizon's policy holds a gain for each step.
 _MOST_GAINS = 2**27
+# The bound is a worst case, so up to this share of each part of `V` the answer is far closer.
+_LOOSEST = 0.5
 # A subclass that replaces any of these is no longer what its matrices say.
 _DYNAMICS = "initial", "reset", "transition", "step", "observe", "is_terminal", "final_reward"
 
@@ -90,13 +94,15 @@ def lqr(
 
     From `V = 0`, each added step gives `L = -(Ra + gamma Ta'V Ta)^-1 gamma Ta'V Ts` and then
     `V = Rs + gamma Ts'V (Ts + Ta L)`. With no horizon, the number of steps is doubled until `V`
-    settles. It works under `jit` and `vmap`, and is differentiable in the model.
+    settles. It works under `jit` and `vmap`, and is differentiable in the model. A float32
+    model that is not traced is solved in float64.
 
     Args:
         problem: A `LinearQuadratic`, or a problem with an `as_linear_quadratic` method.
         horizon: The number of steps; by default the problem's own, or unlimited.
         average: Whether `value` is the long-run reward per step, whatever `gamma` is.
-        throw: Whether an invalid model or an infinite `V` raises a `RuntimeError`.
+        throw: Whether an invalid model, an infinite `V` or one that rounding swamps raises a
+            `RuntimeError`.
 
     Example:
         >>> import admjax as adm
@@ -170,7 +176,9 @@ def _checked(
             f"A gain for each of {horizon} steps is {horizon * model.Ta.size} numbers, and the "
             f"limit is {_MOST_GAINS}. Leave out the horizon."
         )
-    solution, valid = _solve(model, given, horizon, bool(average))
+    narrow = model.gamma.dtype == np.float32 and not is_traced(model, given)
+    solve = _solve_in_float64 if narrow else _solve
+    solution, (valid, finite) = solve(model, given, horizon, bool(average))
     if throw:
         cause = "the policy does not" if given else "no action can"
         infinite = (
@@ -182,8 +190,35 @@ def _checked(
             "The model is not valid: its numbers must be finite, gamma in [0, 1], Rs and Ra "
             "negative semidefinite, and the covariances positive semidefinite."
         )
-        raise_if(~solution.converged, lambda valid: infinite if valid else invalid, valid)
+        rough = (
+            "Rounding swamps the value: the model is too ill-conditioned for its precision. Use "
+            "float64, or coordinates that keep its large and small costs apart."
+        )
+
+        def describe(valid: bool, finite: bool) -> str:
+            return invalid if not valid else rough if finite else infinite
+
+        raise_if(~solution.converged, describe, valid, finite)
     return solution
+
+
+def _solve_in_float64(
+    model: LinearQuadratic, given: Any, horizon: int | None, average: bool
+) -> tuple[QuadraticSolution, Any]:
+    """`_solve` of concrete float32 numbers, which loses only the rounding of its answer."""
+    with jax.core.eval_context():
+        with jax.enable_x64(True):
+            wide = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), (model, given))
+            found, flags = jax.device_get(_solve(*wide, horizon, average, model))
+        size = max(abs(found.V).max(), abs(found.value) if np.isfinite(found.value) else 0)
+        if size > np.finfo(np.float32).max:
+            return _solve(model, given, horizon, average)
+        bound = np.nan_to_num(found.error_bound + 2**-23 * size, nan=np.inf, posinf=np.inf)
+        found = eqx.tree_at(lambda it: it.error_bound, found, bound * (1 + 2**-23))
+        with np.errstate(over="ignore"):
+            return jax.tree.map(
+                lambda x: to_device(x, x.dtype if x.dtype == bool else np.float32), found
+            ), flags
 
 
 @filter_jit
@@ -192,7 +227,9 @@ def _solve(
     given: tuple[Array, Float[Array, " m"]] | None,
     horizon: int | None,
     average: bool,
-) -> tuple[QuadraticSolution, Bool[Array, ""]]:
+    original: LinearQuadratic | None = None,
+) -> tuple[QuadraticSolution, tuple[Bool[Array, ""], Bool[Array, ""]]]:
+    """Also whether the model, or its narrower `original`, is valid, and whether `V` is finite."""
     L, variance = given or (None, jnp.zeros_like(model.Ra[0]))
     gamma = jnp.ones_like(model.gamma) if average else model.gamma
     riccati = Riccati.of(model, gamma)
@@ -217,17 +254,20 @@ def _solve(
     doubt += (V.size + 2 * (horizon or 0) + 8) * unit_roundoff(V.dtype) * size
     bound = jnp.maximum(abs(slack).max(), jnp.where(jnp.isfinite(value), doubt, 0))
 
-    valid = is_valid(frozen(model)) & ~jnp.isnan(variance).any()
-    converged = valid & settled & jnp.isfinite(V).all() & ~jnp.isnan(value)
+    valid = is_valid(frozen(original or model)) & ~jnp.isnan(variance).any()
+    finite = settled & jnp.isfinite(V).all() & ~jnp.isnan(value)
+    sizes = abs(jnp.diag(V)) + abs(jnp.diag(model.Rs))
+    converged = valid & finite & (jnp.diag(slack) <= _LOOSEST * sizes).all()
     found = gains, V, offset, value
-    failed = jnp.nan, jnp.nan, *[jnp.where(valid, -jnp.inf, jnp.nan)] * 2
+    failed = jnp.nan, jnp.nan, *[jnp.where(valid & ~finite, -jnp.inf, jnp.nan)] * 2
     shown = tuple(jnp.where(converged, *pair) for pair in zip(frozen(found), failed, strict=True))
     gains, V, offset, value = with_derivatives(
         found, shown, None, converged, expression=lambda found, *_: found
     )
     bound = frozen(jnp.where(converged & (bound >= 0), bound, jnp.inf))
     first = gains if gains.ndim == 2 else gains[0]
-    return QuadraticSolution(first, V, offset, LinearPolicy(gains), value, bound, converged), valid
+    solution = QuadraticSolution(first, V, offset, LinearPolicy(gains), value, bound, converged)
+    return solution, (valid, finite)
 
 
 def _inner(a: Matrix, b: Matrix) -> Scalar:

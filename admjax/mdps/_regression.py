@@ -14,11 +14,12 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import dot, float_dtype, floats_as_arrays, to_device
+from .._numerics.arrays import dot, float_dtype, floats_as_arrays, frozen, to_device
 from .._numerics.dense import pseudo_inverse
 from .._numerics.programs import filter_jit
 from ..core import Box, Network
 from ..core._errors import as_count, as_real
+from ..core._functions import as_function
 from ..core._network import split_parameters
 from ..core._subclassing import overrides
 from ._approximator import (
@@ -33,11 +34,16 @@ from ._approximator import (
 )
 from ._features import flattened
 
+# Features are scaled up until they are within this factor of the largest.
+_WIDEST_RATIO = 16
+_GOLDEN_SHARE = 0.381966
+
 
 class LinearRegression(Approximator):
     """`theta @ features(state)`, fitted by least squares (book, section 8.6).
 
-    Where the points leave `theta` open, it is the shortest that fits.
+    The features may be of any sizes. Where the points leave `theta` open, it is the shortest that
+    fits, once those under a sixteenth of the largest are scaled up to that.
 
     Args:
         space, points: As for `NearestNeighbors`.
@@ -58,10 +64,7 @@ class LinearRegression(Approximator):
 
     def __init__(self, space: Box, points: Points, features: Callable[[Any], Array]) -> None:
         self.points = as_points(space, points)
-        if not callable(features):
-            raise TypeError(f"features must be callable, not {type(features).__name__}.")
-        bare = not isinstance(features, eqx.Module | jax.tree_util.Partial)
-        self.features = jax.tree_util.Partial(features) if bare else floats_as_arrays(features)
+        self.features = floats_as_arrays(as_function("features", features))
         shape = eqx.filter_eval_shape(lambda f, x: jnp.asarray(f(x)), features, space.low).shape
         if len(shape) != 1:
             raise ValueError(f"features must return a vector, not an array of shape {shape}.")
@@ -80,16 +83,30 @@ class LinearRegression(Approximator):
             self.features(flattened(state).astype(self.points.dtype)), self.theta.dtype
         )
 
-    def _projection(self) -> Float[Array, "feature point"]:
+    def _solver(self) -> Callable[[Float[Array, " point"]], Float[Array, " feature"]]:
+        """The function from values to `theta`."""
         design = jax.vmap(self._features)(self.points)
+        # A wave that is 0 at every point is rounding there, and shows its size between them.
+        between = self.points + _GOLDEN_SHARE * (jnp.roll(self.points, 1, 0) - self.points)
+        met = abs(frozen(jnp.concatenate([design, jax.vmap(self._features)(between)])))
+        sizes = jnp.where(met < jnp.inf, met, 0).max(0)
+        units = jnp.where(sizes > 0, jnp.minimum(_WIDEST_RATIO * sizes / sizes.max(), 1), 1)
         # The default cut-off grows with the points, and in float32 would drop real directions.
-        return pseudo_inverse(design, len(self.theta) * float(jnp.finfo(design.dtype).eps))
+        cut_off = len(self.theta) * float(jnp.finfo(design.dtype).eps)
+        projection = pseudo_inverse(design / units[None], cut_off) / units[:, None]
+
+        def solve(values: Float[Array, " point"]) -> Float[Array, " feature"]:
+            # Fitting what is left takes the rounding of large values out of the small ones.
+            theta = dot(projection, values)
+            return theta + dot(projection, values - dot(design, theta))
+
+        return solve
 
     def _prepared_fit(self) -> Callable[[Any, Float[Array, " point"]], Any]:
         if overrides(self, LinearRegression, "fit"):
             return super()._prepared_fit()
-        projection = self._projection()
-        return lambda old, values: eqx.tree_at(lambda x: x.theta, old, dot(projection, values))
+        solve = self._solver()
+        return lambda old, values: eqx.tree_at(lambda x: x.theta, old, solve(values))
 
     def _prepared_expectation(self, states: PyTree, weights: Float[Array, "row k"]) -> Expectation:
         if overrides(self, LinearRegression, "__call__", "fit"):
@@ -155,7 +172,7 @@ class NeuralRegression(Approximator):
 
 @filter_jit
 def _least_squares(U: LinearRegression, values: Float[Array, " point"]) -> Array:
-    return dot(U._projection(), values)
+    return U._solver()(values)
 
 
 @filter_jit

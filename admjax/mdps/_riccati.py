@@ -77,7 +77,7 @@ class Riccati(NamedTuple):
         earlier, gain = fixed.backup(V, given)
         closed = root * fixed._closed(gain)
         # Each step adds at most `each`, and twice their sum leaves room for second-order terms.
-        each = abs(earlier - V).sum(1).max() * jnp.diag(jnp.diag(paid))
+        each = paid * _dominating(abs(earlier - V), abs(jnp.diag(V)))
         each += paid * fixed._spread(V, gain, jnp.zeros_like(V), optimal=L is None)[1]
         slack, bounded = _doubled(paid * closed, 2 * each, None)
         rest = fixed._spread(V, gain, slack, optimal=L is None)[1]
@@ -96,28 +96,46 @@ class Riccati(NamedTuple):
 
     def _freedom(self, V: Matrix) -> Matrix:
         """The inverse of the action's cost. An action that changes nothing is left at 0."""
-        cost = -symmetric(self.Ra + self.gamma * _sandwich(V, self.Ta))
-        # With a unit diagonal, the cut-off for singularity does not depend on the actions' units.
-        diagonal = jnp.diag(frozen(cost))
-        scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
-        scale = jnp.outer(scale, scale)
-        return scale * pseudo_inverse(scale * cost, hermitian=True)
+        return _inverse(self._cost(V))
+
+    def _cost(self, V: Matrix) -> Matrix:
+        return -symmetric(self.Ra + self.gamma * _sandwich(V, self.Ta))
 
     def _spread(self, V: Matrix, L: Matrix, slack: Matrix, optimal: bool) -> tuple[Matrix, Matrix]:
         """The slack after a backup: what the old one becomes, and what the step adds to it."""
         closed, n, m = self._closed(L), *self.Ta.shape
         size = abs(self.Ts) + dot(abs(self.Ta), abs(L))
         rounding = abs(self.Rs) + _sandwich(abs(self.Ra), abs(L)) + _sandwich(abs(V), size)
-        added = (2 * (n + m) + 8) * unit_roundoff(V.dtype) * rounding.sum(1).max()
+        added = (2 * (n + m) + 8) * unit_roundoff(V.dtype) * rounding
         if optimal:
             # The best gain for the true value differs from L, which gains this much at most.
             freedom, pull = self._freedom(V), self.gamma * self.Ta.T
             slope = abs(dot(self.Ra, L) + _product(pull, V, closed))
             slope += abs(_product(pull, slack, closed))
-            added += 2 * jnp.trace(_sandwich(abs(freedom), slope))
+            added += 2 * _sandwich(abs(freedom), slope)
             softening = (freedom * _product(pull, slack, self.Ta)).sum()
-            added = jnp.where(softening <= 0.5, added, jnp.inf)
-        return self.gamma * _sandwich(slack, closed), jnp.diag(jnp.full(n, added))
+            # An action with a cost of its own is never idle, though rounding may hide that.
+            rank = (freedom * self._cost(V)).sum() + 0.5
+            sound = (softening <= 0.5) & (rank > (_inverse(-self.Ra) * -self.Ra).sum())
+            added = jnp.where(sound, added, jnp.inf)
+        return self.gamma * _sandwich(slack, closed), _dominating(added, jnp.diag(rounding))
+
+
+def _dominating(sizes: Matrix, weights: Float[Array, " n"]) -> Matrix:
+    """A diagonal form above every symmetric one whose entries are within `sizes`.
+
+    Any positive weights give one. With those of `V`, it does not depend on the state's units.
+    """
+    roots = jnp.sqrt(jnp.where(weights > 0, weights, 1))
+    return jnp.diag(roots * (sizes / roots[None]).sum(1))
+
+
+def _inverse(cost: Matrix) -> Matrix:
+    # With a unit diagonal, the cut-off for singularity does not depend on the actions' units.
+    diagonal = jnp.diag(frozen(cost))
+    scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    scale = jnp.outer(scale, scale)
+    return scale * pseudo_inverse(scale * cost, hermitian=True)
 
 
 def _doubled(A: Matrix, first: Matrix, reach: Matrix | None) -> tuple[Matrix, Bool[Array, ""]]:
@@ -131,10 +149,12 @@ def _doubled(A: Matrix, first: Matrix, reach: Matrix | None) -> tuple[Matrix, Bo
         A, X, reach, _, rounds = carry
         steered = A
         if reach is not None:
-            both = _one_at_a_time(jnp.linalg.solve)(
-                jnp.eye(len(A), dtype=A.dtype) - dot(reach, X), jnp.hstack([A, reach])
-            )
-            steered, narrowed = jnp.hsplit(both, 2)
+            # In units that give `X` a unit diagonal, the pivots suit every part of the state.
+            units = jnp.sqrt(abs(jnp.diag(X)))
+            units = jnp.where(units > 0, units, 1)[:, None]
+            system = jnp.eye(len(A), dtype=A.dtype) - dot(reach, X) * (units / units.T)
+            both = _one_at_a_time(jnp.linalg.solve)(system, units * jnp.hstack([A, reach]))
+            steered, narrowed = jnp.hsplit(both / units, 2)
             reach += symmetric(_sandwich(narrowed, A.T))
         added = symmetric(_product(A.T, X, steered))
         X += added

@@ -123,9 +123,13 @@ class Sampled(eqx.Module):
             given = [x.reshape(-1, *kind.shape) for x, kind in zip(columns, kinds, strict=True)]
         for part, kind in zip(given, kinds, strict=True):
             if eqx.is_inexact_array(part) and not jnp.issubdtype(kind.dtype, jnp.inexact):
-                slack = _GRID_ROUNDINGS * unit_roundoff(part.dtype) * abs(part).max()
+                slack = (
+                    _GRID_ROUNDINGS * unit_roundoff(part.dtype) * abs(part).max(0, keepdims=True)
+                )
                 whole = jnp.round(part).astype(kind.dtype)
-                foreign |= (abs(part - whole) > slack).reshape(len(part), -1).any(1)
+                foreign |= (
+                    (abs(part - whole) > jnp.minimum(slack, 0.25)).reshape(len(part), -1).any(1)
+                )
                 part = whole
             parts.append(part.astype(kind.dtype))
         if isinstance(self.problem, FiniteProblem):
