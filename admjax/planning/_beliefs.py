@@ -15,6 +15,7 @@ from ..core._spaces import Space
 from ..core._subclassing import overrides
 from ..filters._agent import Tracker, belief_space
 from ..filters._filter import Belief, Filter, split
+from ..mdps._successors import has_outcomes
 from ..models._pomdp import DiscretePOMDP
 from ..models._state_space import LinearGaussianPOMDP, StateSpace
 from ..models._validation import as_array
@@ -22,6 +23,8 @@ from ..pomdps._policies import best_value
 
 # How many states stand for a belief where it must be valued without a key.
 _FIXED_DRAWS = 1024
+# How many states share in the reward of a step, or in the mask.
+_STEP_DRAWS = 32
 
 
 class View(Problem):
@@ -45,7 +48,8 @@ class View(Problem):
 class BeliefMDP(View):
     """A step draws a state from the belief, moves and observes it, and runs the filter.
 
-    The reward is that state's. A terminal state stays in the belief, where it pays 0.
+    Where the outcomes are not listed, a search keeps only a few, so the reward is the belief's
+    mean. Otherwise it is that state's. A terminal state stays in the belief, where it pays 0.
     """
 
     filter: Filter
@@ -69,16 +73,25 @@ class BeliefMDP(View):
         return self.filter._start(key)
 
     def step(self, key: PRNGKeyArray, state: Belief, action: Array) -> Step:
-        drawing, moving, observing, filtering = split(key, 4)
-        reached, reward, _ = self.pomdp.step(moving, self._one_state(drawing, state), action)
+        drawing, moving, observing, filtering, paying = split(key, 5)
+        reached, reward, ended = self.pomdp.step(moving, self._one_state(drawing, state), action)
         observation = jnp.asarray(self.pomdp.observe(observing, reached, action))
         belief, log_likelihood = self.filter._updater()(filtering, state, action, observation)
+        if not has_outcomes(self):
+            reward = self._reward(paying, state, action)
         reward = jnp.where(jnp.isnan(log_likelihood), jnp.nan, reward)
-        return Step(belief, reward, self.is_terminal(belief))
+        # An end that does not absorb would leave no trace in the belief.
+        _, paid, stays = self.pomdp.step(paying, reached, action)
+        ended = jnp.logical_and(ended, jnp.logical_not(stays) | (paid != 0))
+        return Step(belief, reward, self.is_terminal(belief) | ended)
 
     def available(self, state: Belief) -> Bool[Array, " a"] | None:
-        # A mask never reveals the state, so any that the belief allows will do.
-        return self.pomdp.available(self._one_state(jax.random.key(0), state))
+        if not overrides(self.pomdp, Problem, "available"):
+            return super().available(state)
+        # A mask never reveals the state, so any that has not ended will do.
+        states = self.filter._sample(jax.random.key(0), state, _STEP_DRAWS, stratified=True)
+        first = jnp.argmin(jax.vmap(self.pomdp.is_terminal)(states))
+        return self.pomdp.available(jax.tree.map(lambda part: part[first], states))
 
     def final_reward(self, state: Belief) -> Float[Array, ""]:
         if not overrides(self.pomdp, Problem, "final_reward"):
@@ -103,6 +116,12 @@ class BeliefMDP(View):
         )
         return eqx.Partial(_on_probabilities, utility, model.n_states)
 
+    def _reward(self, key: PRNGKeyArray, belief: Belief, action: Array) -> Float[Array, ""]:
+        drawing, moving = split(key, 2)
+        states = self.filter._sample(drawing, belief, _STEP_DRAWS, stratified=True)
+        steps = jax.vmap(self.pomdp.step, (0, 0, None))(split(moving, _STEP_DRAWS), states, action)
+        return jnp.mean(steps[1], dtype=float_dtype(self.gamma))
+
     def _one_state(self, key: PRNGKeyArray, belief: Belief) -> PyTree:
         states = self.filter._sample(key, belief, 1, stratified=False)
         return jax.tree.map(lambda part: part[0], states)
@@ -121,7 +140,7 @@ class ExactBeliefMDP(BeliefMDP):
 
     def outcomes(self, state: Float[Array, " s"], action: Int[Array, ""]) -> tuple[Array, ...]:
         """Each observation's probability and belief, and the expected reward."""
-        beliefs, probs = self.filter.model.posteriors(state, action)
+        beliefs, probs = self.filter.model._lookahead(state, action)
         return probs, beliefs, dot(state, self.filter.model.R[:, action])
 
 

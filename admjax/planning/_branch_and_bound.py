@@ -94,6 +94,9 @@ class _Search:
 
     def run(self) -> tuple[Plan, Array]:
         first = self._frame(self.root.state, self.root.allowed, 0)
+        children = self.dynamics.children(self.root.state, self.root.allowed, self.root.left)
+        bounds = jax.vmap(jax.vmap(lambda state: self._bound(state).max()))(children.states)
+        self.size = self.dynamics.size(children, bounds)[first.caps.argmax()]
         stack = repeated(first, self.planner._levels)
         most = jnp.asarray(self.planner.max_nodes).astype(jnp.uint32)
         last = lax.while_loop(
@@ -134,16 +137,15 @@ class _Search:
             return at._replace(level=at.level - 1, stack=with_entry(at.stack, above, parent))
 
         move = jnp.where(waiting.any(), 0, jnp.where(wanted.any(), 1, 2))
-        exceeded = ~waiting.any() & exceeds(frame.Q[frame.action], frame.cap)
+        exceeded = ~waiting.any() & exceeds(frame.Q[frame.action], frame.cap, self.size)
         return lax.switch(move, [enter_child, try_action, leave])._replace(exceeded=exceeded)
 
+    def _bound(self, state: PyTree) -> Array:
+        dtype, shapes = self.dynamics.dtype, ((), self.root.allowed.shape)
+        return value_of("upper_bound", self.planner.upper_bound, state, dtype, *shapes)
+
     def _frame(self, state: PyTree, allowed: Array, level: ArrayLike) -> _Frame:
-        dynamics = self.dynamics
-        shapes = (), allowed.shape
-
-        def bound(state: PyTree) -> Array:
-            return value_of("upper_bound", self.planner.upper_bound, state, dynamics.dtype, *shapes)
-
+        dynamics, bound = self.dynamics, self._bound
         children = dynamics.children(state, allowed, after(self.root.left, level))
         if (caps := bound(state)).shape == ():
             caps = dynamics.backup(children, jax.vmap(jax.vmap(bound))(children.states))

@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._numerics.arrays import largest
+from .._numerics.segments import segment_sums
 from .._numerics.threefry import to_key
 from ..core import _noise
 from ..core._errors import as_count
@@ -19,13 +20,13 @@ from ..models._pomdp import DiscretePOMDP
 from ..models._validation import as_array
 from ._beliefs import BeliefMDP, as_alphas, as_beliefs
 from ._dynamics import Dynamics, after, block_size, entry, refuse_large, substreams
-from ._index import _bits
 from ._planner import Fault, Plan, Planner, Root, greedy
+from ._readings import grouped, never_recur, reads_reals
 from ._values import Values, as_values
 
+Flag = Bool[Array, ""]
+
 _MOST_STEPS = 1e10
-# Up to this many scenarios, comparing all pairs is faster than sorting.
-_FEW_SCENARIOS = 256
 
 
 class DeterminizedSparseTreeSearch(Planner):
@@ -35,6 +36,7 @@ class DeterminizedSparseTreeSearch(Planner):
     given the same observations form a node, and must take the same action. The work is
     `scenarios * actions**depth`, whatever the number of observations. The value is biased upwards,
     and tends to that of `ForwardSearch` as `scenarios` grows. It is differentiable in the rewards.
+    Real readings that never recur would reveal the scenario, so they are an error.
 
     Args:
         model: Any problem with discrete actions and observations that recur, or a filter of one.
@@ -68,15 +70,17 @@ class DeterminizedSparseTreeSearch(Planner):
         each = dynamics.state_bytes + dynamics.noise_bytes + 32
         refuse_large(what, self.scenarios * levels * each, "Lower scenarios.")
 
-    def _search(self, root: Root) -> tuple[Plan, Fault]:
-        return greedy(_Search(self, root).run()), Fault.NONE
+    def _search(self, root: Root) -> tuple[Plan, Array]:
+        Q, scattered = _Search(self, root).run()
+        return greedy(Q), jnp.where(scattered, Fault.REAL_READINGS, Fault.NONE)
 
 
 class _Search:
     """One search, while it is traced.
 
     All scenarios follow each sequence of actions together. A node is known by its first scenario,
-    where its values are kept as sums over its scenarios.
+    where its values are kept as sums over its scenarios. With each value comes whether the
+    readings below it never recur.
     """
 
     def __init__(self, planner: DeterminizedSparseTreeSearch, root: Root) -> None:
@@ -88,30 +92,34 @@ class _Search:
         self.noise = self.dynamics.draw(moving, self.levels, self.count)
         self.keys = _noise.draw(_noise.Key((self.levels, self.count)), observing, 0, float)
 
-    def run(self) -> Float[Array, " a"]:
+    def run(self) -> tuple[Float[Array, " a"], Flag]:
         """The root's action values."""
         filter, count = self.planner.model.filter, self.count
         states = filter._sample(to_key(self.drawing), self.root.state, count, stratified=True)
         states = self.dynamics.typed(states)
         ended = jax.vmap(self.dynamics.is_terminal)(states)
-        sums = self._action_sums(states, ended, jnp.zeros(count, jnp.int32), 0)
-        return jnp.where(self.root.allowed, sums[:, 0] / count, -jnp.inf)
+        sums, scattered = self._action_sums(states, ended, jnp.zeros(count, jnp.int32), 0)
+        Q = jnp.where(self.root.allowed, sums[:, 0] / count, -jnp.inf)
+        return Q, (scattered & self.root.allowed).any()
 
     def _action_sums(
         self, states: PyTree, ended: Bool[Array, " m"], nodes: Int[Array, " m"], level: int
-    ) -> Float[Array, "a m"]:
+    ) -> tuple[Float[Array, "a m"], Bool[Array, " a"]]:
         """The return of each action at each node, summed over its scenarios."""
         noise, keys = entry((self.noise, self.keys), level)
         left = after(self.root.left, level)
 
-        def sums(action: Array) -> Float[Array, " m"]:
+        def sums(action: Array) -> tuple[Float[Array, " m"], Flag]:
             reached, rewards, ends = self.move(states, action, noise, left)
             seen = jax.vmap(lambda key, state: self.pomdp.observe(key, state, action))(
                 keys, reached
             )
             ends |= ended
-            later = self._node_sums(reached, ends, _grouped(nodes, ends, seen), level + 1)
-            return self._by_node(jnp.where(ended, 0, rewards) + self.dynamics.gamma * later, nodes)
+            later, scattered = self._node_sums(reached, ends, grouped(nodes, ends, seen), level + 1)
+            if reads_reals(self.pomdp) and self._chooses_at(level + 1, entry(reached, 0)):
+                scattered |= never_recur(seen, nodes, ~ends)
+            returns = jnp.where(ended, 0, rewards) + self.dynamics.gamma * later
+            return self._by_node(returns, nodes), scattered
 
         actions = jnp.arange(len(self.root.allowed), dtype=jnp.int32)
         # The upper levels take one action at a time, which bounds the memory.
@@ -120,15 +128,19 @@ class _Search:
 
     def _node_sums(
         self, states: PyTree, ended: Bool[Array, " m"], nodes: Int[Array, " m"], level: int
-    ) -> Float[Array, " m"]:
+    ) -> tuple[Float[Array, " m"], Flag]:
         """The value of each node, summed likewise, and 0 at every other scenario."""
         if level == self.levels:
             leaves = jnp.where(ended[:, None], 0, jax.vmap(self._leaf)(states))
-            return largest(self._by_node(leaves, nodes), 1)
+            return largest(self._by_node(leaves, nodes), 1), jnp.bool_(False)
         allowed = jax.vmap(self.dynamics.available)(states).T
-        sums = self._action_sums(states, ended, nodes, level)
+        sums, scattered = self._action_sums(states, ended, nodes, level)
         best = largest(jnp.where(allowed, sums, -jnp.inf), 0)
-        return jnp.where((nodes == jnp.arange(self.count)) & ~ended, best, 0)
+        return jnp.where((nodes == jnp.arange(self.count)) & ~ended, best, 0), scattered.any()
+
+    def _chooses_at(self, level: int, state: PyTree) -> bool:
+        """Whether a node at this level picks an action or an alpha vector."""
+        return level < self.levels or len(self._leaf(state)) > 1
 
     def _leaf(self, state: PyTree) -> Float[Array, " n"]:
         given: Any = self.planner.leaf_value
@@ -139,21 +151,7 @@ class _Search:
         return value
 
     def _by_node(self, values: Array, nodes: Int[Array, " m"]) -> Array:
-        return jax.ops.segment_sum(values, nodes, self.count)
-
-
-def _grouped(*labels: PyTree) -> Int[Array, " m"]:
-    """For each scenario, the first that has all the same labels, bit for bit."""
-    parts = jax.tree.leaves(labels)
-    count = len(parts[0])
-    words = jnp.hstack([_bits(part).reshape(count, -1) for part in parts]).T
-    scenarios = jnp.arange(count, dtype=jnp.int32)
-    if count <= _FEW_SCENARIOS:
-        same = (words[:, :, None] == words[:, None]).all(0)
-        return jnp.where(same, scenarios[None], count).min(1)
-    *words, order = lax.sort([*words, scenarios], num_keys=len(words) + 1)
-    changes = jnp.stack([jnp.diff(word, prepend=word[:1]) != 0 for word in words]).any(0)
-    return scenarios.at[order].set(order[lax.cummax(jnp.where(changes, scenarios, 0))])
+        return segment_sums(values, nodes, self.count)
 
 
 def _as_leaf(given: Any, pomdp: Any) -> Any:

@@ -179,6 +179,13 @@ class Dynamics:
         returns = jnp.where((children.probs != 0) | jnp.isfinite(returns), returns, 0)
         return jnp.where(children.allowed, (children.probs * returns).sum(-1), -jnp.inf)
 
+    def size(self, children: Children, values: Float[Array, "*action k"]) -> Array:
+        """`backup` of the sizes of its finite terms, which is the scale of its rounding."""
+        rewards, values = (
+            jnp.where(jnp.isfinite(x), abs(x), 0) for x in (children.rewards, values)
+        )
+        return jnp.maximum(self.backup(children._replace(rewards=rewards), values), 0)
+
     def for_all_states(self, function: Callable[[Int[Array, ""]], Array]) -> Array:
         """A function of a state's children, for each state of a finite model, in blocks."""
         assert self.n_states is not None

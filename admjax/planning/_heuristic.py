@@ -11,10 +11,10 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from .._numerics import sampling
-from .._numerics.arrays import to_device
+from .._numerics.arrays import to_device, unit_roundoff
 from .._numerics.control import when
 from .._numerics.programs import jit
-from ..core import Uniform, _noise
+from ..core import _noise
 from ..core._errors import as_count, as_real
 from ._dynamics import (
     Children,
@@ -32,6 +32,7 @@ from ._values import Values, as_values, exceeds, value_of
 
 # A state's mark is one of these, or the number of the last check that queued it.
 _UNSEEN, _SOLVED, _SEEN = -2, -1, 0
+_DEFAULT_SHARE = 5e-4
 
 
 class _BoundPlanner(Planner):
@@ -96,12 +97,14 @@ class LabeledHeuristicSearch(_BoundPlanner):
     A state is solved once every state that the greedy policy reaches from it has a Bellman
     residual of at most `residual_tol`. If the bound holds, the plan's value then lies in
     `[U*, U* + residual_tol / (1 - gamma)]`. A bound that this shows to be too low is an error.
+    So is a policy that, at `gamma=1`, circles for ever and never collects its value.
 
     Args:
         model: A problem with discrete actions and `outcomes(state, action)`.
         depth: The most steps in a simulation. The check of residuals goes as deep as it must.
         upper_bound: A number, a table `U[s]` or a function `state -> value`.
-        residual_tol: The largest residual of a solved state.
+        residual_tol: The largest residual of a solved state. By default each state has its own,
+            which keeps the error near a thousandth of the rewards that the policy meets.
         max_simulations: The most simulations to run.
         max_states: The most states to hold.
         throw: Whether to raise if a limit is reached first. If not, `converged` tells.
@@ -115,14 +118,15 @@ class LabeledHeuristicSearch(_BoundPlanner):
     """
 
     _: dataclasses.KW_ONLY
-    residual_tol: ArrayLike = 1e-3
+    residual_tol: ArrayLike | None = None
     max_simulations: ArrayLike = 100_000
     max_states: int = eqx.field(static=True, default=2**16)
     throw: bool = eqx.field(static=True, default=True, converter=bool)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.residual_tol = as_real("residual_tol", self.residual_tol, above=0)
+        if self.residual_tol is not None:
+            self.residual_tol = as_real("residual_tol", self.residual_tol, above=0)
         self.max_simulations = to_device(
             as_count("max_simulations", self.max_simulations), np.int32
         )
@@ -143,13 +147,15 @@ class _Table(NamedTuple):
     U: Float[Array, " row"]
     marks: Int[Array, " row"]
     held: Int[Array, ""]
-    # Set once a state finds no room, or a backup gives NaN. Either ends the search.
+    # Set once a state finds no room, a backup gives NaN, or the policy is trapped in a cycle. Each
+    # ends the search.
     full: Bool[Array, ""]
     broken: Bool[Array, ""]
+    trapped: Bool[Array, ""]
 
     @property
     def stopped(self) -> Bool[Array, ""]:
-        return self.full | self.broken
+        return self.full | self.broken | self.trapped
 
 
 class _Search:
@@ -173,7 +179,7 @@ class _Search:
     def empty(self) -> _Table:
         size, no = self.index.size, jnp.bool_(False)
         U, marks = jnp.zeros(size, self.dynamics.dtype), jnp.full(size, _UNSEEN, jnp.int32)
-        return _Table(self.index.empty(), U, marks, jnp.int32(0), no, no)
+        return _Table(self.index.empty(), U, marks, jnp.int32(0), no, no, no)
 
     def plan(self, table: _Table, **details: Any) -> Plan:
         return greedy(jnp.where(table.broken, jnp.nan, self.look(table, self.start)[0]), **details)
@@ -187,7 +193,8 @@ class _Search:
     def simulate(self, table: _Table, number: Array) -> tuple[_Table, _Node, Int[Array, ""]]:
         """The table after one simulation, the states that it visited, and how many."""
         levels = self.planner._levels
-        noise = _noise.draw(Uniform(levels), self.root.stream, number, self.dynamics.dtype)
+        declared = _noise.choice_noise(self.dynamics.n_outcomes, levels)
+        noise = _noise.draw(declared, self.root.stream, number, self.dynamics.dtype)
 
         def goes_on(carry: Any) -> Array:
             table, _, level, node, ended = carry
@@ -279,16 +286,33 @@ class _Labeling(_Search):
         converged = is_solved(table)
         failed = self.options.throw & ~converged & ~table.broken
         limit = jnp.where(table.full, Fault.MAX_STATES, Fault.MAX_SIMULATIONS)
+        limit = jnp.where(table.trapped, Fault.ENDLESS, limit)
         plan = self.plan(table, simulations=simulations, converged=converged)
-        fault = jnp.where(converged & self._refutes_bound(plan.value), Fault.BAD_BOUND, Fault.NONE)
-        return plan, jnp.where(failed, limit, fault)
+        refuted = converged & self._refutes_bound(table, plan.value)
+        return plan, jnp.where(failed, limit, jnp.where(refuted, Fault.BAD_BOUND, Fault.NONE))
 
-    def _refutes_bound(self, value: Array) -> Bool[Array, ""]:
+    def _tolerance(self, node: _Node, taken: Children, value: Array) -> ArrayLike:
+        """The residual that a solved state may have.
+
+        Along a path, the defaults add up to a share of the rewards and of the mean value.
+        """
+        if self.options.residual_tol is not None:
+            return self.options.residual_tol
+        u, gamma = unit_roundoff(value.dtype), self.dynamics.gamma
+        paid = self.dynamics.size(taken, jnp.zeros_like(taken.probs))
+        bound = value_of("upper_bound", self.planner.upper_bound, node.state, value.dtype, ())
+        value, bound = (jnp.where(jnp.isfinite(x), abs(x), 0) for x in (value, bound))
+        # A value that falls towards 0 is never close on its own scale.
+        return _DEFAULT_SHARE * (paid + (1 - gamma) * value + u**2 * bound)
+
+    def _refutes_bound(self, table: _Table, value: Array) -> Bool[Array, ""]:
         """Whether a solved root is worth more than its bound. Its policy earns nearly `value`."""
         steps = 1 / (1 - self.dynamics.gamma)
         steps = steps if self.root.left is None else jnp.minimum(steps, self.root.left)
         bound = value_of("upper_bound", self.planner.upper_bound, self.root.state, value.dtype, ())
-        return exceeds(value - self.options.residual_tol * steps, bound)
+        taken = self.look(table, self.start)[1]
+        size = self.dynamics.size(taken, jnp.full_like(taken.probs, value))
+        return exceeds(value - self._tolerance(self.start, taken, value) * steps, bound, size)
 
     def _check(self, table: _Table, queue: _Queue, start: _Node) -> tuple[_Table, _Queue, Array]:
         """Mark all that the greedy policy reaches as solved or, if they are not, back them up."""
@@ -308,7 +332,8 @@ class _Labeling(_Search):
             node = entry(queue.nodes, done)
             Q, taken = self.look(table, node)
             value = self.read(table, node)[0]
-            settled = (abs(value - Q.max()) <= self.options.residual_tol) | (value == Q.max())
+            tol = self._tolerance(node, taken, value)
+            settled = (abs(value - Q.max()) <= tol) | (value == Q.max())
 
             def push_next(carry: Any) -> Any:
                 table, queue, waiting = carry
@@ -328,9 +353,36 @@ class _Labeling(_Search):
             lambda carry: carry[2] < carry[1].length, expand, (table, queue, jnp.int32(0), True)
         )
 
+        if start.left is None:
+            endless = solved & (self.dynamics.gamma == 1)
+            table = when(endless, lambda table: self._solved_from_the_end(table, queue), table)
+
         def close(done: Array, table: _Table) -> _Table:
             node = entry(queue.nodes, queue.length - 1 - done)
             value = jnp.where(solved, self.read(table, node)[0], self.look(table, node)[0].max())
             return self.store(table, node, value, jnp.where(solved, _SOLVED, _SEEN))
 
         return lax.fori_loop(jnp.int32(0), queue.length, close, table), queue, solved
+
+    def _solved_from_the_end(self, table: _Table, queue: _Queue) -> _Table:
+        """Mark the states whose policy leads to an end or to a solved state. Others are trapped.
+
+        With no discount, a cycle that pays nothing has no residual whatever its value is.
+        """
+
+        def visit(done: Array, carry: tuple[_Table, Array]) -> tuple[_Table, Array]:
+            table, left = carry
+            node = entry(queue.nodes, queue.length - 1 - done)
+            value, taken = self.read(table, node)[0], self.look(table, node)[1]
+            marks = jax.vmap(lambda state: self.read(table, _Node(state, None))[1])(taken.states)
+            leaves = ((taken.probs > 0) & (taken.ended | (marks == _SOLVED))).any()
+            leaves |= (value == 0) | (value == -jnp.inf)
+            return self.store(table, node, value, jnp.where(leaves, _SOLVED, _SEEN)), left - leaves
+
+        def sweep(carry: tuple[_Table, Array, Array]) -> tuple[_Table, Array, Array]:
+            table, left = lax.fori_loop(jnp.int32(0), queue.length, visit, (carry[0], queue.length))
+            return table, left, carry[1]
+
+        first = table, queue.length, queue.length + 1
+        table, left, _ = lax.while_loop(lambda c: (c[1] > 0) & (c[1] < c[2]), sweep, first)
+        return table._replace(trapped=table.trapped | (left > 0))

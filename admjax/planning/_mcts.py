@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, ArrayLike
 
+from .._numerics.arrays import unit_roundoff
 from ..core import Discrete, RandomPolicy
 from ..core._errors import as_count, as_real
 from ..core._policies import Policy
@@ -34,7 +35,8 @@ class MCTS(LeafPlanner):
         depth: The most steps in a simulation.
         simulations: How many to run.
         exploration: The constant `c`, in units of value. By default it is half the range of the
-            returns so far.
+            returns so far. With no `rollout_policy`, that search also rules out the actions that
+            meet a loss over a thousand times any other return, if the root can avoid them.
         leaf_value: A number, a table `U[s]` or a function `state -> value`.
         rollout_policy: If given, it goes on from a new state to `depth`, for the leaf value.
         prior: Action probabilities, as a table `[s, a]` or a function of the state. The search
@@ -94,7 +96,8 @@ class MCTS(LeafPlanner):
         noise = self.simulations * self._levels * (dynamics.noise_bytes + 4)
         refuse_large(
             f"{self.simulations:,} simulations of depth {self._levels:,}",
-            noise + index.size * (index.row_bytes + 3 * self._width * dynamics.dtype.itemsize),
+            noise
+            + index.size * (index.row_bytes + self._parts * self._width * dynamics.dtype.itemsize),
             "Lower simulations or depth.",
         )
 
@@ -105,6 +108,12 @@ class MCTS(LeafPlanner):
             return Dynamics(self.model).space.n
         factor, power = self.action_widening
         return min(math.ceil(factor * self.simulations**power), self.simulations)
+
+    @property
+    def _parts(self) -> int:
+        """The numbers that a node holds for an action: two more where its mean could stall."""
+        dtype = Dynamics(self.model).dtype
+        return 5 if self.simulations * self._levels * unit_roundoff(dtype) > 2**-9 else 3
 
     def _search(self, root: Root) -> tuple[Plan, Fault]:
         return in_turn(Simulations(self, root).run), Fault.NONE

@@ -168,8 +168,17 @@ class _Search:
         bounded = jax.vmap(jax.vmap(functools.partial(_inside, self.space)))
 
         @jit
-        def loss(free: Array) -> Array:
+        def cost(free: Array) -> Array:
             return -self.score(bounded(free))[0]
+
+        free, unit = jnp.zeros(self.shape, self.dynamics.dtype), 1
+        if self.planner.optimizer is None:
+            # The first step and the line search of L-BFGS are in absolute units.
+            steepest = abs(jax.grad(cost)(free)).max()
+            unit = jnp.where((steepest > 0) & (steepest < 1), steepest, 1)
+
+        def loss(free: Array) -> Array:
+            return cost(free) / unit
 
         def step(carry: Any) -> Any:
             count, _, free, state, best = carry
@@ -184,11 +193,10 @@ class _Search:
             moving = (moved != free).any() | (self.planner.optimizer is not None)
             return count + 1, moving & jnp.isfinite(moved).all(), moved, state, best
 
-        free = jnp.zeros(self.shape, self.dynamics.dtype)
         first = 0, True, free, optimizer.init(free), (jnp.zeros((), free.dtype), free)
         value, free = lax.while_loop(lambda c: c[1] & (c[0] <= self.iterations), step, first)[-1]
         sequence = bounded(free)[0]
-        return Plan(sequence[0], -value, None, sequence=sequence)
+        return Plan(sequence[0], -value * unit, None, sequence=sequence)
 
     def refit(self) -> Plan:
         """The cross-entropy method. It keeps the best sequence seen for each first action."""

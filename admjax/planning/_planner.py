@@ -24,6 +24,7 @@ from ..core._problem import require_problem
 from ..core._summary import summary
 from ..filters._agent import Memory
 from ..mdps._successors import has_outcomes, lists_outcomes
+from ..models._validation import as_flags
 from ._beliefs import BeliefMDP, as_searched
 from ._dynamics import Dynamics, StepsLeft
 from ._values import Values, as_values, value_of
@@ -38,7 +39,7 @@ class Plan(eqx.Module):
         action: The action to take now. Ties, up to rounding, go to the lowest.
         value: The search's estimate of that action's value; 0 at a terminal state.
         Q: The estimate for each discrete action, or each of the `candidates`. It is minus infinity
-            for one that is unavailable, or that the search did not try.
+            for one that is unavailable, or that the search did not try or ruled out.
         standard_error: Of each entry of `Q`, from `RolloutLookahead`.
         nodes: How many states `BranchAndBound` visited, with the root and the leaves.
         visits: How often `MCTS` took each action from this state.
@@ -88,6 +89,9 @@ class Fault(enum.IntEnum):
     MAX_NODES = enum.auto()
     MAX_STATES = enum.auto()
     MAX_SIMULATIONS = enum.auto()
+    REAL_READINGS = enum.auto()
+    DEAD_END = enum.auto()
+    ENDLESS = enum.auto()
 
 
 _EXPLANATIONS = {
@@ -105,6 +109,18 @@ _EXPLANATIONS = {
     Fault.MAX_NODES: "it visited max_nodes states; lower depth, tighten the bounds or allow more",
     Fault.MAX_STATES: "it met more than max_states states; tighten upper_bound or allow more",
     Fault.MAX_SIMULATIONS: "it did not converge in max_simulations; allow more, or set throw=False",
+    Fault.REAL_READINGS: (
+        "its observations are real numbers that do not recur, so the search cannot learn from "
+        "them. Use MCTS or SparseSampling on the filter, or round the readings in observe"
+    ),
+    Fault.DEAD_END: (
+        "every action is worth minus infinity, as it may meet a reward, leaf value or bound of "
+        "that size, or a state with no available action that is not terminal"
+    ),
+    Fault.ENDLESS: (
+        "at gamma=1 its best policy circles for ever, and never collects what upper_bound "
+        "promises. Give the model a discount, a horizon or a cost for each step"
+    ),
 }
 
 
@@ -166,7 +182,7 @@ class Planner(Agent):
             left = np.int32(as_count("steps_left", left))
         if available is not None and not isinstance(self.model.action_space, Discrete):
             raise ValueError("available is for Discrete actions; a Box has no mask.")
-        mask = None if available is None else jnp.asarray(available, bool)
+        mask = None if available is None else as_flags("available", available, np.shape(available))
         plan, fault, failed = _plan(self, key, state, mask, left)
         raise_if(failed, functools.partial(_describe, type(self).__name__, labels), fault, state)
         return plan
@@ -310,7 +326,8 @@ def _plan(
     left = None if left is None else jnp.maximum(left, 1)
     state = state if dynamics.n_states is None else jnp.clip(state, 0, dynamics.n_states - 1)
     plan, fault = planner._search(Root(key_words(key), state, allowed, left))
-    fault = jnp.where((fault == 0) & ~jnp.isfinite(plan.value), Fault.NOT_FINITE, fault)
+    unsound = jnp.where(plan.value == -jnp.inf, Fault.DEAD_END, Fault.NOT_FINITE)
+    fault = jnp.where((fault == 0) & ~jnp.isfinite(plan.value), unsound, fault)
     fault = jnp.where(terminal, Fault.NONE, fault)
     for kind, passed in reversed(checks.items()):
         fault = jnp.where(passed, fault, kind)
@@ -328,6 +345,10 @@ def _as_array(part: Any) -> Any:
     array = part if isinstance(part, jax.Array) else np.asarray(part)
     if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
         raise ValueError(f"A state is made of numbers, not {part!r}. For a label, give its index.")
+    if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
+        held = jax.dtypes.canonicalize_dtype(array.dtype)
+        if (array.astype(held) != array).any():
+            raise ValueError(f"The state {part!r} is outside the range of {held}.")
     return array
 
 

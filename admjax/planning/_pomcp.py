@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics import sampling
 from .._numerics.threefry import to_key
-from ..core import Discrete, Problem, Step, Uniform, _noise
+from ..core import Discrete, Problem, Step, _noise
 from ..core._errors import as_count
 from ..core._policies import Policy
 from ..core._spaces import Space, blank
@@ -22,8 +22,9 @@ from ._dynamics import Dynamics, after, entry, substreams, with_entry
 from ._index import Keys, StateIndex, _bits
 from ._mcts import MCTS
 from ._planner import Fault, Plan, Planner, Root, in_turn
+from ._readings import never_recur, reads_reals
 from ._simulations import Simulations
-from ._values import Values, as_policy, as_values, value_of
+from ._values import Values, as_policy, as_values, may_be_infinite, value_of
 
 # The most places in a table of children. A larger tree is hashed.
 _MOST_LISTED = 2**22
@@ -34,7 +35,7 @@ class POMCP(Planner):
 
     Each simulation draws a state from the belief, and goes on as in `MCTS`, with statistics kept by
     history. It only ever simulates the model, and runs no filter within the search. Real readings
-    never recur, which leaves the tree one step deep; `MCTS` on the beliefs suits those better.
+    that never recur would leave the tree one step deep, so they are an error: use `MCTS` for those.
 
     Args:
         model: Any problem, or a filter of one. The filter tracks the belief between searches.
@@ -91,8 +92,8 @@ class POMCP(Planner):
             action_widening=self.action_widening,
         )
 
-    def _search(self, root: Root) -> tuple[Plan, Fault]:
-        return in_turn(_Simulations(self, root).run), Fault.NONE
+    def _search(self, root: Root) -> tuple[Plan, Any]:
+        return in_turn(_Simulations(self, root).checked_run)
 
 
 class _Traced(NamedTuple):
@@ -201,14 +202,26 @@ class _Simulations(Simulations):
             inner, root._replace(stream=moving, state=self.at_root(entry(self.states, 0)))
         )
 
+        self.rules_out &= self.looks_twice or may_be_infinite(planner.leaf_value)
         rows, edges, space = inner.simulations + 1, 1 << self.shift, self.pomdp.observation_space
         if isinstance(space, Discrete) and rows * edges * space.n <= _MOST_LISTED:
             self.index: Any = _ListedHistories(rows, edges, space.n)
         else:
             self.index = _HashedHistories(self.dynamics, rows)
         # With a key for each step, the cipher would take most of a small model's time.
-        declared = Uniform if _is_plain(self.pomdp) else _noise.Key
-        self.sensor_noise = _noise.draw(declared(self.draws), observing, 0, self.dynamics.dtype)
+        declared = _noise.Key(self.draws)
+        if _is_plain(self.pomdp):
+            declared = _noise.choice_noise(self.pomdp.n_observations, self.draws)
+        self.sensor_noise = _noise.draw(declared, observing, 0, self.dynamics.dtype)
+
+    def checked_run(self) -> tuple[Plan, Array]:
+        """The plan, and whether its readings kept the tree from growing."""
+        tree, scattered = self.grown(), False
+        if reads_reals(self.pomdp):
+            keys: Any = tree.keys
+            met_once = self.visits(tree).sum(1) == 0
+            scattered = never_recur(keys[:, 2:], keys[:, 1], keys[:, 0] != 0, met_once)
+        return self.plan(tree), jnp.where(scattered, Fault.REAL_READINGS, Fault.NONE)
 
     def _descend(self, now: Any) -> tuple[Any, Any]:
         """Follow the choices to a new history, the episode's end or the full depth."""

@@ -78,6 +78,7 @@ class RolloutLookahead(LeafPlanner):
         returns = jax.vmap(jax.vmap(sample, (None, 0, 0)), (0, None, None))(actions, *noise)
         returns = jnp.where(root.allowed[:, None], returns, 0)
         spread = lax.stop_gradient(returns).std(1, ddof=1) if self.samples > 1 else jnp.inf
+        spread = jnp.where((returns == -jnp.inf).any(1), jnp.inf, spread)
         error = jnp.where(root.allowed, spread / self.samples**0.5, 0).astype(dynamics.dtype)
         Q = jnp.where(root.allowed, returns.mean(1), -jnp.inf)
         return greedy(Q, standard_error=error), Fault.NONE

@@ -20,7 +20,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from .._numerics.control import on_cpu, when
+from .._numerics import sampling
+from .._numerics.control import on_cpu, select, when
 from .._numerics.threefry import to_key
 from ..core import Spec, Uniform, _noise
 from ..core._kernel import as_one_kernel
@@ -29,7 +30,7 @@ from ._dynamics import Dynamics, StepsLeft, after, entry, substreams, with_entry
 from ._index import Keys, StateIndex, scrambled
 from ._planner import Plan, Root, greedy
 from ._rollouts import follower
-from ._values import value_of
+from ._values import may_be_infinite, value_of
 
 if TYPE_CHECKING:
     from ._mcts import MCTS
@@ -37,17 +38,20 @@ if TYPE_CHECKING:
 _STATE_WIDENING = 1.0, 0.25
 # A node's rows. An action's value is infinite until it is tried, and minus that if it is not
 # available. Its weight is its own factor in the exploration bonus.
-_COUNT, _VALUE, _WEIGHT = range(3)
-_UNSEEN = -1
+# A long search has two more, for what rounding has lost of the count and of the value.
+_COUNT, _VALUE, _WEIGHT, _LOST_COUNT, _LOST_VALUE = range(5)
+_UNSEEN, _DEAD = -1, -2
+# A loss is ruinous if it is this many times the size of every other return.
+_RUINOUS = 1e3
 _FEW_ACTIONS = 8
 
 
 class _Tree(NamedTuple):
     keys: Keys
-    nodes: Float[Array, "row 3 action"]
-    # What each state's next visit will take, or `_UNSEEN`.
+    nodes: Float[Array, "row part action"]
+    # What each state's next visit will take, or `_UNSEEN`, or `_DEAD` if all is ruled out.
     choices: Int[Array, " row"]
-    # The lowest return, negated, and the highest. They are not finite if anything went wrong.
+    # The lowest return, negated, and the highest. One is NaN or infinity if anything went wrong.
     extremes: Float[Array, "2"]
 
 
@@ -102,9 +106,18 @@ class Simulations:
         real = any(jnp.issubdtype(p.dtype, jnp.floating) for p in jax.tree.leaves(root.state))
         scatters = real and dynamics.noise_bytes > 0 and not has_outcomes(planner.model)
         self.state_widening = planner.state_widening or (_STATE_WIDENING if scatters else None)
+        self.parts = planner._parts
+        # A rollout may stray into a dead end that the search could avoid, so it proves nothing.
+        self.looks_twice = self.follow is None and planner.exploration is None
+        self.rules_out = self.follow is None and may_be_infinite(planner.leaf_value)
+        self.rules_out |= self.looks_twice
 
     def run(self) -> Plan:
         """Run every simulation, and read the plan from the root."""
+        return self.plan(self.grown())
+
+    def grown(self) -> _Tree:
+        """The tree after every simulation."""
         root, dtype, size = self.root, self.dynamics.dtype, self.index.size
         self.noise, streams = (
             self.dynamics.draw(root.stream, self.draws),
@@ -117,7 +130,8 @@ class Simulations:
         if self.follow is not None:
             self.rollout_streams = substreams(entry(streams, 2), self.planner.simulations)
 
-        nodes, choices = jnp.zeros((size, 3, self.width), dtype), jnp.full(size, _UNSEEN, jnp.int32)
+        nodes = jnp.zeros((size, self.parts, self.width), dtype)
+        choices = jnp.full(size, _UNSEEN, jnp.int32)
         tree = _Tree(self.index.empty(), nodes, choices, jnp.full(2, -jnp.inf, dtype))
         row = self.index.find(tree.keys, root.state, root.left)
         self.start = _Place(jnp.int32(0), root.state, row, jnp.bool_(False))
@@ -126,13 +140,42 @@ class Simulations:
             self._added(tree, self.start, root.allowed), self.start, path, jnp.int32(0)
         )
 
-        def simulate_all(first: _Progress) -> _Progress:
-            return lax.while_loop(lambda now: now.first_draw < self.draws, self._simulate, first)
+        def grow(floor: Array | float) -> _Tree:
+            def simulate_all(first: _Progress) -> _Progress:
+                simulate = functools.partial(self._simulate, floor)
+                return lax.while_loop(lambda now: now.first_draw < self.draws, simulate, first)
 
-        tree = (as_one_kernel(simulate_all, first) if on_cpu() else simulate_all(first)).tree
+            return (as_one_kernel(simulate_all, first) if on_cpu() else simulate_all(first)).tree
 
-        node = entry(tree.nodes, row)
-        visits = node[_COUNT].astype(jnp.int32)
+        return self._without_ruin(grow, first.tree) if self.looks_twice else grow(-np.inf)
+
+    def _without_ruin(self, grow: Callable[[Array], _Tree], empty: _Tree) -> _Tree:
+        """A tree or, if it met a ruinous loss that the root can avoid, one that rules those out.
+
+        Such a loss would swamp the means above it, and the default exploration.
+        """
+
+        def look(carry: tuple[_Tree, Array, Array]) -> tuple[_Tree, Array, Array]:
+            old, floor, _ = carry
+            new, is_first = grow(floor), floor == -jnp.inf
+            own_floor, Q = -new.extremes[0] / _RUINOUS, abs(new.nodes[:, _VALUE])
+            mixed = (abs(new.extremes[1]) < -own_floor) & ((Q > 0) & (-own_floor > Q)).any()
+            size, root = abs(new.extremes).max(), entry(new.nodes, self.start.row)[_VALUE]
+            avoided = (size > 0) & (size < -floor) & jnp.isfinite(root).any()
+            again = is_first & mixed & jnp.isfinite(own_floor)
+            return select(is_first | avoided, new, old), own_floor, again
+
+        first = empty, jnp.full((), -jnp.inf, self.dynamics.dtype), jnp.bool_(True)
+        return lax.while_loop(lambda carry: carry[2], look, first)[0]
+
+    def visits(self, tree: _Tree) -> Int[Array, "row action"]:
+        """How often each node took each action."""
+        return tree.nodes[:, _COUNT::_LOST_COUNT].astype(jnp.int32).sum(1, dtype=jnp.int32)
+
+    def plan(self, tree: _Tree) -> Plan:
+        """What the root of a grown tree says."""
+        root, row = self.root, self.start.row
+        node, visits = entry((tree.nodes, self.visits(tree)), row)
         Q = jnp.where(visits > 0, node[_VALUE], -jnp.inf)
         if self.planner.proposal is None:
             plan = greedy(Q, visits=visits)
@@ -142,24 +185,54 @@ class Simulations:
             # A late candidate may lead on one lucky return.
             best = greedy(jnp.where(visits == visits.max(), Q, -jnp.inf))
             plan = Plan(actions[best.action], best.value, Q, visits=visits, candidates=actions)
-        value = jnp.where(jnp.isfinite(tree.extremes).all(), plan.value, jnp.nan)
+        value = jnp.where((tree.extremes < jnp.inf).all(), plan.value, jnp.nan)
         return dataclasses.replace(plan, value=value)
 
-    def _simulate(self, now: _Progress) -> _Progress:
+    def _simulate(self, floor: Array | float, now: _Progress) -> _Progress:
+        """One simulation. A reward or leaf value at or below `floor` is a dead end."""
         end, path = self._descend(now)
-
-        def add(tree: _Tree) -> _Tree:
-            masked = self.root.allowed is not None
-            return self._added(tree, end, self.dynamics.available(end.state) if masked else None)
-
-        tree = when(~end.ended & (end.level < self.levels), add, now.tree)
         if self.follow is None:
             value = jnp.where(end.ended, 0, self.leaf(end.state, after(self.root.left, end.level)))
             value = value.astype(self.dynamics.dtype)
         else:
             stream = entry(self.rollout_streams, now.first_draw // self.levels)
             value = self.follow(stream, end.state, end.ended, end.level, self.root.left)
-        return self._ascend(_Progress(tree, end, path, now.first_draw), value)
+        dead = False
+        if self.rules_out:
+            dead = (value <= floor) | ~end.ended & (entry(now.tree.choices, end.row) == _DEAD)
+        if self.looks_twice:
+            ruins = (path.rewards < floor) & (jnp.arange(self.levels) < end.level)
+            level = jnp.where(ruins.any(), lax.argmax(ruins, 0, jnp.int32) + 1, end.level)
+            end, dead = end._replace(level=level), dead | ruins.any()
+
+        def add(tree: _Tree) -> _Tree:
+            masked = self.root.allowed is not None
+            return self._added(tree, end, self.dynamics.available(end.state) if masked else None)
+
+        tree = when(~(end.ended | dead) & (end.level < self.levels), add, now.tree)
+        now = _Progress(tree, end, path, now.first_draw)
+        return self._ascend(self._retreat(now, dead) if self.rules_out else now, value)
+
+    def _retreat(self, now: _Progress, dead: Any) -> _Progress:
+        """Rule out an action that met a dead end, and each above it that has nowhere else to go.
+
+        The states further up can avoid it, so the simulation ends and their means do not change.
+        """
+
+        def rule_out(carry: tuple[_Tree, Array, Array]) -> tuple[_Tree, Array, Array]:
+            tree, level = carry[0], carry[1] - 1
+            edge = entry(now.path.edges, level)
+            row, choice = edge >> self.shift, edge & ((1 << self.shift) - 1)
+            (counts, Q, *rest), taken = entry(tree.nodes, row), jnp.arange(self.width) == choice
+            node = jnp.stack([counts + taken, jnp.where(taken, -jnp.inf, Q), *rest])
+            dead = (node[_VALUE] == -jnp.inf).all() & (row != self.start.row)
+            chosen = jnp.where(dead, _DEAD, self._choose(node, tree.extremes))
+            nodes, choices = with_entry((tree.nodes, tree.choices), row, (node, chosen))
+            return tree._replace(nodes=nodes, choices=choices), level, dead
+
+        tree = lax.while_loop(lambda c: c[2], rule_out, (now.tree, now.place.level, dead))[0]
+        place = select(dead, self.start, now.place)
+        return _Progress(tree, place, now.path, now.first_draw + dead * self.levels)
 
     def _descend(self, now: _Progress) -> tuple[_Place, _Path]:
         """Follow the choices to a new state, the episode's end or the full depth."""
@@ -167,7 +240,7 @@ class Simulations:
 
         def goes_on(carry: tuple[_Place, _Path]) -> Array:
             at = carry[0]
-            return ~at.ended & (at.level < self.levels) & (entry(tree.choices, at.row) != _UNSEEN)
+            return ~at.ended & (at.level < self.levels) & (entry(tree.choices, at.row) >= 0)
 
         def step(carry: tuple[_Place, _Path]) -> tuple[_Place, _Path]:
             at, path = carry
@@ -193,7 +266,9 @@ class Simulations:
             value = reward + self.dynamics.gamma * value
             row, choice = edge >> self.shift, edge & ((1 << self.shift) - 1)
             at = row, jnp.int32(0), choice
-            old = lax.dynamic_slice(tree.nodes, at, (1, 3, 1), allow_negative_indices=False)
+            old = lax.dynamic_slice(
+                tree.nodes, at, (1, self.parts, 1), allow_negative_indices=False
+            )
             new = self._updated(old.ravel(), value).reshape(old.shape)
             nodes = lax.dynamic_update_slice(tree.nodes, new, at, allow_negative_indices=False)
             extremes = jnp.maximum(tree.extremes, jnp.stack([-value, value]))
@@ -217,23 +292,30 @@ class Simulations:
             sound &= ((prior >= 0) & (prior < jnp.inf)).all()
             prior = jnp.where(prior.sum() > 0, prior, allowed)
             first = weights = prior / prior.sum()
-        node = jnp.stack([zeros, jnp.where(allowed, zeros + jnp.inf, -jnp.inf), weights])
+        values = jnp.where(allowed, zeros + jnp.inf, -jnp.inf)
+        node = jnp.stack([zeros, values, weights, zeros, zeros][: self.parts])
         left = after(self.root.left, at.level)
         keys = self.index.take(tree.keys, at.row, at.state, left)
         nodes, choices = with_entry((tree.nodes, tree.choices), at.row, (node, first.argmax()))
         return _Tree(keys, nodes, choices, jnp.where(sound, tree.extremes, jnp.nan))
 
-    def _updated(self, column: Float[Array, "3"], value: Array) -> Array:
+    def _updated(self, column: Float[Array, " part"], value: Array) -> Array:
         """An action's column of its node, after one more return."""
-        count, mean, weight = column
-        mean = jnp.where(count == 0, value, mean + (value - mean) / (count + 1))
-        if self.planner.prior is None:
-            return jnp.stack([count + 1, mean, lax.rsqrt(count + 1)])
-        return jnp.stack([count + 1, mean, weight * (count + 1) / (count + 2)])
+        count, mean, weight, *lost = column
+        change, more = (value - mean) / (count + 1), 1
+        if lost:
+            change, more = change + lost[1], 1 + lost[0]
+        total, moved = count + more, mean + change
+        if lost:
+            lost = more - (total - count), jnp.where(jnp.isinf(mean), 0, change - (moved - mean))
+        # An action that is ruled out stays so.
+        moved = jnp.where(count == 0, value, jnp.where(mean == -jnp.inf, mean, moved))
+        weight = lax.rsqrt(total) if self.planner.prior is None else weight * total / (total + 1)
+        return jnp.stack([total, moved, weight, *lost])
 
-    def _choose(self, node: Float[Array, "3 action"], extremes: Array) -> Int[Array, ""]:
+    def _choose(self, node: Float[Array, "part action"], extremes: Array) -> Int[Array, ""]:
         """The next action of a node that has been visited."""
-        (counts, Q, weights), exploration = node, self.planner.exploration
+        (counts, Q, weights, *_), exploration = node, self.planner.exploration
         if exploration is None:
             spread = extremes[0] + extremes[1]
             exploration = jnp.where(spread > 0, spread / 2, 1)
@@ -241,7 +323,8 @@ class Simulations:
         if self.planner.prior is None:
             scores = Q + exploration * jnp.sqrt(jnp.log(total)) * weights
         else:
-            mean = jnp.where(counts > 0, counts * Q, 0).sum() / total
+            tried = jnp.where(jnp.isfinite(Q), counts, 0)
+            mean = jnp.where(tried > 0, tried * Q, 0).sum() / jnp.maximum(tried.sum(), 1)
             scores = jnp.where(jnp.isposinf(Q), mean, Q) + exploration * jnp.sqrt(total) * weights
         if self.planner.action_widening is not None:
             offered = jnp.arange(self.width) < _choices(self.planner.action_widening, total + 1)
@@ -263,7 +346,7 @@ class Simulations:
     def _widened(self, edge: Array, visits: Array, draw: Array) -> Int[Array, ""]:
         """Where the noise is of this visit's outcome: a new one if allowed, else an earlier one."""
         held, allowed = (_choices(self.state_widening, n) for n in (visits, visits + 1))
-        earlier = (entry(self.picks, draw) * held).astype(jnp.int32)
+        earlier = sampling.below(held, entry(self.picks, draw))
         return _window(edge, jnp.where(allowed > held, held, earlier), self.draws)
 
 

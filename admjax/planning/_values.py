@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
-from .._numerics.arrays import float_dtype, frozen, is_traced, largest, to_device
+from .._numerics.arrays import float_dtype, frozen, is_traced, largest, to_device, unit_roundoff
 from .._numerics.programs import filter_jit
 from ..core import FiniteProblem, Problem, TimedPolicy
 from ..core._agent import Agent
@@ -22,7 +22,7 @@ from ..filters._agent import on_beliefs
 from ..models._convert import require_finite
 from ..models._validation import as_array
 from ._beliefs import BeliefMDP
-from ._dynamics import Dynamics
+from ._dynamics import Children, Dynamics
 
 # A number, a table by state, or a function of the state.
 Values = ArrayLike | Sequence[Any] | Callable[[Any], Any]
@@ -68,9 +68,16 @@ def value_of(name: str, values: Any, state: PyTree, dtype: Any, *shapes: tuple[i
     return value
 
 
-def exceeds(value: Float[Array, ""], bound: Float[Array, ""]) -> Bool[Array, ""]:
-    """Whether a value shows an upper bound to be false."""
-    return value > bound + _BOUND_TOLERANCE * jnp.maximum(abs(bound), 1)
+def may_be_infinite(values: Any) -> bool:
+    """Whether the result of `as_values` could mark some states as dead ends."""
+    return callable(values) or values.ndim > 0
+
+
+def exceeds(
+    value: Float[Array, ""], bound: Float[Array, ""], size: Float[Array, ""]
+) -> Bool[Array, ""]:
+    """Whether a value shows an upper bound to be false, where the search meets this `size`."""
+    return value > bound + _BOUND_TOLERANCE * jnp.maximum(abs(bound), size)
 
 
 def as_policy(name: str, policy: Policy, horizon: int | None = None) -> Agent:
@@ -93,7 +100,8 @@ def optimistic_bound(mdp: FiniteProblem) -> Float[Array, " s"]:
 
     `U(s) = max over a and possible s' of max(r, 0) + gamma U(s')`. No policy earns more, over any
     horizon, so it serves as a planner's `upper_bound`. On hex world it is the largest
-    `reward * gamma**moves` over the reward tiles. It is infinite if `gamma=1` and a cycle pays.
+    `reward * gamma**moves` over the reward tiles. At `gamma=1` it is infinite for a state that can
+    reach a cycle that pays.
 
     Example:
         >>> import admjax as adm
@@ -116,21 +124,33 @@ def _best_case(mdp: FiniteProblem) -> tuple[Array, Array]:
     dynamics = Dynamics(mdp)
     gamma, limit = dynamics.gamma, mdp.n_states + _EXTRA_SWEEPS
 
-    def backup(U: Array, state: Array) -> Array:
+    def children(state: Array) -> Children:
         allowed = dynamics.available(state) & ~dynamics.is_terminal(state)
-        probs, states, rewards, *_ = dynamics.children(state, allowed, None)
+        return dynamics.children(state, allowed, None)
+
+    def backup(U: Array, state: Array) -> Array:
+        probs, states, rewards, _, allowed = children(state)
         returns = jnp.maximum(rewards, 0) + gamma * U[states]
         final = horizon_reward(mdp, state, allowed.any())
         return jnp.maximum(largest(jnp.where(probs > 0, returns, probs)), final)
 
-    def sweep(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        U, _, sweeps = carry
-        new = dynamics.for_all_states(functools.partial(backup, U))
-        return new, (new - U).max(), sweeps + 1
+    def reachable(rise: Array, state: Array) -> Array:
+        probs, states, *_ = children(state)
+        return jnp.maximum(jnp.where(probs > 0, rise[states], 0).max(), rise[state])
 
-    first = jnp.zeros(mdp.n_states, gamma.dtype), jnp.ones_like(gamma), jnp.int32(0)
-    U, rise, _ = lax.while_loop(lambda c: (c[1] > 0) & (c[2] < limit), sweep, first)
-    # The sweeps rise from below, so what they may still gain is added.
+    def raised(rule: Callable[[Array, Array], Array], values: Array) -> tuple[Array, Array]:
+        """The values once the rule raises none or the sweeps run out, and their last rise."""
+
+        def sweep(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            new = dynamics.for_all_states(functools.partial(rule, carry[0]))
+            return new, new - carry[0], carry[2] + 1
+
+        first = values, jnp.ones_like(values), jnp.int32(0)
+        return lax.while_loop(lambda c: (c[1] > 0).any() & (c[2] < limit), sweep, first)[:2]
+
+    U, rise = raised(backup, jnp.zeros(mdp.n_states, gamma.dtype))
+    # The sweeps rise from below, so each state adds what those that it can reach may still gain.
+    rise, _ = raised(reachable, jnp.where(rise > 0, rise + 4 * unit_roundoff(U.dtype) * U, 0))
     rest = jnp.where(rise > 0, gamma * rise / (1 - gamma), 0)
     terminal = jax.vmap(dynamics.is_terminal)(jnp.arange(mdp.n_states, dtype=jnp.int32))
     return jnp.where(terminal, 0, U + rest), jnp.isnan(U) | ~((gamma >= 0) & (gamma <= 1))

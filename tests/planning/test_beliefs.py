@@ -251,14 +251,15 @@ def test_an_agent_follows_the_optimal_plan_of_three_steps(kind, options, key):
 
 
 @thorough
-@pytest.mark.parametrize("kind", [planning.POMCP, planning.MCTS])
-def test_real_actions_and_readings(kind, key, precision):
+def test_real_actions_and_readings(key, precision):
     """With one step left to pay for, the kayak should paddle half of the way back."""
     kayak = P.kayak(process_var=0.01, mean0=2.0, var0=0.01)
-    leaves = {"leaf_value": lambda state: -state @ state} if kind is planning.POMCP else {}
-    planner = kind(kayak, depth=2, simulations=5000, exploration=2, **leaves)
+    planner = planning.MCTS(kayak, depth=2, simulations=5000, exploration=2)
     assert abs(planner.plan(key, filters.Kalman(kayak).init()).action[0] + 1) < 0.6
     assert np.isfinite(adm.rollout(kayak, planner, key=key, steps=2).value)
+    leaves = {"leaf_value": lambda state: -state @ state}
+    planner = planning.POMCP(kayak, depth=1, simulations=5000, exploration=2, **leaves)
+    assert abs(planner.plan(key, filters.Kalman(kayak).init()).action[0] + 1) < 0.6
 
 
 @pytest.mark.parametrize(
