@@ -67,25 +67,27 @@ def run_gibbs(
         u = draw(Uniform((len(hidden), state.shape[1])), words, n + 1 + done, dtype)
         state = lax.scan(redraw, state, (hidden, u))[0]
         keep = (done >= burn_in) & ((done + 1 - burn_in) % thinning == 0)
-        counts = counts.at[jnp.arange(chains), cells_of(setup, state)[:chains]].add(jnp.int32(keep))
+        counts = counts.at[jnp.arange(len(counts)), cells_of(setup, state)].add(jnp.int32(keep))
         return state, counts, visits + (keep & (state[..., None] == np.arange(width)[None, None]))
 
     zeros = (
-        jnp.zeros(each, jnp.int32) for each in ((chains, math.prod(shape)), (*states.shape, width))
+        jnp.zeros(each, jnp.int32)
+        for each in ((chains + _SCOUTS, math.prod(shape)), (*states.shape, width))
     )
     _, counts, visits = lax.fori_loop(0, burn_in + thinning * kept, sweep, (states, *zeros))
-    means = (found * counts).astype(dtype).reshape(chains, *shape) / kept
-    probs, error = means.mean(0), jnp.sqrt(means.var(0) / max(chains - 1, 1))
+    means = (found * counts).astype(dtype).reshape(chains + _SCOUTS, *shape) / kept
+    probs, error = means[:chains].mean(0), jnp.sqrt(means[:chains].var(0) / max(chains - 1, 1))
 
-    # Chains that keep to where they began may agree and yet be wrong. Weighted samples, which
-    # cannot be trapped, then say by how much.
+    # Chains that keep to where they began may agree and yet be wrong. The answer then lies among
+    # those of all the chains, and near that of weighted samples, which cannot be trapped.
     shares = visits.astype(dtype) / kept
     trapped = (shares.var(1) > _UNMIXED * shares.mean(1) * (1 - shares.mean(1))).any()
     free = run_weighted(setup, words, shape, chains * _CANDIDATES)
     miss = jnp.minimum(abs(probs - free.probs) + free.standard_error, 1)
+    spread = abs(means - probs[None]).max(0) / 2
     # A value that no chain took may be rare, or only slow to come and go.
     unseen = jnp.where((probs == 0) | (probs == 1), jnp.minimum(miss, 1 / (chains + 1)), 0)
-    error = jnp.maximum(error, jnp.where(trapped, miss, unseen))
+    error = jnp.maximum(error, jnp.maximum(unseen, trapped * jnp.minimum(miss, spread)))
 
     varied = jnp.where(trapped | (unseen == 0), error**2, 0).sum()
     effective = jnp.where(varied > 0, (probs * (1 - probs)).sum() / varied, 0)

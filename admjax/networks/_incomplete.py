@@ -41,7 +41,7 @@ _QUIET_CYCLES = 3
 # The most that an iteration multiplies an entry by, once the tables have settled.
 _GROWTH = 1.01
 # By default, the cycles end on a gain in the whole log likelihood of at most this much.
-_NEGLIGIBLE = 1e-5
+_NEGLIGIBLE = 1e-3
 
 
 class Fit(eqx.Module):
@@ -103,7 +103,7 @@ def expectation_maximization(
     pseudocount: Pseudocount = 0.0,
     key: PRNGKeyArray | None = None,
     tol: Any = None,
-    max_iterations: int = 1000,
+    max_iterations: int = 5000,
     throw: bool = True,
 ) -> Fit:
     """Fit tables to data with values missing anywhere, at random.
@@ -120,8 +120,8 @@ def expectation_maximization(
         pseudocount: What to add to each expected count, as for `dirichlet_posterior`.
         key: Start from random tables instead. Uniform ones teach nothing about a hidden variable.
         tol: Stop once three leaps in a row, with the iterations between them, each gain less than
-            this for each record, in log likelihood plus log prior. By default it is 1e-8, and
-            less for more than a thousand records.
+            this for each record, in log likelihood plus log prior. By default it is 1e-7, and
+            less for more than 10,000 records.
         max_iterations: The most iterations.
         throw: Whether it is an error not to converge.
 
@@ -150,7 +150,7 @@ def expectation_maximization(
     distinct, weights = _distinct(cases)
     plan = planned(structure, "families", (), distinct)
     prior = prior_counts(structure, pseudocount, None, or_zero=True)
-    default = _NEGLIGIBLE / max(cases.shape[0], 1000)
+    default = _NEGLIGIBLE / max(cases.shape[0], 10_000)
     tol = as_real("tol", default if tol is None else tol, least=0)
     history = np.zeros(as_count("max_iterations", max_iterations) + 1)
     rest = distinct.values, weights, prior, tol, history

@@ -96,8 +96,8 @@ def gibbs_sampling(
 
     The chains start from independent weighted samples, and the standard error comes from how much
     they differ. It is infinite for one chain. Zeros in the tables can trap them all alike, so a few
-    more start far apart. If any keeps apart, the standard error also covers the distance to the
-    estimate of likelihood weighting.
+    more start far apart. If any keeps apart, the standard error also covers the range of their
+    answers or, if less, the distance to the estimate of likelihood weighting.
 
     Args:
         samples: The number of states to keep. It is rounded up to share them among the chains.
