@@ -1,6 +1,7 @@
 """Sums by index that keep their digits."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -9,7 +10,7 @@ _FEW = 256
 
 
 def sums_by_index(
-    index: Int[Array, " n"], terms: Float[Array, "n ..."], count: int
+    index: Int[Array | np.ndarray, " n"], terms: Float[Array, "n ..."], count: int
 ) -> Float[Array, "count ..."]:
     """The sum of the finite terms that have each index.
 

@@ -82,7 +82,7 @@ def _unmasked(name: str, given: Any, space: Space, *, may_miss: bool) -> Any:
             f"{name} has masked entries, but only a real reading can be missing. For a step with "
             "no reading, call the filter's predict."
         )
-    return given.astype(float).filled(np.nan)
+    return np.ma.asarray(given, float).filled(np.nan)
 
 
 def _refuse_labels(name: str, indices: np.ndarray, labels: Any) -> None:

@@ -94,8 +94,8 @@ def run(
         track, failed, details = _in_float64(filter, belief, taken, seen, bool(record))
     else:
         belief = None if belief is None else filter._as_belief(belief)
-        inputs = narrowed(model, taken, seen, many=True)
-        track, failed, details = _run(filter, filter._key(key), belief, *inputs, bool(record))
+        taken, seen = narrowed(model, taken, seen, many=True)
+        track, failed, details = _run(filter, filter._key(key), belief, taken, seen, bool(record))
     if throw:
         describe = filter._describer()
 
@@ -111,13 +111,14 @@ def _in_float64(
 ) -> tuple[Track, Any, Any]:
     """`_run` in float64, rounded to the model's precision unless the readings need more."""
     dtype, keep = filter.model.gamma.dtype, np.any(ruined(filter.model, observations))
+    observations = np.asarray(observations, float)
     if not isinstance(filter.model.action_space, Discrete):
-        actions = actions.astype(float)
+        actions = np.asarray(actions, float)
     # JAX cannot transform float64 steps in a float32 program, so these stay out of any trace.
     with jax.ensure_compile_time_eval(), jax.enable_x64(True):
-        filter, *inputs = jax.tree.map(_widened, (filter, actions, observations.astype(float)))
+        filter = jax.tree.map(_widened, filter)
         belief = None if belief is None else filter._as_belief(belief)
-        track, *rest = jax.device_get(_run(filter, None, belief, *inputs, record))
+        track, *rest = jax.device_get(_run(filter, None, belief, actions, observations, record))
     return track if keep else jax.tree.map(lambda leaf: to_device(leaf, dtype), track), *rest
 
 

@@ -211,7 +211,7 @@ def certainty_equivalent(
         return high - low > info.eps * (abs(low) + abs(high)) + info.tiny**0.75
 
     amount = to_device(loop(wide, halve, (low, high, goal))[1], amounts.dtype)
-    _require_resolved(*frozen((amount, low, high, target)), utility)
+    _require_resolved(utility, *frozen((amount, low, high, target)))
     if not is_traced(target):
         return amount
     # This adds 0, with the derivative that the implicit function theorem gives.
@@ -220,7 +220,7 @@ def certainty_equivalent(
     return amount + (miss - frozen(miss)) / jnp.where(slope == 0, jnp.inf, slope)
 
 
-def _require_resolved(amount: Any, low: Any, high: Any, target: Any, utility: Any) -> None:
+def _require_resolved(utility: Any, amount: Any, low: Any, high: Any, target: Any) -> None:
     xp = array_module(amount, low, high)
     amount = xp.asarray(amount)
     step = _RESOLUTION * (abs(amount) + _RESOLUTION * (high - low))

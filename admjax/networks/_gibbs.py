@@ -40,8 +40,8 @@ def blankets_of(structure: Structure, order: tuple[int, ...]) -> tuple[np.ndarra
 @functools.partial(jit, static_argnums=(5, 6))
 def run_gibbs(
     setup: Setup,
-    blankets: tuple[Array, Array],
-    hidden: Int[Array, " hidden"],
+    blankets: tuple[Any, Any],
+    hidden: Int[Any, " hidden"],
     words: Words,
     lengths: tuple[Any, Any, Any],
     shape: tuple[int, ...],

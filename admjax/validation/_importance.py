@@ -23,7 +23,7 @@ from ..core._problem import horizon_reward, require_problem
 from ..core._state_type import state_type
 from ..mdps._evaluation import policy_evaluation
 from ..mdps._successors import lists_outcomes, successors
-from ._monte_carlo import Estimate, as_confidence, summarise, widened
+from ._monte_carlo import Estimate, as_confidence, summarise, with_error
 from ._wrapper import Observed, passed_on
 
 Guide = Callable[[Any, Int[Array, ""]], ArrayLike]
@@ -186,30 +186,35 @@ def importance_sampling(
     def estimate(trust: float, floor: Array) -> Estimate:
         steered = _Steered(problem, steering, to_device(trust, dtype), floor, samples)  # pyright: ignore[reportCallIssue]
         runs = rollout(steered, policy, key=key, steps=steps, episodes=episodes, progress=progress)
-        return summarise(runs, level, steered=True)[0]
+        return summarise(runs, level, "normal")[0]
 
     # NaN asks for the default floor, so that both runs are one program.
     found = estimate(1, to_device(np.nan, dtype) if floor is None else floor)
     if isinstance(steering, _Table) and guide is None:
-        return widened(found, _unreached(found, steering, problem), level)
+        return with_error(found, _error(found, episodes, steering, problem), level)
     size = abs(frozen(found.value))
     blind = estimate(0, jnp.where(size > 0, size, jnp.nan))
-    return widened(found, _overlooked(found, frozen(blind)), level)
+    return with_error(found, _checked_error(found, episodes, blind), level)
 
 
 @filter_jit
-def _unreached(found: Estimate, exact: _Table, problem: FiniteProblem) -> Float[Array, ""]:
-    """What an estimate of 0 misses by."""
+def _error(found: Estimate, episodes: int, exact: _Table, problem: Any) -> Float[Array, ""]:
+    """The standard error under the exact guide, which knows what an estimate of 0 misses by."""
     value = accurate_dot(start_distribution(problem), exact.U[-1])
-    return jnp.where(found.value == 0, abs(value), 0)
+    return jnp.where(found.value == 0, abs(value), _spread(found, episodes))
 
 
 @filter_jit
-def _overlooked(found: Estimate, blind: Estimate) -> Float[Array, ""]:
-    """How much more the episodes with no guide found, if that is beyond chance."""
-    excess = abs(blind.value) - abs(found.value)
-    clear = excess > _CLEAR * jnp.hypot(blind.standard_error, found.standard_error)
-    return jnp.where(found.value == 0, jnp.inf, jnp.where(clear, excess, 0))
+def _checked_error(found: Estimate, episodes: int, blind: Estimate) -> Float[Array, ""]:
+    """The standard error or, if beyond chance, how much more the episodes with no guide found."""
+    error, excess = _spread(found, episodes), abs(blind.value) - abs(found.value)
+    clear = excess > _CLEAR * jnp.hypot(blind.standard_error, error)
+    return jnp.where(found.value == 0, jnp.inf, jnp.where(clear, excess, error))
+
+
+def _spread(found: Estimate, episodes: int) -> Float[Array, ""]:
+    # Steered episodes may nearly agree, only because none happened to miss and count nothing.
+    return jnp.maximum(found.standard_error, abs(found.value) / episodes)
 
 
 def _as_guide(problem: Problem, guide: Any, policy: Policy) -> Guide:

@@ -9,17 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from .._numerics.arrays import frozen, is_traced, to_device
-from .._numerics.members import in_any_member
-from .._numerics.programs import filter_jit, jit
-from .._numerics.summation import accurate_sum
-from ..core import FiniteProblem, Problem, Rollouts, rollout
+from .._numerics.arrays import frozen
+from .._numerics.programs import jit
+from ..core import Problem, Rollouts, rollout
 from ..core._errors import as_real, raise_if, suggestion
 from ..core._policies import Policy
 from ..core._summary import summary
-from ..mdps._horizon import final_values
-from ..mdps._kernels import by_chunks
-from ..models._entries import outcome_shape, outcome_tables
 
 _INTERVALS = "auto", "normal", "beta"
 
@@ -62,8 +57,7 @@ def monte_carlo(
     """The mean return of `rollout`, with an interval (book, section 14.1).
 
     If every return is the same, an event may have gone unseen. The standard error is then what one
-    more episode could change: a finite problem's largest reward over `episodes`. For another
-    problem the return itself stands for that reward, or 1 if it is 0.
+    more episode could change, as in `rollout`.
 
     Args:
         problem: Any problem; `with_metric` makes one that counts failures.
@@ -87,11 +81,7 @@ def monte_carlo(
         )
     level = as_confidence(confidence)
     runs = rollout(problem, policy, key=key, steps=steps, episodes=episodes, progress=progress)
-    # Returns that all agree show no spread, yet the next could differ by a whole reward.
-    alike = (runs.returns == runs.returns[0]).all()
-    unseen = _unseen(frozen(problem), alike, runs.returns[0]) if is_traced(alike) or alike else 0
-    options = {"beta": interval != "normal", "any_scale": interval == "beta"}
-    estimate, binary = summarise(runs, level, to_device(unseen, runs.value.dtype), **options)
+    estimate, binary = summarise(runs, level, interval)
     if interval == "beta":
         raise_if(~binary, lambda: "A Beta interval needs every return to be 0 or 1.")
     return estimate
@@ -102,69 +92,31 @@ def as_confidence(confidence: ArrayLike) -> Float[Array, ""]:
     return as_real("confidence", confidence, above=0, most=0.999999)
 
 
-@filter_jit
-def _unseen(problem: Problem, alike: Bool[Array, ""], seen: Float[Array, ""]) -> Float[Array, ""]:
-    """The size of a reward that episodes may have missed, if they are `alike`; otherwise 0."""
-    seen = abs(frozen(seen))
-    if not isinstance(problem, FiniteProblem):
-        return alike * jnp.where(seen > 0, seen, 1)
-
-    def largest(states: Array) -> Array:
-        probs, _, rewards = outcome_tables(problem, states)
-        return jnp.where((probs > 0) & jnp.isfinite(rewards), abs(rewards), 0).max((1, 2))
-
-    def search() -> Array:
-        outcomes = problem.n_actions * outcome_shape(problem).shape[0]
-        paid = by_chunks(largest, problem.n_states, outcomes).max()
-        final = abs(final_values(problem)).max() if problem.horizon else 0
-        return jnp.maximum(paid, final).astype(seen.dtype)
-
-    return alike * jax.lax.cond(in_any_member(alike), search, lambda: jnp.zeros((), seen.dtype))
-
-
 @jit
-def widened(estimate: Estimate, error: Float[Array, ""], confidence: Array) -> Estimate:
-    """The estimate with a standard error of at least `error`, and a normal interval."""
-    error = jnp.maximum(estimate.standard_error, frozen(error).astype(estimate.value.dtype))
+def with_error(estimate: Estimate, error: Float[Array, ""], confidence: Array) -> Estimate:
+    """The estimate with another standard error, and its normal interval."""
+    error = frozen(error).astype(estimate.value.dtype)
     margin = -jax.scipy.special.ndtri(frozen(1 - confidence).astype(error.dtype) / 2) * error
     ends = estimate.value + jnp.stack([-margin, margin])
     return Estimate(estimate.value, error, ends, estimate.truncated)
 
 
-@functools.partial(jit, static_argnames=("beta", "any_scale", "steered"))
-def summarise(
-    runs: Rollouts,
-    confidence: Array,
-    unseen: Any = 0,
-    *,
-    beta: bool = False,
-    any_scale: bool = False,
-    steered: bool = False,
-) -> tuple[Estimate, Bool[Array, ""]]:
-    """The estimate, with a `beta` interval if that applies, and whether all returns are 0 or 1.
-
-    Where an `unseen` return would not be 1, that interval applies only with `any_scale`.
-    """
-    returns, dtype = frozen(runs.returns), runs.value.dtype
-    tail = frozen(1 - confidence).astype(dtype) / 2
-    error = runs.standard_error
-    if len(returns) > 1:
-        # The squares of a rare event's weights would underflow in float32.
-        scale = jnp.maximum(abs(returns).max(), jnp.finfo(dtype).tiny)
-        squares = accurate_sum(jnp.square(returns / scale - frozen(runs.value) / scale))
-        error = scale * jnp.sqrt(squares / (len(returns) - 1.0) / len(returns))
-    if steered:
-        # Steered episodes may all agree, only because none happened to miss and count nothing.
-        error = jnp.hypot(error, frozen(runs.value) / len(returns))
-    margin = -jax.scipy.special.ndtri(tail) * error
+@functools.partial(jit, static_argnums=2)
+def summarise(runs: Rollouts, confidence: Array, interval: str) -> tuple[Estimate, Bool[Array, ""]]:
+    """The estimate with this kind of interval, and whether all returns are 0 or 1."""
+    returns, error, dtype = frozen(runs.returns), runs.standard_error, runs.value.dtype
+    tail, binary = frozen(1 - confidence).astype(dtype) / 2, ((returns == 0) | (returns == 1)).all()
+    alike = (returns == returns[0]).all() & (len(returns) > 1)
+    if interval != "normal":
+        # With no scale to go by, returns of 0 count failures.
+        error = jnp.where(alike & binary & jnp.isinf(error), 1 / len(returns), error)
     # An event of chance p is missed by all the episodes with probability exp(-p episodes).
-    margin = jnp.maximum(margin, -jnp.log(tail) * unseen / len(returns))
-    error = jnp.maximum(error, unseen / len(returns))
-    ends, binary = (
-        runs.value + jnp.stack([-margin, margin]),
-        ((returns == 0) | (returns == 1)).all(),
-    )
-    if beta:
+    margin = jnp.where(alike, -jnp.log(tail), -jax.scipy.special.ndtri(tail)) * error
+    ends = runs.value + jnp.stack([-margin, margin])
+    if interval != "normal":
+        # The return that went unseen may be known to be no 0 or 1.
+        unseen = alike * error * len(returns)
+        counts_events = (unseen == 0) | jnp.isclose(unseen, 1) | (len(returns) == 1)
         counts = (returns == 1).sum(dtype=jnp.int32), (returns != 1).sum(dtype=jnp.int32)
         # JAX has no inverse of the Beta distribution.
         quantiles = jax.pure_callback(
@@ -174,9 +126,8 @@ def summarise(
             tail.astype(jnp.float32),
             vmap_method="broadcast_all",
         )
-        ends = jnp.where(
-            binary & (any_scale | (unseen == 0) | (unseen == 1)), quantiles.astype(dtype), ends
-        )
+        applies = binary & (counts_events | (interval == "beta"))
+        ends = jnp.where(applies, quantiles.astype(dtype), ends)
     return Estimate(runs.value, error, ends, runs.truncated.mean(dtype=dtype)), binary
 
 

@@ -1,5 +1,7 @@
 """Trade-offs between metrics (book, section 14.4)."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -38,7 +40,7 @@ def pareto_front(costs: Table) -> Bool[Array, " design"]:
 
 
 @jit
-def _front(costs: Real[Array, "design metric"]) -> Bool[Array, " design"]:
+def _front(costs: Real[Any, "design metric"]) -> Bool[Array, " design"]:
     def is_beaten(design: Array, rivals: Array) -> Array:
         return (rivals <= design).all(-1) & (rivals < design).any(-1)
 
