@@ -8,6 +8,7 @@ import numpy as np
 from rich.table import Table
 
 from .. import networks
+from .._numerics.arrays import to_device
 from ..models import BayesNet, DecisionNetwork, Gaussian
 from ..models._structure import positions
 from ..models._values import GAP, index_by_text
@@ -78,12 +79,12 @@ def _gaussian(command: Infer, model: Gaussian) -> str:
     return page.render(_table(page, {"variable": asked}, columns))
 
 
-def _evidence(command: Infer | Solve, net: BayesNet) -> dict[Any, np.ndarray]:
+def _evidence(command: Infer | Solve, net: BayesNet) -> dict[Any, Any]:
     """The values of `--given`, as indices."""
     given, labels = command.evidence(), net.labels
     positions(net._structure.variables, list(given))
     indices = {name: index_by_text(name, labels[name], text) for name, text in given.items()}
-    return {name: np.array(index) for name, index in indices.items() if index != GAP}
+    return {name: to_device(index, np.int32) for name, index in indices.items() if index != GAP}
 
 
 def _title(page: Page, command: Infer | Solve, net: BayesNet, evidence: Mapping[Any, Any]) -> Any:

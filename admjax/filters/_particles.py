@@ -15,8 +15,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import dot, float_dtype
+from .._numerics.arrays import float_dtype
 from .._numerics.bins import sums_by_index
+from .._numerics.moments import summed_products
 from .._numerics.summation import accurate_sum
 from ..core import FiniteProblem, Problem
 from ..core._carry import like
@@ -68,7 +69,7 @@ class Particles(Module):
         parts = [leaf.reshape(*weights.shape, -1) for leaf in jax.tree.leaves(self.states)]
         numbers = jnp.concatenate(parts, -1)
         offsets = numbers - accurate_sum(weights[..., None] * numbers, -2)[..., None, :]
-        return dot((weights[..., None] * offsets).mT, offsets)
+        return summed_products(weights[..., None] * offsets, offsets)
 
     def histogram(self, n_states: int) -> Float[Array, "*batch s"]:
         """The probability of each integer state."""

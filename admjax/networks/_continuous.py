@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import array_module, dot, float_dtype, to_device
+from .._numerics.moments import summed_products
 from .._numerics.programs import jit
 from .._numerics.summation import accurate_sum
 from ..core._errors import as_real, raise_if
@@ -26,7 +27,6 @@ from ._cases import Data, columns_of
 
 # Pairs of a point and a record that `kernel_density` holds at once.
 _PAIRS = 2**22
-_BLOCK = 1024
 
 
 class GaussianPosterior(eqx.Module):
@@ -86,7 +86,8 @@ def fit_gaussian(data: Data) -> Gaussian:
     records, names = _records(data)
     xp = array_module(records)
     mean = long_sum(records.T) / len(records)
-    cov = _scatter(records - mean[None]) / len(records)
+    offsets = records - mean[None]
+    cov = (offsets.T @ offsets if xp is np else summed_products(offsets, offsets)) / len(records)
     dtype = float_dtype(*jax.tree.leaves(data))
     if xp is np and getattr(data, "dtype", None) != dtype:
         require_precision(mean, cov, names or Labels(range(len(mean))), dtype)
@@ -122,17 +123,6 @@ def kernel_density(data: Data, at: Table, *, bandwidth: Any) -> Float[Array, "*p
         raise ValueError(f"at must end in an axis of {records.shape[1]}, not be {points.shape}.")
     width = as_real("bandwidth", bandwidth, above=0)
     return _density(_in_two(records, dtype), _in_two(points, dtype), to_device(width, dtype))
-
-
-def _scatter(offsets: Any) -> Any:
-    """`offsets.T @ offsets`. A float32 product adds in turn, so it takes a block at a time."""
-    if array_module(offsets) is np:
-        return offsets.T @ offsets
-    size = min(len(offsets), _BLOCK)
-    blocks = jnp.pad(offsets, [(0, -len(offsets) % size), (0, 0)]).reshape(
-        -1, size, offsets.shape[1]
-    )
-    return accurate_sum(dot(blocks.mT, blocks), 0)
 
 
 def _in_two(values: Any, dtype: Any) -> tuple[Array, Array]:
