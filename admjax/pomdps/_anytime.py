@@ -21,7 +21,7 @@ from ._search import policy, search
 from ._search.meter import Meter, Stopped
 from ._search.tables import Tables
 from ._solution import History, Solution
-from ._sweeps import as_positive
+from ._sweeps import as_positive, rounded
 
 # The default tolerances, as shares of the value, without and with a horizon.
 _DEFAULT_TOL, _EXACT_TOL = 1e-4, 1e-9
@@ -141,7 +141,7 @@ def as_solution(
     """The result in the model's type. `history` holds seconds and both bounds, the best last."""
     dtype = np.dtype(vectors.alphas.dtype)
     seconds, lower, upper = np.array(history).T
-    columns = seconds, policy.rounded(lower, dtype, -1), policy.rounded(upper, dtype, 1)
+    columns = seconds, rounded(lower, dtype, -1), rounded(upper, dtype, 1)
     return Solution(
         value=to_device(columns[1][-1], dtype),
         error_bound=to_device(_gap(history[-1][1:], dtype), dtype),
@@ -154,9 +154,17 @@ def as_solution(
     )
 
 
+def value_size(tables: Tables, lower: float, upper: float) -> float:
+    """The size of a value between these bounds, which a default tolerance is a share of.
+
+    Near zero it counts as a small share of a reward, and an offset in the rewards does not count.
+    """
+    return max(min(abs(lower), abs(upper), tables.stake), tables.slight)
+
+
 def _goal(tables: Tables, known: search.Bounds, tol: float | None, dtype: np.dtype) -> float:
-    """`tol`, or a share of the value. A value near zero counts as a small share of a reward."""
-    size = max(min(abs(known.lower), abs(known.upper)), tables.slight)
+    """`tol`, or a share of the value."""
+    size = value_size(tables, known.lower, known.upper)
     return tol or max(
         size * (_EXACT_TOL if tables.horizon else _DEFAULT_TOL), _rounding(known, dtype)
     )
@@ -171,8 +179,8 @@ def _rounding(known: search.Bounds, dtype: np.dtype, roundings: float = 6) -> fl
 
 def _gap(bounds: Sequence[Any], dtype: np.dtype) -> float:
     """The gap between two bounds, as the model's type can hold them."""
-    lower, upper = policy.rounded(bounds[0], dtype, -1), policy.rounded(bounds[1], dtype, 1)
-    return float(policy.rounded(float(upper) - float(lower), dtype, 1))
+    lower, upper = rounded(bounds[0], dtype, -1), rounded(bounds[1], dtype, 1)
+    return float(rounded(float(upper) - float(lower), dtype, 1))
 
 
 def _remedy(known: search.Bounds, dtype: np.dtype, capped: bool) -> str:

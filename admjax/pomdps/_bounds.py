@@ -1,20 +1,23 @@
 """Bounds that need no beliefs: one alpha vector for each action (book, sections 21.1 to 21.3).
 
 All work under `jit` and `vmap`, and are differentiable in the model. They sweep until only
-rounding is left, and allow for it. With `iterations=k`, or on a model with a horizon of `k`, they
-make `k` sweeps from zero, which bound the problem of `k` steps.
+rounding is left in each value, and allow for it. With `iterations=k`, or on a model with a horizon
+of `k`, they make `k` sweeps from zero, which bound the problem of `k` steps.
 """
+
+import functools
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from .._numerics.programs import filter_jit, jit
+from .._numerics.summation import accurate_dot
 from ..models import DiscretePOMDP
 from ..models._pomdp_products import backward
-from ._policies import AlphaVectorPolicy
+from ._policies import AlphaVectorPolicy, highest
 from ._solution import Bound
-from ._sweeps import Sweep, Swept, check_endless, run_sweeps, with_sweep_count
+from ._sweeps import Sweep, Swept, bound_of, check_endless, reachable, run_sweeps, with_sweep_count
 
 Vectors = Float[Array, "a s"]
 
@@ -27,14 +30,14 @@ def qmdp(pomdp: DiscretePOMDP, *, iterations: int | None = None, throw: bool = T
     Args:
         pomdp: The model.
         iterations: Make this many sweeps from zero, instead of converging.
-        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
+        throw: Whether a bad model, or not converging, raises. If not, `.converged` tells.
 
     Example:
         >>> import admjax as adm
         >>> round(float(adm.pomdps.qmdp(adm.problems.tiger()).value), 1)
         189.0
     """
-    return _per_action(_qmdp_sweep, 1, *with_sweep_count(pomdp, iterations, throw))
+    return _per_action(_qmdp_sweep, 1, pomdp, iterations, throw)
 
 
 def fast_informed_bound(
@@ -47,9 +50,9 @@ def fast_informed_bound(
     Args:
         pomdp: The model.
         iterations: Make this many sweeps from zero, instead of converging.
-        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
+        throw: Whether a bad model, or not converging, raises. If not, `.converged` tells.
     """
-    return _per_action(_informed_sweep, 1, *with_sweep_count(pomdp, iterations, throw))
+    return _per_action(_informed_sweep, 1, pomdp, iterations, throw)
 
 
 def blind_bound(
@@ -60,13 +63,15 @@ def blind_bound(
     Args:
         pomdp: The model.
         iterations: Make this many sweeps from zero, instead of converging.
-        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
+        throw: Whether a bad model, or not converging, raises. If not, `.converged` tells.
     """
-    return _per_action(_blind_sweep, -1, *with_sweep_count(pomdp, iterations, throw))
+    return _per_action(_blind_sweep, -1, pomdp, iterations, throw)
 
 
 def best_action_worst_state(pomdp: DiscretePOMDP, *, throw: bool = True) -> Bound:
-    """The constant lower bound `max_a min_s R[s, a] / (1 - gamma)`, as one vector.
+    """The lower bound `max_a min_s R[s, a] / (1 - gamma)`, as one vector.
+
+    At the states that the start can reach, the minimum leaves out those that it cannot.
 
     Args:
         pomdp: The model.
@@ -77,19 +82,28 @@ def best_action_worst_state(pomdp: DiscretePOMDP, *, throw: bool = True) -> Boun
 
 def worst_state_vector(pomdp: DiscretePOMDP) -> tuple[Float[Array, "1 s"], Int[Array, "1"]]:
     """The vector of `best_action_worst_state`, and its action."""
-    worst = pomdp.R.min(0)
-    vector = jnp.full((1, pomdp.n_states), worst.max() / (1 - pomdp.gamma))
-    return vector, jnp.argmax(worst)[None].astype(jnp.int32)
+    met = reachable(pomdp)
+    worst = jnp.where(met[:, None], pomdp.R, jnp.inf).min(0)
+    action = jnp.argmax(worst).astype(jnp.int32)
+    vector = jnp.where(met, worst[action], pomdp.R[:, action].min()) / (1 - pomdp.gamma)
+    return vector[None], action[None]
 
 
 def as_bound(pomdp: DiscretePOMDP, swept: Swept, actions: Int[Array, " n"] | None = None) -> Bound:
     """The result that holds these vectors."""
     policy = AlphaVectorPolicy(pomdp, swept.values, actions)
-    return Bound(policy.utility(pomdp.start), policy, *swept[1:])
+    return Bound(highest(accurate_dot(policy.alphas, pomdp.start[None]), 0), policy, *swept[1:])
+
+
+def _per_action(
+    sweep: Sweep, side: int, pomdp: DiscretePOMDP, iterations: int | None, throw: bool
+) -> Bound:
+    pomdp, count = with_sweep_count(pomdp, iterations, throw)
+    return bound_of(functools.partial(_swept, sweep, side), side, pomdp, count=count, throw=throw)
 
 
 @filter_jit
-def _per_action(sweep: Sweep, side: int, pomdp: DiscretePOMDP, count: int | None) -> Bound:
+def _swept(sweep: Sweep, side: int, pomdp: DiscretePOMDP, count: int | None) -> Bound:
     zero = jnp.zeros((pomdp.n_actions, pomdp.n_states), pomdp.gamma.dtype)
     return as_bound(pomdp, run_sweeps(sweep, pomdp, pomdp.R.T, zero, side, count))
 
@@ -102,7 +116,7 @@ def _best_action_worst_state(pomdp: DiscretePOMDP) -> Bound:
 
 
 def _qmdp_sweep(inputs: tuple[DiscretePOMDP, Vectors], alphas: Vectors) -> Vectors:
-    return _blind_sweep(inputs, jnp.broadcast_to(alphas.max(0), alphas.shape))
+    return _blind_sweep(inputs, jnp.broadcast_to(highest(alphas, 0), alphas.shape))
 
 
 def _blind_sweep(inputs: tuple[DiscretePOMDP, Vectors], alphas: Vectors) -> Vectors:
@@ -114,4 +128,4 @@ def _blind_sweep(inputs: tuple[DiscretePOMDP, Vectors], alphas: Vectors) -> Vect
 def _informed_sweep(inputs: tuple[DiscretePOMDP, Vectors], alphas: Vectors) -> Vectors:
     pomdp, rewards = inputs
     later = jax.vmap(pomdp.back_project, (0, None))(jnp.arange(pomdp.n_actions), alphas)
-    return rewards + pomdp.gamma * later.max(2).sum(1)
+    return rewards + pomdp.gamma * highest(later, 2).sum(1)

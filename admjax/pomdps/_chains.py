@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from .._numerics.arrays import unit_roundoff
 from .._numerics.dense import solve_dominant
 from .._numerics.implicit import series_solve
 
 # Up to this many unknowns, elimination in XLA beats LAPACK, and it vectorises under `vmap`.
 _MOST_ELIMINATED = 16
+_MOST_ROUNDS = 8
 
 
 def values_of_chain(chain: Float[Array, "n n"], rewards: Float[Array, "n k"]) -> Array:
@@ -38,6 +40,17 @@ def values_by_series(ahead: Callable[[Array], Array], rewards: Array) -> Array:
     return flat.reshape(rewards.shape)
 
 
+def values_over(ahead: Callable[[Array], Array], rewards: Array, horizon: int) -> Array:
+    """The first `horizon` terms of that series. Kahan's sum keeps the digits of a long one."""
+
+    def add(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        total, lost, term = carry
+        step = (term := ahead(term)) + lost
+        return (new := total + step), step - (new - total), term
+
+    return lax.fori_loop(1, horizon, add, (rewards, jnp.zeros_like(rewards), rewards))[0]
+
+
 def _eliminated(system: Float[Array, "n n"], b: Float[Array, "n k"]) -> Float[Array, "n k"]:
     """Gauss-Jordan elimination. The system is diagonally dominant, so it needs no pivoting."""
 
@@ -50,9 +63,20 @@ def _eliminated(system: Float[Array, "n n"], b: Float[Array, "n k"]) -> Float[Ar
 
 
 def _refined(system: Callable[[Array], Array], b: Array, *, transposed: bool) -> Array:
-    """Two rounds of the series, since one settles for half of the digits of float64."""
+    """Rounds of the series. Each settles the largest values that are still off, and leaves out the
+    residuals that are rounding, which would hide those of smaller values.
+    """
 
-    def improve(_: Array, x: Array) -> Array:
-        return x + series_solve(system, b - system(x), transposed)
+    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        x, residual, rounds = carry
+        x += series_solve(system, residual, transposed)
+        residual, size = b - system(x), abs(b) + abs(x) + abs(abs(x) - system(abs(x)))
+        # The first round settles for half of the digits of float64, and is always refined.
+        hidden = (abs(residual) <= 16 * unit_roundoff(b.dtype) * size) & (rounds > 0)
+        return x, jnp.where(hidden, 0, residual), rounds + 1
 
-    return lax.fori_loop(0, 2, improve, jnp.zeros_like(b))
+    return lax.while_loop(
+        lambda carry: (abs(carry[1]) > 0).any() & (carry[2] < _MOST_ROUNDS),
+        improve,
+        (b * 0, b, jnp.int32(0)),
+    )[0]

@@ -57,21 +57,22 @@ def controller_policy_iteration(
     """
     check_endless(pomdp)
     most = as_count("max_iterations", max_iterations, least=0)
-    limits, model = Limits(tol, max_seconds, throw), HostModel(pomdp, discounted=True)
+    limits = Limits(tol, max_seconds, throw)
+    model = HostModel(pomdp, discounted=True, tol=limits.tol)
     flows, done, reach = _first_flows(pomdp, initial_policy), 0, 1 / (1 - model.rates[1])
     # Vectors whose upper surface is never below the optimum.
     ceiling = np.full((1, pomdp.n_states), (model.R.max() / (1 - model.rates)).max())
     while True:
         alphas, slip = _evaluated(model, flows)
         lower, wanted = alphas - slip, model.tolerance(limits.tol, alphas)
-        lead = wanted / (4 * (2 * pomdp.n_observations + 2) * reach)
+        lead = (limits.tol or wanted) / (4 * (2 * pomdp.n_observations + 2) * reach)
         prune = limits.pruner(undominated if pointwise else minimal, lead, timed=True)
         try:
             layer = model.backup(alphas, prune)
             gain = largest_lead(layer.alphas, alphas) + layer.loss + 2 * model.rounding(alphas)
             gap = max(gain, 0) * reach + slip
             ceiling = lower + gap
-            settled = gap + model.storing_error(alphas) <= wanted
+            settled = gap <= wanted
             improved = None if done == most else _improved(flows, alphas, layer, lead)
             if improved is not None and not pointwise:
                 closed = _closed(flows, alphas, layer)

@@ -19,10 +19,10 @@ from .._numerics.programs import filter_jit, jit
 from ..core._errors import as_count, as_real
 from ..models import DiscretePOMDP
 from ._bounds import fast_informed_bound
-from ._evaluation import controller_values, policy_evaluation
+from ._evaluation import controller_values, errors, policy_evaluation
 from ._plans import Controller, is_random
 from ._solution import Solution
-from ._sweeps import check_endless
+from ._sweeps import check_endless, reachable
 
 # `psi[x, a]` and `eta[x, a, o, x']`.
 Tables = tuple[Array, Array]
@@ -31,6 +31,8 @@ MOST_PARAMETERS = 10**8
 # Ascent has settled when changing one row would gain, to first order, this share of the values.
 _SETTLED = 1e-3
 _STEP = 4.0
+# The values' scale is at most this many times a controller's shortfall from the best reward.
+_MOST_STAKES = 30
 
 
 def controller_gradient_ascent(
@@ -54,7 +56,8 @@ def controller_gradient_ascent(
         nodes: The size of the controller.
         starts: How many climbs to make side by side. The best is returned.
         iterations: The number of steps. `converged` tells whether they ended at a stationary point.
-        learning_rate: The step size. The default is `4 (1 - gamma)**2` over the range of `R`.
+        learning_rate: The step size. The default is `4 (1 - gamma)**2` over the range of the
+            rewards in play.
         throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
 
     Example:
@@ -108,18 +111,27 @@ def controller_nonlinear_program(
     psi, eta = jax.device_get(_random_tables(pomdp, key, *_checked_sizes(pomdp, nodes, starts)))
     like = psi[0], eta[0]
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = _scaled_loss(weights.astype(dtype), pomdp, like)
-        return float(value), np.asarray(gradient, float)
+    def loss(weights: np.ndarray, scale: float) -> tuple[float, np.ndarray]:
+        value, gradient = _loss(weights.astype(dtype), pomdp, like)
+        return float(value) / scale, np.asarray(gradient, float) / scale
 
+    def climb(weights: np.ndarray) -> Any:
+        """Go on at a finer scale for as long as shedding large penalties leaves one."""
+        scale, steps = float(extremes[1]), 0
+        while True:
+            settings = {"jac": True, "method": "L-BFGS-B", "bounds": box, "options": options}
+            run = minimize(loss, weights, (scale,), **settings)
+            run.fun, steps, weights = run.fun * scale, steps + run.nit, run.x
+            before, scale = scale, float(_scale(extremes, np.asarray(-run.fun, dtype)))
+            if run.status == 1 or scale > before / 10:
+                run.nit = steps
+                return run
+
+    extremes = _extremes(pomdp)
     options = {"maxiter": most, "maxfun": 20 * most, "ftol": unit_roundoff(dtype), "gtol": 0}
     # The least weight keeps a row from vanishing, and is far below rounding.
     box = Bounds(unit_roundoff(dtype) ** 2, 1)
-    runs = (
-        minimize(loss, np.append(*pair), jac=True, method="L-BFGS-B", bounds=box, options=options)
-        for pair in zip(psi, eta, strict=True)
-    )
-    best = min(runs, key=lambda run: run.fun)
+    best = min(map(climb, map(np.append, psi, eta)), key=lambda run: run.fun)
     if throw and best.status == 1:
         raise RuntimeError(
             "Not converged: raise max_iterations, or pass throw=False and read .converged."
@@ -140,21 +152,22 @@ def as_solution(
 ) -> Solution:
     """What a controller is sure to earn, and how much more any policy could."""
     earned = policy_evaluation(pomdp, controller, throw=throw)
-    upper = fast_informed_bound(pomdp, throw=throw).value
-    value, gap, alphas, actions = _bracket(earned, upper, controller.actions)
+    # The bound holds even where rounding keeps it from being tight.
+    upper = fast_informed_bound(pomdp, throw=False).value
+    value, gap, alphas, actions = _bracket(pomdp, controller, earned, upper)
     return Solution(value, gap, controller, alphas, actions, iterations, converged)
 
 
 @jit
-def _bracket(earned: Any, upper: Array, actions: Array) -> tuple[Array, ...]:
-    value, alphas = earned.value - earned.error_bound, earned.alphas - earned.error_bound
-    gap = frozen(jnp.where(earned.converged, upper - value + earned.error_bound, jnp.inf))
-    return (
-        value,
-        gap,
-        alphas,
-        actions.argmax(1).astype(jnp.int32) if is_random(actions) else actions,
-    )
+def _bracket(
+    pomdp: DiscretePOMDP, controller: Controller, earned: Any, upper: Array
+) -> tuple[Array, ...]:
+    error, actions = errors(*frozen((pomdp, controller, earned.alphas))), controller.actions
+    at_start = dot(error[0], frozen(pomdp.start))
+    value = earned.value - at_start
+    gap = frozen(jnp.where(earned.converged, upper - value + at_start, jnp.inf))
+    actions = actions.argmax(1).astype(jnp.int32) if is_random(actions) else actions
+    return value, gap, earned.alphas - error, actions
 
 
 def _checked_sizes(pomdp: DiscretePOMDP, nodes: Any, starts: Any) -> tuple[int, int]:
@@ -184,17 +197,33 @@ def _value(tables: Tables, pomdp: DiscretePOMDP) -> Float[Array, ""]:
     return dot(controller_values(pomdp, *tables, None)[0], pomdp.start)
 
 
-def _value_range(pomdp: DiscretePOMDP) -> Float[Array, ""]:
-    spread = jnp.ptp(pomdp.R)
-    return jnp.where(spread > 0, spread, 1) / (1 - pomdp.gamma)
+@jit
+def _extremes(pomdp: DiscretePOMDP) -> Float[Array, "2"]:
+    """The value of the best reward that can be met, and its distance from that of the worst."""
+    met = reachable(pomdp)[:, None]
+    best, worst = pomdp.R.max(where=met, initial=-jnp.inf), pomdp.R.min(where=met, initial=jnp.inf)
+    return jnp.stack([best, jnp.where(best > worst, best - worst, 1)]) / (1 - pomdp.gamma)
+
+
+@jit
+def _scale(extremes: Float[Array, "2"], value: Float[Array, ""]) -> Float[Array, ""]:
+    """The range of the values, without the penalties that a controller of this value avoids."""
+    best, spread = extremes
+    stake = jnp.maximum(best - value, _SETTLED * abs(best))
+    return jnp.where(stake > 0, jnp.minimum(spread, _MOST_STAKES * stake), spread)
 
 
 @jit
 @jax.value_and_grad
-def _scaled_loss(weights: Array, pomdp: DiscretePOMDP, like: Tables) -> Float[Array, ""]:
+def _loss(weights: Array, pomdp: DiscretePOMDP, like: Tables) -> Float[Array, ""]:
     """Rows are weights in a box, so the simplices need no constraints of their own."""
-    tables = jax.tree.map(_normalised, ravel_pytree(like)[1](weights))
-    return -_value(tables, pomdp) / _value_range(pomdp)
+
+    def row(weights: Array) -> Array:
+        # The least weight counts as none, unless that would leave nothing.
+        least = unit_roundoff(weights.dtype) ** 2
+        return _normalised(weights - least * (weights > least).any(-1, keepdims=True))
+
+    return -_value(jax.tree.map(row, ravel_pytree(like)[1](weights)), pomdp)
 
 
 @jit
@@ -202,22 +231,24 @@ def _ascend(
     pomdp: DiscretePOMDP, first: Tables, rate: Array | None, iterations: Array
 ) -> tuple[Tables, Array]:
     """The best end of the climbs, and whether it is stationary."""
-    scale = _value_range(pomdp)
-    rate = _STEP * (1 - pomdp.gamma) / scale if rate is None else rate.astype(scale.dtype)
+    extremes = _extremes(pomdp)
 
     def step(_: Array, carry: tuple[Tables, ...]) -> tuple[Tables, ...]:
         tables = carry[0]
         value, slopes = jax.value_and_grad(_value)(tables, pomdp)
-        moved = jax.tree.map(lambda p, slope: projected(p + rate * slope), tables, slopes)
+        own = _STEP * (1 - pomdp.gamma) / _scale(extremes, value)
+        size = own if rate is None else rate.astype(own.dtype)
+        moved = jax.tree.map(lambda p, slope: projected(p + size * slope), tables, slopes)
         return moved, tables, value, slopes
 
     def climb(tables: Tables) -> tuple[Any, ...]:
         # One more step than asked for leaves the last tables' value and slopes in the carry.
-        return lax.fori_loop(0, iterations + 1, step, (tables, tables, scale, tables))[1:]
+        return lax.fori_loop(0, iterations + 1, step, (tables, tables, extremes[0], tables))[1:]
 
     tables, values, slopes = jax.vmap(climb)(first)
     tables, slopes = jax.tree.map(lambda table: table[values.argmax()], (tables, slopes))
     gains = [(g.max(-1) - (p * g).sum(-1)).max() for p, g in zip(tables, slopes, strict=True)]
+    scale = _scale(extremes, values.max())
     # A model that is not valid still gets a controller that is.
     tables = select(jnp.isnan(scale), jax.tree.map(lambda table: table[0], first), tables)
     return tables, jnp.maximum(*gains) <= _SETTLED * scale

@@ -1,6 +1,7 @@
 """The exact values of plans and controllers (book, sections 20.2 and 23.1)."""
 
 import functools
+import math
 
 import equinox as eqx
 import jax
@@ -9,15 +10,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._numerics.arrays import dot, take, unit_roundoff
+from .._numerics.arrays import take, unit_roundoff
 from .._numerics.implicit import nan_unless
 from .._numerics.programs import filter_jit
+from .._numerics.summation import accurate_dot
 from ..core import RandomPolicy
 from ..core._errors import as_count, raise_if
 from ..core._summary import summary
 from ..models import DiscretePOMDP
 from ..models._pomdp_products import backward
-from ._chains import values_by_series, values_of_chain
+from ._chains import values_by_series, values_of_chain, values_over
 from ._plans import END, ConditionalPlan, Controller, PolicyGraph, is_random
 from ._policies import INVALID_MODEL, best_value, require_pomdp
 from ._sweeps import roundings
@@ -104,12 +106,15 @@ def controller_values(
 ) -> Alphas:
     """The values of a controller's tables, unchecked."""
     rewards = _chosen(actions, pomdp.R.T[:, None])
-    ahead = functools.partial(_ahead, pomdp, actions, successors)
-    if horizon is not None:
-        first = jnp.zeros_like(rewards)
-        return lax.scan(lambda U, _: (rewards + ahead(U), None), first, length=horizon)[0]
+    if horizon is None:
+        return _summed(pomdp, actions, successors, rewards)
+    return values_over(functools.partial(_ahead, pomdp, actions, successors), rewards, horizon)
+
+
+def _summed(pomdp: DiscretePOMDP, actions: Array, successors: Array, rewards: Alphas) -> Alphas:
+    """The endless discounted sum of any rewards by node and state."""
     if rewards.size > _MOST_FACTORED:
-        return values_by_series(ahead, rewards)
+        return values_by_series(functools.partial(_ahead, pomdp, actions, successors), rewards)
     chain = _chain(pomdp, actions, successors)
     return values_of_chain(chain, rewards.reshape(-1, 1)).reshape(rewards.shape)
 
@@ -118,11 +123,7 @@ def controller_values(
 def _evaluate(
     pomdp: DiscretePOMDP, policy: PolicyGraph, horizon: int | None
 ) -> tuple[Evaluation, Bool[Array, " fault"]]:
-    dtype = pomdp.gamma.dtype
-    actions, successors = (
-        table.astype(dtype) if is_random(table) else table
-        for table in (policy.actions, policy.successors)
-    )
+    actions, successors = _tables(pomdp, policy)
     if isinstance(policy, ConditionalPlan) and horizon in (None, policy.depth):
         alphas, steps = _plan_values(pomdp, policy), policy.depth
     else:
@@ -143,8 +144,14 @@ def _evaluate(
     bound = _error_bound(*lax.stop_gradient((pomdp, actions, successors, alphas)), steps)
     alphas = nan_unless(fine, alphas)
     return Evaluation(
-        dot(alphas[0], pomdp.start), alphas, jnp.where(fine, bound, jnp.inf), fine
+        accurate_dot(alphas[0], pomdp.start), alphas, jnp.where(fine, bound, jnp.inf), fine
     ), faults
+
+
+def _tables(pomdp: DiscretePOMDP, policy: PolicyGraph) -> list[Array]:
+    """The actions and the successors, with any probabilities in the model's type."""
+    tables = policy.actions, policy.successors
+    return [table.astype(pomdp.gamma.dtype) if is_random(table) else table for table in tables]
 
 
 def _plan_values(pomdp: DiscretePOMDP, plan: ConditionalPlan) -> Alphas:
@@ -192,21 +199,52 @@ def _chain(pomdp: DiscretePOMDP, actions: Array, successors: Array) -> Float[Arr
     return pomdp.gamma * chain.swapaxes(2, 3).reshape(n_nodes * pomdp.n_states, -1)
 
 
+def errors(pomdp: DiscretePOMDP, controller: Controller, alphas: Alphas) -> Alphas:
+    """A bound on the error in each of a controller's endless values, on that value's own scale."""
+    actions, successors = _tables(pomdp, controller)
+    slips = _slips(pomdp, actions, successors, alphas)
+    # The errors add up as rewards do. Doubling them covers this solve's own rounding.
+    return 2 * _summed(pomdp, actions, successors, slips) + _start_share(pomdp) * abs(alphas)
+
+
 def _error_bound(
     pomdp: DiscretePOMDP, actions: Array, successors: Array, alphas: Alphas, steps: int | None
 ) -> Float[Array, ""]:
     """The rounding of one backup, and any residual, times the weight of all the steps."""
-    mdp, u = pomdp.mdp, unit_roundoff(alphas.dtype)
-    terms = roundings(pomdp)
-    for table in filter(is_random, (actions, successors)):
-        terms += (table != 0).sum(-1).max()
-    rate, paid, size = pomdp.gamma * (1 + 4 * u), abs(mdp.rewards).max(), abs(alphas).max()
+    rate, size = pomdp.gamma * (1 + 4 * unit_roundoff(alphas.dtype)), abs(alphas).max()
     weight = jnp.where(rate < 1, 1 / (1 - rate), jnp.inf)
     if steps is None:
-        rewards = _chosen(actions, pomdp.R.T[:, None])
-        slip = abs(rewards + _ahead(pomdp, actions, successors, alphas) - alphas).max()
+        slip = _slips(pomdp, actions, successors, alphas).max()
     else:
         weight = jnp.minimum(weight, steps * jnp.maximum(rate, 1) ** steps)
-        slip, size = 0, paid * weight
-    at_start = ((pomdp.start != 0).sum() + 1) * u * size
-    return ((slip + terms * u * (paid + size)) * weight + at_start).astype(alphas.dtype)
+        paid = _paid(pomdp, actions).max()
+        size = paid * weight
+        slip = _backup_share(pomdp, actions, successors) * (paid + size)
+    return (slip * weight + _start_share(pomdp) * size).astype(alphas.dtype)
+
+
+def _slips(pomdp: DiscretePOMDP, actions: Array, successors: Array, alphas: Alphas) -> Alphas:
+    """The most by which each value misses its equation."""
+    ahead = jax.vmap(functools.partial(_ahead, pomdp, actions, successors))
+    later, sizes = ahead(jnp.stack([alphas, abs(alphas)]))
+    residual = abs(_chosen(actions, pomdp.R.T[:, None]) + later - alphas)
+    return residual + _backup_share(pomdp, actions, successors) * (_paid(pomdp, actions) + sizes)
+
+
+def _paid(pomdp: DiscretePOMDP, actions: Array) -> Alphas:
+    """The mean size of each node's reward."""
+    unsigned = eqx.tree_at(lambda mdp: mdp.rewards, pomdp.mdp, replace_fn=abs)
+    return _chosen(actions, unsigned.R.T[:, None])
+
+
+def _backup_share(pomdp: DiscretePOMDP, *tables: Array) -> Float[Array, ""]:
+    """The share of its terms that a backup may lose to rounding."""
+    terms = roundings(pomdp) + sum(
+        (table != 0).sum(-1).max() for table in filter(is_random, tables)
+    )
+    return terms * unit_roundoff(pomdp.gamma.dtype)
+
+
+def _start_share(pomdp: DiscretePOMDP) -> float:
+    """The same for the mean over the start belief."""
+    return (math.ceil(math.log2(pomdp.n_states)) + 3) * unit_roundoff(pomdp.gamma.dtype)

@@ -48,7 +48,7 @@ def value_iteration(
     require_pomdp(pomdp)
     horizon = pomdp.horizon if horizon is None else as_count("horizon", horizon)
     limits, most = Limits(tol, max_seconds, throw), as_count("max_iterations", max_iterations)
-    model = HostModel(pomdp, discounted=horizon is None)
+    model = HostModel(pomdp, discounted=horizon is None, steps=horizon or math.inf, tol=limits.tol)
     if horizon is None:
         return limits.checked(_endless(pomdp, model, limits, most))
     return limits.checked(_timed(model, limits, horizon))
@@ -59,13 +59,13 @@ def _endless(pomdp: DiscretePOMDP, model: HostModel, limits: Limits, most: int) 
     tails, patience = model.rates / (1 - model.rates), 2 / (1 - model.rates[1])
     prunings, care = 2 * pomdp.n_observations + 1, 0.25
     alphas, actions = np.zeros((1, pomdp.n_states)), np.zeros(1, int)
-    gap, tol, done, best = math.inf, model.tolerance(limits.tol, model.R), 0, (math.inf, 0)
-    while done < most and gap + model.storing_error(alphas) > tol:
+    gap, tol, done, best = math.inf, model.tolerance(limits.tol, model.R.T), 0, (math.inf, 0)
+    while done < most and gap > tol:
         if done - best[1] > patience + 10:
             limits.stalled(model)
             break
         # While the bounds are far apart, small leads are not worth their vectors.
-        lead = care * (max(tol, gap) if done else tol) / (prunings * (1 + tails[1]))
+        lead = care * max(tol, gap if done else 0) / (prunings * (1 + tails[1]))
         try:
             layer = model.backup(alphas, limits.pruner(minimal, lead, timed=done > 0))
         except (TimeoutError, TooManyVectors) as error:
@@ -80,14 +80,13 @@ def _endless(pomdp: DiscretePOMDP, model: HostModel, limits: Limits, most: int) 
             care /= 2
         alphas, actions, gap, done = layer.alphas + below, layer.actions, above - below, done + 1
         tol, best = model.tolerance(limits.tol, alphas), min(best, (gap, done))
-    return model.solution(
-        alphas, gap, tol, actions, AlphaVectorPolicy(pomdp, alphas, actions), done
-    )
+    policy = AlphaVectorPolicy(pomdp, alphas * model.units, actions)
+    return model.solution(alphas, gap, tol, actions, policy, done)
 
 
 def _timed(model: HostModel, limits: Limits, horizon: int) -> Solution:
     n_states, n_observations = model.O.shape[1:]
-    lead = LEAST_LEAD * min(1, abs(model.R).max())
+    lead = LEAST_LEAD * min(1, model.size(model.R.T))
     if limits.tol is not None:
         lead = limits.tol / (4 * (2 * n_observations + 1) * horizon)
     alphas, layers, loss, slip = np.zeros((1, n_states)), list[Layer](), 0.0, 0.0
@@ -110,7 +109,8 @@ def _timed(model: HostModel, limits: Limits, horizon: int) -> Solution:
     plan = _plan(layers, int((alphas @ model.start).argmax()), safest, horizon - done)
     if done == horizon:
         limits.stalled(model)
-    tol = limits.tol or (math.inf if done == horizon else 0)
+    tol = model.widest(alphas) if done == horizon else 0
+    tol = model.tolerance(limits.tol, alphas + below) if limits.tol else tol
     return model.solution(alphas + below, above - below, tol, layers[-1].actions, plan, done)
 
 

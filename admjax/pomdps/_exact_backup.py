@@ -24,7 +24,10 @@ Pruner = Callable[[Vectors], Pruned]
 
 # The most numbers that the candidates of one pruning may hold.
 MOST_CANDIDATE_ENTRIES = 2**26
-_RELATIVE_TOLERANCE = 1e-8
+# The default tolerance as a share of the values, and the most that rounding may widen it to.
+_RELATIVE_TOLERANCE, _WIDEST_TOLERANCE = 1e-8, 1e-4
+# States get units of their own once the rewards that they can reach differ by this factor.
+_UNIT_STEP = 64
 
 
 class Layer(NamedTuple):
@@ -37,9 +40,21 @@ class Layer(NamedTuple):
 
 
 class HostModel:
-    """A concrete POMDP's tables, with a SciPy matrix for each action."""
+    """A concrete POMDP's tables, with a SciPy matrix for each action, for up to `steps` steps.
 
-    def __init__(self, pomdp: DiscretePOMDP, *, discounted: bool) -> None:
+    Attributes:
+        units: What each state's rewards and values are counted in, so that one tolerance suits
+            all. With a `tol`, which is absolute, they are 1.
+    """
+
+    def __init__(
+        self,
+        pomdp: DiscretePOMDP,
+        *,
+        discounted: bool,
+        steps: float = math.inf,
+        tol: float | None = None,
+    ) -> None:
         from scipy import sparse
 
         if is_traced(pomdp):
@@ -51,59 +66,78 @@ class HostModel:
         states, actions, reached, probs, rewards = to_entries(pomdp.mdp)
         n_states, n_actions, probs = pomdp.n_states, pomdp.n_actions, probs.astype(float)
         rows, shape = actions * n_states + states, (n_actions * n_states, n_states)
-        stacked = sparse.csr_array((probs, (rows, reached)), shape)
-        self.T = [stacked[a * n_states : (a + 1) * n_states] for a in range(n_actions)]
-        self.O, self.start = np.asarray(pomdp.O, float), np.asarray(pomdp.start, float)
-        self.gamma, self.dtype = float(pomdp.gamma), pomdp.gamma.dtype
         if rewards.ndim == 1:
             rewards = np.bincount(rows, probs * rewards, shape[0]).reshape(n_actions, n_states).T
-        self.R = np.where(np.asarray(pomdp.terminal)[:, None], 0, rewards.astype(float))
+        rewards = np.where(np.asarray(pomdp.terminal)[:, None], 0, rewards.astype(float))
+        units = np.ones(n_states) if tol else _units(rewards, states[probs > 0], reached[probs > 0])
+        stacked = sparse.csr_array((probs * units[reached] / units[states], (rows, reached)), shape)
+        self.T = [stacked[a * n_states : (a + 1) * n_states] for a in range(n_actions)]
+        self.O, self.start = np.asarray(pomdp.O, float), np.asarray(pomdp.start, float) * units
+        self.gamma, self.dtype = float(pomdp.gamma), pomdp.gamma.dtype
+        self.R, self.units = rewards / units[:, None], units
         # Stored rows miss 1 by their rounding, so a step discounts by one of a range of rates.
         masses = np.array([T @ O.sum(1) for T, O in zip(self.T, self.O, strict=True)])
         self.rates = self.gamma * np.array([masses.min(), masses.max()])
         self._terms = np.diff(stacked.indptr).max() + self.O.shape[2] + n_states + 4
         if discounted and self.rates[1] >= 1:
             raise ValueError(f"gamma is too close to 1 for {self.dtype}. Solve with horizon=.")
+        span = 1 / (1 - self.rates[1]) if discounted else 2 * steps
+        # Where a state is never left and its actions pay alike, all plans are equal.
+        live = np.isin(np.arange(n_states), states[(probs > 0) & (reached != states)])
+        self._useful = _useful_actions(self.R[live | (np.ptp(self.R, axis=1) > 0)], self.R, span)
+        paid = abs(self.R[:, self._useful])
+        self._largest, self._least = paid.max(), paid[paid > 0].min(initial=paid.max())
 
     def backup(self, alphas: Vectors, prune: Pruner) -> Layer:
         """Every action, followed by every choice of a vector for each observation, pruned."""
-        layers = [self._action_backup(action, alphas, prune) for action in range(len(self.T))]
+        layers = [self._action_backup(action, alphas, prune) for action in self._useful]
         *tables, losses = zip(*layers, strict=True)
         return _pruned(Layer(*map(np.concatenate, tables), max(losses)), prune)  # pyright: ignore[reportCallIssue]
 
     def rounding(self, alphas: Vectors) -> float:
         """The most that rounding changes in a backup that takes or gives such vectors."""
-        return self._terms * unit_roundoff(np.float64) * (abs(alphas).max() + abs(self.R).max())
+        return self._terms * unit_roundoff(np.float64) * (abs(alphas).max() + self._largest)
+
+    def size(self, alphas: Vectors) -> float:
+        """The size of the values, without huge ones that some states or actions avoid."""
+        corners = np.maximum(abs(alphas.max(0)), self._least)
+        return min(abs(alphas).max(), 10 * corners[corners <= _UNIT_STEP * corners.min()].max())
 
     def tolerance(self, tol: float | None, alphas: Vectors) -> float:
-        """`tol`, or else a default that scales with the values."""
-        relative = max(_RELATIVE_TOLERANCE, 16 * unit_roundoff(self.dtype))
+        """The gap to reach: `tol` less the error of storing, or else a share of the values."""
+        if tol is not None:
+            return tol - self._storing(alphas).max()
+        relative = max(_RELATIVE_TOLERANCE, 12 * unit_roundoff(self.dtype))
         floor = 64 * self.rounding(alphas) / (1 - self.rates[1])
-        return max(relative * abs(alphas).max(), floor) if tol is None else tol
+        return max(relative * self.size(alphas), min(floor, self.widest(alphas)))
+
+    def widest(self, alphas: Vectors) -> float:
+        """A wider gap is not close, whatever rounding is to blame."""
+        return _WIDEST_TOLERANCE * max(self.size(alphas), self._least)
 
     def solution(
-        self, alphas: Vectors, gap: float, tol: float, actions: Any, policy: Any, iterations: int
+        self, alphas: Vectors, gap: float, goal: float, actions: Any, policy: Any, iterations: int
     ) -> Solution:
         """The result for vectors that are at most `gap` below the optimum, and never above."""
-        if not abs(alphas).max() < np.finfo(self.dtype).max / 2:
+        if not abs(alphas * self.units).max() < np.finfo(self.dtype).max / 2:
             raise RuntimeError(
                 f"The values are too large for {self.dtype}. Scale the rewards down."
             )
-        storing = self.storing_error(alphas)
-        value, error_bound = (alphas @ self.start).max() - storing / 2, gap + storing
+        storing = self._storing(alphas)
+        stored = alphas - storing / 2
         return Solution(
-            to_device(value, self.dtype),
-            to_device(error_bound, self.dtype),
+            to_device((stored @ self.start).max(), self.dtype),
+            to_device(((gap + storing) * self.units).max(), self.dtype),
             policy,
-            to_device(alphas - storing / 2, self.dtype),
+            to_device(stored * self.units, self.dtype),
             to_device(actions, np.int32),
             to_device(iterations, np.int32),
-            to_device(error_bound <= tol, bool),
+            to_device(gap <= goal, bool),
         )
 
-    def storing_error(self, alphas: Vectors) -> float:
-        """What the model's own type adds to an error bound."""
-        return 4 * unit_roundoff(self.dtype) * abs(alphas).max()
+    def _storing(self, alphas: Vectors) -> Vectors:
+        """What the model's own type adds to the error of each entry."""
+        return 4 * unit_roundoff(self.dtype) * abs(alphas)
 
     def _action_backup(self, action: int, alphas: Vectors, prune: Pruner) -> Layer:
         n_states, n_observations = self.O.shape[1:]
@@ -151,6 +185,8 @@ class Limits:
     def stalled(self, model: HostModel) -> None:
         """Note that more iterations would not help."""
         self.remedy = f"Rounding in {model.dtype} keeps it from shrinking. Loosen tol"
+        if self.tol is None:
+            self.remedy = "The rewards span too many orders of magnitude for pruning. Use solve"
 
     def checked(self, solution: Solution) -> Solution:
         """`solution`, unless it has not converged and that is an error."""
@@ -160,6 +196,25 @@ class Limits:
                 f"{self.remedy}, or pass throw=False and read .converged."
             )
         return solution
+
+
+def _units(R: Vectors, states: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    """For each state, about how many times larger than the least the rewards that it can reach are.
+
+    No move leads to a larger unit, so a backup stays a contraction.
+    """
+    sizes = np.ldexp(R.any(1) * 1.0, np.frexp(abs(R).max(1))[1])
+    while (rising := sizes[reached] > sizes[states]).any():
+        np.maximum.at(sizes, states[rising], sizes[reached[rising]])
+    ratios = sizes / (sizes[sizes > 0].min(initial=sizes.max()) or 1)
+    return np.where(ratios >= _UNIT_STEP, ratios, 1)
+
+
+def _useful_actions(live: Vectors, R: Vectors, span: float) -> list[int]:
+    """All but the actions that lose more to another, in each `live` row, than any future repays."""
+    future = span * float(R.max(initial=0) - R.min(0, initial=0).max())
+    losses = [(live.T - own).min(1).max() if len(live) else 0 for own in live.T]
+    return [action for action, loss in enumerate(losses) if not loss > future]
 
 
 def _pruned(layer: Layer, prune: Pruner) -> Layer:

@@ -14,12 +14,13 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.arrays import dot, float_dtype, frozen, to_device
 from .._numerics.programs import filter_jit
+from .._numerics.summation import accurate_dot
 from ..core._errors import as_count
 from ..models import DiscretePOMDP
 from ._bounds import fast_informed_bound
-from ._policies import LookaheadPolicy, as_belief, lookahead
+from ._policies import LookaheadPolicy, as_belief, highest, lookahead
 from ._solution import InterpolatedBound
-from ._sweeps import Swept, as_beliefs, check_endless, run_sweeps, with_sweep_count
+from ._sweeps import Swept, as_beliefs, bound_of, check_endless, run_sweeps, with_sweep_count
 
 # Triangulation stores a weight for each vertex, action, observation and state.
 _MOST_WEIGHTS = 10**8
@@ -59,8 +60,8 @@ class Sawtooth(eqx.Module):
     def _at(self, belief: Float[Array, " s"]) -> Float[Array, ""]:
         used = self.beliefs > 0
         ratios = jnp.where(used, belief[None] / jnp.where(used, self.beliefs, 1), 1).min(1)
-        depths = self.values - dot(self.beliefs, self.corners)
-        return dot(belief, self.corners) + (ratios * depths).min(initial=0)
+        depths = self.values - accurate_dot(self.beliefs, self.corners[None])
+        return accurate_dot(belief, self.corners) - highest(jnp.append(-ratios * depths, 0), 0)
 
 
 class Triangulation(eqx.Module):
@@ -94,14 +95,15 @@ def sawtooth_iteration(
         beliefs: One belief in each row.
         corners: An upper bound for each known state; by default, the fast informed one.
         iterations: Make this many sweeps from the corners alone, instead of converging.
-        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
+        throw: Whether a bad model, or not converging, raises. If not, `.converged` tells.
     """
     pomdp = check_endless(pomdp, throw)
     if corners is None:
         corners = fast_informed_bound(pomdp, throw=throw).alphas.max(0)
     corners = pomdp._over_states("corners", corners, 1)
     count = None if iterations is None else as_count("iterations", iterations)
-    return _sawtooth_iteration(pomdp, as_beliefs(pomdp, beliefs), corners, count)
+    beliefs = as_beliefs(pomdp, beliefs)
+    return bound_of(_sawtooth_iteration, 1, pomdp, beliefs, corners, count=count, throw=throw)
 
 
 def freudenthal(belief: Any, granularity: int) -> tuple[Float[Array, "s s"], Float[Array, " s"]]:
@@ -135,7 +137,7 @@ def triangulated_value_iteration(
         granularity: The grid's entries are multiples of `1 / granularity`.
         iterations: Make this many sweeps from zero, instead of converging. They bound the
             problem of that many steps.
-        throw: Whether a model that is not valid raises a `RuntimeError`, or gives NaN.
+        throw: Whether a bad model, or not converging, raises. If not, `.converged` tells.
     """
     pomdp, count = with_sweep_count(pomdp, iterations, throw)
     m = as_count("granularity", granularity)
@@ -146,7 +148,8 @@ def triangulated_value_iteration(
             f"With {pomdp.n_states} states, the weights of a grid this fine are past the limit of "
             f"{_MOST_WEIGHTS:.0e}. Lower granularity, or use solve."
         )
-    return _triangulated(pomdp, to_device(_grid(pomdp.n_states, m), pomdp.gamma.dtype), m, count)
+    grid = to_device(_grid(pomdp.n_states, m), pomdp.gamma.dtype)
+    return bound_of(_triangulated, 1, pomdp, grid, m, count=count, throw=throw)
 
 
 def _result(pomdp: DiscretePOMDP, U: Sawtooth | Triangulation, swept: Swept) -> InterpolatedBound:
@@ -157,7 +160,7 @@ def _result(pomdp: DiscretePOMDP, U: Sawtooth | Triangulation, swept: Swept) -> 
 def _sawtooth_sweep(inputs: tuple[DiscretePOMDP, tuple[Array, Array]], values: Array) -> Array:
     pomdp, (corners, beliefs) = inputs
     U = Sawtooth(corners, beliefs, values)
-    best = jax.vmap(lambda belief: lookahead(pomdp, U, belief).max())(beliefs)
+    best = jax.vmap(lambda belief: highest(lookahead(pomdp, U, belief), 0))(beliefs)
     return jnp.where((beliefs > 0).sum(1) == 1, dot(beliefs, corners), best)
 
 
@@ -174,6 +177,8 @@ def _simplex(belief: Float[Array, " s"], m: int) -> tuple[Int[Array, "s s"], Flo
     """Each vertex as its tail sums times `m`, and the weights."""
     # The running minimum keeps the sums falling despite rounding.
     x = lax.cummin((m * lax.cumsum(belief, reverse=True)).at[0].set(m))
+    # A state that is ruled out must get no weight from rounding, since its value may be huge.
+    x = jnp.where(lax.cumsum(belief) == belief, m, x)
     base = jnp.floor(x)
     fractions = (x - base)[1:]
     order = jnp.argsort(-fractions, stable=True)
@@ -207,7 +212,7 @@ def _grid(n_states: int, m: int) -> Float[np.ndarray, "n s"]:
 
 def _grid_sweep(inputs: tuple[DiscretePOMDP, tuple[Array, Array, Array]], values: Array) -> Array:
     pomdp, (rewards, indices, weights) = inputs
-    return (rewards + pomdp.gamma * (weights * values[indices]).sum((2, 3))).max(1)
+    return highest(rewards + pomdp.gamma * (weights * values[indices]).sum((2, 3)), 1)
 
 
 @filter_jit
@@ -215,7 +220,7 @@ def _triangulated(
     pomdp: DiscretePOMDP, beliefs: Array, m: int, count: int | None
 ) -> InterpolatedBound:
     def row(belief: Array, action: Array) -> tuple[Array, Array]:
-        posteriors, chances = pomdp.posteriors(belief, action)
+        posteriors, chances = pomdp._lookahead(belief, action)
         indices, weights = jax.vmap(functools.partial(_locate, m=m))(posteriors)
         return indices, chances[:, None] * weights
 

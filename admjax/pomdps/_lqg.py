@@ -126,7 +126,7 @@ def _endless_cost(
     later: Any, first: GaussianBelief, price: Matrix, gamma: Array, average: bool, skip: Array
 ) -> tuple[Float[Array, ""], Bool[Array, ""]]:
     """The discounted sum of each step's cost or, with `average`, its limit; and if it settled."""
-    tolerance = 16 * jnp.finfo(gamma.dtype).eps
+    tolerance, zero = 16 * jnp.finfo(gamma.dtype).eps, jnp.zeros_like(gamma)
 
     def cost_of(belief: GaussianBelief) -> Array:
         return (price * belief.cov).sum()
@@ -142,19 +142,23 @@ def _endless_cost(
         rest = discount * cost_of(belief) / jnp.where(gamma < 1, 1 - gamma, 1)
         return total + rest
 
+    # A cost that tends to 0 is measured against its value once readings have replaced the prior.
+    informed = lax.scan(lambda belief, _: (later(belief), None), first, length=len(price))[0]
+    early = frozen(abs(cost_of(informed)))
+
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
     def block(carry: Any) -> Any:
         old, _ = carry
-        new = lax.scan(step, old, length=_BLOCK_STEPS)[0]
-        before, after, start = frozen((estimate(*old), estimate(*new), cost_of(first)))
-        # A cost that tends to 0 is measured against its first value.
-        scale = abs(after) + tolerance * abs(start)
-        return new, ~(abs(after - before) > tolerance * scale)
+        # A block is added up apart, so that a large total does not swallow its steps.
+        belief, cost, discount = lax.scan(step, (old[0], zero, old[2]), length=_BLOCK_STEPS)[0]
+        new = belief, old[1] + cost, discount
+        before, after = frozen((estimate(*old), estimate(*new)))
+        return new, ~(abs(after - before) > tolerance * (abs(after) + tolerance * early))
 
     def block_if_needed(carry: Any, _: None) -> tuple[Any, None]:
         return lax.cond(in_any_member(~carry[1] & ~skip), block, lambda same: same, carry), None
 
-    start = (first, jnp.zeros_like(gamma), jnp.ones_like(gamma)), jnp.bool_(False)
+    start = (first, zero, jnp.ones_like(gamma)), jnp.bool_(False)
     (last, settled), _ = lax.scan(block_if_needed, start, length=_BLOCKS)
     cost = estimate(*last)
     return jnp.where(skip, 0, cost), skip | settled & jnp.isfinite(cost)

@@ -1,6 +1,7 @@
 """Policies that act on an exact belief (book, sections 20.3 and 20.4)."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import dot, is_traced, to_device, unit_roundoff
+from .._numerics.summation import accurate_dot
 from ..core import Agent, Discrete, Spec, Transition
 from ..core._agent import Available
 from ..core._errors import ROW_TOLERANCE
@@ -19,6 +21,8 @@ from ..models._pomdp import DiscretePOMDP
 Belief = Float[Array, " s"]
 Utility = Callable[[Belief], Float[Array, ""]]
 
+# A matrix product may add in turn, which loses digits over more states than this.
+_MOST_IN_TURN = 1024
 INVALID_MODEL = (
     "The model is not valid: T, O and start must be distributions, R finite and gamma in [0, 1]."
 )
@@ -44,10 +48,10 @@ class BeliefPolicy(Agent):
                 f"The policy's model has {own[0]} actions and {own[1]} observations, but the "
                 f"problem has {spaces[0]} and {spaces[1]}."
             )
-        return self.pomdp.start
+        return self.pomdp._first_belief()
 
     def begin(self, key: PRNGKeyArray, memory: Belief, observation: PyTree) -> Belief:
-        return self.pomdp.start
+        return self.pomdp._first_belief()
 
     def choose(
         self, memory: Belief, observation: PyTree, available: Available, noise: PyTree
@@ -148,7 +152,7 @@ def lookahead(pomdp: DiscretePOMDP, U: Any, belief: Float[ArrayLike, " s"]) -> F
     """
     require_pomdp(pomdp)
     belief = pomdp._over_states("belief", _checked(belief), 1)
-    posteriors, chances = jax.vmap(pomdp.posteriors, (None, 0))(belief, np.arange(pomdp.n_actions))
+    posteriors, chances = jax.vmap(pomdp._lookahead, (None, 0))(belief, np.arange(pomdp.n_actions))
     later = jax.vmap(jax.vmap(as_utility(U)))(posteriors)
     return dot(belief, pomdp.R) + pomdp.gamma * (chances * later).sum(-1)
 
@@ -171,7 +175,29 @@ def require_pomdp(pomdp: Any) -> None:
 
 def best_value(alphas: Float[Array, "n s"], belief: Any) -> Float[Array, "*batch"]:
     """`max(alphas @ belief)` for each belief."""
-    return _values(alphas, belief).max(-1)
+    belief = as_belief(belief, alphas)
+    if alphas.shape[1] <= _MOST_IN_TURN:
+        return dot(belief, alphas.T).max(-1)
+    return accurate_dot(belief, alphas[dot(belief, alphas.T).argmax(-1)])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def highest(values: Array, axis: int) -> Array:
+    """`values.max(axis)`, with a derivative that is never 0 / 0.
+
+    JAX's own looks for the entries that equal the maximum. XLA may work them out twice with
+    different rounding, and then find none.
+    """
+    return values.max(axis)
+
+
+@highest.defjvp
+def _highest_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    values, change = jnp.moveaxis(primals[0], axis, -1), jnp.moveaxis(tangents[0], axis, -1)
+    tied = _near_best(values) | jax.nn.one_hot(values.argmax(-1), values.shape[-1], dtype=bool)
+    return highest(values, -1), jnp.where(tied, change, 0).sum(-1) / tied.sum(
+        -1, dtype=change.dtype
+    )
 
 
 def as_belief(belief: Any, rows: Float[Array, "n s"]) -> Float[Array, "*batch s"]:

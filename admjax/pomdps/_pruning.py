@@ -15,6 +15,8 @@ from ._envelope import Envelope, Vector, Vectors
 Indices = Int[np.ndarray, " n"]
 
 LEAST_LEAD = 1e-9
+# Vectors count as of mixed size once they span this many times a typical value of their surface.
+_MIXED = 1e3
 # One linear program takes as long as NumPy does for about this many entries of a batch.
 _ENTRIES_PER_PROGRAM = 5000
 
@@ -55,7 +57,7 @@ def maximal_belief(alpha: Table, others: Table) -> MaximalBelief:
     return MaximalBelief(lead.belief, float(lead.least))
 
 
-def prune(alphas: Table, *, tol: float = LEAST_LEAD, pointwise: bool = False) -> Indices:
+def prune(alphas: Table, *, tol: float | None = None, pointwise: bool = False) -> Indices:
     """The indices, in order, of a minimal set with the same upper surface. It runs on the host.
 
     Each vector kept leads all the others kept by more than `tol` at some belief. Of equal vectors,
@@ -63,7 +65,7 @@ def prune(alphas: Table, *, tol: float = LEAST_LEAD, pointwise: bool = False) ->
 
     Args:
         alphas: One vector in each row.
-        tol: The lead that a vector needs.
+        tol: The lead that a vector needs. By default about 1e-9 of each state's range.
         pointwise: Drop only a vector that one other matches in every state.
 
     Example:
@@ -71,14 +73,21 @@ def prune(alphas: Table, *, tol: float = LEAST_LEAD, pointwise: bool = False) ->
         >>> prune(alphas).tolist(), prune(alphas, pointwise=True).tolist()
         ([0, 2], [0, 1, 2])
     """
+    vectors = _as_vectors("alphas", alphas, 2)
+    if tol is None:
+        # Counting each state in its own unit changes which beliefs a vector leads at, not whether.
+        rivals = vectors[undominated(vectors, 0).kept]
+        sizes = np.maximum(np.ptp(rivals, 0), 1e-6 * abs(rivals).max(0))
+        steps = np.round(np.log2(np.where(sizes > 0, sizes, 1)) / 20)
+        vectors, tol = vectors / 2 ** (20 * steps), LEAST_LEAD
     as_real("tol", tol, least=0)
-    return (undominated if pointwise else minimal)(_as_vectors("alphas", alphas, 2), tol).kept
+    return (undominated if pointwise else minimal)(vectors, tol).kept
 
 
 def undominated(alphas: Vectors, tol: float, deadline: float = math.inf) -> Pruned:
     """Keep the vectors that no single other one matches within `tol` in every state."""
     # Only a vector with a larger sum can dominate.
-    rest, kept, loss = np.argsort(-alphas.sum(1), kind="stable"), [], 0.0
+    rest, kept, loss = np.argsort(-(alphas - alphas.max(0)).sum(1), kind="stable"), [], 0.0
     while len(rest):
         _check_time(deadline)
         kept.append(rest[0])
@@ -91,6 +100,15 @@ def minimal(alphas: Vectors, tol: float, deadline: float = math.inf) -> Pruned:
     """Grow the set from witnesses, then drop what later members have made needless."""
     if len(alphas) == 1:
         return Pruned(np.zeros(1, int), 0.0)
+    if np.ptp(alphas) > _MIXED * np.median(abs(alphas.max(0))) > 0:
+        # Dominated vectors of huge penalties would use up the digits of the linear program.
+        rest = undominated(alphas, 0, deadline).kept
+        kept, loss = _by_witnesses(alphas[rest], tol, deadline)
+        return Pruned(rest[kept], loss)
+    return _by_witnesses(alphas, tol, deadline)
+
+
+def _by_witnesses(alphas: Vectors, tol: float, deadline: float) -> Pruned:
     envelope, dust = Envelope(alphas), 8 * np.finfo(float).eps * abs(alphas).max()
     pending, kept, witnesses = _Pending(alphas, max(tol, dust)), [], []
 

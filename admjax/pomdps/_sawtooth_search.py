@@ -6,20 +6,24 @@ import numpy as np
 
 from ..core._errors import as_count
 from ..models import DiscretePOMDP
-from ._anytime import as_solution, host_tables
+from ._anytime import as_solution, host_tables, value_size
 from ._policies import AlphaVectorPolicy
-from ._search import policy, states
+from ._search import states
 from ._search.meter import Meter
 from ._search.rows import Numbers
+from ._search.search import first_bounds
 from ._search.tables import Tables
 from ._solution import Solution
-from ._sweeps import as_positive
+from ._sweeps import as_positive, rounded
+
+# The default tolerance, as a share of the value.
+_DEFAULT_TOL = 6e-4
 
 
 def sawtooth_heuristic_search(
     pomdp: DiscretePOMDP,
     *,
-    tol: float = 0.01,
+    tol: float | None = None,
     depth: int = 10,
     corners: Any = None,
     max_iterations: int = 1000,
@@ -33,7 +37,7 @@ def sawtooth_heuristic_search(
 
     Args:
         pomdp: The model.
-        tol: The gap to reach.
+        tol: The gap to reach. By default 6e-4 of the value.
         depth: The most steps in one exploration. Too few leave a gap that never closes.
         corners: An upper bound for each known state; by default, the fast informed one.
         max_iterations: The most explorations.
@@ -44,7 +48,7 @@ def sawtooth_heuristic_search(
         >>> round(float(sawtooth_heuristic_search(adm.problems.crying_baby()).value), 1)
         -24.7
     """
-    goal, depth = as_positive("tol", tol), as_count("depth", depth)
+    tol, depth = None if tol is None else as_positive("tol", tol), as_count("depth", depth)
     most, tables = as_count("max_iterations", max_iterations), host_tables(pomdp, Meter(), None)
     if pomdp.horizon is not None:
         raise ValueError("This method is for an unlimited horizon. Use solve.")
@@ -54,33 +58,36 @@ def sawtooth_heuristic_search(
         raise ValueError(f"corners must be {pomdp.n_states} finite numbers.")
     search, start = _Search(tables, np.array(corners, float)), tables.start.toarray()[0]
     history = [(tables.meter.seconds, *search.bounds(start))]
-    while (gap := history[-1][2] - history[-1][1]) >= goal and len(history) <= most:
+    while True:
+        _, lower, upper = history[-1]
+        gap, goal = upper - lower, tol or _DEFAULT_TOL * value_size(tables, lower, upper)
+        if gap <= goal or len(history) > most:
+            break
         search.explore(start, goal, depth)
         history.append((tables.meter.seconds, *search.bounds(start)))
-    if throw and gap >= goal:
+    if throw and gap > goal:
         raise RuntimeError(
             f"The bounds are still {gap:.3g} apart. Raise depth or max_iterations, or pass "
             "throw=False and read .converged."
         )
-    alphas = policy.rounded(search.alphas, np.dtype(pomdp.gamma.dtype), -1)
+    alphas = rounded(search.alphas, np.dtype(pomdp.gamma.dtype), -1)
     vectors = AlphaVectorPolicy(pomdp, alphas, np.array(search.actions))
-    return as_solution(vectors, vectors, history, len(history) - 1, gap < goal)
+    return as_solution(vectors, vectors, history, len(history) - 1, gap <= goal)
 
 
 class _Search:
     """Both bounds. The upper one has a tooth at each belief that it has backed up."""
 
     def __init__(self, tables: Tables, corners: Numbers) -> None:
-        self.tables, self.corners, worst = tables, corners, tables.R.min(0)
-        self.rounding = tables.rounding(corners, tables.R * tables.span, terms=2 * len(corners))
-        self.alphas = np.full((1, tables.n_states), worst.max() * tables.span - self.rounding)
-        self.actions = [int(worst.argmax())]
+        self.tables, self.corners, blind = tables, corners, first_bounds(tables).blind
+        self.actions = [int((tables.start @ blind.T).argmax())]
+        self.alphas = blind[self.actions]
         self.points, self.values = np.zeros((0, tables.n_states)), np.zeros(0)
         firsts = range(0, tables.T.shape[0], tables.n_states)
         self.T = [tables.T[first : first + tables.n_states] for first in firsts]
 
     def bounds(self, belief: Numbers) -> tuple[float, float]:
-        return self.lower(belief) - self.rounding, self.upper(belief) + self.rounding
+        return self._moved(self.lower(belief), -1), self._moved(self.upper(belief), 1)
 
     def lower(self, beliefs: Numbers) -> Any:
         return (beliefs @ self.alphas.T).max(-1)
@@ -105,6 +112,11 @@ class _Search:
             # too, or the gap would never close.
             self._back_up(belief, corner_too=step == 0 or (belief != root).any())
 
+    def _moved(self, values: Any, side: int) -> Any:
+        """`values`, raised by their rounding if `side` is 1 and lowered if -1."""
+        inputs = self.corners, self.tables.R
+        return values + side * self.tables.rounding(values, *inputs, terms=2 * len(self.corners))
+
     def _weights(self, belief: Numbers) -> Numbers:
         """The successors by `[action, observation]`, each scaled by its probability."""
         return np.stack([belief @ T for T in self.T])[:, None] * self.tables.O.mT
@@ -114,7 +126,7 @@ class _Search:
 
     def _back_up(self, belief: Numbers, *, corner_too: bool) -> None:
         tables, weights = self.tables, self._weights(belief)
-        value = self._upper_lookahead(belief, weights).max() + self.rounding
+        value = self._moved(self._upper_lookahead(belief, weights).max(), 1)
         if np.count_nonzero(belief) > 1:
             others = (self.points != belief).any(1)
             self.points = np.vstack([self.points[others], belief])
@@ -124,6 +136,6 @@ class _Search:
 
         later = (self.alphas[(weights @ self.alphas.T).argmax(-1)] * tables.O.mT).sum(1)
         moved = np.stack([T @ row for T, row in zip(self.T, later, strict=True)])
-        alphas = tables.R.T + tables.gamma * moved - self.rounding
+        alphas = self._moved(tables.R.T + tables.gamma * moved, -1)
         self.actions.append(int((alphas @ belief).argmax()))
         self.alphas = np.vstack([self.alphas, alphas[self.actions[-1]]])

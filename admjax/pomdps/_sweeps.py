@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,16 +11,27 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from .._numerics.arrays import frozen, is_traced, unit_roundoff
+from .._numerics.arrays import frozen, is_traced, to_device, unit_roundoff
 from .._numerics.implicit import nan_unless, root, series_solve, with_derivatives
 from .._numerics.programs import jit
+from ..core import replace
 from ..core._errors import as_count, is_distribution, raise_if
 from ..models import DiscreteMDP, DiscretePOMDP
 from ..models import _validation as validation
+from ..models._pomdp_products import forward
 from ._policies import INVALID_MODEL, require_pomdp
 
 Sweep = Callable[[PyTree, Array], Array]
+_Result = TypeVar("_Result")
+
 _MOST_SWEEPS = 10**9
+# Sweeps are checked, and their rounding is measured anew, once in so many.
+_BLOCK = 8
+# A change of so many roundings may be rounding alone.
+_NOISE = 4
+# The shares of a value that rounding may take: past the first float64 is preferred, and past the
+# second a bound does not count as converged.
+_FINE_SHARE, _COARSE_SHARE = 1e-3, 2e-2
 
 
 class Swept(NamedTuple):
@@ -87,6 +98,44 @@ def as_beliefs(pomdp: DiscretePOMDP, beliefs: Any) -> Float[Array, "n s"]:
     return rows
 
 
+def bound_of(
+    program: Callable[..., _Result],
+    side: int,
+    pomdp: DiscretePOMDP,
+    *arguments: Any,
+    count: int | None,
+    throw: bool,
+) -> _Result:
+    """`program(pomdp, *arguments, count)`, an upper bound if `side` is 1 and a lower one if -1.
+
+    With no `count` it must converge, in float64 if float32 is too coarse for the discount.
+    """
+    if count is not None:
+        return program(pomdp, *arguments, count)
+    can_widen = pomdp.gamma.dtype == np.float32 and not is_traced(pomdp, arguments)
+    if can_widen and not is_traced(share := _rounding_share(pomdp)) and float(share) > _FINE_SHARE:
+        with jax.enable_x64(True):
+            wide, arguments = _floats(lambda x: to_device(x, np.float64), (pomdp, arguments))
+            # The constructor takes float32's rounding out of the rows' sums.
+            result: Any = program(replace(wide), *arguments, None)
+        result = _floats(lambda x: to_device(rounded(x, np.float32, side), np.float32), result)
+        result = eqx.tree_at(lambda bound: bound.policy.pomdp, result, pomdp)
+    else:
+        result = program(pomdp, *arguments, None)
+    if throw:
+        raise_if(~result.converged, _describe, _rounding_share(frozen(pomdp)))
+    return result
+
+
+def rounded(values: Any, dtype: Any, side: int) -> np.ndarray:
+    """The nearest numbers of `dtype` above `values` if `side` is 1, or below if -1."""
+    values = np.asarray(values)
+    with np.errstate(over="ignore"):
+        near = values.astype(dtype)
+    beyond = np.nextafter(near, near.dtype.type(side * np.inf))
+    return np.where(near < values if side > 0 else near > values, beyond, near)
+
+
 def run_sweeps(
     sweep: Sweep, pomdp: DiscretePOMDP, given: PyTree, first: Array, side: int, count: int | None
 ) -> Swept:
@@ -95,43 +144,78 @@ def run_sweeps(
         return settle(sweep, pomdp, given, first, side)
     step = jax.checkpoint(lambda _, pair: (sweep((pomdp, given), pair[0]), pair[0]))  # pyright: ignore[reportPrivateImportUsage]
     values, before = lax.fori_loop(0, count, step, (first, first))
-    residual = lax.stop_gradient(abs(values - before).max())
-    return Swept(values, residual, jnp.int32(count), residual <= noise(values))
+    change = lax.stop_gradient(abs(values - before))
+    return Swept(values, change.max(), jnp.int32(count), (change <= noise(values)).all())
 
 
 def settle(sweep: Sweep, pomdp: DiscretePOMDP, given: PyTree, first: Array, side: int) -> Swept:
     """The fixed point of `sweep((pomdp, given), values)`, with its implicit derivative.
 
-    It is moved by its largest possible error, up if `side` is 1 and down if -1.
+    Each sweep moves a value by more than its own rounding and noise, up if `side` is 1 and down if
+    -1. Values that then stay put are on that side of the exact ones, and each has taken on only
+    the rounding of those that it depends on.
     """
     inputs = pomdp, given
     model, _ = constant = frozen(inputs)
-    most = sweeps_to_forget(model.gamma)
+    most = sweeps_to_forget(model.gamma, 3)
+    share = side * (roundings(model) + _NOISE) * unit_roundoff(first.dtype)
 
-    def step(old: Swept) -> Swept:
-        values = sweep(constant, old.values)
-        residual = abs(values - old.values).max()
-        done = (residual <= noise(values)) | (old.iterations >= most)
-        return Swept(values, residual, old.iterations + 1, done)
+    def block(carry: tuple[Swept, Array, Array]) -> tuple[Swept, Array, Array]:
+        old, size, _ = carry
+        start = lax.fori_loop(1, _BLOCK, lambda _, x: sweep(constant, x) + share * size, old.values)
+        values, size = with_sizes(sweep, constant, start)
+        change = values + share * size - start
+        done = (abs(change) <= noise(size)).all()
+        # Half a step damps the cycles that rounding leaves in a periodic chain.
+        swept = Swept(start + change / 2, abs(change).max(), old.iterations + _BLOCK, done)
+        return swept, size, (side * change - noise(size)).max(initial=0)
 
-    start = Swept(frozen(first), jnp.full((), jnp.inf, first.dtype), jnp.int32(0), jnp.bool_(False))
-    found = lax.while_loop(lambda swept: ~swept.converged, step, start)
-    rounding = roundings(model) * unit_roundoff(first.dtype) * abs(found.values).max()
-    values = found.values + side * (found.residual + rounding) / (1 - model.gamma)
+    zero = jnp.zeros((), first.dtype)
+    found, size, excess = lax.while_loop(
+        lambda carry: ~carry[0].converged & (carry[0].iterations < most),
+        block,
+        (Swept(frozen(first), zero, jnp.int32(0), jnp.bool_(False)), jnp.zeros_like(first), zero),
+    )
+    values = found.values + side * excess / (1 - model.gamma)
     expression, finite = functools.partial(_fixed_point, sweep), jnp.isfinite(values).all()
+    close = (excess <= _FINE_SHARE * (1 - model.gamma) * _typical(size)) & is_fine(model)
     values = with_derivatives(inputs, values, None, finite, expression=expression)
-    return found._replace(values=values, converged=finite)
+    return found._replace(values=values, converged=finite & close)
 
 
-def sweeps_to_forget(gamma: Float[Array, ""]) -> Int[Array, ""]:
-    """After this many sweeps, the first values have shrunk below rounding."""
-    sweeps = jnp.log(unit_roundoff(gamma.dtype)) / jnp.log(gamma)
-    return jnp.where(gamma < 1, jnp.minimum(sweeps + 1, _MOST_SWEEPS), 0).astype(jnp.int32)
+def with_sizes(sweep: Sweep, inputs: PyTree, values: Array) -> tuple[Array, Array]:
+    """One sweep, and for each new value the total size of the terms that it adds up."""
+    new, ahead = jax.linearize(functools.partial(sweep, inputs), values)
+    later, sizes = jax.vmap(ahead)(jnp.stack([values, abs(values)]))
+    return new, abs(new - later) + sizes
 
 
-def noise(values: Array) -> Float[Array, ""]:
-    """A change this small may be rounding alone."""
-    return 4 * unit_roundoff(values.dtype) * lax.stop_gradient(abs(values).max())
+def sweeps_to_forget(gamma: Float[Array, ""], times: int) -> Int[Array, ""]:
+    """After this many sweeps, the first values have shrunk below rounding `times` over."""
+    sweeps = times * jnp.log(unit_roundoff(gamma.dtype)) / jnp.log(gamma) + 8 * _BLOCK
+    return jnp.where(gamma < 1, jnp.minimum(sweeps, _MOST_SWEEPS), 0).astype(jnp.int32)
+
+
+def noise(values: Array) -> Array:
+    """For each value, a change so small that it may be rounding alone."""
+    return _NOISE * unit_roundoff(values.dtype) * lax.stop_gradient(abs(values))
+
+
+def is_fine(pomdp: DiscretePOMDP) -> Bool[Array, ""]:
+    """Whether the model's type is precise enough for sweeps at its discount."""
+    return _rounding_share(pomdp) <= _COARSE_SHARE
+
+
+def reachable(pomdp: DiscretePOMDP) -> Bool[Array, " s"]:
+    """The states that some actions may lead to from the start."""
+    mdp, actions = frozen(pomdp.mdp), jnp.arange(pomdp.n_actions)
+
+    def grow(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        moved = jax.vmap(forward, (None, None, 0))(mdp, carry[0].astype(mdp.gamma.dtype), actions)
+        new = (moved > 0).any(0) & ~carry[0]
+        return carry[0] | new, new.any()
+
+    return lax.while_loop(lambda carry: carry[1], grow, (mdp.start > 0, jnp.bool_(True)))[0]
 
 
 def roundings(pomdp: DiscretePOMDP) -> Float[Array, ""]:
@@ -142,6 +226,30 @@ def roundings(pomdp: DiscretePOMDP) -> Float[Array, ""]:
     else:
         successors = mdp.probs.shape[-1] + (mdp.overflow.width if mdp.overflow else 0)
     return (successors + (pomdp.O != 0).sum(-1).max() + 4).astype(pomdp.gamma.dtype)
+
+
+def _typical(sizes: Array) -> Float[Array, ""]:
+    """The median of the sizes that are not 0, taking the lower of two."""
+    positive = jnp.sort(jnp.where(sizes > 0, sizes, jnp.inf).ravel())
+    return positive[((sizes > 0).sum() - 1).clip(0) // 2]
+
+
+@jit
+def _rounding_share(pomdp: DiscretePOMDP) -> Float[Array, ""]:
+    """The share of a value that the rounding of all sweeps may add up to."""
+    return (roundings(pomdp) + 2 * _NOISE) * unit_roundoff(pomdp.gamma.dtype) / (1 - pomdp.gamma)
+
+
+def _floats(function: Callable[[Array], Array], tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: function(x) if eqx.is_inexact_array(x) else x, tree)
+
+
+def _describe(share: np.ndarray) -> str:
+    if share > _COARSE_SHARE:
+        cause = f"at this gamma, rounding in {share.dtype} may move the values by {share:.0%}"
+    else:
+        cause = f"the sweeps did not settle, or the values are too large for {share.dtype}"
+    return f"Not converged: {cause}. Use float64, or pass throw=False and read .converged."
 
 
 def _fixed_point(sweep: Sweep, inputs: PyTree, values: Array, _: None) -> Array:

@@ -4,6 +4,8 @@ Each branch of a node leads to a mixture of nodes and corners: see `teeth`. That
 values bound the optimal ones because those are convex.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -40,11 +42,10 @@ class Graph:
     def __len__(self) -> int:
         return len(self.values)
 
-    @property
-    def rounding(self) -> float:
-        """The most that rounding adds to one backup, with the weights of its teeth."""
-        terms = int(self.groups.sizes.max()) + 2 * TEETH
-        return 2 * self.tables.rounding(self.corners, self.values, self.rewards, terms=terms)
+    def up(self, Q: Any) -> Any:
+        """The most that the results of a backup may be, given its rounding and its teeth's."""
+        terms = self.tables.terms + 2 * (int(self.groups.sizes.max()) + 2 * TEETH)
+        return self.tables.up(Q, self.corners, self.values, self.rewards, terms=terms)
 
     @property
     def entries(self) -> int:
@@ -151,6 +152,6 @@ class Graph:
         self.beliefs = stack(self.beliefs, beliefs)
         self.predicted = stack(self.predicted, predicted)
         self.rewards = np.concatenate([self.rewards, beliefs @ self.tables.R])
-        rounding = self.tables.rounding(self.corners, terms=int(lengths(beliefs).max()))
-        self.values = np.append(self.values, beliefs @ self.corners + rounding)
+        first = self.tables.up(beliefs @ self.corners, self.corners, terms=lengths(beliefs).max())
+        self.values = np.append(self.values, first)
         self.tables.meter.spend(5e5 + 30 * len(self.pairs) + 5 * self.predicted.nnz)

@@ -1,6 +1,5 @@
 """Fixed points of sparse contractions, also of very slow ones, with errors of a known sign."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +7,15 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from .rows import Numbers, Rows, lengths
-from .tables import ROUNDOFF, Tables
+from .tables import ROUNDOFF, Tables, sizes
 
 _PLAIN_SWEEPS, _KRYLOV_STEPS, _ATTEMPTS = 8, 100, 8
 _MOST_FACTORISED, _FILL = 5 * 10**5, 10
 _MOST_POLICIES = 1000
+# A change below this share of a backup's terms may be rounding alone.
+_NOISE = 16 * ROUNDOFF
+# Values count as of mixed size once the roundings of two differ by this factor.
+_MIXED = 100
 
 
 class Chain(NamedTuple):
@@ -33,9 +36,13 @@ class Chain(NamedTuple):
 def from_below(chain: Chain, rewards: Numbers, guess: Numbers, tol: float) -> Numbers:
     """Values that do not exceed `rewards + chain(values)`, within about `tol` of the best such."""
     tables = chain.tables
-    values = fixed_point(chain, rewards, guess, tol / tables.span)
-    excess = (values - rewards - chain(values)).max(initial=0)
-    return values - (excess + tables.rounding(values, rewards)) * tables.span
+    values = fixed_point(chain, rewards, guess, goal := tol / tables.span)
+    margin = 2 * tables.rounding(values, values, rewards)
+    if margin.max(initial=0) > max(goal, _MIXED * margin.min(initial=np.inf)):
+        # Each value then allows for its own rounding, which would else lower them all.
+        values = fixed_point(chain, rewards - margin, values, goal)
+    excess = values - tables.down(rewards + chain(values), values, rewards)
+    return values - excess.max(initial=0) * tables.span
 
 
 def from_above(chain: Chain, rewards: Numbers, guess: Numbers, tol: float) -> Numbers:
@@ -43,26 +50,37 @@ def from_above(chain: Chain, rewards: Numbers, guess: Numbers, tol: float) -> Nu
 
     `chain` maps the values of its states to the discounted future of each `[state, action]`.
     """
-    tables, values, firsts = chain.tables, guess, np.arange(0, rewards.size, rewards.shape[1])
-    flat, goal = rewards.ravel(), tol / tables.span
-    change, tried = np.zeros(0), set()
+    tables = chain.tables
+    values, best = _optimal(chain, rewards, guess, goal := tol / tables.span)
+    margin = 2 * tables.rounding(values, values, rewards)
+    if margin.max() > max(goal, _MIXED * margin.min()):
+        # Each value then allows for its own rounding, which would else raise them all.
+        values, best = _optimal(chain, rewards + margin[:, None], values, goal)
+        best -= margin
+    return values + (tables.up(best, values, rewards) - values).max(initial=0) * tables.span
+
+
+def _optimal(chain: Chain, rewards: Numbers, values: Numbers, goal: float) -> tuple[Numbers, ...]:
+    """Values that a backup changes by about `goal` at most, and that backup."""
+    firsts, flat = np.arange(0, rewards.size, rewards.shape[1]), rewards.ravel()
+    best, tried, top = values, set(), flat.max()
     for count in range(_MOST_POLICIES * _PLAIN_SWEEPS + 1):
         Q = flat + chain(values)
         pairs = firsts + Q.reshape(rewards.shape).argmax(1)
-        change = Q[pairs] - values
-        settled = abs(change).max() <= max(goal, 32 * ROUNDOFF * abs(values).max())
+        best = Q[pairs]
+        settled = abs(_beyond_rounding(best - values, best, top)).max() <= goal
         if settled or count == _MOST_POLICIES * _PLAIN_SWEEPS:
             break
         if (count + 1) % _PLAIN_SWEEPS:
-            values = Q[pairs]
+            values = best
             continue
         # Meeting a policy again means that only rounding, or the linear solver, is in the way.
         if (policy := hash(pairs.tobytes())) in tried:
             break
         tried.add(policy)
-        following = Chain(chain.outer[pairs], chain.inner, tables)
-        values = fixed_point(following, flat[pairs], Q[pairs], goal / 2)
-    return values + max(change.max(), 0) * tables.span
+        following = Chain(chain.outer[pairs], chain.inner, chain.tables)
+        values = fixed_point(following, flat[pairs], best, goal / 2)
+    return values, best
 
 
 def fixed_point(chain: Chain, gains: Numbers, x: Numbers, tol: float) -> Numbers:
@@ -72,25 +90,38 @@ def fixed_point(chain: Chain, gains: Numbers, x: Numbers, tol: float) -> Numbers
     factorisation is cheap, so an incomplete one is the last resort.
     """
     system, helper, failures = _operator(lambda x: x - chain(x), len(x)), None, 0
+    top = gains.max(initial=0)
+
+    def missed(x: Numbers) -> Numbers:
+        return _beyond_rounding(gains + chain(x) - x, x, top)
+
     for _ in range(_ATTEMPTS):
-        residual, goal = math.inf, tol
         for _ in range((chain.tables.horizon or 0) + _PLAIN_SWEEPS):
             x, before = gains + chain(x), x
-            residual = abs(x - before).max(initial=0)
-            if residual <= (goal := max(tol, 16 * ROUNDOFF * abs(x).max(initial=0))):
+            if abs(x - before).max(initial=0) <= tol:
                 return x
+        if (residual := abs(change := missed(x)).max(initial=0)) <= tol:
+            return x
         if failures == 1 and helper is None:
             helper = _preconditioner(chain)
-        change, share = (gains + chain(x) - x) / residual, min(goal / residual / 2, 0.01)
+        # One solve gains no more digits than the largest value that is still off has.
+        goal = max(tol, _NOISE * abs(x[change != 0]).max())
+        share = min(goal / residual / 2, 0.01)
         with np.errstate(all="ignore"):
-            step = linalg.bicgstab(system, change, rtol=share, maxiter=_KRYLOV_STEPS, M=helper)[0]
-            tried = x + residual * step
-            left = abs(gains + chain(tried) - tried).max()
+            step = linalg.bicgstab(
+                system, change / residual, rtol=share, maxiter=_KRYLOV_STEPS, M=helper
+            )[0]
+            left = abs(missed(tried := x + residual * step)).max()
         x = tried if left < residual else x
         failures += not left < residual / 10
-        if failures == 3 or left <= goal:
+        if failures == 3 or left <= tol:
             break
     return x
+
+
+def _beyond_rounding(change: Numbers, values: Numbers, top: Any) -> Numbers:
+    """`change`, with 0 where rounding explains it. `top` is the largest reward."""
+    return np.where(abs(change) <= _NOISE * sizes(values, values, top), 0, change)
 
 
 def _preconditioner(chain: Chain) -> Any:

@@ -14,7 +14,7 @@ from .groups import Groups, Tile
 from .linear import from_below
 from .rows import Indices, Numbers, Rows, spread, stack
 from .sample import Sample
-from .tables import ROUNDOFF, Branches
+from .tables import Branches
 
 _SWEEPS, _SWEEPS_PER_LEAP = 9, 3
 # A backup must gain this share of the gap, summed over all steps; an evaluation may lose it.
@@ -126,8 +126,7 @@ class LowerSearch:
             return
         nodes = self._nodes(plans[np.unique(plans @ self.marks, return_index=True)[1]])
         chain, rewards = self.wiring.chain(nodes, self.best)
-        values = rewards + chain(self.best.values)
-        values -= self.tables.rounding(self.best.values, rewards)
+        values = self.tables.down(rewards + chain(self.best.values), self.best.values, rewards)
         successors = self.active.astype(np.int32)[nodes.successors]
         self.pool = self.pool.join(nodes._replace(successors=successors, values=values))
 
@@ -149,8 +148,8 @@ class LowerSearch:
         own = hints.successors >= 0
         nodes.successors[own] = len(self.active) + hints.successors[own]
         chain, rewards = self.wiring.chain(nodes, self.best.join(nodes))
-        rewards += chain(np.append(self.best.values, nodes.values))
-        rewards -= self.tables.rounding(self.best.values, rewards)
+        later = chain(np.append(self.best.values, nodes.values))
+        rewards = self.tables.down(rewards + later, self.best.values, rewards)
         values = from_below(chain._replace(inner=chain.inner[:, known:]), rewards, rewards, tol)
         places = np.append(self.active, first + np.arange(len(own))).astype(np.int32)
         self.pool = self.pool.join(
@@ -176,9 +175,9 @@ class LowerSearch:
         action, (pairs, observations, _) = int(Q.argmax()), self.root.branches
         successors = np.full(self.tables.n_observations, self.active[chosen[pairs == action][0]])
         successors[observations[pairs == action]] = self.active[chosen[pairs == action]]
-        size = abs(self.best.values).max() + abs(self.tables.R[:, action]).max()
-        rounding = 4 * (len(self.tables.O[0]) + self.tables.terms) * ROUNDOFF * size
-        return Entry(Q.max() - rounding, action, successors, self.pool)
+        terms = 2 * len(self.tables.O[0]) + self.tables.terms
+        value = self.tables.down(Q.max(), self.best.values, self.tables.R[:, action], terms=terms)
+        return Entry(value, action, successors, self.pool)
 
     def _points(self, beliefs: Rows, dtype: type) -> _Points:
         predicted, branches = self.tables.branch(beliefs)

@@ -2,21 +2,13 @@
 
 import numpy as np
 
+from .._sweeps import rounded
 from .rows import Indices, Numbers, row_numbers, spread
 from .search import Bounds
 from .tables import Tables
 
 # Dominated vectors are dropped while comparing all pairs takes at most this many steps.
 _MOST_COMPARISONS = 10**8
-
-
-def rounded(values: Numbers | float, dtype: np.dtype, side: int) -> Numbers:
-    """The nearest numbers of `dtype` above `values` if `side` is 1, or below if -1."""
-    values = np.asarray(values)
-    with np.errstate(over="ignore"):
-        near = values.astype(dtype)
-    beyond = np.nextafter(near, dtype.type(side * np.inf))
-    return np.where(near < values if side > 0 else near > values, beyond, near)
 
 
 def alpha_vectors(tables: Tables, known: Bounds, dtype: np.dtype) -> tuple[Numbers, Indices]:
@@ -29,16 +21,18 @@ def alpha_vectors(tables: Tables, known: Bounds, dtype: np.dtype) -> tuple[Numbe
     nodes, _ = pool.reachable(successors)
     # Outside its group a vector holds what any policy earns.
     floor = min(min(tables.R.min(), 0) * tables.span, nodes.values.min())
-    floor -= tables.rounding(np.array(floor))
+    floor = tables.down(floor)
 
     first, later = pool.take(successors), np.zeros(tables.n_states)
     states = known.groups.members[first.groups]
     seen = tables.O[action, tables.untimed[states.indices], row_numbers(states)]
     later += np.bincount(states.indices, seen * first.values, tables.n_states)
-    later += floor * (1 - np.bincount(states.indices, seen, tables.n_states)).clip(0)
+    # The chance of leaving the groups is added up: as a difference it would keep some of the floor.
+    outside = known.groups.of[:, None] != first.groups[None]
+    later += floor * (tables.O[action, tables.untimed] * outside).sum(1)
     moves = tables.T[action * tables.n_states :][:n_states]
-    root = tables.R[:n_states, action] + tables.gamma * (moves @ later)
-    root -= tables.rounding(root, later, np.array(floor))
+    rewards = tables.R[:n_states, action]
+    root = tables.down(rewards + tables.gamma * (moves @ later), first.values, rewards)
     vectors, actions = rounded(np.vstack([root, blind]), dtype, -1), np.append(action, actions)
     if tables.horizon is not None:
         return _undominated(vectors, actions)

@@ -38,10 +38,9 @@ class Bounds(NamedTuple):
 
 def first_bounds(tables: Tables) -> Bounds:
     """What the least and the largest rewards give, at no cost."""
-    weight = tables.total_discount
-    slack = tables.rounding(tables.R * weight)
-    blind = np.repeat(tables.R.min(0)[:, None] * weight - slack, tables.n_states, 1)
-    return Bounds(blind.max(), tables.R.max() * weight + slack, blind)
+    weight, worst = tables.total_discount, tables.R[tables.met].min(0)[:, None]
+    blind = tables.down(np.where(tables.met, worst, tables.R.min(0)[:, None]) * weight)
+    return Bounds(tables.down(worst.max() * weight), tables.up(tables.R.max() * weight), blind)
 
 
 def rounds(tables: Tables) -> Iterator[Bounds]:
@@ -49,16 +48,16 @@ def rounds(tables: Tables) -> Iterator[Bounds]:
     if tables.horizon == 1 or tables.gamma == 0:
         # Only the first action counts.
         best = (tables.start @ tables.R).max()
-        slack = tables.rounding(tables.R, terms=len(tables.R))
-        yield Bounds(best - slack, best + slack, tables.R.T - slack, rounding=4 * slack)
+        slack = tables.rounding(best, tables.R, terms=len(tables.R))
+        yield Bounds(best - slack, best + slack, tables.down(tables.R.T), rounding=4 * slack)
         return
-    blind = states.blind(tables)
-    seeing = states.fully_observed(tables)
-    slack = tables.rounding(blind, seeing, terms=tables.start.nnz)
-    lower, upper = (tables.start @ blind.T).max() - slack, (tables.start @ seeing.T).max() + slack
-    yield (known := Bounds(lower, upper, blind, rounding=4 * slack * tables.span))
+    blind, seeing, terms = states.blind(tables), states.fully_observed(tables), tables.start.nnz
+    lower = tables.down((tables.start @ blind.T).max(), blind, terms=terms)
+    upper = tables.up(best := (tables.start @ seeing.T).max(), seeing, terms=terms)
+    yield (known := Bounds(lower, upper, blind, rounding=8 * (upper - best) * tables.span))
     informed = states.informed(tables, seeing)
-    yield (known := known._replace(upper=(tables.start @ informed.T).max() + slack))
+    upper = tables.up((tables.start @ informed.T).max(), informed, terms=terms)
+    yield (known := known._replace(upper=upper))
 
     groups, corners = Groups(tables), informed.max(0)
     below = LowerSearch(groups, blind)
@@ -78,7 +77,7 @@ def rounds(tables: Tables) -> Iterator[Bounds]:
                 known = known._replace(lower=below.entry.value, groups=groups, entry=below.entry)
         gain = 1 - (known.upper - known.lower) / gap
         turns.record(tables.meter.work - began, gain, len(above.graph) > size)
-        yield known._replace(rounding=4 * above.graph.rounding * tables.span)
+        yield known._replace(rounding=4 * (above.graph.up(known.upper) - known.upper) * tables.span)
 
 
 @dataclasses.dataclass

@@ -26,8 +26,7 @@ def fully_observed(tables: Tables) -> Numbers:
     by_state = np.arange(tables.R.size).reshape(tables.n_actions, -1).T.ravel()
     chain = _chain(tables, tables.gamma * tables.T[by_state])
     values = from_above(chain, tables.R, tables.R.max(1), 0)
-    rounding = tables.rounding(values, tables.R) * (tables.span + 1)
-    return (tables.R + chain(values).reshape(tables.R.shape)).T + rounding
+    return tables.up(tables.R + chain(values).reshape(tables.R.shape), values, tables.R).T
 
 
 def informed(tables: Tables, Q: Numbers) -> Numbers:
@@ -42,15 +41,18 @@ def informed(tables: Tables, Q: Numbers) -> Numbers:
     events, rows = np.unique(events, return_inverse=True)
     entries = seen.data * spread(T.data, seen), (rows, spread(T.indices, seen))
     kernel: Rows = sparse.csr_array(entries, (len(events), n_states))
-    pairs, rounding = events // tables.n_observations, 2 * tables.rounding(Q, tables.R)
+    pairs = events // tables.n_observations
+    # A few huge penalties must not end the sweeps for all.
+    span = min(np.ptp(Q), 100 * (Q.max() - np.median(Q)))
     for _ in range(min(int(_ALL_PRODUCTS / products), _MOST_SWEEPS)):
         tables.meter.spend(2 * products)
         later = kernel @ Q[0]
         for vector in Q[1:]:
             np.maximum(later, kernel @ vector, out=later)
         later = np.bincount(pairs, later, Q.size).reshape(Q.shape)
-        Q, before = np.minimum(Q, tables.R.T + tables.gamma * later + rounding), Q
-        if (before - Q).max() <= 1e-6 * np.ptp(Q):
+        new = tables.up(tables.R.T + tables.gamma * later, Q, tables.R, terms=tables.terms)
+        Q, before = np.minimum(Q, new), Q
+        if (before - Q <= 1e-6 * np.maximum(Q.max() - Q, span)).all():
             break
     return Q
 

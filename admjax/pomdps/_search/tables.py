@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from ...core._errors import ROW_TOLERANCE
 from ...models import DiscretePOMDP
@@ -17,6 +18,10 @@ from .rows import Indices, Numbers, Rows, lengths, normalised, row_numbers, rows
 _NEGLIGIBLE = 1e-30
 _MOST_ENTRIES = 10**8
 ROUNDOFF = 2.0**-53
+# A prize that cannot be reached is cut to this many times the largest reward that can.
+_MOST_PRIZE = 1e3
+# Rewards count as of mixed size once they differ by this factor.
+_UNEVEN = 1e6
 
 
 class Branches(NamedTuple):
@@ -33,8 +38,10 @@ class Tables:
     Attributes:
         T: Next states, by `action * n_states + state`. The rows of the last step are empty.
         emit: Observations, by `action * n_states + next_state`.
+        met: Which states the start can lead to. At the others, `R` may be below the model's.
         span: The most that the discounts of an episode's steps add up to.
         slight: A value that is small beside the rewards.
+        stake: About how much choices change a value, or infinity if the rewards have no offset.
     """
 
     def __init__(self, pomdp: DiscretePOMDP, meter: Meter, horizon: int | None = None) -> None:
@@ -70,20 +77,33 @@ class Tables:
         if not (np.isfinite(self.R).all() and 0 <= self.gamma <= 1):
             raise RuntimeError(INVALID_MODEL)
         self.start = normalised(sparse.csr_array(start[None]))
+        self.met = self._reachable()
+        self.R = np.minimum(self.R, _MOST_PRIZE * abs(self.R[self.met]).max())
 
         self.span = min(horizon or np.inf, 1 / (1 - self.gamma) if self.gamma < 1 else np.inf)
         self.total_discount = math.fsum(self.gamma ** np.arange(horizon)) if horizon else self.span
         # The least reward counts too, or a huge penalty that is never paid would set the scale.
-        sizes = abs(rewards[rewards != 0])
-        self.slight = float(sizes.min(initial=1e-4 * sizes.max(initial=0)))
+        paid = abs(self.R[self.met[:, None] & (self.R != 0)])
+        self.slight = float(paid.min(initial=1e-4 * paid.max(initial=0)))
+        rewards = self.R[self.met]
+        typical = (rewards.max() - np.median(rewards)) or np.ptp(rewards)
+        self.stake = typical * self.span if 0 < typical < abs(rewards).min() else math.inf
+        self._uneven = paid.max(initial=0) > _UNEVEN * self.slight
         self.terms = int(lengths(self.T).max() + lengths(self.emit).max()) + 8
         # The dot product with this tells beliefs apart.
         self.marks = np.random.default_rng(0).uniform(1, 2, self.n_states)
 
-    def rounding(self, *values: Numbers, terms: int = 0) -> float:
-        """The most that rounding adds to a backup of such values, which has `terms` more terms."""
-        size = sum(abs(each).max(initial=0) for each in values)
-        return 2 * (self.terms + terms) * ROUNDOFF * size
+    def rounding(self, results: Any, *inputs: Numbers, terms: int = 0) -> Any:
+        """The most that rounding adds to each result of a backup, which has `terms` more terms."""
+        return 2 * (self.terms + terms) * ROUNDOFF * sizes(results, *inputs)
+
+    def up(self, results: Any, *inputs: Numbers, terms: int = 0) -> Any:
+        """The most that the results of such a backup may be in exact arithmetic."""
+        return results + self.rounding(results, *inputs, terms=terms)
+
+    def down(self, results: Any, *inputs: Numbers, terms: int = 0) -> Any:
+        """The least that they may be."""
+        return results - self.rounding(results, *inputs, terms=terms)
 
     def predict(self, beliefs: Rows, actions: Indices) -> Rows:
         """The distribution of the next state, for each belief and its action."""
@@ -115,11 +135,30 @@ class Tables:
 
     def keys(self, beliefs: Rows) -> Indices:
         """A number for each belief. Beliefs that differ by rounding alone usually share it."""
+        if self._uneven:
+            # Beside a huge penalty, beliefs that differ only in their tiny shares differ in value.
+            beliefs = rows_of(beliefs.data**0.25, beliefs.indices, beliefs.indptr, self.n_states)
         return np.rint((beliefs @ self.marks) * 2.0**44).astype(np.int64)
+
+    def _reachable(self) -> np.ndarray:
+        states = (row_numbers(self.T) % self.n_states).astype(self.T.indices.dtype)
+        links = np.ones(self.T.nnz), (states, self.T.indices)
+        graph = sparse.csr_array(links, (self.n_states,) * 2)
+        steps = csgraph.dijkstra(graph, indices=self.start.indices, unweighted=True, min_only=True)
+        return np.isfinite(steps)
 
     def _by_action(self, beliefs: Rows, actions: Indices) -> Rows:
         shift = spread((actions * self.n_states).astype(beliefs.indices.dtype), beliefs)
         return rows_of(beliefs.data, beliefs.indices + shift, beliefs.indptr, self.T.shape[0])
+
+
+def sizes(results: Any, *inputs: Numbers) -> Any:
+    """A bound on the total size of the terms in each result, a sum of means of the `inputs`.
+
+    That total is twice the positive terms less the result. So a huge penalty counts only where it
+    is paid.
+    """
+    return abs(2 * sum(each.max(initial=0) for each in inputs) - results)
 
 
 def _flushed(probs: Any) -> Numbers:

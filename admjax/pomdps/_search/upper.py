@@ -80,7 +80,9 @@ class UpperSearch:
         self._refit(largest(stale, budget * len(reach) // len(graph)))
         size = abs(graph.corners).max() + gap
         if graph.entries < _MOST_ENTRIES:
-            least = min(_BLUR * gap / tables.span / size, 0.1 / graph.groups.sizes.max())
+            # A share that the corners hardly feel may still risk a huge penalty.
+            worst = max(size, -tables.R[tables.met].min())
+            least = min(_BLUR * gap / tables.span / worst, 0.1 / graph.groups.sizes.max())
             self._grow(reach, budget, least)
         self._solve(gap, size)
 
@@ -178,7 +180,7 @@ class UpperSearch:
         values = self._refit(np.arange(branch, len(graph.pairs))) * graph.chances[branch:]
         rewards = graph.rewards[node:]
         later = np.bincount(graph.pairs[branch:] - node * tables.n_actions, values, rewards.size)
-        Q = rewards + tables.gamma * later.reshape(rewards.shape) + graph.rounding
+        Q = graph.up(rewards + tables.gamma * later.reshape(rewards.shape))
         graph.lower_to(np.append(graph.values[:node], Q.max(1)))
         return Q
 
@@ -188,12 +190,12 @@ class UpperSearch:
 
         def look() -> Numbers:
             excess = np.append(graph.corners, graph.values - graph.beliefs @ graph.corners)
-            return graph.rewards + (mixtures @ excess).reshape(graph.rewards.shape) + graph.rounding
+            return graph.up(graph.rewards + (mixtures @ excess).reshape(graph.rewards.shape))
 
         # A corner's node takes over only once it does better than the corner's first bound.
-        expanded, best = graph.corner_nodes >= 0, look().max(1)
+        expanded, best = graph.corner_nodes >= 0, (Q := look()).max(1)
         excess, fixed = graph.excess(expanded & (best[graph.corner_nodes] < self.first_corners))
-        rewards = graph.rewards + (mixtures @ fixed).reshape(graph.rewards.shape) + graph.rounding
+        rewards = graph.rewards + (mixtures @ fixed).reshape(Q.shape) + (graph.up(Q) - Q)
         chain = Chain(mixtures, excess, tables)
         graph.lower_to(from_above(chain, rewards, graph.values, _PRECISION * gap))
         graph.lower_to((Q := look()).max(1))
