@@ -20,7 +20,7 @@ from .._numerics.implicit import with_derivatives
 from .._numerics.programs import jit
 from ..core._noise import Uniform, draw
 from ._continuation import Equations, Point, Walk, begin, downwards, follow, newton
-from ._evaluation import Found, shortfall, values
+from ._evaluation import Found, centred, shortfall, values
 from ._tables import Profile, Tables, by_largest
 
 _ATTEMPTS, _POLISHES = 8, 6
@@ -90,15 +90,17 @@ def differentiable(tables: Tables, profile: Profile, found: Bool[Array, ""]) -> 
 
     def moved(tables: Tables, profile: Profile, _: None) -> Profile:
         x = jnp.hstack(profile)
-        u = frozen(jnp.hstack([x, values(tables, profile)]))
-        return tables.split(_on_support(tables, x > 0, 0).root(u, 0.0)[:, : x.shape[1]])
+        U = frozen(values(tables, profile))
+        u = _on_support(tables.anchored(U), x > 0, 0).root(frozen(jnp.hstack([x, U])), 0.0)
+        return tables.split(u[:, : x.shape[1]])
 
     return with_derivatives(tables, profile, None, found, expression=moved)
 
 
 def normalised(tables: Tables) -> Tables:
     """A game with the same equilibria, in which each player's rewards are of size 1."""
-    return tables._replace(R=by_largest(tables.centred().R.swapaxes(0, 1)).swapaxes(0, 1))
+    tables = centred(tables)
+    return tables._replace(R=by_largest(tables.R.swapaxes(0, 1)).swapaxes(0, 1))
 
 
 def slacks(tables: Tables, x: Array, V: Array, Q: Callable) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 A state's unknowns are a number for each action of each player, then each player's value. States
 meet only through the values, so a Newton step eliminates each state's block and leaves one dense
 system in the values alone. Only their differences matter to the players, so each is counted from
-state 0's, which keeps them small when the discount is near 1.
+an anchor's, which keeps them small when the discount is near 1.
 """
 
 from collections.abc import Callable
@@ -44,7 +44,7 @@ class Equations(NamedTuple):
         def at(unknowns: Array, R: Array, T: Array | None, extra: PyTree) -> PyTree:
             def residual(unknowns: Array, U: Array, tau: Array) -> Array:
                 def Q(x: Profile) -> Profile:
-                    return action_values(stage(R, T, tables.gamma, U - U[:1]), x)
+                    return action_values(stage(R, T, tables.gamma, U - tables.level(U)), x)
 
                 return self.residual(unknowns[:width], unknowns[width:], Q, tau, extra)
 

@@ -1,5 +1,6 @@
 """Correlated equilibria."""
 
+from collections.abc import Iterator
 from typing import Any, Literal, get_args
 
 import equinox as eqx
@@ -18,6 +19,8 @@ from ._players import as_player
 Objective = Literal["utilitarian", "egalitarian", "plutocratic", "dictatorial"]
 
 MOST_COEFFICIENTS = 2 * 10**7
+# A payoff counts as huge at this many times a typical one. The solver takes none past the second.
+_HUGE, _LARGEST = 1e3, 1e9
 
 
 class CorrelatedSolution(eqx.Module):
@@ -86,23 +89,26 @@ def correlated_equilibrium(
         "plutocratic": rewards[:, None],
         "dictatorial": [rewards[[dictator]]],
     }[objective]
-    lotteries = [_raise_floor(sparse.vstack(obedience), rows) for rows in floors]
-    best = np.argmax([(rows @ p).min() for rows, p in zip(floors, lotteries, strict=True)])
-    lottery = lotteries[best]
+    matrix = sparse.vstack(obedience, format="csr")
 
-    regrets, allowed = [], []
-    for rows, count, own in zip(obedience, game.n_actions, rewards, strict=True):
-        regrets.append((-rows @ lottery).reshape(count, count).max(1).clip(0).sum())
-        stakes = (abs(rows) @ lottery).reshape(count, count)
-        swaps = (rows @ lottery).reshape(count, count).argmin(1)
-        allowed.append(1e-6 * stakes[np.arange(count), swaps].sum() + 1e-12 * abs(own) @ lottery)
-    converged = np.all(np.array(regrets) <= allowed)
+    def judged(lottery: np.ndarray, floor: np.ndarray) -> tuple[bool, float, float, np.ndarray]:
+        regrets, allowed = [], []
+        for rows, count, own in zip(obedience, game.n_actions, rewards, strict=True):
+            gains = (-rows @ lottery).reshape(count, count)
+            stakes = (abs(rows) @ lottery).reshape(count, count)[np.arange(count), gains.argmax(1)]
+            regrets.append(gains.max(1).clip(0).sum())
+            allowed.append(1e-6 * stakes.sum() + 1e-12 * abs(own) @ lottery)
+        obeyed = bool(np.all(np.array(regrets) <= allowed))
+        return obeyed, (floor @ lottery).min(), max(regrets), lottery
+
+    found = (judged(lottery, rows) for rows in floors for lottery in _lotteries(matrix, rows))
+    converged, _, regret, lottery = max(found, key=lambda each: each[:2])
     if throw and not converged:
         raise RuntimeError(
-            f"The linear program stopped at a regret of {max(regrets):.3g}: the payoffs span too "
+            f"The linear program stopped at a regret of {regret:.3g}: the payoffs span too "
             "many orders of magnitude. With throw=False its answer is returned as it is."
         )
-    fields = lottery.reshape(game.n_actions), rewards @ lottery, max(regrets)
+    fields = lottery.reshape(game.n_actions), rewards @ lottery, regret
     distribution, value, regret = (to_device(field, game.R.dtype) for field in fields)
     return CorrelatedSolution(distribution, value, regret, to_device(converged, bool))
 
@@ -119,15 +125,42 @@ def _obedience(R: np.ndarray, player: int) -> sparse.csr_array:
     return sparse.csr_array((gains.ravel(), columns.ravel(), starts), (len(own) ** 2, R.size))
 
 
-def _raise_floor(obedience: Any, floors: np.ndarray) -> np.ndarray:
-    """The lottery that is obeyed, and makes the least of `floors @ lottery` largest."""
-    count, sizes = floors.shape[1], abs(obedience).max(1).toarray()
+def _lotteries(obedience: Any, floors: np.ndarray) -> Iterator[np.ndarray]:
+    """Lotteries that are obeyed and make the least of `floors @ lottery` largest, up to rounding.
+
+    The solver's tolerances are absolute, so beside a huge payoff it cannot tell the others apart.
+    A second program then counts in typical payoffs, and scales down the costly joint actions.
+    """
+    ones, sizes = np.ones(floors.shape[1]), abs(obedience).max(1).toarray()
     rows = sparse.diags_array(1 / np.where(sizes > 0, sizes, 1)) @ obedience
-    floors = (floors - floors.max()) / (np.ptp(floors) or 1)
-    total = np.outer([1, -1], np.ones(count))
-    matrix = sparse.block_array([[rows, None], [floors, -np.ones((len(floors), 1))], [total, None]])
-    at_least = np.append(np.zeros(len(sizes) + len(floors)), [1, -1])
+    yield _raise_floor(rows, (floors - floors.max()) / (np.ptp(floors) or 1), ones)
+
+    lowest = floors.max(1).argmin()
+    floors = floors - floors[lowest].max()
+    floors /= _typical(floors[lowest])
+    units = np.array([_typical(part) for part in np.split(obedience.data, obedience.indptr[1:-1])])
+    if max(abs(floors).max(), (sizes / units).max()) > _HUGE:
+        rows = sparse.csr_array(sparse.diags_array(1 / units) @ obedience)
+        losses = -np.minimum(floors.min(0), rows.min(0).toarray())
+        shares = 1 / np.maximum(losses / _HUGE, 1)
+        rows = sparse.csr_array(rows @ sparse.diags_array(shares))
+        rows.data = rows.data.clip(max=_LARGEST)
+        yield _raise_floor(rows, (floors * shares).clip(max=_LARGEST), shares)
+
+
+def _typical(numbers: np.ndarray) -> float:
+    """The lower quartile of the different sizes that are not 0."""
+    sizes = np.unique(abs(numbers[numbers != 0]))
+    return sizes[(len(sizes) - 1) // 4] if len(sizes) else 1.0
+
+
+def _raise_floor(obedience: Any, floors: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The program's solution, in which a unit of each variable is its share of probability."""
+    count, below = len(shares), -np.ones((len(floors), 1))
+    total = np.outer([1, -1], shares)
+    matrix = sparse.block_array([[obedience, None], [floors, below], [total, None]])
+    at_least = np.append(np.zeros(obedience.shape[0] + len(floors)), [1, -1])
     cost, low = np.append(np.zeros(count), -1), np.append(np.zeros(count), -np.inf)
     found = minimize(cost, matrix, at_least, low, np.full(count + 1, np.inf))
-    lottery = np.ones(count) if found is None else np.where(found[:-1] > 1e-15, found[:-1], 0)
+    lottery = np.ones(count) if found is None else shares * found[:-1] * (found[:-1] > 1e-15)
     return lottery / lottery.sum()

@@ -74,11 +74,14 @@ def support_enumeration(game: SimpleGame) -> list[TabularSolution]:
     Raises:
         ValueError: If there are over 3 million pairs, as with 13 actions each.
     """
-    A, B = 1 - by_largest(losses(concrete_payoffs(game, players=2).astype(float)))
-    m, n = A.shape
+    R = concrete_payoffs(game, players=2)
+    m, n = game.n_actions
     if (count := math.comb(m + n, m) - 1) > MOST_SUPPORT_PAIRS:
         raise _too_many(f"{m} x {n} actions make", count, "pairs of supports", MOST_SUPPORT_PAIRS)
-    found = {}
+    # A dominated action is in no support, and its penalty would swamp the other payoffs.
+    kept, found = _undominated(R), {}
+    A, B = 1 - by_largest(losses(R[:, kept[0]][:, :, kept[1]].astype(float)))
+    m, n = A.shape
     for size in range(1, min(m, n) + 1):
         rows, columns = (np.array([*itertools.combinations(range(k), size)]) for k in (m, n))
         count, batch = len(rows) * len(columns), max(_BATCH_NUMBERS // (size * (m + n)), 1)
@@ -89,7 +92,10 @@ def support_enumeration(game: SimpleGame) -> list[TabularSolution]:
             for pair in zip(x, y[fits], strict=True):
                 found.setdefault(np.hstack(pair).round(9).tobytes(), pair)
     tables, dtype = tables_of(game), game.R.dtype
-    candidates = (_stacked(pair, dtype) for pair in _at_most(found.values()))
+    pairs = (
+        list(map(np.bincount, kept, pair, game.n_actions)) for pair in _at_most(found.values())
+    )
+    candidates = (_stacked(pair, dtype) for pair in pairs)
     solutions = (measured(tables, profile, None)[0] for profile in candidates)
     return [solution for solution in solutions if solution.converged] or [nash_equilibrium(game)]
 

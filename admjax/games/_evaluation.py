@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from .._numerics.arrays import dot, frozen, to_device
 from .._numerics.dense import solve_dominant
 from .._numerics.programs import jit
+from .._numerics.summation import accurate_dot
 from ..core import TimedPolicy
 from ..core._errors import as_real, is_distribution, raise_if
 from ._solution import TabularSolution
@@ -30,6 +31,8 @@ from ._tables import (
 
 # A Markov game's stage payoffs come out of a linear solve, and carry more rounding.
 _MARKOV_ROUNDING = 4
+# A state's tolerance is at most this many times that of the states where play goes from it.
+_LEEWAY = 16
 
 
 class Found(NamedTuple):
@@ -55,12 +58,19 @@ class Standing(NamedTuple):
 
 
 class Assessment(NamedTuple):
-    """How a profile fares in the whole game. `regret` is each player's exploitability."""
+    """How a profile fares in the whole game.
+
+    Attributes:
+        regret: Each player's exploitability.
+        tolerance: The exploitability that counts as none.
+        stable: Whether no state has a gain that is large on its own scale.
+    """
 
     U: Float[Array, "s player"]
     Q: Profile
     regret: Float[Array, " player"]
     tolerance: Float[Array, " player"]
+    stable: Bool[Array, ""] | bool = True
 
 
 def answer(
@@ -101,12 +111,15 @@ def _measured(
     else:
         profile = tuple(jnp.broadcast_to(own, (horizon, *own.shape[-2:])) for own in profile)
         found, policy = _assess_horizon(tables, profile), tuple(map(TimedPolicy, profile))
-    converged = valid & (found.regret <= (found.tolerance if tol is None else tol)).all()
+    if tol is None:
+        converged = valid & found.stable & (found.regret <= found.tolerance).all()
+    else:
+        converged = valid & (found.regret <= tol).all()
     if tables.start is None:
         policy, U, Q = jax.tree.map(lambda table: table[0], (policy, found.U, found.Q))
         value = U
     else:
-        value, U, Q = dot(tables.start, found.U), found.U.T, found.Q
+        value, U, Q = accurate_dot(found.U.T, tables.start[None]), found.U.T, found.Q
     regret = found.regret.max()
     return TabularSolution(policy, value, regret, jnp.int32(0), converged, U, Q, None), valid
 
@@ -129,8 +142,10 @@ def standing(payoffs: Payoffs, profile: Profile, rounding: int = 1) -> Standing:
         gaps = by_action - by_action.min()
         regret.append((own * gaps).sum())
         advantages.append(regret[-1] - gaps)
-        least = jnp.where(lost > 0, lost, lost.max()).min()
         size = against(abs(payoffs[player]), profile, None)
+        # The least loss may be a huge penalty too, if all other actions tie.
+        least = jnp.where(lost > 0, lost, lost.max()).min()
+        least = jnp.minimum(least, _LEEWAY * size)
         tolerance.append(share * ((own * by_action).sum() + least) + rounding * tie_tolerance(size))
     return Standing(tuple(advantages), jnp.stack(regret), frozen(jnp.stack(tolerance)))
 
@@ -142,10 +157,24 @@ def standings(tables: Tables, profile: Profile, U: Float[Array, "s player"]) -> 
 
 
 def shortfall(tables: Tables, profile: Profile, tol: ArrayLike | None) -> Float[Array, ""]:
-    """A bound on the exploitability, as a multiple of the tolerance."""
-    _, regret, tolerance = _own_standings(tables, profile, values(tables, profile))
-    allowed = tolerance.max(0) if tol is None else tol * (1 - tables.gamma)
-    return jnp.where(regret.max(0) == 0, 0, regret.max(0) / allowed).max()
+    """The largest gain in any state, as a multiple of what the tolerance allows there."""
+    (_, regret, tolerance), own = _own_standings(tables, profile, values(tables, profile))
+    allowed = jnp.minimum(own, tolerance.max(0)[None]) if tol is None else tol * (1 - tables.gamma)
+    return jnp.where(regret == 0, 0, regret / allowed).max()
+
+
+def centred(tables: Tables) -> Tables:
+    """An anchored game with the same responses, without the offsets that would cost accuracy."""
+    if tables.T is None:
+        return Tables(-losses(tables.R[0])[None])
+    tables = tables.anchored(values(frozen(tables), tables.uniform()))
+    rewards = frozen(tables.R).reshape(*tables.R.shape[:2], -1)
+    median, least = (
+        tables.level(jnp.median(rewards, -1))[0],
+        abs(rewards).min((0, 2), where=rewards != 0, initial=jnp.inf),
+    )
+    # Where most actions are forbidden the median is a penalty, and would swamp the rest.
+    return tables.less(jnp.where(abs(median) > 1e3 * least, 0, median))
 
 
 def values(tables: Tables, profile: Profile) -> Float[Array, "s player"]:
@@ -160,7 +189,7 @@ def assess(tables: Tables, profile: Profile) -> Assessment:
     """Values, best responses and exploitability."""
     U = values(tables, profile)
     Q = jax.vmap(action_values)(tables.stages(U), profile)
-    advantages, regret, tolerance = _own_standings(tables, profile, U)
+    (advantages, regret, tolerance), allowed = _own_standings(tables, profile, U)
     if tables.T is None:
         return Assessment(U, Q, regret[0], tolerance[0])
     best, gains = [], []
@@ -169,32 +198,70 @@ def assess(tables: Tables, profile: Profile) -> Assessment:
         gain = _best_gain(moves, advantage, tables.gamma)
         best.append(own + tables.gamma * dot(moves, gain))
         gains.append(jnp.maximum(gain.max(), 0))
-    return Assessment(U, tuple(best), jnp.stack(gains), tolerance.max(0) / (1 - tables.gamma))
+    tolerance, stable = tolerance.max(0) / (1 - tables.gamma), (regret <= 4 * allowed).all()
+    return Assessment(U, tuple(best), jnp.stack(gains), tolerance, stable)
 
 
-def _own_standings(tables: Tables, profile: Profile, U: Float[Array, "s player"]) -> Standing:
-    """`standings` under the profile's values `U`, less their common level and its rounding."""
-    if tables.T is not None:
-        tables = tables.less(frozen((1 - tables.gamma) * U.mean(0)))
-        U = values(tables, profile)
-    return standings(tables, profile, U)
+def replies(tables: Tables, profile: Profile) -> tuple[Profile, Profile]:
+    """What each action earns if its player does its best afterwards, and the size of the terms.
+
+    A player's own policy has no part in them, so they stay accurate if it pays huge penalties.
+    """
+    Q, sizes = (jax.vmap(action_values)(R, profile) for R in (tables.R, abs(tables.R)))
+    if tables.T is None:
+        return Q, sizes
+    Q, sizes = list(Q), list(sizes)
+    for player in range(len(profile)):
+        moves = _averaged(tables.T, profile, player)
+        best = _best_gain(moves, Q[player], tables.gamma)
+        Q[player] += tables.gamma * dot(moves, best)
+        sizes[player] += _MARKOV_ROUNDING * tables.gamma * dot(moves, abs(best))
+    return tuple(Q), tuple(sizes)
+
+
+def widened(own: Float[Array, "s player"], later: Float[Array, "s player"]) -> Array:
+    """What each state allows, from its own tolerance and the mean of those that follow it."""
+    return _LEEWAY * jnp.maximum(own, later)
+
+
+def ahead(tables: Tables, profile: Profile, U: Float[Array, "s player"]) -> Array:
+    """The mean of `U` one step later."""
+    return dot(_averaged(tables.T, profile, None), U)
+
+
+def _own_standings(
+    tables: Tables, profile: Profile, U: Float[Array, "s player"]
+) -> tuple[Standing, Float[Array, "s player"]]:
+    """`standings` under the profile's values `U` less their level, and what each state allows."""
+    if tables.T is None:
+        found = standings(tables, profile, U)
+        return found, found.tolerance
+    tables = tables.less(frozen((1 - tables.gamma) * tables.anchored(U).level(U)[0]))
+    found = standings(tables, profile, values(tables, profile))
+    moves, gamma = frozen((_averaged(tables.T, profile, None), tables.gamma))
+    return found, widened(found.tolerance, (1 - gamma) * _discounted(moves, found.tolerance, gamma))
 
 
 def _assess_horizon(tables: Tables, profiles: Profile) -> Assessment:
-    def back(later: Assessment, profile: Profile) -> tuple[Assessment, None]:
+    def back(carry: tuple[Assessment, Array], profile: Profile) -> tuple[Any, None]:
+        later, allowed = carry
         best = jnp.stack([own.max(-1) for own in later.Q], -1)
         Q = jax.vmap(action_values)(tables.stages(best), profile)
         U = stage_values(tables.stages(later.U), profile)
         regret = (jnp.stack([own.max(-1) for own in Q], -1) - U).max(0).clip(0)
-        tolerance = standings(tables, profile, later.U).tolerance.max(0)
-        return Assessment(U, Q, regret, tolerance + tables.gamma * later.tolerance), None
+        now = standings(tables, profile, later.U)
+        allowed = frozen(now.tolerance + tables.gamma * ahead(tables, profile, allowed))
+        stable = later.stable & (now.regret <= _LEEWAY * allowed).all()
+        tolerance = now.tolerance.max(0) + tables.gamma * later.tolerance
+        return (Assessment(U, Q, regret, tolerance, stable), allowed), None
 
     U = jnp.zeros(tables.R.shape[:2], tables.R.dtype)
-    last = Assessment(U, tuple(map(jnp.zeros_like, tables.uniform())), U[0], U[0])
-    return lax.scan(back, last, profiles, reverse=True)[0]
+    Q = tuple(map(jnp.zeros_like, tables.uniform()))
+    last = Assessment(U, Q, U[0], U[0], jnp.bool_(True))
+    return lax.scan(back, (last, U), profiles, reverse=True)[0][0]
 
 
-def _averaged(table: Array, profile: Profile, player: int | None) -> Array:
+def _averaged(table: Any, profile: Profile, player: int | None) -> Array:
     return jax.vmap(functools.partial(against, player=player))(table, profile)
 
 
@@ -205,21 +272,23 @@ def _discounted(moves: Float[Array, "s s"], rewards: Array, gamma: Any) -> Array
 def _best_gain(
     moves: Float[Array, "s a s"], advantage: Float[Array, "s a"], gamma: Any
 ) -> Float[Array, " s"]:
-    """The optimal values of the MDP that pays advantages: what a best response gains.
+    """The optimal values of a player's MDP. If it pays advantages, what a best response gains.
 
-    They come without cancellation, however small they are beside the values. Bare policy iteration
+    Gains then come without cancellation, however small they are. Bare policy iteration
     is exact here, and compiles in a fraction of the time that a certified MDP solve takes.
     """
     states = jnp.arange(len(moves))
     P, A, discount = frozen((moves, advantage, gamma))
 
     def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        actions, total, _ = carry
+        actions, highest, _ = carry
         gain = _discounted(P[states, actions], A[states, actions], discount)
         greedy = (A + discount * dot(P, gain)).argmax(-1)
-        return greedy, gain.sum(), (gain.sum() > total) & (greedy != actions).any()
+        # Each state's own record counts: a total would lose small gains beside a large one.
+        rose = (gain > highest).any()
+        return greedy, jnp.maximum(gain, highest), rose & (greedy != actions).any()
 
-    first = A.argmax(-1), jnp.array(-jnp.inf, A.dtype), jnp.bool_(True)
+    first = A.argmax(-1), jnp.full_like(A[:, 0], -jnp.inf), jnp.bool_(True)
     actions = lax.while_loop(lambda carry: carry[2], improve, first)[0]
     return _discounted(moves[states, actions], advantage[states, actions], gamma)
 

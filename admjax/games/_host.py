@@ -26,6 +26,8 @@ KEY_ERROR = 2.0 ** (_DROPPED_BITS - 52)
 
 _MOST_DENSE_STATES = 128
 _MOST_STEPS = 10**5
+# A reward counts as huge at this many times another.
+HUGE = 1e3
 
 
 class NoRoom(ValueError):
@@ -37,7 +39,9 @@ class Tables:
 
     Attributes:
         T: For each joint action a matrix `[s, s']`, which is sparse if it is large.
-        R: By `[payee, s, a]`. A team is a single payee.
+        R: By `[payee, s, a]`. A team is a single payee. Huge ones that cannot be reached are cut.
+        evenness: 1, or less by the factor by which the largest reward is more than huge.
+        least: Each payee's smallest reward in size, other than 0.
         O: By `[a, s', o]`.
         precision: The relative spacing of the numbers in the model as it was given.
     """
@@ -52,8 +56,6 @@ class Tables:
         joint = math.prod(self.n_actions)
         self._drift = 0.0
         self.start = self._rows(game.start)
-        self.R = np.asarray(game._rewards, float).reshape(-1, self.n_states, joint)
-        self._least = [abs(own[own != 0]).min(initial=abs(own).max()) for own in self.R]
         self.O = self._rows(np.asarray(game.O).reshape(joint, self.n_states, -1))
         factors = [
             np.broadcast_to(self._rows(factor), (self.n_states, *self.n_actions, factor.shape[-1]))
@@ -63,6 +65,11 @@ class Tables:
             _product([factor[:, *action] for factor in factors])
             for action in np.ndindex(*self.n_actions)
         ]
+        R = np.asarray(game._rewards, float).reshape(-1, self.n_states, joint)
+        most = HUGE * abs(R[:, self._reachable()]).max((1, 2), keepdims=True)
+        self.R = R.clip(-most, most)
+        self.least = [abs(own[own != 0]).min(initial=abs(own).max()) for own in self.R]
+        self.evenness = min(HUGE * max(self.least) / (abs(self.R).max() or 1), 1) or 1
 
     def forward(self, action: int, mass: Float[np.ndarray, "n s"]) -> Float[np.ndarray, "n o s"]:
         """How each row's probability spreads over joint observations and next states."""
@@ -70,21 +77,34 @@ class Tables:
 
     def scale(self, horizon: float) -> float:
         """A bound on the size of any value over `horizon` steps."""
-        steps = horizon if self.gamma == 1 else (1 - self.gamma**horizon) / (1 - self.gamma)
-        return float(abs(self.R).max()) * steps
+        return float(abs(self.R).max()) * self._weight(horizon)
 
     def tie(self, values: Any, player: int = 0) -> Any:
         """How far another value of the player's may be from each of these, and still be equal.
 
         It follows the values, so that a huge penalty which nobody pays cannot hide a real gain.
         """
-        return max(1e-11, 2 * self.precision) * (abs(values) + self._least[player % len(self.R)])
+        return max(1e-11, 2 * self.precision) * (abs(values) + self.least[player % len(self.R)])
 
-    def rounding(self, horizon: int) -> float:
-        """What merging equal beliefs and all arithmetic may add to the error of a value."""
-        terms = self.n_states + self.O.shape[-1] + 4
+    def rounding(self, horizon: int, value: float, steps: float | None = None) -> float:
+        """What merging equal beliefs and all arithmetic may add to the error of a best value.
+
+        The sizes of a policy's rewards add up to twice its gains less its value, so a penalty that
+        is not paid does not count. The rewards last for `steps`, by default the horizon.
+        """
+        terms, steps = self.n_states + self.O.shape[-1] + 4, steps or horizon
         each_step = 4 * KEY_ERROR + self._drift + terms * float(np.finfo(float).eps)
-        return (horizon * each_step + self.precision) * self.scale(horizon)
+        size = min(self.scale(steps), 2 * self.R.max(initial=0) * self._weight(steps) - value)
+        return (horizon * each_step + self.precision) * abs(size)
+
+    def _weight(self, horizon: float) -> float:
+        return horizon if self.gamma == 1 else (1 - self.gamma**horizon) / (1 - self.gamma)
+
+    def _reachable(self) -> np.ndarray:
+        met = self.start > 0
+        while not met.all() and (new := (sum(1.0 * met @ T for T in self.T) > 0) & ~met).any():
+            met |= new
+        return met
 
     def _rows(self, table: Any) -> np.ndarray:
         """Distributions in float64, with the short decimals that float32 rounded put back.
@@ -99,7 +119,7 @@ class Tables:
             abs(table.round(6) - table) <= self.precision * table, table.round(6), table
         )
         short /= short.sum(-1, keepdims=True)
-        self._drift += float(abs(short - rows).sum(-1).max())
+        self._drift += float((abs(short - rows) / np.where(rows > 0, rows, 1)).max())
         return short
 
 

@@ -21,7 +21,7 @@ from ..core._problem import require_problem
 from ..core._summary import summary
 from ..models import POMG, DecPOMDP
 from ..pomdps import ConditionalPlan, Controller
-from ..pomdps._chains import values_by_series, values_of_chain
+from ..pomdps._chains import values_by_series, values_of_chain, values_over
 from ._host import require_room
 from ._players import agents_of
 
@@ -110,9 +110,9 @@ def backup_size(game: POMG, shapes: Sequence[tuple[int, ...]]) -> int:
 
 def values(game: POMG, machines: Sequence[Machine], horizon: int | None) -> Values:
     """The value of each joint node and state, unchecked."""
-    rewards = _rewards(game, machines)
+    rewards = _rewards(game._rewards, machines)
     if horizon is not None:
-        return lax.fori_loop(1, horizon, lambda _, U: rewards + _carry(game, machines, U), rewards)
+        return values_over(functools.partial(_carry, game, machines), rewards, horizon)
     unknowns = math.prod(rewards.shape[:-1])
     if unknowns <= _MOST_DIRECT and game.O.size * game.n_states <= _BATCH_NUMBERS:
         chain = game.gamma * _chain(game, machines)
@@ -144,17 +144,17 @@ def _evaluate(game: POMG, machines: list[Machine], horizon: int | None) -> Evalu
 def _error_bound(game: POMG, machines: list[Machine], U: Values, horizon: int | None) -> Array:
     terms = sum(factor.shape[-1] for factor in game._factors) + math.prod(game.n_observations) + 8
     terms += sum(m.weights.shape[1] + len(m.weights) * (m.successors.ndim == 4) for m in machines)
-    unit, reward = 2 * unit_roundoff(U.dtype), abs(game._rewards).max()
+    unit, reward = 2 * unit_roundoff(U.dtype), _rewards(abs(game._rewards), machines).max()
     at_start = unit * game.n_states * abs(U).max()
     if horizon is not None:
         steps = jnp.minimum(horizon, 1 / (1 - game.gamma))
         return unit * terms * reward * steps**2 + at_start
-    residual = abs(_rewards(game, machines) + _carry(game, machines, U) - U).max()
+    residual = abs(_rewards(game._rewards, machines) + _carry(game, machines, U) - U).max()
     return (residual + unit * terms * (reward + abs(U).max())) / (1 - game.gamma) + at_start
 
 
-def _rewards(game: POMG, machines: Sequence[Machine]) -> Values:
-    R = jnp.moveaxis(game._rewards, (0, 1), (-1, -2))
+def _rewards(R: Float[Array, "payee s ..."], machines: Sequence[Machine]) -> Values:
+    R = jnp.moveaxis(R, (0, 1), (-1, -2))
     return _averaged(machines, R[*_joint_actions(machines)])
 
 

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._numerics.slices import increment, write
 from ..core import Spec, Transition
 from ..core._errors import as_real
+from ..core._noise import Uniform, from_key
 from ..models import MarkovGame, SimpleGame
 from ..pomdps._controller_search import projected
 from ._nash import stage_equilibrium
@@ -62,7 +63,9 @@ class FictitiousPlay(Learner):
         best = first_best(against(Q, shares, player), against(abs(Q), shares, player))
         return (jnp.arange(Q.shape[player]) == best).astype(Q.dtype)
 
-    def _updated(self, own: _Counts, player: int, transition: Transition) -> _Counts:
+    def _updated(
+        self, key: PRNGKeyArray, own: _Counts, player: int, transition: Transition
+    ) -> _Counts:
         state, game = transition.observation, self.game
         counts = (
             increment(n, state, a) for n, a in zip(own.counts, transition.action, strict=True)
@@ -111,16 +114,17 @@ class GradientAscent(Learner):
         exploring = isinstance(self.game, MarkovGame) * _decay(own.steps, own.Q)
         return _explored(own.policy[state], exploring)
 
-    def _updated(self, own: _Ascent, player: int, transition: Transition) -> _Ascent:
+    def _updated(
+        self, key: PRNGKeyArray, own: _Ascent, player: int, transition: Transition
+    ) -> _Ascent:
         state, joint, Q = transition.observation, transition.action, own.Q
         decay = _decay(own.steps, Q)
         if isinstance(self.game, MarkovGame):
             ahead = _alternatives(Q[transition.next_observation], joint, player).max()
             target = transition.reward[player] + self.game.gamma * ahead * ~transition.terminated
             Q = increment(Q, state, *joint, by=decay * (target - Q[state, *joint]))
-        moved = own.policy[state] + self.learning_rate * decay * _alternatives(
-            Q[state], joint, player
-        )
+        values = _alternatives(Q[state], joint, player)
+        moved = own.policy[state] + self.learning_rate * decay * (values - values.max())
         return _Ascent(write(own.policy, (state,), projected(moved)), Q, own.steps + 1)
 
     def _learned(self, own: _Ascent, player: int) -> Array:
@@ -153,10 +157,16 @@ class RegretMatching(Learner):
         weights = jnp.where(own.regrets.max() > 0, own.regrets.clip(0), 1)
         return weights / weights.sum()
 
-    def _updated(self, own: _Regrets, player: int, transition: Transition) -> _Regrets:
+    def _updated(
+        self, key: PRNGKeyArray, own: _Regrets, player: int, transition: Transition
+    ) -> _Regrets:
         mixture = self._mixture(own, player, transition.observation)
         rewards = _alternatives(self.game.R[player], transition.action, player)
-        return _Regrets(own.regrets + rewards - (mixture * rewards).sum(), own.played + mixture)
+        rewards -= rewards.max()
+        # Rounding up or down at random keeps a long total from stalling.
+        nudge = (from_key(Uniform(), key, mixture.dtype) - 0.5) * jnp.spacing(own.played)
+        played = own.played + jnp.where(mixture > 0, mixture + nudge, 0)
+        return _Regrets(own.regrets + rewards - (mixture * rewards).sum(), played)
 
     def _learned(self, own: _Regrets, player: int) -> Array:
         return own.played[None]
@@ -197,7 +207,9 @@ class NashQLearning(Learner):
         rarely = 1 / own.counts[state].sum().astype(own.Q.dtype)
         return _explored(own.policy[state], rarely if self.epsilon is None else self.epsilon)
 
-    def _updated(self, own: _Stages, player: int, transition: Transition) -> _Stages:
+    def _updated(
+        self, key: PRNGKeyArray, own: _Stages, player: int, transition: Transition
+    ) -> _Stages:
         state, joint = transition.observation, transition.action
         counts = increment(own.counts, state, *joint)
         ahead = own.gamma * own.U[transition.next_observation] * ~transition.terminated

@@ -35,7 +35,7 @@ class _Tableau(NamedTuple):
 
 def path_end(payoffs: Payoffs, label: ArrayLike, cap: ArrayLike) -> tuple[Profile, Array]:
     """Where the path that drops `label` ends, and each player's pivots, of at most `cap`."""
-    A, B = 1 - by_largest(losses(payoffs))
+    A, B = 1 - by_largest(_tamed(losses(payoffs)))
     rows, columns = np.split(np.arange(sum(A.shape), dtype=np.int32), [len(A)])
 
     def exchange(carry: tuple) -> tuple:
@@ -74,6 +74,16 @@ def search(payoffs: Payoffs, tol: ArrayLike | None, guess: Found) -> Found:
         attempt,
         (guess, jnp.array(jnp.inf, payoffs.dtype), jnp.int32(0)),
     )[0]
+
+
+def _tamed(lost: Payoffs) -> Payoffs:
+    """The same paths, without the huge losses of an action that one other always beats."""
+    tamed = []
+    for player, own in enumerate(lost):
+        cap = 2 * own.max(1 - player).min()
+        beaten = own.min(1 - player, keepdims=True) > cap
+        tamed.append(jnp.where(beaten & (cap > 0), cap, own))
+    return jnp.stack(tamed)
 
 
 def _origin(M: Float[Array, "rows columns"], basic: np.ndarray, free: np.ndarray) -> _Tableau:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from . import _bayesian as bayesian
-from ._host import Tables, distinct, keys_of, require_room
+from ._host import HUGE, Tables, distinct, keys_of, require_room
 
 Beliefs = Float[np.ndarray, "n s"]
 Values = Float[np.ndarray, "n a"]
@@ -145,13 +145,9 @@ class Lookahead:
 
 def ceiling(tables: Tables, horizon: int | None, budget: float = 2e6) -> float:
     """A quick bound on what any joint policy earns from the start, rounding included."""
-    if horizon is None:
-        steps, final = _ENDLESS_STEPS, _endless_ceiling(tables)
-        rounding = tables.rounding(steps) * (tables.scale(math.inf) / (tables.scale(steps) or 1))
-    else:
-        steps, final, rounding = horizon, None, tables.rounding(horizon)
-    bounds = Lookahead(tables, steps, final=final)(tables.start[None], steps, budget)
-    return float(bounds.max()) + rounding
+    steps, final = horizon or _ENDLESS_STEPS, None if horizon else _endless_ceiling(tables)
+    bound = float(Lookahead(tables, steps, final=final)(tables.start[None], steps, budget).max())
+    return bound + tables.rounding(steps, bound, horizon or math.inf)
 
 
 def _backup(tables: Tables, U: Float[np.ndarray, " s"]) -> Float[np.ndarray, "s a"]:
@@ -163,6 +159,6 @@ def _endless_ceiling(tables: Tables) -> Float[np.ndarray, " s"]:
     U = change = np.zeros(tables.n_states)
     for _ in range(_MOST_SWEEPS):
         U = U + (change := _backup(tables, U).max(1) - U)
-        if np.ptp(change) <= 1e-6 * tables.scale(1):
+        if np.ptp(change) <= 1e-6 * min(tables.scale(1), HUGE * tables.least[0]):
             break
     return U + change.max() * tables.gamma / (1 - tables.gamma)

@@ -25,6 +25,7 @@ from ._tables import (
     Tables,
     first_true,
     horizon_of,
+    in_float64,
     in_one_piece,
     losses,
     require_game,
@@ -198,10 +199,7 @@ def _in_float64(
     tables: Tables, best: Profile, tol: Array | None, max_iterations: Any, horizon: int | None
 ) -> Found:
     """Search a concrete game with more precision."""
-    wide, wide_tol = jax.tree.map(lambda leaf: np.asarray(leaf, float), frozen((tables, tol)))
-    if wide.T is not None:
-        # The rows miss 1 by float32's rounding.
-        wide = wide._replace(T=wide.T / wide.T.sum(-1, keepdims=True))
+    wide, wide_tol = in_float64(tables), None if tol is None else np.asarray(frozen(tol), float)
     # The answer is rounded to float32, and rounded ties make the path's last decades very hard.
     leeway = 100.0 if tol is None else 1.0
     with jax.enable_x64(True):

@@ -114,8 +114,8 @@ def _clustered(
 
 
 def _sameness(tables: Tables) -> float:
-    """Distributions this close, in total, differ only by rounding."""
-    return max(1e-13, 8 * tables.precision)
+    """Distributions this close in total differ only by rounding, even beside a huge reward."""
+    return max(1e-13, 8 * tables.precision * tables.evenness)
 
 
 def _merged(

@@ -108,7 +108,7 @@ def plan_enumeration(
         np.argmax(payoffs >= payoffs.max() - tables.tie(payoffs.max())), payoffs.shape
     )
     plans = [sets.selected(own, [int(index)]) for own, index in zip(plans, best, strict=True)]
-    gap = payoffs.max() - payoffs[best] + tables.rounding(horizon)
+    gap = payoffs.max() - payoffs[best] + tables.rounding(horizon, payoffs[best])
     return plan_solution(team, plans, payoffs[best], gap, payoffs.size)
 
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from .._numerics.arrays import frozen
+from .._numerics.arrays import frozen, is_traced
 from .._numerics.implicit import with_derivatives
 from .._numerics.programs import jit
 from ..core._errors import as_count, as_real, raise_if
-from ._continuation import Equations, begin, follow
-from ._evaluation import Found, answer
+from ._continuation import Equations, Walk, begin, follow
+from ._evaluation import Found, answer, centred
 from ._solution import TabularSolution
-from ._tables import Game, Profile, Tables, tables_of
+from ._tables import Game, Profile, Tables, in_float64, tables_of
 
 
 def quantal_response_equilibrium(
@@ -27,7 +27,8 @@ def quantal_response_equilibrium(
     `precision` (McKelvey and Palfrey, 1995). In a Markov game the action values are those of the
     policy itself. It works under `jit` and `vmap`, and is differentiable in the game and in
     `precision`, except at a point where the branch splits: there the derivative is NaN.
-    `.regret` is the distance from a Nash equilibrium, which shrinks as `1/precision`.
+    `.regret` is the distance from a Nash equilibrium, which shrinks as `1/precision`. Outside
+    `jit` and `vmap`, a branch that float32 loses is followed again in float64.
 
     Args:
         max_iterations: A cap on Newton steps along the branch.
@@ -43,7 +44,13 @@ def quantal_response_equilibrium(
     """
     tables, precision = tables_of(game), as_real("precision", precision, least=0)
     cap = np.int32(as_count("max_iterations", max_iterations))
-    profile, arrived, steps = _follow_branch(tables, precision, cap)
+    (profile, arrived, steps), _ = _follow_branch(tables, precision, cap)
+    inputs = frozen((tables, precision))
+    if tables.R.dtype == np.float32 and not is_traced(inputs, frozen(arrived)) and not arrived:
+        with jax.enable_x64(True):
+            wide = in_float64(inputs[0]), np.asarray(inputs[1], float)
+            walk = jax.device_get(_follow_branch(*wide, cap)[1])
+        (profile, arrived, steps), _ = _follow_branch(tables, precision, cap, walk)
     solution = answer(tables, profile, jnp.inf, throw=throw, iterations=steps)
     if throw:
         raise_if(~arrived, _describe, precision)
@@ -51,9 +58,12 @@ def quantal_response_equilibrium(
 
 
 @jit
-def _follow_branch(tables: Tables, precision: Array, max_iterations: Array) -> Found:
+def _follow_branch(
+    tables: Tables, precision: Array, max_iterations: Array, walk: Walk | None = None
+) -> tuple[Found, Walk]:
+    """The equilibrium and the walk to it, which is not made again if it is given."""
     width, dtype = sum(tables.n_actions), tables.R.dtype
-    tables = tables.centred()
+    tables = centred(tables)
     scale = frozen(jnp.where(abs(tables.R).max() > 0, abs(tables.R).max(), 1))
     tables, precision = tables._replace(R=tables.R / scale), (precision * scale).astype(dtype)
 
@@ -79,13 +89,15 @@ def _follow_branch(tables: Tables, precision: Array, max_iterations: Array) -> F
     first = jnp.hstack([uniform, jnp.zeros(tables.R.shape[:2], dtype)])
     start = begin(first, jnp.maximum(goal, jnp.log(100 / (1 - frozen(tables.gamma)))))
     branch = equations(frozen(tables), lambda tau: jnp.exp(-tau))
-    walk = follow(branch, start, goal, max_iterations)
+    if walk is None:
+        walk = follow(branch, start, goal, max_iterations)
+    walk = walk._replace(point=walk.point._replace(u=walk.point.u.astype(dtype)))
     arrived = walk.arrived & (precision >= 0)
     u = with_derivatives((tables, precision), walk.point.u, None, arrived, expression=moved)
     # Newton's method cannot land on a branching point, which has a value but no derivative.
     missed = abs(branch.by_state(lambda f: f, walk.point.u, goal)).max()
     on_branching = (precision >= 0) & (missed < jnp.finfo(dtype).eps ** 0.5)
-    return Found(probabilities(u[:, :width]), arrived | on_branching, walk.iterations)
+    return Found(probabilities(u[:, :width]), arrived | on_branching, walk.iterations), walk
 
 
 def _describe(precision: np.ndarray) -> str:

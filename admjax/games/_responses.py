@@ -15,7 +15,7 @@ from .._numerics.programs import jit
 from ..core._errors import as_count, as_real
 from ..models import SimpleGame
 from ._enumeration import require_concrete
-from ._evaluation import answer, assess, checked_tol, measured
+from ._evaluation import answer, checked_tol, measured, replies
 from ._players import as_player
 from ._solution import TabularSolution
 from ._tables import (
@@ -126,7 +126,7 @@ def fit_hierarchical_softmax(
 ) -> SoftmaxFit:
     """The precision and level under which observed actions are likeliest (book, section 24.7).
 
-    The search covers precisions from 0 to 10,000 over the largest loss that an action can bring.
+    The search covers precisions from 0 to at least 100 over the largest loss of an action seen.
     Of levels that fit equally well, the lowest is given.
 
     Args:
@@ -160,14 +160,9 @@ def _response(
 
 @jit
 def _responses(tables: Tables, profile: Profile, precision: Array | None) -> Profile:
-    U, Q, *_ = assess(tables, profile)
+    Q, sizes = replies(tables, profile)
     if precision is not None:
         return tuple(jax.nn.softmax(precision.astype(own.dtype) * own) for own in Q)
-    stakes = abs(tables.stages(U))
-    if tables.T is not None:
-        # Gains are solved for at the values' common level, whose rounding reaches every state.
-        stakes += abs(U.mean(0)).reshape(1, -1, *[1] * len(profile))
-    sizes = jax.vmap(action_values)(stakes, profile)
     return tuple(
         jnp.eye(own.shape[-1], dtype=own.dtype)[first_best(own, size)]
         for own, size in zip(Q, sizes, strict=True)
@@ -204,7 +199,10 @@ def _hierarchy(tables: Tables, precision: Array, level: int) -> Profile:
 @functools.partial(jit, static_argnums=2)
 def _fit(tables: Tables, counts: Profile, max_level: int) -> SoftmaxFit:
     lost, dtype = losses(tables.R[0]), tables.R.dtype
-    unit = jnp.where(lost.max() > 0, lost.max(), 1)
+    # A huge penalty on an action that nobody took must not narrow the search.
+    seen = jnp.stack(jnp.meshgrid(*counts, indexing="ij")).min(0) > 0
+    met, least = jnp.where(seen[None], lost, 0).max(), jnp.where(lost > 0, lost, lost.max()).min()
+    unit = jnp.where(lost.max() > 0, jnp.minimum(lost.max(), 100 * jnp.maximum(met, least)), 1)
 
     def precision_at(position: Array) -> Array:
         """Even steps near 0, and geometric ones beyond."""

@@ -103,7 +103,7 @@ class Learner(Agent):
         return sampling.pick(self._mixture(memory.own, memory.player, observation), noise), memory
 
     def update(self, key: PRNGKeyArray, memory: _Seated, transition: Transition) -> _Seated:
-        own = self._updated(memory.own, memory.player, transition)
+        own = self._updated(key, memory.own, memory.player, transition)
         return _Seated(tuple(None if seat is None else own for seat in memory.seats))
 
     def policy(self, memory: _Seated) -> Agent:
@@ -118,7 +118,7 @@ class Learner(Agent):
         """Weights for the next action."""
         raise NotImplementedError
 
-    def _updated(self, own: Any, player: int, transition: Transition) -> Any:
+    def _updated(self, key: PRNGKeyArray, own: Any, player: int, transition: Transition) -> Any:
         raise NotImplementedError
 
     def _learned(self, own: Any, player: int) -> Float[Array, "s a"]:

@@ -28,12 +28,17 @@ Payoffs = Float[Array, " player *actions"]
 
 
 class Tables(NamedTuple):
-    """A game's arrays, with the state first. A simple game has no `T`."""
+    """A game's arrays, with the state first. A simple game has no `T`.
+
+    Attributes:
+        anchors: For each player, a state whose value is small, from which the others are counted.
+    """
 
     R: Float[Array, " s player *actions"]
     T: Float[Array, " s *actions s"] | None = None
     gamma: Float[Array, ""] | float = 0.0
     start: Float[Array, " s"] | None = None
+    anchors: Int[Array, " player"] | None = None
 
     @property
     def n_actions(self) -> tuple[int, ...]:
@@ -47,17 +52,13 @@ class Tables(NamedTuple):
         """The game with a constant taken from each player's rewards, which changes no response."""
         return self._replace(R=self.R - level.reshape(1, -1, *[1] * len(self.n_actions)))
 
-    def centred(self) -> "Tables":
-        """A game with the same responses, without the offsets that would cost accuracy."""
-        if self.T is None:
-            return Tables(-losses(self.R[0])[None])
-        rewards = frozen(self.R).swapaxes(0, 1).reshape(self.R.shape[1], -1)
-        median, least = (
-            jnp.median(rewards, 1),
-            jnp.where(rewards == 0, jnp.inf, abs(rewards)).min(1),
-        )
-        # Where most actions are forbidden the median is a penalty, and would swamp the rest.
-        return self.less(jnp.where(median < -1e3 * least, rewards.max(1).clip(max=0), median))
+    def anchored(self, U: Float[Array, "s player"]) -> "Tables":
+        """The game anchored where `U` is least in size. Counting from there swamps no value."""
+        return self._replace(anchors=abs(frozen(U)).argmin(0))
+
+    def level(self, U: Float[Array, "s player"]) -> Float[Array, "1 player"]:
+        """Each player's value at its anchor."""
+        return U[:1] if self.anchors is None else jnp.take_along_axis(U, self.anchors[None], 0)
 
     def uniform(self) -> Profile:
         return tuple(jnp.full((len(self.R), n), 1 / n, self.R.dtype) for n in self.n_actions)
@@ -110,6 +111,12 @@ def tables_of(game: Game, horizon: int | None = None) -> Tables:
     if horizon is None and not is_traced(game.gamma) and float(game.gamma) == 1:
         raise ValueError("A Markov game never ends, so at gamma=1 it needs a horizon.")
     return Tables(game.R.swapaxes(0, 1), game.T, game.gamma, game.start)
+
+
+def in_float64(tables: Tables) -> Tables:
+    """A concrete game in NumPy, with float32's rounding taken out of the sums of its rows."""
+    wide = jax.tree.map(lambda leaf: np.asarray(leaf, float), frozen(tables))
+    return wide if wide.T is None else wide._replace(T=wide.T / wide.T.sum(-1, keepdims=True))
 
 
 def in_one_piece(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:

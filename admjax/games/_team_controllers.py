@@ -199,7 +199,7 @@ def _optimize(
     dtype = team.gamma.dtype
     shapes = [shape for x, a, o in sizes for shape in ((x, a), (x, a, o, x))]
     ends = np.cumsum(list(map(math.prod, shapes)))
-    adam, scale = optax.adam(rate.astype(dtype), b2=0.9), abs(team._rewards).max()
+    adam, least = optax.adam(rate.astype(dtype), b2=0.9), jnp.finfo(dtype).tiny
 
     def controllers(logits: Array, certain: Array) -> list[tuple[Array, Array]]:
         tables = map(jnp.reshape, jnp.split(logits, ends[:-1]), shapes)
@@ -214,7 +214,7 @@ def _optimize(
     def value(logits: Array, certain: Array) -> Array:
         pairs = controllers(logits, certain)
         machines = [Machine(psi, jnp.indices(psi.shape)[1], eta) for psi, eta in pairs]
-        return _value(team, machines, horizon) / jnp.where(scale > 0, scale, 1)
+        return _value(team, machines, horizon)
 
     def step(count: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         # The last step values the rounded controller, so that one program serves for both.
@@ -223,7 +223,10 @@ def _optimize(
         earned, slope = jax.value_and_grad(value)(logits, certain)
         better = earned >= best
         kept = select(better, (earned, logits, certain), (best, best_logits, best_certain))
-        change, state = adam.update(-slope, state)
+        # Slopes count against the present value, so that a penalty once shed slows nothing.
+        change, state = adam.update(
+            -slope / jnp.maximum(abs(earned), abs(slope).max() + least), state
+        )
         return logits + change, state, *kept
 
     def climb(key: PRNGKeyArray) -> tuple[Array, ...]:

@@ -70,7 +70,7 @@ def multiagent_a_star(
     search = _Search(tables, horizon, None if goal is None else goal / 2, deadline)
     obstacle = search.run(most)
 
-    rounding = tables.rounding(horizon) + 2 * search.blur * tables.scale(horizon)
+    rounding = tables.rounding(horizon, search.value) + 2 * search.blur * tables.scale(horizon)
     gap = search.ceiling - search.value + rounding
     converged = obstacle is None if goal is None else gap <= goal
     if throw and max_seconds is None and not converged:

@@ -19,7 +19,17 @@ from ..core._errors import as_count, raise_if
 from ..models import MarkovGame, SimpleGame
 from ._barrier import differentiable
 from ._enumeration import concrete_payoffs
-from ._evaluation import Found, answer, checked_tol, shortfall, standings, values
+from ._evaluation import (
+    Found,
+    ahead,
+    answer,
+    centred,
+    checked_tol,
+    shortfall,
+    standings,
+    values,
+    widened,
+)
 from ._nash import nash_equilibrium, stage_equilibrium
 from ._solution import TabularSolution
 from ._tables import (
@@ -119,31 +129,29 @@ def _safest(A: np.ndarray) -> np.ndarray:
 
 @jit
 def _sweep_until_stable(tables: Tables, tol: Array | None, max_iterations: Array) -> Found:
-    centred = tables.centred()
+    game = centred(tables)
 
     def sweep(carry: tuple) -> tuple:
         U, _, least, stalls, sweeps = carry
-        stages = centred.stages(U)
+        stages = game.stages(U)
         profile = jax.vmap(functools.partial(in_one_piece, stage_equilibrium))(stages).profile
         new = stage_values(stages, profile)
         # The spread of the changes, over 1 - gamma, bounds this profile's exploitability. It
         # shrinks with every sweep until rounding has its say.
-        spread, allowed = jnp.ptp(new - U, 0).max(), standings(centred, profile, U).tolerance
-        allowed = allowed.max(0).min() if tol is None else tol * (1 - tables.gamma)
-        stalls = jnp.where(spread < least, 0, stalls + 1)
-        stalls = jnp.where(spread <= allowed / 4, _MOST_STALLS, stalls)
-        return (
-            new - new.mean(0, keepdims=True),
-            profile,
-            jnp.minimum(spread, least),
-            stalls,
-            sweeps + 1,
-        )
+        spreads = 2 * abs(new - U - game.level(new - U)).max(1)
+        own = standings(game, profile, U).tolerance
+        own = jnp.minimum(widened(own, ahead(game, profile, own)), own.max(0)[None]).min(1)
+        allowed = own if tol is None else tol * (1 - tables.gamma)
+        excess = jnp.where(spreads > 0, spreads / allowed, 0).max()
+        progress = jnp.stack([spreads.max(), excess])
+        stalls = jnp.where((progress < least).any(), 0, stalls + 1)
+        stalls = jnp.where(excess <= 1 / 4, _MOST_STALLS, stalls)
+        return new - game.level(new), profile, jnp.minimum(progress, least), stalls, sweeps + 1
 
     zero = jnp.zeros(tables.R.shape[:2], tables.R.dtype)
     _, profile, *_, sweeps = lax.while_loop(
         lambda carry: (carry[3] < _MOST_STALLS) & (carry[4] < max_iterations),
         sweep,
-        (zero, tables.uniform(), jnp.array(jnp.inf, zero.dtype), jnp.int32(0), jnp.int32(0)),
+        (zero, tables.uniform(), jnp.full(2, jnp.inf, zero.dtype), jnp.int32(0), jnp.int32(0)),
     )
     return Found(profile, shortfall(tables, profile, tol) <= 1, sweeps)
