@@ -122,7 +122,7 @@ def controller_nonlinear_program(
             settings = {"jac": True, "method": "L-BFGS-B", "bounds": box, "options": options}
             run = minimize(loss, weights, (scale,), **settings)
             run.fun, steps, weights = run.fun * scale, steps + run.nit, run.x
-            before, scale = scale, float(_scale(extremes, np.asarray(-run.fun, dtype)))
+            before, scale = scale, float(_scale(extremes, to_device(-run.fun, dtype)))
             if run.status == 1 or scale > before / 10:
                 run.nit = steps
                 return run

@@ -297,7 +297,7 @@ def _round(
         served = (dot(beliefs, alpha) >= scores.max(1)) | (slots == at)
         return alphas, jnp.where(waiting, action, actions), waiting & ~served
 
-    everyone = *old, jnp.ones(len(beliefs), bool)
+    everyone = old.alphas, old.actions, jnp.ones(len(beliefs), bool)
     return _Nodes(*lax.while_loop(lambda state: state[2].any(), back_up, everyone)[:2])
 
 
