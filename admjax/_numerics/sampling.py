@@ -173,7 +173,7 @@ def search(
     have one `count`.
     """
     half = len(table) // 2
-    front = table[-1] if last is None else take(table, half + last)
+    front = table[-1] if last is None else take(table, half + jnp.asarray(last))
     shift = jnp.where(u < front, jnp.int32(half), 0)
     found = _bisect(table, first + shift, width, u, None if last is None else last + shift)
     return jnp.where(found < half, found, found - half)

@@ -23,7 +23,7 @@ def count_in(table: Int[Array, "..."], *index: ArrayLike, by: ArrayLike = 1) -> 
 
 def toward(estimate: Array, target: Array, rate: ArrayLike, count: Int[Array, ""]) -> Array:
     """The estimate, `moved` a share `rate` of the way to the target."""
-    return moved(estimate, rate * (target - estimate), count)
+    return moved(estimate, (target - estimate) * rate, count)
 
 
 def moved(estimate: Float[Array, "..."], change: Array, count: Int[Array, ""]) -> Array:
