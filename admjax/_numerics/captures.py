@@ -99,12 +99,12 @@ def _key(value: Any, within: tuple[int, ...]) -> Hashable:
     """An operation's parameter. A user's callback, and what is mutable, equal only themselves."""
     if isinstance(value, _PLAIN):
         return type(value), value
-    if isinstance(value, Jaxpr):
-        return fingerprint(value)
     if isinstance(value, Tracer) or id(value) in within:
         return None
     if isinstance(value, ClosedJaxpr):
         return fingerprint(value.jaxpr), *map(_digest, value.consts)
+    if isinstance(value, Jaxpr):  # From JAX 0.12 the two are one class.
+        return fingerprint(value)
     if isinstance(value, _NUMBERS):
         return _digest(value)
     if isinstance(value, types.BuiltinMethodType) and isinstance(value.__self__, str):

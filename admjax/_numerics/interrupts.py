@@ -23,8 +23,10 @@ from jaxtyping import Array, UInt8
 FLAG_BYTES = 64
 # XLA copies an input that is not aligned.
 _ALIGNMENT = 64
+# JAX logs the traceback of each callback that fails, as one may after Ctrl-C.
+_LOGGERS = [logging.getLogger(f"jax._src.{name}") for name in ("callback", "debugging")]
 
-Flag = UInt8[Array, " byte"]
+Flag = UInt8[Array | np.ndarray, " byte"]
 _Result = TypeVar("_Result")
 
 # What to undo after Ctrl-C, because the program may not have reached its end.
@@ -39,74 +41,68 @@ def can_interrupt() -> bool:
 def interruptibly(run: Callable[[Flag], _Result]) -> _Result:
     """`run(flag)`, which must wait for its results. They are dropped if the flag was raised."""
     watcher = _watcher(os.getpid())
-    while True:
-        flag = watcher.flag
-        try:
-            result = watcher.watching(run, flag)
-        except Exception as error:
-            # A callback that the signal reached, or that met the unfinished results, has failed.
-            if flag.raised or "KeyboardInterrupt" in str(error):
-                watcher.replace_flag()
-                raise KeyboardInterrupt from None
+    try:
+        result = watcher.watching(run)
+        if watcher.flag[0]:  # Something has swallowed Python's own exception.
+            raise KeyboardInterrupt
+        return result
+    except Exception as error:
+        # A callback fails if the signal reaches it, and may if unfinished results do.
+        if not watcher.flag[0] and "KeyboardInterrupt" not in str(error):
             raise
-        except BaseException:  # The signal's handler raised while the program ran on.
-            watcher.replace_flag()
-            raise
-        if not flag.raised:
-            return result
-        # Python raised nothing, so the signal was for an earlier call.
-        watcher.replace_flag()
-
-
-class _SharedFlag:
-    def __init__(self) -> None:
-        room = np.zeros(FLAG_BYTES + _ALIGNMENT, np.uint8)
-        self.bytes = room[-room.ctypes.data % _ALIGNMENT :][:FLAG_BYTES]
-
-    @property
-    def raised(self) -> bool:
-        return bool(self.bytes[0])
+        watcher.retire()
+        raise KeyboardInterrupt from None
+    except BaseException:
+        watcher.retire()
+        raise
 
 
 class _Watcher:
-    def __init__(self) -> None:
-        self.flag, self.earlier = _SharedFlag(), -1
-        self.reader, self.writer = socket.socketpair()
-        self.writer.setblocking(False)
-        # JAX logs the traceback of each callback that fails, as one may after Ctrl-C.
-        for name in "jax._src.callback", "jax._src.debugging":
-            logging.getLogger(name).addFilter(self._is_news)
-        threading.Thread(target=self._listen, name="admjax Ctrl-C", daemon=True).start()
+    """Serves until the first interrupt, so that a signal never stops a later call."""
 
-    def watching(self, run: Callable[[Flag], _Result], flag: _SharedFlag) -> _Result:
+    def __init__(self) -> None:
+        room = np.zeros(FLAG_BYTES + _ALIGNMENT, np.uint8)
+        self.flag, self.earlier = room[-room.ctypes.data % _ALIGNMENT :][:FLAG_BYTES], -1
+        reader, self.writer = socket.socketpair()
+        reader.setblocking(True)  # whatever the default timeout
+        self.writer.setblocking(False)
+        for logger in _LOGGERS:
+            logger.addFilter(self._is_news)
+        threading.Thread(target=self._listen, args=[reader], name="Ctrl-C", daemon=True).start()
+
+    def watching(self, run: Callable[[Flag], _Result]) -> _Result:
         # A program's own handler may mean to carry on. If it raises, the flag goes up then.
         if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            return run(flag.bytes)  # pyright: ignore[reportArgumentType]
-        own = self.writer.fileno()
-        earlier = signal.set_wakeup_fd(own)
+            return run(self.flag)
+        own, earlier = self.writer.fileno(), -1
         try:
+            earlier = signal.set_wakeup_fd(own)
             self.earlier = self.earlier if earlier == own else earlier
-            return run(flag.bytes)  # pyright: ignore[reportArgumentType]
+            return run(self.flag)
         finally:
             signal.set_wakeup_fd(earlier)
 
-    def replace_flag(self) -> None:
-        """Stop whatever reads the present flag. It stays up, as that may take a moment."""
-        self.flag.bytes[:] = 1
-        self.flag = _SharedFlag()
+    def retire(self) -> None:
+        """Stop whatever reads the flag. It stays up, as that may take a moment."""
+        self.flag[:] = 1
+        _watcher.cache_clear()
+        self.writer.close()
+        for logger in _LOGGERS:
+            logger.removeFilter(self._is_news)
         for cleanup in cleanups:
             cleanup()
 
     def _is_news(self, record: logging.LogRecord) -> bool:
-        return not (self.flag.raised or (record.exc_info or [None])[0] is KeyboardInterrupt)
+        return not (self.flag[0] or (record.exc_info or [None])[0] is KeyboardInterrupt)
 
-    def _listen(self) -> None:
-        while numbers := self.reader.recv(64):
-            if signal.SIGINT in numbers:
-                self.flag.bytes[:] = 1
-            if self.earlier != -1:  # An event loop was waiting for these.
-                with contextlib.suppress(OSError):
-                    os.write(self.earlier, numbers)
+    def _listen(self, reader: socket.socket) -> None:
+        with reader:
+            while numbers := reader.recv(64):
+                if signal.SIGINT in numbers:
+                    self.flag[:] = 1
+                if self.earlier != -1:  # An event loop was waiting for these.
+                    with contextlib.suppress(OSError):
+                        os.write(self.earlier, numbers)
 
 
 @functools.cache

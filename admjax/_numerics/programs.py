@@ -223,9 +223,11 @@ class Program:
 def _evaluator(jaxpr: Jaxpr, name: str) -> Callable[..., Any]:
     """Its constants come last, as inputs, so that a new captured array compiles nothing."""
 
+    variables, names = [*jaxpr.invars, *jaxpr.constvars], jaxpr.debug_info.with_unknown_names()
+    jaxpr = Jaxpr([], variables, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names)
+
     def flat(*inputs: Any) -> Any:
-        count = len(jaxpr.invars)
-        return eval_jaxpr(jaxpr, inputs[count:], *inputs[:count]), None
+        return eval_jaxpr(jaxpr, [], *inputs), None
 
     flat.__name__ = name
     return flat

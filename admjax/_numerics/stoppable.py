@@ -22,7 +22,15 @@ from .survey import BRIEF, runs_once, survey, survey_of
 
 # A trip with more work than this hides the cost of reading the flag.
 _HEAVY = 3e5
-_CALLS = "jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2"
+_CALLS = (
+    "jit",
+    "closed_call",
+    "eval_jaxpr",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "custom_vmap_call",
+    "remat2",
+)
 
 
 def replay(flag: Flag, program: ClosedJaxpr, *inputs: Any, nested: bool = False) -> list[Any]:
@@ -53,8 +61,10 @@ def replay(flag: Flag, program: ClosedJaxpr, *inputs: Any, nested: bool = False)
 def _must_stop(equation: JaxprEqn, nested: bool) -> bool:
     """Whether this operation, or one inside it, is a loop that should read the flag."""
     name, params = equation.primitive.name, equation.params
-    known = name in ("while", "cond", *_CALLS) or (name == "scan" and "num_carry" in params)
-    if not known or not (whole := survey_of(equation)).stoppable:
+    if (
+        name not in ("while", "scan", "cond", *_CALLS)
+        or not (whole := survey_of(equation)).stoppable
+    ):
         return False
     # A light loop inside another is the hot one, and soon returns to it.
     if name == "scan" and (not nested or whole.usual > BRIEF):
@@ -101,7 +111,11 @@ def _while(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) ->
 
 def _scan(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> Sequence[Any]:
     params = equation.params
-    length, carried, shared = params["length"], params["num_carry"], params["num_consts"]
+    if "ft_in" in params:  # from JAX 0.12
+        shared, carried, _ = (len(list(part)) for part in params["ft_in"].update(operands).unpack())
+    else:
+        shared, carried = params["num_consts"], params["num_carry"]
+    length = params["length"]
     first, rows = operands[shared : shared + carried], operands[shared + carried :]
     kept = [lax.empty(var.aval.shape, var.aval.dtype) for var in equation.outvars[carried:]]  # pyright: ignore[reportAttributeAccessIssue]
 
