@@ -16,9 +16,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 # The functions of these packages read nothing that changes, except through their closures.
 _LIBRARIES = "admjax", "equinox", "jax", "jaxlib", "optax"
-_JITTED = type(jax.jit(abs)), type(eqx.filter_jit(abs)), jax.numpy.ufunc
-_PLAIN = type(None), bool, int, str, bytes, range, np.dtype, type
-_NUMBERS = float, complex, np.generic, jax.Array
+_JITTED: tuple[type, ...] = type(jax.jit(abs)), type(eqx.filter_jit(abs)), jax.numpy.ufunc
+_PLAIN: tuple[type, ...] = type(None), bool, int, str, bytes, range, np.dtype, type
+_NUMBERS: tuple[type, ...] = float, complex, np.generic, jax.Array
 
 _fingerprints: weakref.WeakKeyDictionary[Jaxpr, Hashable] = weakref.WeakKeyDictionary()
 
@@ -50,8 +50,9 @@ def _is_fixed(value: Any, within: tuple[int, ...]) -> bool:
     if isinstance(value, eqx.Module):
         return not holds_bare_function(value)
     parts = value if isinstance(value, tuple) else _captured(value)
-    if parts is None and _is_library(type(value).__module__) and hasattr(value, "__wrapped__"):
-        parts = (value.__wrapped__,)  # such as `jax.nn.relu`, which has a derivative of its own
+    wrapped = getattr(value, "__wrapped__", None)
+    if parts is None and wrapped is not None and _is_library(type(value).__module__):
+        parts = (wrapped,)  # such as `jax.nn.relu`, which has a derivative of its own
     return parts is not None and all(_is_fixed(part, (*within, id(value))) for part in parts)
 
 
@@ -127,7 +128,7 @@ def _key(value: Any, within: tuple[int, ...]) -> Hashable:
 
 
 def _digest(array: Any) -> Hashable:
-    if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if isinstance(array, jax.Array) and jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key):
         return array.dtype, _digest(jax.random.key_data(array))
     if isinstance(array, jax.Ref):
         return object()

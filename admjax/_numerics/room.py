@@ -15,7 +15,7 @@ _MOST_DROPPED = 600_000
 _compilations = _dropped = 0
 
 
-def _count(event: str, duration: float, **details: object) -> None:
+def _count(event: str, duration_secs: float, **details: object) -> None:
     global _compilations
     _compilations += event == "/jax/core/compile/backend_compile_duration"
 

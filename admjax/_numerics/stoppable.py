@@ -80,7 +80,7 @@ def _is_down(flag: Flag, trip: Int[Array, ""]) -> Bool[Array, ""]:
     return _item(flag, trip & (FLAG_BYTES - 1)) == 0
 
 
-def _item(array: Array, index: Int[Array, ""]) -> Array:
+def _item(array: Array | np.ndarray, index: Int[Array, ""]) -> Array:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
@@ -106,7 +106,7 @@ def _while(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) ->
     def proceed(state: tuple[Array, list[Any]]) -> Bool[Array, ""]:
         return jnp.any(due(state[1])) & _is_down(flag, state[0])
 
-    return lax.while_loop(proceed, trip, (np.int32(0), operands[end:]))[1]
+    return lax.while_loop(proceed, trip, (jnp.int32(0), operands[end:]))[1]
 
 
 def _scan(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> Sequence[Any]:
@@ -132,7 +132,7 @@ def _scan(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> 
     def proceed(state: tuple[Array, list[Any], list[Any]]) -> Bool[Array, ""]:
         return (state[0] < length) & _is_down(flag, state[0])
 
-    _, last, kept = lax.while_loop(proceed, trip, (np.int32(0), first, kept))
+    _, last, kept = lax.while_loop(proceed, trip, (jnp.int32(0), first, kept))
     return [*last, *kept]
 
 

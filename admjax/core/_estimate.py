@@ -29,7 +29,7 @@ def estimate(
     """The mean return and its standard error."""
     mean, error, doubtful = _moments(returns)
     if is_traced(doubtful) or doubtful:
-        error = _with_unseen(*frozen((problem, agent, mean)), error, returns)
+        error = _with_unseen(frozen(problem), frozen(agent), frozen(mean), error, returns)
     return mean, error
 
 
