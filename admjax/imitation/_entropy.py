@@ -28,7 +28,16 @@ from ..policy_search._updates import (
 )
 from ..rl._logs import Logs
 from ._demonstrations import Demonstrations, require_visible
-from ._inverse import Counts, Features, as_features, feature_sizes, paying, read_expert, stored
+from ._inverse import (
+    Counts,
+    Features,
+    as_features,
+    feature_sizes,
+    paying,
+    read_expert,
+    stored,
+    within_reach,
+)
 from ._result import History, Imitation
 
 
@@ -99,7 +108,8 @@ def maximum_entropy_irl(
         _require_finite_values(_model(source, fitted, table))
     rule = chosen_optimizer(optimizer, learning_rate)
     if table is not None and not callable(reward) and optimizer is None and learning_rate is None:
-        rule = adam_in_units((1 / feature_sizes(first, table, expert), None))
+        sizes = feature_sizes(table, within_reach(stored(first), expert))
+        rule = adam_in_units((1 / sizes, None))
     result = _maximum_entropy(
         source,
         expert,

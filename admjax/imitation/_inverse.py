@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from .._numerics.arrays import float_dtype, frozen, to_device
 from .._numerics.programs import filter_jit
@@ -57,15 +57,17 @@ def as_features(mdp: FiniteProblem, features: Table) -> Features:
     return to_device(table, float_dtype(mdp.gamma))
 
 
-def feature_sizes(
-    mdp: FiniteProblem, features: Features, expert: Demonstrations | Counts
-) -> Float[Array, " feature"]:
-    """Each feature's largest size where the start or the expert can lead, or else 1."""
-    return _sizes(*frozen((stored(mdp), features, expert)))
+@filter_jit
+def feature_sizes(features: Features, pairs: Bool[Array, "s a"]) -> Float[Array, " feature"]:
+    """Each feature's largest size among these pairs, or else 1."""
+    sizes = jnp.where(pairs[..., None], abs(frozen(features)), 0).max((0, 1))
+    return jnp.where(sizes > 0, sizes, 1)
 
 
 @filter_jit
-def _sizes(mdp: Any, features: Features, expert: Demonstrations | Counts) -> Array:
+def within_reach(mdp: Any, expert: Demonstrations | Counts) -> Bool[Array, "s a"]:
+    """The pairs of a `stored` model to which its start or the expert can lead."""
+    mdp, expert = frozen((mdp, expert))
     if isinstance(expert, Demonstrations):
         expert = occupancy_of(mdp, expert, None)
     terminal, mask = state_flags(mdp)
@@ -80,9 +82,7 @@ def _sizes(mdp: Any, features: Features, expert: Demonstrations | Counts) -> Arr
         return reached, (reached != carry[0]).any()
 
     first = (mdp.start > 0) | (expert > 0).any(1), jnp.bool_(True)
-    pairs = lax.while_loop(lambda carry: carry[1], grow, first)[0][:, None] & usable
-    sizes = jnp.where(pairs[..., None], abs(features), 0).max((0, 1))
-    return jnp.where(sizes > 0, sizes, 1)
+    return lax.while_loop(lambda carry: carry[1], grow, first)[0][:, None] & usable
 
 
 def stored(mdp: FiniteProblem) -> Any:

@@ -19,7 +19,7 @@ from ..models._entries import state_flags
 from ..models._validation import Table
 from ..rl._logs import Logs
 from ._demonstrations import Demonstrations, occupancy_of, require_visible
-from ._inverse import Counts, as_features, paying, read_expert, stored
+from ._inverse import Counts, as_features, paying, read_expert, stored, within_reach
 from ._result import History, Imitation
 
 # The discounted share of an episode that cut demonstrations may lack.
@@ -79,6 +79,7 @@ def maximum_margin_irl(
     mask = np.asarray(state_flags(mdp)[1])
     uniform = to_device(mask / mask.sum(1, keepdims=True), table.dtype)
     visits = [np.asarray(_visits(mdp, uniform, horizon))]
+    met = np.asarray(within_reach(mdp, expert))
     flat, expert = np.asarray(table, float), np.asarray(expert, float)
     sizes = np.tensordot(expert + visits[0].sum(0, float), abs(flat))
     units = np.ones(len(sizes))
@@ -105,7 +106,7 @@ def maximum_margin_irl(
         if (distance := np.linalg.norm(nearest)) <= tol:
             break
         weights = nearest / distance
-        R = to_device(flat @ weights, table.dtype)
+        R = to_device(met * (flat @ weights), table.dtype)
         visits.append(np.asarray(_visits(mdp, _best_policy(mdp, R, horizon), horizon)))
         gaps.append(shortfall(visits[-1]))
         if distance - weights @ gaps[-1] <= tol:
