@@ -19,6 +19,8 @@ Linear = Callable[[Vector], Vector]
 LinearSolver = Callable[[Linear, PyTree, bool], PyTree]
 
 _TOLERANCE = 5e-9
+# An entry far below the largest may be this many times less accurate, down to the second share.
+_BY_ENTRY, _DEEPEST = 20, 1e-28
 _BLOCK = 8
 _MOST_BLOCKS = 10**7
 
@@ -86,14 +88,23 @@ def root(function: Callable[[PyTree], PyTree], found: PyTree, solver: LinearSolv
     return lax.custom_root(function, found, lambda _, guess: guess, solve_tangent)
 
 
-def series_solve(A: Linear, b: Vector, transposed: bool) -> Vector:
+def series_solve(A: Linear, b: Vector, transposed: bool, depth: Array | float = 1) -> Vector:
     """Solve `A x = b` for `A = I - M`, with `M` a contraction, by the series `b + M b + ...`.
 
     The terms shrink without a rounding floor. The sum of each block is stretched, by least squares,
     to stand for the slow tail too, if that leaves a smaller term. NaN if the series never settles.
+
+    Each entry is found on its own scale, down to `depth` times the smallest entry of `b`.
     """
     size = _norm(b, transposed)
     goal = max(_TOLERANCE, unit_roundoff(b.dtype))
+
+    least = jnp.maximum(depth * span_of_sizes(b), _DEEPEST)
+
+    def unsettled(x: Vector, term: Vector) -> Array:
+        return (_norm(term, transposed) > goal) | (
+            abs(term) > _BY_ENTRY * goal * (abs(x) + least)
+        ).any()
 
     def add_term(_: Any, carry: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
         x, term = carry
@@ -109,11 +120,16 @@ def series_solve(A: Linear, b: Vector, transposed: bool) -> Vector:
         return x + (1 + stretch) * step, left - stretch * used, blocks + 1
 
     x, term, _ = lax.while_loop(
-        lambda carry: (_norm(carry[1], transposed) > goal) & (carry[2] < _MOST_BLOCKS),
+        lambda carry: unsettled(*carry[:2]) & (carry[2] < _MOST_BLOCKS),
         block,
         (jnp.zeros_like(b), b / jnp.where(size > 0, size, 1), jnp.int32(0)),
     )
     return jnp.where(_norm(term, transposed) <= goal, x * size, jnp.nan)
+
+
+def span_of_sizes(x: Vector) -> Float[Array, ""]:
+    """The smallest magnitude but 0, as a share of the largest."""
+    return jnp.where(x == 0, 1, abs(x) / abs(x).max()).min()
 
 
 def split_singular(A: Linear, b: Vector, transposed: bool) -> tuple[Vector, Vector]:

@@ -47,6 +47,13 @@ def accurate_dot(a: Float[Array, "... n"], b: Float[Array, "... n"]) -> Float[Ar
     return accurate_sum(jnp.multiply(*jnp.broadcast_arrays(a, b)))
 
 
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """`a + b` as rounded, and exactly what the rounding lost (Knuth)."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
 def _in_pairs(terms: Sequence[Array]) -> Array:
     while len(terms) > 1:
         terms = [functools.reduce(jnp.add, terms[k : k + 2]) for k in range(0, len(terms), 2)]

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from .._numerics.anchors import anchored
-from .._numerics.arrays import dot, unit_roundoff
+from .._numerics.arrays import unit_roundoff
 from .._numerics.control import when
 from .._numerics.implicit import split_singular
 from .._numerics.reductions import magnitude, midrange
 from ._graph import reaching
 from ._kernels import Actions, Scalar, Table, Values, chosen, rows_of
 from ._loop import Answer, Settings, is_checkpoint, iterate
-from ._methods import Method, best_actions
-from ._process import DEFAULT_ACCURACY, Process, Rounding
+from ._methods import Method, best_actions, tie_share
+from ._process import DEFAULT_ACCURACY, LOOSEST_ACCURACY, Process, Rounding
 from ._solution import Trace
 from ._verdict import Code, Verdict
 
@@ -98,30 +98,43 @@ def solve_average(
     )
 
     change = last.after - last.before
-    policy = Method().policy(last.Q, 2 * jnp.minimum(last.noise, 4 * u * magnitude(last.after)))
+    slack = 2 * jnp.minimum(last.noise, 4 * u * magnitude(last.after))
+    policy = Method().policy(last.Q, jnp.maximum(slack, tie_share(U.dtype) * abs(change)))
 
     def by_state(carry: object) -> tuple[Values, Scalar]:
         # `U` has grown with the gains, and its rounding too, so they are found from the rewards.
         model = anchored(process, carry)
         chain = model.under(policy)
         gains, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], chain.R[:, 0], False)
-        return gains, _bound_at_start(model, last, policy, dot(process.start, gains))
+        return gains, _bound_at_start(model, last, policy, process.at_start(gains))
 
-    middle = jnp.full_like(change, midrange(change))
-    gains, bound = when(last.several_gains, by_state, (middle, jnp.ptp(change) / 2 + last.noise))
+    # A terminal state's gain is exactly 0, so if all gains are equal they are all 0.
+    middle = jnp.where(process.terminal.any() & outcome.converged, 0, midrange(change))
+    one_gain = jnp.full_like(change, middle), magnitude(change - middle) + last.noise
+    gains, bound = when(last.several_gains, by_state, one_gain)
+    bound += process.start_rounding * process.at_start(abs(gains))
     if settings.tol is not None:
         outcome = outcome.revoked_if(
             jnp.isfinite(bound) & (bound > settings.tol), Code.IMPRECISE, number=bound
         )
-    # A terminal state's gain is exactly 0, so if all gains are equal they are all 0.
-    exact = process.terminal.any() & outcome.converged & ~last.several_gains
-    gains = jnp.where(exact, 0, gains)
+    else:
+        error = last.residual / 2 + 2 * u * magnitude(last.after)
+        outcome = outcome.revoked_if(
+            _is_coarse(process, gains, error), Code.COARSE_GAIN, number=error
+        )
     U = _relative(process, last.before)
     Q = last.Q - (last.after - U)[:, None]
     answer = Answer(
         U, Q, policy, process.terminal, bound, last.residual, iterations, outcome, trace
     )
     return answer, gains
+
+
+def _is_coarse(process: Process, gains: Values, error: Scalar) -> Array:
+    """Whether the error swamps a gain. One of about 0 is judged by the rewards that are lost."""
+    paid = process.available & (process.R != 0)
+    swamped = paid & (error > LOOSEST_ACCURACY * abs(process.R))
+    return (error > LOOSEST_ACCURACY * abs(gains).min()) & (4 * swamped.sum() > paid.sum())
 
 
 def _relative(process: Process, U: Values) -> Values:

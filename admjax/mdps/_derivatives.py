@@ -13,6 +13,7 @@ from .._numerics.implicit import (
     nan_unless,
     root,
     series_solve,
+    span_of_sizes,
     split_singular,
 )
 from ._graph import absorbing_states, reaching
@@ -25,12 +26,16 @@ _MOST_FACTORISED = 1024
 
 
 class Known(NamedTuple):
-    """What the solve found out, and the derivative takes as given."""
+    """What the solve found out, and the derivative takes as given.
+
+    Attributes:
+        barred: The actions that were left out, if there may be no discount.
+    """
 
     policy: PolicyTable
     stopped: States
     converged: Bool[Array, ""]
-    undiscounted: bool
+    barred: Bool[Array, "s a"] | None = None
 
 
 def values(
@@ -46,7 +51,8 @@ def values(
         return stopped & (absorbing | ~reaching(chain, chain.available, absorbing))
 
     stopped = known.stopped
-    if known.undiscounted:
+    if known.barred is not None:
+        process = process.without(known.barred)
         stopped = when((stopped & ~process.terminal).any(), without_passers, stopped)
     # Without convergence the linear system may be singular, so it is made trivial.
     stopping = process.stopping(stopped | ~known.converged)
@@ -57,7 +63,7 @@ def values(
             return U - method.combine(stopping.lookahead(U), stopping)
         return U - chain.sweep(U)
 
-    U = root(change, found[0], _linear_solver(frozen(chain)))
+    U = root(change, found[0], _linear_solver(frozen(chain), frozen(found[0])))
     return U, process.lookahead(U)
 
 
@@ -96,12 +102,17 @@ def gains(
     return U, process.lookahead(U) - gains[:, None], gains
 
 
-def _linear_solver(chain: Process) -> LinearSolver:
+def _linear_solver(chain: Process, U: Values) -> LinearSolver:
     if can_factorise(chain) and len(chain.R) <= _MOST_FACTORISED:
         solve = factorise(chain)
         return lambda _, b, transposed: solve(b, transposed)
+
+    def series(A: Linear, b: Values, transposed: bool) -> Values:
+        # A state that is seldom visited still counts if its value is far larger than others.
+        return series_solve(A, b, transposed, depth=span_of_sizes(U) if transposed else 1)
+
     if not (isinstance(chain.kernel, Padded) and chain.kernel.overflow is None):
-        return series_solve
+        return series
     successors, probs = chain.kernel.successors[:, 0], chain.kernel.probs[:, 0]
     weights = jnp.where(chain.terminal[:, None], 0, -chain.gamma * probs)
 
@@ -110,4 +121,4 @@ def _linear_solver(chain: Process) -> LinearSolver:
         at = x.at[successors]
         return at.add(weights * x[:, None], mode="promise_in_bounds", wrap_negative_indices=False)
 
-    return lambda A, b, transposed: series_solve(backward if transposed else A, b, transposed)
+    return lambda A, b, transposed: series(backward if transposed else A, b, transposed)

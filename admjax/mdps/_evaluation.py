@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from .._numerics.arrays import is_traced
 from ..core import FiniteProblem, TimedPolicy
 from ..core._policies import Policy
 from ..models._entries import outcome_shape
@@ -103,6 +104,14 @@ def occupancy(
             rewards=rewards,
             throw=throw,
         ).value
+
+    if average and not is_traced(mdp, table, jax.device_put(0)):
+        from ._multichain import fits_host, long_run_shares  # It loads SciPy's sparse solvers.
+
+        # The solve checks the model and the policy.
+        found = run(mdp, Exact(), policy=table, horizon=horizon, average=average, throw=throw)
+        if fits_host(mdp) and found.converged:
+            return jnp.asarray(long_run_shares(mdp, table), found.U.dtype)
 
     # The value is linear in the rewards. At a cost per step, counts that diverge are an error.
     dtype = outcome_shape(mdp).dtype

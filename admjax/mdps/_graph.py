@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool
 
-from ._kernels import Actions, Scalar, Table, Values
+from ._kernels import Actions, Table, Values
 from ._methods import best_actions, first_true, near_best
 from ._process import Process, States
 
@@ -78,12 +78,49 @@ def route(
     return lax.scan(stage, (actions, nowhere, nowhere), (allowed, targets))[0]
 
 
+def sure_route(
+    process: Process, stages: list[tuple[Pairs, States]], actions: Actions
+) -> tuple[Actions, States, States]:
+    """`route`, by actions that run no risk of a state from which there is none."""
+
+    def doom(lost: States) -> States:
+        return lost | ~(process.available & ~can_enter(process, lost)).any(1)
+
+    def attempt(carry: tuple[tuple[Actions, States, States], Array]) -> tuple:
+        lost = _settled(doom, ~carry[0][1])
+        safe = ~can_enter(process, lost) & ~lost[:, None]
+        found = route(process, [(allowed & safe, ends) for allowed, ends in stages], actions)
+        return found, (found[1] == lost).any()
+
+    everywhere = jnp.ones_like(process.terminal)
+    first = (actions, everywhere, ~everywhere), jnp.bool_(True)
+    return lax.while_loop(lambda carry: carry[1], attempt, first)[0]
+
+
+def recurring(process: Process, allowed: Pairs, wanted: Pairs) -> Pairs:
+    """The allowed actions among the states that can take `wanted` ones again and again for ever."""
+
+    def staying(states: States) -> Pairs:
+        return allowed & states[:, None] & ~can_enter(process, ~states)
+
+    def keep(states: States) -> States:
+        pairs = staying(states)
+        return reaching(process, pairs, (pairs & wanted).any(1))
+
+    return staying(_settled(keep, ~process.terminal))
+
+
+def with_dead_ends(process: Process, Q: Table, lost: States) -> Table:
+    """`Q`, with minus infinity for the actions that may lead to a `lost` state."""
+    return jnp.where(can_enter(process, lost), -jnp.inf, Q)
+
+
 def route_to_an_end(
     process: Process,
     Q: Table,
     U: Values,
     tied: Pairs,
-    slack: Scalar,
+    slack: Values,
     rest: tuple[States, Actions],
     trusted: Pairs | bool = False,
 ) -> tuple[Actions, States, States]:

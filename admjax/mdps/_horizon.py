@@ -11,31 +11,44 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._numerics.arrays import dot, frozen, unit_roundoff
+from .._numerics.arrays import frozen, unit_roundoff
 from .._numerics.implicit import with_derivatives
-from .._numerics.reductions import magnitude
-from .._numerics.summation import row_sum
+from .._numerics.reductions import extremes, magnitude
+from .._numerics.summation import row_sum, two_sum
 from ..core import FiniteProblem, TimedPolicy, _progress
 from ..core._problem import horizon_reward
 from ._kernels import Scalar, Values, by_state
 from ._loop import Settings, clock
-from ._methods import Method, Soft
-from ._process import PolicyTable, Process, Rounding
+from ._methods import Method, Soft, tie_share
+from ._process import LOOSEST_ACCURACY, PolicyTable, Process, Rounding
 from ._solution import Solution, Trace
 from ._verdict import Code, Verdict
 
 # Up to this many actions are compared one by one, which XLA fuses into a single pass.
 _MOST_UNROLLED = 8
+# Past this many steps in float32, what all the values share is kept apart from them.
+_LONG = 1000
 
 _ByAction = Float[Array, "a *state"]
 
 
 class _Stage(NamedTuple):
-    """The values with some steps left, their magnitude, and a bound on their error."""
+    """The values with some steps left, their magnitude, and a bound on their error.
+
+    Attributes:
+        level: What is to be added to every value, as a sum and what that lost to rounding.
+        drift: For each state, how many steps have moved it the same way as the one before.
+    """
 
     U: Float[Array, "*state"]
     size: Scalar
     bound: Scalar
+    level: tuple[Scalar, Scalar] | None = None
+    drift: Int[Array, "*state"] | None = None
+
+    @property
+    def values(self) -> Float[Array, "*state"]:
+        return self.U if self.level is None else self.U + sum(self.level)
 
 
 def final_values(problem: FiniteProblem) -> Values:
@@ -59,12 +72,24 @@ def solve_horizon(
 ) -> tuple[Solution, Verdict]:
     """Optimise or, given a policy, evaluate. Reverse mode keeps one vector for each step."""
     u, fixed = unit_roundoff(process.R.dtype), frozen(process)
-    shape, lookahead = process.prepared_lookahead()
+    shape, plain_lookahead = process.prepared_lookahead()
+    is_long = horizon > _LONG and process.R.dtype == jnp.float32
     # With no final reward this is a constant, and XLA would take seconds to fold the search.
     finite = lax.optimization_barrier(jnp.isfinite(final))
     outcome = outcome.unless_decided(~finite.all(), Code.BAD_FINAL, state=jnp.argmin(finite))
 
-    def decide(Q: _ByAction, time: Array) -> tuple[Array, Array, Scalar | float]:
+    # The level passes through a backup as it is, but for the derivatives in gamma and a row's sum.
+    passed = process.gamma * process.expect(jnp.ones_like(process.start)) if is_long else process.R
+    slopes = (passed - frozen(passed)).T.reshape(-1, *shape)
+
+    def lookahead(stage: _Stage) -> _ByAction:
+        """Without the level."""
+        Q = plain_lookahead(stage.U)
+        return Q if stage.level is None else Q + stage.level[0] * slopes
+
+    def decide(
+        Q: _ByAction, time: Array, level: Scalar | None
+    ) -> tuple[Array, Array, Scalar | float]:
         """The values and policy of one step, and what choosing them adds to the error."""
         if policy is None and isinstance(method, Soft):
             U = method.combine(by_state(Q), process)
@@ -80,19 +105,25 @@ def solve_horizon(
             return _chosen(Q, table.reshape(shape)), table.reshape(shape), 0.0
         Q = jnp.where(process.available, by_state(Q), 0)
         mixed = row_sum(lambda p, q: p * abs(q), *frozen((table, Q))).max()
-        U = row_sum(jnp.multiply, table, Q).reshape(shape)
-        return U, table, (2 * table.shape[1] + 2) * u * mixed
+        U = row_sum(jnp.multiply, table, Q)
+        if level is not None:
+            U += fixed.gamma * level * (table - frozen(table)).sum(1)
+        return U.reshape(shape), table, (2 * table.shape[1] + 2) * u * mixed
 
     def step(later: _Stage, time: Array) -> tuple[_Stage, Any]:
-        U, table, extra = decide(lookahead(later.U), time)
+        U, table, extra = decide(lookahead(later), time, later.level and later.level[0])
         size = magnitude(frozen(U))
         # The rounding of the model's own numbers counts too.
         noise = rounding.of_backup(later.size, size) + 1.5 * u * later.size + extra
         if settings.progress:
             _progress.report("solve", (horizon - time - 1) / horizon, (horizon - time) / horizon)
-        row = Trace(U, table, magnitude(frozen(U - later.U))) if settings.trace_rows else None
         bound = fixed.gamma * (1 + rounding.miss) * later.bound + noise
-        return _Stage(U, size, bound), (table if policy is None else None, row)
+        stage = later._replace(U=U, size=size, bound=bound)
+        if is_long:
+            stage = _levelled(stage, fixed.gamma, rounding.miss * later.size)
+        moved = frozen(stage.values - later.values)
+        row = Trace(stage.values, table, magnitude(moved)) if settings.trace_rows else None
+        return stage, (table if policy is None else None, row)
 
     def step_in_time(deadline: Array, later: _Stage, time: Array) -> tuple[_Stage, Any]:
         """Once the time is up, the bound is infinite and all steps but the first are left empty."""
@@ -104,21 +135,33 @@ def solve_horizon(
         )
         return lax.cond(in_time | (time == 0), lambda: step(later, time), lambda: late)
 
-    def body(carry: tuple[_Stage, Array], time: Array) -> tuple[tuple[_Stage, Array], Any]:
-        stage, rows = advance(carry[0], time)
+    def body(carry: tuple[_Stage, _Stage], time: Array) -> tuple[tuple[_Stage, _Stage], Any]:
+        later, latest = carry
+        stage, rows = advance(later, time)
+        if later.drift is not None:
+            moves = jnp.sign(stage.U - later.U) * jnp.sign(later.U - latest.U)
+            stage = stage._replace(drift=later.drift + (moves > 0))
         # `Q` needs the values that the last step began with.
-        return (stage, carry[0].U), rows
+        return (stage, later), rows
 
-    final = final.astype(process.R.dtype).reshape(shape)
-    first, advance = _Stage(final, magnitude(frozen(final)), jnp.zeros_like(process.gamma)), step
+    final, zero = final.astype(process.R.dtype).reshape(shape), jnp.zeros_like(process.gamma)
+    first, advance = _Stage(final, magnitude(frozen(final)), zero), step
+    if is_long:
+        first = first._replace(level=(zero, zero))
+    if horizon * u > LOOSEST_ACCURACY:
+        first = first._replace(drift=jnp.zeros(shape, jnp.int32))
     if settings.max_seconds is not None:
         advance = functools.partial(step_in_time, clock(first.bound) + settings.max_seconds)
-    ((U, _, bound), later), (tables, trace) = lax.scan(
+    (last, later), (tables, trace) = lax.scan(
         jax.checkpoint(body, prevent_cse=False),  # pyright: ignore[reportPrivateImportUsage]
-        (first, final),
+        (first, first),
         jnp.arange(horizon, dtype=jnp.int32),
         reverse=True,
     )
+    U, Q = last.values, lookahead(later)
+    if later.level is not None:
+        Q += fixed.gamma * sum(later.level)
+    bound = last.bound + (process.start_rounding + 4 * u * is_long) * magnitude(frozen(U))
     if settings.progress:
         _progress.finish(bound)
 
@@ -130,15 +173,21 @@ def solve_horizon(
         outcome = outcome.unless_decided(~jnp.isfinite(bound), Code.OUT_OF_TIME)
     if settings.tol is not None:
         outcome = outcome.unless_decided(bound > settings.tol, Code.IMPRECISE, number=bound)
+    elif last.drift is not None:
+        # Rounding adds up while a value keeps moving one way, as a sum does.
+        errors = u * last.drift * abs(frozen(last.U))
+        outcome = outcome.unless_decided(
+            (errors > LOOSEST_ACCURACY * abs(frozen(U))).any(), Code.TOO_LONG
+        )
     outcome = outcome.unless_decided(True, Code.CONVERGED)
-    found = U.ravel(), by_state(lookahead(later))
+    found = U.ravel(), by_state(Q)
     values = outcome.blank_if_invalid(found)
     U, Q = with_derivatives(found, values, None, outcome.converged, expression=lambda x, *_: x)
     solution = Solution(
         U=U,
         Q=Q,
         policy=TimedPolicy(flat(tables)) if policy is None else policy,
-        value=dot(process.start, U),
+        value=process.at_start(U),
         error_bound=outcome.vouched(bound),
         residual=jnp.zeros_like(bound),
         iterations=jnp.int32(horizon),
@@ -148,11 +197,27 @@ def solve_horizon(
     return solution, outcome
 
 
+def _levelled(stage: _Stage, gamma: Scalar, missed: Scalar) -> _Stage:
+    """Discount the level, and move it to the value nearest 0, so that none loses digits to it."""
+    assert stage.level is not None
+    (level, lost), u = stage.level, unit_roundoff(gamma.dtype)
+    [(least, greatest)] = extremes(stage.U)
+    shift, decay = jnp.clip(-gamma * level, least, greatest), (1 - gamma) * level
+    # Unless it is 1, gamma was rounded too.
+    noise = u * (stage.size + 3 * (abs(shift) + abs(decay)) + (gamma < 1) * abs(level))
+    return stage._replace(
+        U=stage.U - shift,
+        size=jnp.maximum(greatest - shift, shift - least),
+        bound=stage.bound + noise + missed,
+        level=two_sum(level, shift - decay + gamma * lost),
+    )
+
+
 def _best(Q: _ByAction) -> tuple[Float[Array, "*state"], Int[Array, "*state"]]:
     """The greatest value, and the lowest action that is within rounding of it."""
     unrolled = len(Q) <= _MOST_UNROLLED
     best = functools.reduce(jnp.maximum, Q) if unrolled else Q.max(0)
-    enough = best - 4 * unit_roundoff(Q.dtype) * abs(best)
+    enough = best - tie_share(Q.dtype) * abs(best)
     if not unrolled:
         return best, lax.argmax(enough[None] <= Q, 0, jnp.int32)
     actions = jnp.full(best.shape, len(Q) - 1, jnp.int32)

@@ -10,14 +10,14 @@ from .._numerics.control import when
 from .._numerics.reductions import magnitude
 from ._kernels import Actions, Scalar, Table, Values, rows_of
 from ._methods import best_actions, can_factorise, factorise
-from ._process import Process, Rounding, States
+from ._process import LOOSEST_ACCURACY, Process, Rounding, States
 
 _MOST_SWEEPS = 10**7
 
 
 def longest_episode(dtype: jnp.dtype) -> float:
     """Past this many steps, one step's reward drowns in the rounding of the total."""
-    return 0.02 / unit_roundoff(dtype)
+    return LOOSEST_ACCURACY / unit_roundoff(dtype)
 
 
 def steps_to_end(chain: Process, most_sweeps: int) -> Values:
@@ -75,12 +75,13 @@ def error_bound(
     policy: Actions,
     stopped: States,
     resting: States,
-) -> Scalar:
+) -> tuple[Scalar, Scalar]:
     """Find `e` such that `U - e N` and `U + e N` enclose the optimum; infinite if there is none.
 
     `Q` is the backup of `U`, and `N` bounds the policy's steps to the end. The lower side needs a
     backup of the policy not to lower it, and the upper side a backup of any action not to raise
-    it. That fails where an action ties with the best and brings the end no nearer.
+    it. That fails where an action ties with the best and brings the end no nearer. Also returns
+    the greatest `N`.
     """
     u = unit_roundoff(U.dtype)
     steps = steps_to_end(process.under(policy).stopping(stopped), _MOST_SWEEPS)
@@ -97,8 +98,6 @@ def error_bound(
     rate = jnp.maximum(rate, jnp.where(stopped, 0, (noise - gain) / nearer).max())
     below = jnp.all(stopped | (nearer > 0))
     exact_at_rest = jnp.all(jnp.where(stopped, U == 0, ~resting | (U + rate * steps >= 0)))
-    return jnp.where(
-        above & below & exact_at_rest & jnp.isfinite(steps).all(),
-        rate * steps.max() + noise,
-        jnp.inf,
-    )
+    bound = rate * steps.max() + noise + process.start_rounding * magnitude(U)
+    holds = above & below & exact_at_rest & jnp.isfinite(steps).all()
+    return jnp.where(holds, bound, jnp.inf), steps.max()

@@ -10,9 +10,11 @@ from .._numerics.programs import filter_jit
 from ..core import FiniteProblem
 from ..models._convert import require_finite
 from ..models._validation import as_array
-from ._graph import resting_states, route_to_an_end
-from ._methods import first_true, near_best
+from ._graph import resting_states, route_to_an_end, with_dead_ends
+from ._kernels import rows_of
+from ._methods import best_actions, first_true, near_best
 from ._process import compile_problem
+from ._scales import term_sizes
 from ._verdict import Code, Verdict, raise_failure
 
 _Values = Float[ArrayLike, " s"]
@@ -20,6 +22,8 @@ _Values = Float[ArrayLike, " s"]
 
 def lookahead(mdp: FiniteProblem, U: _Values) -> Float[Array, "s a"]:
     """`Q = R + gamma T U`: 0 at terminal states, minus infinity for unavailable actions.
+
+    `U` may be minus infinity, as at a dead end.
 
     Example:
         >>> import admjax as adm
@@ -41,7 +45,9 @@ def greedy_policy(mdp: FiniteProblem, U: _Values) -> Int[Array, " s"]:
 def advantage(mdp: FiniteProblem, U: _Values) -> Float[Array, "s a"]:
     """`lookahead(mdp, U) - U`: how much better each action is than `U` says its state is."""
     Q = lookahead(mdp, U)
-    return Q - jnp.asarray(U, Q.dtype)[:, None]
+    values = jnp.asarray(U, Q.dtype)[:, None]
+    # At a dead end, an action that is as bad has no advantage.
+    return jnp.where(jnp.isneginf(values) & jnp.isneginf(Q), 0, Q - values)
 
 
 def _look(mdp: FiniteProblem, U: _Values, greedy: bool) -> Array:
@@ -57,19 +63,29 @@ def _look(mdp: FiniteProblem, U: _Values, greedy: bool) -> Array:
 @filter_jit
 def _compiled(mdp: FiniteProblem, U: Array, greedy: bool) -> tuple[Array, Verdict]:
     process, _, outcome = compile_problem(mdp)
-    finite = jnp.isfinite(U)
-    outcome = outcome.unless_decided(~finite.all(), Code.BAD_VALUES, state=jnp.argmin(finite))
-    Q = process.lookahead(U.astype(process.R.dtype))
+    lost = jnp.isneginf(U)
+    valid = jnp.isfinite(U) | lost
+    outcome = outcome.unless_decided(~valid.all(), Code.BAD_VALUES, state=jnp.argmin(valid))
+    U = jnp.where(lost, 0, U).astype(process.R.dtype)
+    finite, fixed = process.lookahead(U), frozen(process)
+    barred = when(
+        lost.any() & (fixed.gamma > 0),
+        lambda none: with_dead_ends(anchored(fixed, none), none, lost),
+        jnp.zeros_like(fixed.R),
+    )
+    Q = finite + barred
     if not greedy:
         return Q, outcome
 
-    process, Q = frozen((process, Q))
-    best = Q.max(1)
-    slack = max(8 * unit_roundoff(Q.dtype), 1e-11) * abs(best)
-    tied = near_best(Q, slack)
+    # Where every action is as bad, any that is available will do.
+    hopeless = jnp.isneginf(Q).all(1, keepdims=True)
+    U, finite, Q = frozen((U, finite, jnp.where(hopeless, finite, Q)))
+    best, share = Q.max(1), max(8 * unit_roundoff(Q.dtype), 1e-11)
+    tied = near_best(Q, share * abs(best))
 
     def towards_the_end(carry: Array) -> Array:
-        model = anchored(process, carry)
-        return route_to_an_end(model, Q, best, tied, 4 * slack.max(), resting_states(model))[0]
+        model = anchored(fixed, carry)
+        slack = 4 * share * rows_of(term_sizes(model, U, finite), best_actions(Q))[:, 0]
+        return route_to_an_end(model, Q, best, tied, slack, resting_states(model))[0]
 
-    return when(process.gamma == 1, towards_the_end, first_true(tied)), outcome
+    return when(fixed.gamma == 1, towards_the_end, first_true(tied)), outcome

@@ -43,6 +43,10 @@ class Method(eqx.Module):
         """The rounding error of `combine`."""
         return 0.0
 
+    def bonus(self, process: Process) -> Values | float:
+        """The most that `combine` adds to the best action's value."""
+        return 0.0
+
 
 class Soft(Method):
     """Value iteration with an entropy bonus."""
@@ -62,6 +66,10 @@ class Soft(Method):
         has_choice = ((~jnp.isneginf(process.R)).sum(1) > 1) & ~process.terminal
         bonus = has_choice.any() * self.temperature * 4 * (process.R.shape[1] + 2)
         return unit_roundoff(size.dtype) * (3 * size + bonus)
+
+    def bonus(self, process: Process) -> Values:
+        choices = jnp.where(process.terminal, 1, process.available.sum(1))
+        return self.temperature * jnp.log(choices.astype(process.R.dtype))
 
     def _weights(self, Q: Table) -> tuple[Values, Table]:
         best, available = lax.stop_gradient(Q.max(1)), ~jnp.isneginf(Q)
@@ -166,6 +174,11 @@ def factorise(chain: Process) -> Callable[[Values, bool], Values]:
     return factorise_dominant(jnp.eye(len(T), dtype=T.dtype) - chain.gamma * T)
 
 
+def tie_share(dtype: Any) -> float:
+    """Values that differ by at most this share of their size tie, under every criterion."""
+    return max(4 * unit_roundoff(dtype), 1e-11)
+
+
 def near_best(Q: Table, slack: Scalar | Values) -> Bool[Array, "s a"]:
     """The actions that tie for best."""
     return (Q.max(1) - slack)[:, None] <= Q
@@ -186,5 +199,11 @@ def _is_tiny(process: Process) -> bool:
 
 
 def _direct(chain: Process, U: Values) -> Values:
-    # Solving for the correction refines whatever accuracy `U` already has.
-    return jnp.where(chain.terminal, 0, U + factorise(chain)(chain.sweep(U) - U, False))
+    """Solving for the correction refines whatever accuracy `U` already has."""
+    solve, discounted = factorise(chain), chain.gamma < 1
+
+    def refine(_: Array, U: Values) -> Values:
+        return jnp.where(chain.terminal, 0, U + solve(chain.sweep(U) - U, False))
+
+    # With no discount, a free cycle would keep for good the rounding of a far larger `U`.
+    return lax.fori_loop(0, jnp.where(discounted, 1, 2), refine, jnp.where(discounted, U, 0))

@@ -1,6 +1,7 @@
 """Any finite problem as the solvers see it: a Bellman backup and its rounding error."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,7 +14,7 @@ from jaxtyping import Array, Bool, Int
 from .._numerics.arrays import float_dtype, frozen, take, unit_roundoff
 from .._numerics.control import when
 from .._numerics.reductions import midrange
-from .._numerics.summation import miss_from_one, roundings, row_sum
+from .._numerics.summation import accurate_sum, miss_from_one, roundings, row_sum
 from ..core import FiniteProblem
 from ..core._errors import ROW_TOLERANCE, is_distribution
 from ..core._finite import Lattice, listed_outcomes, start_distribution
@@ -40,6 +41,8 @@ PolicyTable = Actions | Table
 
 # The default tolerance, as a share of the largest value.
 DEFAULT_ACCURACY = 5e-9
+# By default, an answer that rounding may have moved by more than this share is refused.
+LOOSEST_ACCURACY = 0.02
 # A table-free problem with at most this many outcomes is tabulated for the length of a solve.
 _MOST_TABULATED = 2**22
 
@@ -91,6 +94,16 @@ class Process(eqx.Module):
         """`lookahead` for a chain."""
         return self.lookahead(U)[:, 0]
 
+    def at_start(self, U: Values) -> Scalar:
+        """The mean of `U` at the start, whose probabilities need not add up to exactly 1."""
+        total, weight = accurate_sum(jnp.stack([self.start * U, self.start]))
+        return total / frozen(weight)
+
+    @property
+    def start_rounding(self) -> float:
+        """The most that `at_start` errs, as a share of the largest value."""
+        return (2 * math.ceil(math.log2(len(self.start))) + 4) * unit_roundoff(self.start.dtype)
+
     def centre(self, U: Values) -> Scalar:
         """The constant to take off `U` to bring it to about 0; none if some state must stay 0."""
         return jnp.where(self.terminal.any(), 0, midrange(U))
@@ -107,6 +120,10 @@ class Process(eqx.Module):
         R = jnp.where(states[:, None] & self.available, 0, self.R)
         return self.changed(R=R, terminal=self.terminal | states)
 
+    def without(self, pairs: Bool[Array, "s a"]) -> "Process":
+        """The same process with these actions unavailable too."""
+        return self.changed(R=jnp.where(pairs, -jnp.inf, self.R))
+
     def changed(self, **fields: Any) -> "Process":
         return dataclasses.replace(self, **fields)
 
@@ -120,6 +137,7 @@ class Rounding(NamedTuple):
         reward_terms: The same for an expected reward, counting the rounding of the input.
         reward_size: The largest expected reward, in magnitude.
         cancelled: The most that cancels between the outcomes of an expected reward.
+        cancelled_at: The same for each state and action.
     """
 
     miss: Scalar
@@ -127,6 +145,7 @@ class Rounding(NamedTuple):
     reward_terms: Scalar
     reward_size: Scalar
     cancelled: Scalar
+    cancelled_at: Table
 
     def of_backup(self, before: Scalar, after: Scalar) -> Scalar:
         """The most that a backup errs, given the largest magnitudes that go in and come out.
@@ -139,17 +158,29 @@ class Rounding(NamedTuple):
         underflow = jnp.where(count > 0, (self.terms + 3) * jnp.finfo(before.dtype).tiny, 0)
         return 1.01 * unit_roundoff(before.dtype) * count + underflow
 
+    def of_rewards(self, process: Process) -> Table:
+        """The most that each expected reward errs."""
+        sizes = jnp.where(process.available, abs(process.R), 0) + self.cancelled_at
+        return 1.01 * unit_roundoff(sizes.dtype) * self.reward_terms * sizes
+
+    def of_entries(self, process: Process, sizes: Table) -> Table:
+        """The most that each entry of a lookahead errs, given its `term_sizes`."""
+        each = 1.01 * unit_roundoff(sizes.dtype) * sizes + jnp.finfo(sizes.dtype).tiny
+        return jnp.where(sizes > 0, (self.terms + 2) * each, 0) + self.of_rewards(process)
+
     def under(self, process: Process, policy: PolicyTable) -> "Rounding":
         """The same for the chain of a policy."""
         if policy.ndim == 1:
-            return self
+            return self._replace(cancelled_at=rows_of(self.cancelled_at, policy))
         extra = policy.shape[1] + 1
-        rewards = jnp.where(process.available, process.R, 0)
+        between = _cancelled(policy, jnp.where(process.available, process.R, 0))
+        within = row_sum(jnp.multiply, policy, self.cancelled_at)
         return self._replace(
             miss=self.miss + extra * unit_roundoff(policy.dtype),
             terms=self.terms + extra,
             reward_terms=self.reward_terms + extra,
-            cancelled=self.cancelled + _cancelled(policy, rewards).max(),
+            cancelled=self.cancelled + between.max(),
+            cancelled_at=(between + within)[:, None],
         )
 
 
@@ -187,12 +218,14 @@ def compile_problem(
     miss, terms = kernel.audit(accuracy * (1 - gamma) / 10, problem.n_states)
     miss = jnp.where(used, jnp.where(miss <= ROW_TOLERANCE, miss, jnp.inf), 0)
     terms = jnp.asarray(terms, R.dtype)
+    cancelled_at = jnp.zeros_like(R) if cancelled is None else jnp.where(used, cancelled, 0)
     rounding = Rounding(
         miss.max(),
         terms,
         jnp.ones_like(terms) if cancelled is None else terms + 1,
         reward_size,
-        jnp.zeros_like(terms) if cancelled is None else jnp.where(used, cancelled, 0).max(),
+        jnp.zeros_like(terms) if cancelled is None else cancelled_at.max(),
+        cancelled_at,
     )
 
     def locate(outcome: Verdict) -> Verdict:

@@ -55,6 +55,9 @@ class _Worst(Process):
         models = tuple(model.stopping(states) for model in self.models)
         return super().stopping(states).changed(models=models)
 
+    def without(self, pairs: Array) -> Process:
+        return super().without(pairs).changed(models=tuple(m.without(pairs) for m in self.models))
+
 
 def worst_case(
     compiled: Sequence[tuple[Process, Rounding, Verdict]],
@@ -71,7 +74,7 @@ def worst_case(
         outcome = outcome.unless_decided(unlike, Code.UNLIKE_MODELS, number=index)
     kernel, R = _Blend(tuple(model.kernel for model in models)), least(model.R for model in models)
     process = _Worst(kernel, R, first.gamma, first.terminal, first.start, False, models)
-    return process, jax.tree.map(lambda *each: jnp.stack(each).max(), *roundings), outcome
+    return process, jax.tree.map(lambda *each: jnp.stack(each).max(0), *roundings), outcome
 
 
 def least(arrays: Iterable[Array]) -> Array:

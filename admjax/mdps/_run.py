@@ -1,6 +1,7 @@
 """From a problem and options to a checked, differentiable solution, under any criterion."""
 
 import enum
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +12,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike
 
 from .._numerics.anchors import anchored
-from .._numerics.arrays import dot, float_dtype, frozen, is_traced
+from .._numerics.arrays import array_module, float_dtype, frozen, is_traced
 from .._numerics.control import when
 from .._numerics.implicit import with_derivatives
 from .._numerics.programs import filter_jit
@@ -24,6 +25,7 @@ from ..models._validation import as_array, was_checked
 from . import _derivatives
 from ._average import solve_average
 from ._discounted import solve_discounted
+from ._graph import with_dead_ends
 from ._horizon import final_values, solve_horizon
 from ._kernels import Table, chosen
 from ._loop import Answer, Settings
@@ -79,6 +81,9 @@ def run(
     if horizon is not None and (initial is not None or max_iterations is not None):
         raise ValueError("initial and max_iterations do not apply to a horizon.")
     values = None if initial is None else as_array("initial", initial).astype(float_dtype())
+    if values is not None:
+        # An answer that had dead ends is a fine start.
+        values = array_module(values).where(values == -np.inf, 0, values)
     if values is not None and values.shape != (problem.n_states,):
         raise ValueError(f"initial must hold one value for each of {problem.n_states} states.")
     if max_iterations is not None and not is_traced(max_iterations):
@@ -115,7 +120,18 @@ def run(
         models = tuple(with_split_tables(each, as_automatic(mesh)) for each in models)
 
     def solve(mesh: Mesh | None, *arguments: Any) -> Solution:
-        solution, outcome = _solve(*arguments, criterion=criterion, horizon=horizon, mesh=mesh)
+        solver = functools.partial(_solve, criterion=criterion, horizon=horizon, mesh=mesh)
+        if (
+            criterion is _Criterion.AVERAGE
+            and mesh is None
+            and not is_traced(arguments, jax.device_put(0))
+        ):
+            from ._multichain import with_exact_gains  # It loads SciPy's sparse solvers.
+
+            sweeps = functools.partial(solver, *arguments[:-1])
+            solution, outcome = with_exact_gains(sweeps, problem, policy, settings)
+        else:
+            solution, outcome = solver(*arguments)
         if throw:
             raise_failure(problem, outcome, solution.U.dtype, max_seconds is not None, mesh)
         return solution
@@ -217,34 +233,47 @@ def _solve(
 
     if criterion is _Criterion.AVERAGE:
         answer, gains = solve_average(frozen(process), rounding, settings, outcome)
-        known = _derivatives.Known(
-            answer.policy, answer.stopped, answer.verdict.converged, undiscounted
-        )
+        known = _derivatives.Known(answer.policy, answer.stopped, answer.verdict.converged)
         found = answer.verdict.blank_if_invalid((answer.U, answer.Q, gains))
         U, Q, gains = with_derivatives(
             process, found, known, known.converged, expression=_derivatives.gains
         )
         if policy is not None:
             Q = model.lookahead(U) - gains[:, None]
-        gain = dot(model.start, gains)
+        gain = model.at_start(gains)
         kind, extra = AverageSolution, {"value": gain, "gain": gain, "gains": gains}
     else:
         answer = _solve_stationary(
             frozen(process), rounding, frozen(method), settings, outcome, criterion
         )
+        # Minus infinity stays out of the arithmetic, where it would make NaN.
+        lost, barred = jnp.isneginf(answer.U), jnp.isneginf(answer.Q)
         known = _derivatives.Known(
-            answer.policy, answer.stopped, answer.verdict.converged, undiscounted
+            answer.policy,
+            answer.stopped,
+            answer.verdict.converged,
+            barred if undiscounted else None,
         )
-        found = answer.verdict.blank_if_invalid((answer.U, answer.Q))
+        finite = jnp.where(lost, 0, answer.U) if undiscounted else answer.U
+        found = answer.verdict.blank_if_invalid((finite, answer.Q))
         U, Q = with_derivatives(
             (process, method), found, known, known.converged, expression=_derivatives.values
         )
+        if given is None and isinstance(method, Soft):
+            given = method.policy(Q)
         if policy is not None:
             Q = model.lookahead(U)
-        kind, extra = Solution, {"value": dot(model.start, U)}
+        value = model.at_start(U)
+        if undiscounted:
+            U = jnp.where(lost, -jnp.inf, U)
+            Q = (
+                jnp.where(lost[:, None], -jnp.inf, Q)
+                if policy is None
+                else with_dead_ends(frozen(model), Q, lost)
+            )
+            value = jnp.where((lost & (model.start > 0)).any(), -jnp.inf, value)
+        kind, extra = Solution, {"value": value}
 
-    if given is None:
-        given = method.policy(Q) if isinstance(method, Soft) else answer.policy
     trace = answer.trace
     if trace is not None and policy is not None:
         # A chain has one action, so the trace shows the policy's likeliest in its place.
@@ -253,7 +282,7 @@ def _solve(
     solution = kind(
         U=U,
         Q=Q,
-        policy=given,
+        policy=answer.policy if given is None else given,
         error_bound=answer.verdict.vouched(answer.error_bound),
         residual=answer.residual,
         iterations=answer.iterations,

@@ -55,37 +55,47 @@ def relax_fully(chain: Process, U: Values, most: int) -> Values:
 
 
 def relax_quickly(
-    chain: Process, after: Values, span: Scalar, most: int, before: Values, leaps: Bool[Array, ""]
+    chain: Process,
+    after: Values,
+    span: Scalar,
+    most: int,
+    before: Values,
+    leaps: Bool[Array, ""],
+    least: Scalar,
 ) -> tuple[Values, Int[Array, ""]]:
     """`relax` for a discount, from `after`, the sweep of `before`. It extrapolates if it `leaps`.
 
     What further sweeps add depends linearly on the last change, and is needed to a few digits
     only. So for a large chain float32 finds it, with half the memory traffic.
+
+    A `least` number of sweeps is for small values, which `span` does not see. They then take no
+    part in any shift that the states share.
     """
     if chain.kernel.stored_outcomes < _LEAST_COARSE or after.dtype != jnp.float64:
-        return _extrapolate(chain, after, span, most, leaps)
+        return _extrapolate(chain, after, span, (least, most), leaps)
     change = after - before
-    level = chain.centre(change)
+    level = jnp.where(least > 0, 0, chain.centre(change))
     unit = jnp.maximum(magnitude(change - level), jnp.finfo(change.dtype).tiny)
     coarse = chain.changed(R=((change - level) / unit)[:, None])
     coarse = jax.tree.map(lambda x: x.astype(jnp.float32) if eqx.is_inexact_array(x) else x, coarse)
     span = (span / unit).astype(jnp.float32)
-    added, sweeps = _extrapolate(coarse, coarse.R[:, 0], span, most, leaps)
-    drift = level * (1 - chain.gamma ** (sweeps + 1)) / (1 - chain.gamma)
-    return before + unit * added + drift, sweeps
+    added, sweeps = _extrapolate(coarse, coarse.R[:, 0], span, (least, most), leaps)
+    drift = level * (chain.gamma - chain.gamma ** (sweeps + 1)) / (1 - chain.gamma)
+    # Added to `after`, a change too small for float32 still counts once.
+    return after + unit * (added - coarse.R[:, 0]) + drift, sweeps
 
 
 def _extrapolate(
-    chain: Process, U: Values, span: Scalar, most: int, leaps: Bool[Array, ""]
+    chain: Process, U: Values, span: Scalar, limits: tuple[Array, int], leaps: Bool[Array, ""]
 ) -> tuple[Values, Int[Array, ""]]:
     """Each block of sweeps is stretched to stand for the slow tail too, if that evens the changes.
 
     A sweep is affine, so the sweep of the stretched values is known without making it.
     """
-    decay = chain.gamma ** _block()
+    (least, most), decay = limits, chain.gamma ** _block()
     longest = jnp.where(leaps, decay / (1 - decay), 0)
     # The bounds do not mind a change that all the states share, unless some must stay at 0.
-    shared = jnp.where(chain.terminal.any(), 0, 1 / len(chain.R)).astype(decay.dtype)
+    shared = jnp.where(chain.terminal.any() | (least > 0), 0, 1 / len(chain.R)).astype(decay.dtype)
 
     def block(carry: tuple[Values, Values, Array, Array]) -> tuple[Values, Values, Array, Array]:
         old, old_change, sweeps, _ = carry
@@ -107,7 +117,9 @@ def _extrapolate(
     first = _FIRST_BLOCK if on_cpu() else _ACCELERATOR_BLOCK
     before, U = _swept(chain, U, first)
     carry = U, U - before, jnp.int32(first), spread(U - before) > span
-    U, _, sweeps, _ = lax.while_loop(lambda carry: carry[3] & (carry[2] < most), block, carry)
+    U, _, sweeps, _ = lax.while_loop(
+        lambda carry: (carry[3] | (carry[2] < least)) & (carry[2] < most), block, carry
+    )
     return U, sweeps
 
 

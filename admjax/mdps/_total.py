@@ -4,6 +4,9 @@ A state is *resting* if it can go on for ever at no reward; there the agent may 
 Free cycles give the Bellman equation many solutions, and the right one is the least that is not
 negative at resting states. The policy methods start below it and rise. Value iteration starts
 where the book does, so its answer is accepted only if some policy earns it.
+
+A state is *lost* if every policy risks losing reward for ever. It is worth minus infinity, and the
+others are solved without the actions that may lead to it.
 """
 
 from typing import NamedTuple
@@ -15,7 +18,8 @@ from .._numerics.anchors import anchored
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import select, when
 from .._numerics.reductions import magnitude
-from ._graph import Pairs, reaching, resting_states, route, route_to_an_end
+from ._divergence import check_for_growth, check_for_hidden_cycles
+from ._graph import can_enter, reaching, resting_states, route_to_an_end, sure_route
 from ._kernels import Actions, Scalar, Table, Values, chosen, rows_of
 from ._lengths import error_bound, longest_episode, prompt_policy
 from ._loop import Answer, Settings, is_checkpoint, iterate
@@ -29,8 +33,10 @@ from ._methods import (
     can_factorise,
     is_slow,
     near_best,
+    tie_share,
 )
-from ._process import Process, Rounding, States
+from ._process import LOOSEST_ACCURACY, Process, Rounding, States
+from ._scales import least_scale, relative_change, term_sizes
 from ._solution import Trace
 from ._verdict import Code, Verdict
 
@@ -45,7 +51,8 @@ class _Backup(NamedTuple):
 
     Attributes:
         actions, stopped: The policy to evaluate next.
-        earlier: The residual at the last checkpoint.
+        change: The largest change as a share of its state's scale.
+        earlier: That at the last checkpoint.
         damped: Whether to take half steps, which tell a drift from an oscillation.
     """
 
@@ -55,6 +62,7 @@ class _Backup(NamedTuple):
     actions: Actions
     stopped: States
     residual: Scalar
+    change: Scalar
     noise: Scalar
     earlier: Scalar
     damped: Bool[Array, ""]
@@ -84,59 +92,80 @@ def solve_total(
     if settings.initial_policy is not None:
         stages.insert(0, (chosen(settings.initial_policy, process.n_actions), resting))
     elif settings.initial is not None:
-        stages.insert(
-            0, (near_best(Q, _DEFAULT_RESIDUAL * magnitude(before)), resting & (before <= 0))
-        )
-    actions, can_end, stopped = route(process, stages, best_actions(Q))
-    outcome = outcome.unless_decided(~can_end.all(), Code.ENDLESS, state=jnp.argmin(can_end))
+        stages.insert(0, (near_best(Q, _DEFAULT_RESIDUAL * abs(before)), resting & (before <= 0)))
+    actions, can_end, stopped = sure_route(process, stages, best_actions(Q))
+    whole, lost = process, ~can_end
+    at_risk = lost & (process.start > 0)
+    outcome = outcome.unless_decided(at_risk.any(), Code.ENDLESS, state=jnp.argmax(at_risk))
+    process = process.without(can_enter(process, lost) & can_end[:, None]).stopping(lost)
+    rest = resting | lost, jnp.where(lost, best_actions(process.R), idle_actions)
+    resting, stopped, before = rest[0], stopped | lost, jnp.where(lost, 0, before)
+    actions = jnp.where(stopped, rest[1], actions)
     if isinstance(method, Modified):
-        actions, stopped, steps = prompt_policy(
-            process, actions, stopped | ~can_end, resting | ~can_end
-        )
+        actions, stopped, steps = prompt_policy(process, actions, stopped, resting)
         outcome = outcome.unless_decided(jnp.isinf(steps).any(), Code.TOO_LONG)
         before = jnp.where(stopped, 0, rows_of(process.R, actions)[:, 0]).min(initial=0) * steps
 
     zero, no = jnp.zeros_like(process.gamma), jnp.bool_(False)
     row = Trace(before, actions, zero) if settings.trace_rows else None
     far = jnp.inf + zero
-    first = _Backup(before, Q, before, actions, stopped, far, zero, far, no, no, far, outcome, row)
+    first = _Backup(
+        before, Q, before, actions, stopped, far, far, zero, far, no, no, far, outcome, row
+    )
+    floors = resting, least_scale(process)
     last, outcome, iterations, trace = iterate(
-        lambda old, iteration: _step(process, rounding, method, settings, resting, old, iteration),
+        lambda old, iteration: _step(process, rounding, method, settings, floors, old, iteration),
         first,
         settings,
         counted=False,
         default_iterations=_MOST_ITERATIONS,
     )
     U = last.before if isinstance(method, GaussSeidel) else last.after
-    if isinstance(method, Soft):
-        policy = method.policy(last.Q)
-        return Answer(U, last.Q, policy, resting, far, last.residual, iterations, outcome, trace)
-
-    tied = near_best(last.Q, (_DEFAULT_RESIDUAL + 8 * unit_roundoff(U.dtype)) * abs(U))
+    sizes = term_sizes(process, last.before, last.Q)
+    noises = rounding.of_entries(process, sizes) + _DEFAULT_RESIDUAL * sizes
+    close = last.Q + 4 * noises >= last.Q.max(1, keepdims=True)
     # Rounding or an early stop may leave the way out a little behind a free cycle.
-    slack = 2 * last.noise + _DEFAULT_RESIDUAL * magnitude(U)
-    slack += jnp.where(outcome.converged, last.residual, 0)
-    kept = chosen(last.actions, process.n_actions) & ~last.stopped[:, None]
-    policy, earned, stopped = route_to_an_end(
-        process,
-        last.Q,
-        U,
-        tied,
-        slack,
-        (resting, idle_actions),
-        isinstance(method, Modified) & kept,
-    )
-    outcome = outcome.revoked_if(~earned.all(), Code.UNEARNED, state=jnp.argmin(earned))
+    early = jnp.where(outcome.converged, jnp.minimum(last.change * sizes, last.residual), 0)
+    slack = jnp.where(close, 4 * noises + early, 0).max(1)
 
-    def certify(_: Scalar) -> Scalar:
+    policy, bound = method.policy(last.Q, slack), far
+    if isinstance(method, Soft):
+        stopped = resting
+    else:
+        tied = near_best(last.Q, 2 * tie_share(U.dtype) * abs(U))
+        kept = chosen(last.actions, process.n_actions) & ~last.stopped[:, None]
+        kept &= isinstance(method, Modified)
+        policy, earned, stopped = route_to_an_end(process, last.Q, U, tied, slack, rest, kept)
+        outcome = outcome.revoked_if(~earned.all(), Code.UNEARNED, state=jnp.argmin(earned))
+
+    def certify(carry: object) -> tuple[Scalar, Scalar]:
         backup = last.before, last.Q, last.noise
-        return error_bound(process, rounding, *backup, policy, stopped | ~earned, resting)
+        return error_bound(process, rounding, *backup, policy, stopped, resting)
 
-    bound = when(outcome.converged, certify, far) if process.linear else far
+    steps = zero
+    if process.linear and not isinstance(method, Soft):
+        bound, steps = when(outcome.converged, certify, (far, zero))
+
+    # A finite bound proves that no cycle pays, but it does not look at the lost states.
+    suspects = (near_best(last.Q, 16 * slack) & jnp.isinf(bound)) | lost[:, None]
+    outcome = when(
+        outcome.converged & (jnp.isinf(bound) | lost.any()),
+        lambda outcome: check_for_hidden_cycles(
+            anchored(whole, outcome), rounding, method, suspects, lost, outcome
+        ),
+        outcome,
+    )
+    if settings.residual_tol is None:
+        # What the last backup left undone, or rounded off, adds up over an episode.
+        share = steps * jnp.maximum(last.change, unit_roundoff(U.dtype))
+        outcome = outcome.revoked_if(share > LOOSEST_ACCURACY, Code.TOO_LONG)
     if settings.tol is not None:
         outcome = outcome.revoked_if(
             jnp.isfinite(bound) & (bound > settings.tol), Code.IMPRECISE, number=bound
         )
+    if trace is not None:
+        trace = Trace(jnp.where(lost[None], -jnp.inf, trace.U), trace.policy, trace.residual)
+    U = jnp.where(lost, -jnp.inf, U)
     return Answer(U, last.Q, policy, stopped, bound, last.residual, iterations, outcome, trace)
 
 
@@ -145,10 +174,11 @@ def _step(
     rounding: Rounding,
     method: Method,
     settings: Settings,
-    resting: States,
+    floors: tuple[States, Scalar],
     old: _Backup,
     iteration: Int[Array, ""],
 ) -> _Backup:
+    resting, least = floors
     floor = jnp.where(resting, 0, -jnp.inf).astype(old.after.dtype)
     before, slow = old.after, old.slow
     if isinstance(method, Modified):
@@ -162,51 +192,64 @@ def _step(
     after = jnp.maximum(method.combine(Q, process), floor)
     change, size = after - before, magnitude(after)
     noise = rounding.of_backup(magnitude(before), size) + method.extra_rounding(process, size)
-    residual = magnitude(before - old.before if isinstance(method, GaussSeidel) else change)
+    moved = before - old.before if isinstance(method, GaussSeidel) else change
     actions, stopped = best_actions(Q), resting & (after <= 0)
-    greedy = actions, stopped
+    greedy, residual, u = (actions, stopped), magnitude(moved), unit_roundoff(size.dtype)
+
+    sizes, bonus = term_sizes(process, before, Q), method.bonus(process)
+    noises = rounding.of_entries(process, sizes)
+    scales = jnp.maximum(rows_of(sizes, actions)[:, 0] + bonus, least)
+    own_noise = rows_of(noises, actions)[:, 0] + 4 * (process.n_actions + 2) * u * bonus
+    share = relative_change(moved, scales, least)
     if isinstance(method, Modified):
         # Only a clear gain changes the policy; so it keeps ending unless a cycle pays.
-        current = jnp.where(old.stopped, 0, rows_of(Q, old.actions)[:, 0])
-        gains = after > current + 2 * noise
+        current = jnp.where(old.stopped, 0, rows_of(Q + noises, old.actions)[:, 0])
+        gains = after > current + own_noise
         actions, stopped = select(gains, (actions, stopped), (old.actions, old.stopped))
 
     checkpoint = is_checkpoint(iteration)
     # A few sweeps may lower the residual by less than rounding, so it is judged over many.
     level = (
-        residual >= old.residual
-        if isinstance(method, Exact)
-        else checkpoint & (residual >= old.earlier)
+        share >= old.change if isinstance(method, Exact) else checkpoint & (share >= old.earlier)
     )
-    stalled = level & (residual <= 4 * noise)
+    stalled = level & (relative_change(moved, own_noise, u * least) <= 4)
     if settings.residual_tol is not None:
-        goal, met, at_floor = settings.residual_tol, residual < settings.residual_tol, stalled
+        distance, at_floor = residual / settings.residual_tol, stalled
+        met = residual < settings.residual_tol
     else:
         tol = jnp.inf if settings.tol is None else settings.tol
-        goal = jnp.minimum(_DEFAULT_RESIDUAL * size, _MARGIN * tol)
-        at_floor = stalled | (residual <= 2 * unit_roundoff(size.dtype) * size)
-        met = (residual <= goal) | (at_floor & (residual <= tol))
+        distance = jnp.maximum(share / _DEFAULT_RESIDUAL, residual / (_MARGIN * tol))
+        at_floor = stalled | (share <= 2 * u)
+        met = (distance <= 1) | (at_floor & (residual <= tol))
 
     # The kept policy does not stray down a tie; the greedy one shows a gain too small to switch to.
     followed, rests = select(met, greedy, (actions, stopped))
     # A soft policy all but drops the actions that would leave a cycle whose values run away.
     likely = method.policy(Q) > 1e-12 if isinstance(method, Soft) else chosen(followed, Q.shape[1])
-    likely, pays = likely & ~rests[:, None], (process.R > 0) | isinstance(method, Soft)
+    likely, pays = (
+        likely & ~rests[:, None],
+        (rounding.of_rewards(process) < process.R) | isinstance(method, Soft),
+    )
     outcome = old.verdict.unless_decided(~jnp.isfinite(size + residual), Code.OVERFLOW)
     outcome = when(
         outcome.running & (checkpoint | met) & (likely & pays).any(),
-        lambda outcome: _check_for_growth(
-            anchored(process, outcome), rounding, likely, pays, before, after, outcome
+        lambda outcome: check_for_growth(
+            anchored(process, outcome),
+            likely,
+            pays,
+            change,
+            jnp.where(likely, noises, 0).max(1) + own_noise,
+            outcome,
         ),
         outcome,
     )
     if not isinstance(method, Soft):
-        drowned = size > longest_episode(size.dtype) * rounding.reward_size + goal
+        drowned = size > longest_episode(size.dtype) * rounding.reward_size + residual
         outcome = outcome.unless_decided(met & drowned, Code.TOO_LONG)
     outcome = outcome.unless_decided(met, Code.CONVERGED)
     outcome = outcome.unless_decided(at_floor, Code.IMPRECISE, number=residual)
 
-    oscillates = (residual > 0.99 * old.earlier) & (change.max() > 0) & (iteration >= _FIRST_DAMPED)
+    oscillates = (share > 0.99 * old.earlier) & (change.max() > 0) & (iteration >= _FIRST_DAMPED)
     shown = old.actions if isinstance(method, Exact) else actions
     row = Trace(before if method.shows_input else after, shown, residual)
     return _Backup(
@@ -216,11 +259,12 @@ def _step(
         actions=actions,
         stopped=stopped,
         residual=residual,
+        change=share,
         noise=noise,
-        earlier=jnp.where(checkpoint, residual, old.earlier),
+        earlier=jnp.where(checkpoint, share, old.earlier),
         damped=old.damped | (checkpoint & oscillates),
         slow=slow,
-        distance=residual / goal,
+        distance=distance,
         verdict=outcome,
         row=row if settings.trace_rows else None,
     )
@@ -240,23 +284,3 @@ def _evaluate(process: Process, method: Modified, old: _Backup) -> tuple[Values,
         return U, is_slow(work)
 
     return when(solvable, evaluate, (old.after, old.slow))
-
-
-def _check_for_growth(
-    process: Process,
-    rounding: Rounding,
-    likely: Pairs,
-    pays: Pairs,
-    before: Values,
-    after: Values,
-    outcome: Verdict,
-) -> Verdict:
-    """Look for a set that the policy never leaves, in which no value falls and some keep rising."""
-    # Each state's own rounding, so that a large value elsewhere does not hide a small drift.
-    inputs = jnp.where(likely, process.expect(abs(before)), 0).max(1) + abs(before)
-    noise, change = rounding.of_backup(inputs, abs(after)), after - before
-    rises = reaching(process, likely, change > 4 * noise)
-    is_paid = reaching(process, likely, (likely & pays).any(1))
-    ends = process.terminal | ~likely.any(1)
-    escapes = reaching(process, likely, ends | (change < -noise) | ~rises | ~is_paid)
-    return outcome.unless_decided(~escapes.all(), Code.UNBOUNDED, state=jnp.argmin(escapes))

@@ -24,6 +24,7 @@ class Code(enum.IntEnum):
     OUT_OF_ITERATIONS = enum.auto()
     OUT_OF_TIME = enum.auto()
     IMPRECISE = enum.auto()
+    COARSE_GAIN = enum.auto()
     OVERFLOW = enum.auto()
     TOO_LONG = enum.auto()
     ENDLESS = enum.auto()
@@ -49,10 +50,14 @@ _MESSAGES = {
     "iteration. Raise max_iterations, or pass throw=False and read .converged.",
     Code.IMPRECISE: "Not converged: rounding in {dtype} keeps the error from being certified "
     "below {number:.3g}. Loosen tol{wider}.",
+    Code.COARSE_GAIN: "Not converged: rounding in {dtype} leaves the gain uncertain by "
+    "{number:.3g}, because the chain mixes slowly or its rewards differ widely in size. Solve it "
+    "outside jit, vmap and grad, where linear solves take over{wider}.",
     Code.OVERFLOW: "The values are too large for {dtype}. Scale the rewards down{wider}.",
     Code.TOO_LONG: "The episodes last too long to add up in {dtype}. Use gamma < 1{wider}.",
     Code.ENDLESS: "The values diverge at gamma=1: from {state} the episode never ends and "
-    f"rewards never stop. {_OTHER_CRITERIA}",
+    "rewards never stop, at least by some chance. If the start can avoid a dead end that only "
+    f"costs, give that start as start=. {_OTHER_CRITERIA}",
     Code.UNBOUNDED: "The values diverge at gamma=1: from {state} a cycle earns reward for ever. "
     f"{_OTHER_CRITERIA}",
     Code.UNEARNED: "At gamma=1 the sweeps settled on values that no policy earns, held up by a "

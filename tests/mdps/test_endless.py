@@ -1,0 +1,134 @@
+"""Dead ends, cycles that pay, and chains that mix slowly, in float32."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import admjax as adm
+from admjax import mdps
+
+pytestmark = pytest.mark.usefixtures("float32")
+thorough = pytest.mark.thorough
+
+
+def walk(successors, rewards, start=0):
+    """Four states with two sure actions each. The last is terminal."""
+    moves = np.array([*successors, [3, 3]])[..., None]
+    rewards = jnp.array([*rewards, [0, 0]], float)
+    return adm.SparseMDP(moves, np.ones((4, 2, 1)), rewards, 1, start=start, terminal=[0, 0, 0, 1])
+
+
+def ledge(cost=1.0, pit=-1.0, start=0):
+    """Two steps lead to the goal, and the other action falls into state 2 for ever."""
+    return walk([[2, 1], [2, 3], [2, 2]], [[5, -cost], [5, -cost], [pit, pit]], start)
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [
+        adm.solve,
+        pytest.param(mdps.value_iteration, marks=thorough),
+        pytest.param(mdps.gauss_seidel_value_iteration, marks=thorough),
+        pytest.param(mdps.policy_iteration, marks=thorough),
+        pytest.param(mdps.linear_program, marks=thorough),
+        pytest.param(mdps.soft_value_iteration, marks=thorough),
+        pytest.param(lambda m: adm.validation.robust_dynamic_programming([m, m]), marks=thorough),
+    ],
+)
+def test_a_dead_end_that_the_start_can_avoid_is_worth_minus_infinity(solver):
+    solution = solver(ledge())
+    assert solution.value == -2
+    assert solution.U.tolist() == [-2, -1, -np.inf, 0]
+    assert solution.Q[:3].tolist() == [[-np.inf, -2], [-np.inf, -1], [-np.inf, -np.inf]]
+    assert np.isfinite(solution.policy).all()
+    with pytest.raises(RuntimeError, match="from state 2 the episode never ends"):
+        solver(ledge(start=2))
+    with pytest.raises(RuntimeError, match="diverge"):
+        solver(ledge(pit=1.0))
+
+
+@thorough
+def test_other_calls_take_a_dead_end():
+    U = adm.solve(ledge()).U
+    assert mdps.greedy_policy(ledge(), U)[:2].tolist() == [1, 1]
+    assert mdps.advantage(ledge(), U)[:3].tolist() == [[-np.inf, 0], [-np.inf, 0], [0, 0]]
+    assert adm.solve(ledge(), initial=U).value == -2
+    assert adm.evaluate(ledge(), [1, 1, 0, 0]).Q[0].tolist() == [-np.inf, -2]
+    assert mdps.occupancy(ledge(), [1, 1, 0, 0]).sum(1).tolist() == [1, 1, 0, 0]
+    for solver in adm.solve, mdps.soft_value_iteration:
+        assert jax.grad(lambda cost, solver=solver: solver(ledge(cost)).value)(1.0) == -2
+
+
+def test_an_endless_cycle_is_a_dead_end_only_if_it_loses():
+    def swing(back):
+        return walk([[3, 1], [2, 2], [1, 1]], [[-1, 0], [1, 1], [back, back]])
+
+    assert adm.solve(swing(-3)).U.tolist() == [-1, -np.inf, -np.inf, 0]
+    for back in -1, -0.5:
+        with pytest.raises(RuntimeError, match="diverge"):
+            adm.solve(swing(back))
+
+
+@pytest.mark.parametrize("prize", [1e7, 1e12])
+@pytest.mark.parametrize("rewards", [(1, 0), (3, -2), (1000, -999)])
+def test_a_cycle_that_pays_is_found_beside_a_large_prize(prize, rewards):
+    model = walk([[1, 3], [0, 3], [3, 3]], [[rewards[0], prize], [rewards[1], prize], [0, 0]])
+    with pytest.raises(RuntimeError, match="a cycle earns reward for ever"):
+        adm.solve(model)
+    best = adm.solve(model, average=True)
+    assert abs(best.gain - 0.5) <= best.error_bound < 1e-2
+    assert best.policy[:2].tolist() == [0, 0]
+
+
+def test_a_cycle_that_only_gives_back_is_no_divergence():
+    model = walk([[1, 3], [0, 3], [3, 3]], [[2, 1e7], [-2, 1e7], [0, 0]])
+    assert adm.solve(model).value == pytest.approx(1e7 + 2, abs=2)
+
+
+def repair(failure):
+    """Up nine tenths of the time, however rare the failures are."""
+    T = jnp.array([[[1 - failure, failure]], [[9 * failure, 1 - 9 * failure]]])
+    return adm.DiscreteMDP(T, [[1.0], [0.0]], 1.0)
+
+
+@pytest.mark.parametrize("failure", [1e-4, 1e-7, 1e-12])
+def test_the_gain_of_a_chain_that_barely_mixes(failure):
+    best = adm.solve(repair(failure), average=True)
+    assert abs(best.gain - 0.9) <= best.error_bound < 1e-4
+    assert best.U[1] == pytest.approx(-0.1 / failure, rel=1e-3)
+
+
+@thorough
+def test_a_chain_that_barely_mixes_has_its_shares_but_is_refused_under_jit():
+    shares = mdps.occupancy(repair(1e-7), [0, 0], average=True)
+    np.testing.assert_allclose(shares, [[0.9], [0.1]], rtol=1e-6)
+    with pytest.raises(RuntimeError, match="mixes slowly"):
+        jax.jit(lambda p: adm.solve(repair(p), average=True).gain)(1e-7).block_until_ready()
+
+
+@thorough
+def test_a_large_model_has_its_gain_beside_an_unreachable_penalty(key):
+    model, n = adm.problems.garnet(key, 20_000, 3, 4, 0.9), 20_000
+    successors = np.minimum(model.successors, n - 2)
+    successors[-1], plain = n - 1, np.array(model.R)
+    gains = [
+        adm.solve(adm.SparseMDP(successors, model.probs, R, 1, start=0), average=True).gain
+        for R in (plain, np.where(np.arange(n)[:, None] == n - 1, -1e9, plain))
+    ]
+    assert gains[1] == pytest.approx(gains[0], rel=1e-6)
+
+
+@thorough
+def test_a_leak_that_rounding_would_stop_is_refused():
+    probs, rewards = [[[1 - 1e-7, 1e-7]], [[1, 0]]], [[[0, 1]], [[0, 0]]]
+    leak = adm.SparseMDP([[[0, 1]], [[1, 1]]], probs, rewards, 1, terminal=[False, True])
+    with pytest.raises(RuntimeError, match="too long"):
+        adm.solve(leak)
+
+
+def test_a_discount_too_near_one_is_refused_unless_episodes_are_short():
+    with pytest.raises(RuntimeError, match="rounding in float32"):
+        adm.solve(adm.replace(ledge(), gamma=1 - 1e-7))
+    short = adm.replace(ledge(pit=0.0), gamma=1 - 1e-6)
+    assert adm.solve(short).value == pytest.approx(5)
