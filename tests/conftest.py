@@ -9,13 +9,6 @@ from hypothesis import HealthCheck, settings
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# Nearly all of the suite's time is compilation, of programs too small to gain from tuning.
-# XLA reads this when it first starts, which importing JAX does not do.
-flags = "--xla_backend_optimization_level=0"
-if jax.__version_info__ < (0, 11):
-    # The older code generator compiles twice as fast. Later versions refuse the flag.
-    flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-os.environ.setdefault("XLA_FLAGS", flags)
 # Tracing makes many small objects, and records where each came from. These save a tenth.
 gc.set_threshold(200_000, 20, 50)
 jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -31,6 +24,35 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--as-users",
+        action="store_true",
+        help="run only the float32 tests, compiled with XLA's default optimisations",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--as-users"):
+        return
+    # Nearly all of the suite's time is compilation, of programs too small to gain from tuning.
+    # XLA reads this when it first starts, which importing JAX does not do.
+    flags = "--xla_backend_optimization_level=0"
+    if jax.__version_info__ < (0, 11):
+        # The older code generator compiles twice as fast. Later versions refuse the flag.
+        flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
+
+
+def pytest_collection_modifyitems(config, items):
+    def in_float32(item):
+        chosen = item.callspec.params.get("precision") if hasattr(item, "callspec") else None
+        return chosen == "float32" or "float32" in getattr(item, "fixturenames", ())
+
+    if config.getoption("--as-users"):
+        items[:] = filter(in_float32, items)
 
 
 @pytest.fixture(autouse=True, scope="session")

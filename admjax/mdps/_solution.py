@@ -25,8 +25,10 @@ class Solution(eqx.Module):
     """The values of an optimal policy, or of one that was evaluated.
 
     Attributes:
-        U: The value of each state; with a horizon, when all steps are left.
-        Q: The value of each action; minus infinity where it is not available.
+        U: The value of each state; with a horizon, when all steps are left. At `gamma=1`, a dead
+            end is worth minus infinity.
+        Q: The value of each action; minus infinity where it is not available or may lead to a
+            dead end.
         policy: `actions[s]` or `probabilities[s, a]`; with a horizon, a `TimedPolicy`.
         value: The value at the start distribution.
         error_bound: A true bound on the error in `U`, `Q` and `value`, rounding included.

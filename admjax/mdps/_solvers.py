@@ -24,9 +24,10 @@ class Options(TypedDict, total=False):
     """The keywords that every iterative solver takes.
 
     Attributes:
-        tol: The bound on `max|U - U*|` to reach. By default about 1e-8 of the largest value, or
-            the tightest that the precision can certify. Where no bound is known, as may be at
-            `gamma=1`, it bounds the residual.
+        tol: The bound on `max|U - U*|` to reach. By default the bound comes to about 1e-8 of the
+            largest value, or the tightest that the precision can certify, and each state settles
+            on its own scale too. Where no bound is known, as may be at `gamma=1`, it bounds the
+            residual.
         initial: Values to start from.
         max_iterations: A cap on iterations.
         max_seconds: A cap on running time, compilation apart. With it, falling short of the
@@ -166,7 +167,8 @@ def relative_value_iteration(mdp: FiniteProblem, **options: Unpack[Options]) -> 
     """The best long-run reward per step: `gain + U = max_a (R + T U)` (Puterman, section 8.5).
 
     `gamma` is ignored and `tol` bounds the gain's error. Periodic chains converge, and so do
-    models whose gain depends on the state.
+    models whose gain depends on the state. Where sweeps are slow or inaccurate, policy iteration on
+    the host finishes the solve of a concrete model.
 
     Example:
         >>> import admjax as adm
