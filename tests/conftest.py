@@ -1,7 +1,6 @@
 import gc
 import os
 import signal
-from pathlib import Path
 
 import jax
 import pytest
@@ -61,15 +60,6 @@ def no_command_cache():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
         yield
-
-
-@pytest.fixture(autouse=True, scope="module")
-def room_to_compile():
-    """Compiled programs hold memory maps. Linux allows a process 65,530, and then XLA aborts."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
-        jax.clear_caches()
-        gc.collect()
 
 
 @pytest.fixture

@@ -20,10 +20,17 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 } | {"tanh": jnp.tanh, "sin": jnp.sin}
 
 Fields = dict[str, Any]
+_METRIC_FIELDS = "problem", "step_metric", "final_metric", "gamma", "horizon"
 # Stored names and fields are the format. A release that moves a type to another package, or renames
 # it or its fields, adds an entry here: from what was stored, to the present name and a function
 # that rearranges the JSON of the fields. A test lists every stored form, and fails until it has.
-FORMER: dict[tuple[str, frozenset[str]], tuple[str, Callable[[Fields], Fields]]] = {}
+FORMER: dict[tuple[str, frozenset[str]], tuple[str, Callable[[Fields], Fields]]] = {
+    (name, frozenset([*_METRIC_FIELDS, "trace"])): (
+        name,
+        lambda fields: {each: fields[each] for each in _METRIC_FIELDS},
+    )
+    for name in (f"admjax.validation.{kind}" for kind in ("Measured", "_Finite", "_Observed"))
+}
 
 
 def field_names(kind: type) -> tuple[str, ...] | None:

@@ -145,7 +145,7 @@ def solve_horizon(
         return (stage, later), rows
 
     final, zero = final.astype(process.R.dtype).reshape(shape), jnp.zeros_like(process.gamma)
-    first, advance = _Stage(final, magnitude(frozen(final)), zero), step
+    first, advance = _Stage(final, magnitude(lax.optimization_barrier(frozen(final))), zero), step
     if is_long:
         first = first._replace(level=(zero, zero))
     if horizon * u > LOOSEST_ACCURACY:

@@ -46,7 +46,7 @@ def record_types():
 
 def is_public(kind):
     package, _, name = _names.type_name(kind).rpartition(".")
-    return name in importlib.import_module(package).__all__
+    return name in getattr(importlib.import_module(package), "__all__", ())
 
 
 def test_every_form_that_was_ever_stored_still_has_its_type():
@@ -110,3 +110,10 @@ def test_a_file_of_version_1_still_opens_and_works(key):
     assert np.isfinite(resumed.total_reward).all()
     runs = jax.eval_shape(lambda: adm.rollout(tiger, work["belief_policy"], key=key, steps=2))
     assert runs.returns.shape == (1,)
+
+
+def test_a_metric_of_version_1_opens_without_the_field_that_was_dropped():
+    measured = adm.load(SAMPLES / "version-1-metric.adm")
+    T = np.asarray(adm.problems.delivery_drone().T[:, 1])
+    expected = np.linalg.solve(np.eye(2) - 0.5 * T, [2, 4])
+    np.testing.assert_allclose(adm.evaluate(measured, [1, 1]).U, expected)
