@@ -77,6 +77,16 @@ def random_case(seed, *, terminal=None, rewards=None):
     return Case(successors, probs, paid if rewards is None else rewards(rng), ends, mask)
 
 
+def savings(n=300):
+    """The state is `2 * asset + income`, and the action is the next asset. Utility is -c^-4 / 4."""
+    assets, incomes = 20 * np.linspace(0, 1, n) ** 2, np.array([0.01, 1])
+    spent = (1.03 * assets.repeat(2) + np.tile(incomes, n))[:, None] - assets
+    rewards = np.where(spent > 0, -0.25 / np.maximum(spent, 1e-9) ** 4, 0)
+    successors = np.broadcast_to(np.arange(2 * n).reshape(n, 2), (2 * n, n, 2))
+    probs = np.broadcast_to(np.tile([[0.5, 0.5], [0.05, 0.95]], (n, 1))[:, None], (2 * n, n, 2))
+    return successors, probs, rewards, spent > 0
+
+
 def solve_exactly(matrix, right):
     """A linear solve, refined in extended precision."""
     x = np.linalg.solve(matrix.astype(float), right.astype(float)).astype(np.longdouble)

@@ -17,6 +17,7 @@ from jax.core import eval_jaxpr
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params
 from jaxtyping import Array, Bool, Int
 
+from .control import when
 from .interrupts import FLAG_BYTES, Flag
 from .survey import BRIEF, runs_once, survey, survey_of
 
@@ -106,7 +107,11 @@ def _while(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) ->
     def proceed(state: tuple[Array, list[Any]]) -> Bool[Array, ""]:
         return jnp.any(due(state[1])) & _is_down(flag, state[0])
 
-    return lax.while_loop(proceed, trip, (jnp.int32(0), operands[end:]))[1]
+    first = jnp.int32(0), operands[end:]
+    if once:
+        # XLA must still see that there is at most one trip, or it would move rare work out.
+        return when(jnp.any(due(first[1])), lambda old: trip((first[0], old))[1], first[1])
+    return lax.while_loop(proceed, trip, first)[1]
 
 
 def _scan(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> Sequence[Any]:

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from reference import savings
 
 import admjax as adm
 from admjax.cli import _commands, main
@@ -77,3 +78,20 @@ def test_a_file_that_cannot_be_written_is_refused_before_solving(
     assert main(["solve", *arguments]) == 1
     output = capsys.readouterr()
     assert message in output.err and not output.out
+
+
+@pytest.mark.thorough
+def test_a_savings_model_in_a_csv_gets_the_best_action_in_every_state(capsys):
+    successors, probs, rewards, mask = savings(80)
+    lines = [
+        f"{s},{a},{successors[s, a, k]},{probs[s, a, k]},{rewards[s, a]}"
+        for s, a, k in zip(*np.nonzero(mask[..., None] * probs), strict=True)
+    ]
+    with open("savings.csv", "w") as file:
+        file.write("\n".join(["state,action,next_state,probability,reward", *lines]))
+    assert main(["solve", "savings.csv", "--set", "gamma=0.96", "--json"]) == 0
+    U = np.zeros(len(mask))
+    for _ in range(1500):
+        Q = np.where(mask, rewards + 0.96 * (probs * U[successors]).sum(-1), -np.inf)
+        U = Q.max(1)
+    assert json.loads(capsys.readouterr().out)["policy"] == Q.argmax(1).tolist()

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rational import ALMOST_ONE, best_values, policy_values, wild_case
-from reference import A, S
+from reference import A, S, savings
 
 import admjax as adm
 from admjax import mdps
@@ -134,16 +134,6 @@ def test_invariances(precision, criterion, seed, factor):
     moved = type(case)(*(table[order] for table in case))
     moved = moved._replace(successors=np.argsort(order)[moved.successors].astype(np.int32))
     same(solved(moved, criterion), values[order])
-
-
-def savings(n=300):
-    """The state is `2 * asset + income`, and the action is the next asset. Utility is -c^-4 / 4."""
-    assets, incomes = 20 * np.linspace(0, 1, n) ** 2, np.array([0.01, 1])
-    spent = (1.03 * assets.repeat(2) + np.tile(incomes, n))[:, None] - assets
-    rewards = np.where(spent > 0, -0.25 / np.maximum(spent, 1e-9) ** 4, 0)
-    successors = np.broadcast_to(np.arange(2 * n).reshape(n, 2), (2 * n, n, 2))
-    probs = np.broadcast_to(np.tile([[0.5, 0.5], [0.05, 0.95]], (n, 1))[:, None], (2 * n, n, 2))
-    return successors, probs, rewards, spent > 0
 
 
 @pytest.mark.parametrize(
