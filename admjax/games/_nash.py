@@ -153,7 +153,7 @@ def stage_equilibrium(
 
 @functools.partial(jit, static_argnums=3)
 def _search(
-    tables: Tables, tol: Array | None, max_iterations: Array, horizon: int | None, leeway: float = 1
+    tables: Tables, tol: Any, max_iterations: ArrayLike, horizon: int | None, leeway: float = 1
 ) -> Found:
     def solved(payoffs: Payoffs, tol: Array | None) -> Found:
         inputs = *frozen((payoffs, tol)), max_iterations
@@ -215,7 +215,9 @@ def _in_float64(
 
 
 @jit
-def _one_path(tables: Tables, label: Array, cap: Array, tol: Array | None) -> tuple[Profile, Array]:
+def _one_path(
+    tables: Tables, label: Array, cap: ArrayLike, tol: Array | None
+) -> tuple[Profile, Array]:
     profile, pivots = in_one_piece(_lemke_howson.path_end, frozen(tables.R[0]), label, cap)
     profile = tuple(own[None] for own in profile)
     reached = shortfall(frozen(tables), profile, tol) <= 1

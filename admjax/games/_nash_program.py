@@ -98,7 +98,7 @@ def _local_minimum(tables: Tables, rng: np.random.Generator) -> list[np.ndarray]
 
 
 @jit
-def _terms(tables: Tables, u: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+def _terms(tables: Tables, u: Any) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     """The objective, the slacks and the errors in the sums, after their derivatives."""
     width = sum(tables.n_actions)
     equations = Equations(

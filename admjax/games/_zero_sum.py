@@ -128,7 +128,7 @@ def _safest(A: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _sweep_until_stable(tables: Tables, tol: Array | None, max_iterations: Array) -> Found:
+def _sweep_until_stable(tables: Tables, tol: Array | None, max_iterations: ArrayLike) -> Found:
     game = centred(tables)
 
     def sweep(carry: tuple) -> tuple:
