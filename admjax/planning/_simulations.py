@@ -197,7 +197,7 @@ class Simulations:
         else:
             stream = entry(self.rollout_streams, now.first_draw // self.levels)
             value = self.follow(stream, end.state, end.ended, end.level, self.root.left)
-        dead = False
+        dead = jnp.bool_(False)
         if self.rules_out:
             dead = (value <= floor) | ~end.ended & (entry(now.tree.choices, end.row) == _DEAD)
         if self.looks_twice:
@@ -205,11 +205,14 @@ class Simulations:
             level = jnp.where(ruins.any(), lax.argmax(ruins, 0, jnp.int32) + 1, end.level)
             end, dead = end._replace(level=level), dead | ruins.any()
 
-        def add(tree: _Tree) -> _Tree:
+        def add(carry: tuple[_Tree, Array]) -> tuple[_Tree, Array]:
             masked = self.root.allowed is not None
-            return self._added(tree, end, self.dynamics.available(end.state) if masked else None)
+            allowed = self.dynamics.available(end.state) if masked else None
+            return self._added(carry[0], end, allowed), jnp.bool_(False)
 
-        tree = when(~(end.ended | dead) & (end.level < self.levels), add, now.tree)
+        # Passing `dead` through keeps its read of the tree before the write, and so spares a copy.
+        grows = ~(end.ended | dead) & (end.level < self.levels)
+        tree, dead = when(grows, add, (now.tree, dead))
         now = _Progress(tree, end, path, now.first_draw)
         return self._ascend(self._retreat(now, dead) if self.rules_out else now, value)
 
@@ -225,9 +228,12 @@ class Simulations:
             row, choice = edge >> self.shift, edge & ((1 << self.shift) - 1)
             (counts, Q, *rest), taken = entry(tree.nodes, row), jnp.arange(self.width) == choice
             node = jnp.stack([counts + taken, jnp.where(taken, -jnp.inf, Q), *rest])
+            nodes = with_entry(tree.nodes, row, node)
+            # XLA would copy the table if anything still read the old one.
+            node = entry(nodes, row)
             dead = (node[_VALUE] == -jnp.inf).all() & (row != self.start.row)
             chosen = jnp.where(dead, _DEAD, self._choose(node, tree.extremes))
-            nodes, choices = with_entry((tree.nodes, tree.choices), row, (node, chosen))
+            choices = with_entry(tree.choices, row, chosen)
             return tree._replace(nodes=nodes, choices=choices), level, dead
 
         tree = lax.while_loop(lambda c: c[2], rule_out, (now.tree, now.place.level, dead))[0]
