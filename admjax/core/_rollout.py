@@ -10,7 +10,6 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.control import select
-from .._numerics.programs import jit
 from .._numerics.threefry import Words
 from . import _progress
 from ._agent import Agent
@@ -113,14 +112,11 @@ def rollout(
     check_timed_policy(agent, steps, problem.horizon)
     episodes = as_count("episodes", episodes)
     arguments = problem, agent, key, steps, bool(record)
-    returns, lengths, terminated, *records = simulate(
+    returns, lengths, terminated, *records, truncated = simulate(
         _rollout, episodes, *arguments, progress=progress, mesh=mesh
     )
     value, error = estimate(problem, agent, returns)
-    return Rollouts(returns, lengths, terminated, _negated(terminated), value, error, *records)
-
-
-_negated = jit(jnp.logical_not)
+    return Rollouts(returns, lengths, terminated, truncated, value, error, *records)
 
 
 def step_cap(problem: Problem, steps: int | None) -> int:
@@ -205,7 +201,7 @@ def _rollout(
         _progress.finish(last.terminated[0])
 
     records = _by_episode(first.episode, path, steps) if record else ()
-    return (returns, last.episode.time, last.terminated, *records), last.mishap
+    return (returns, last.episode.time, last.terminated, *records, ~last.terminated), last.mishap
 
 
 def _by_episode(first: Episode, path: Any, steps: int) -> tuple[Any, ...]:
