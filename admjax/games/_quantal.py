@@ -49,8 +49,8 @@ def quantal_response_equilibrium(
     inputs = frozen((tables, precision))
     if tables.R.dtype == np.float32 and not is_traced(inputs, frozen(arrived)) and not arrived:
         with jax.enable_x64(True):
-            wide: Any = in_float64(inputs[0]), np.asarray(inputs[1], float)
-            walk = jax.device_get(_follow_branch(*wide, cap)[1])
+            wide = in_float64(inputs[0])
+            walk = jax.device_get(_follow_branch(wide, np.asarray(inputs[1], float), cap)[1])
         (profile, arrived, steps), _ = _follow_branch(tables, precision, cap, walk)
     solution = answer(tables, profile, jnp.inf, throw=throw, iterations=steps)
     if throw:
@@ -60,7 +60,7 @@ def quantal_response_equilibrium(
 
 @jit
 def _follow_branch(
-    tables: Tables, precision: Array, max_iterations: ArrayLike, walk: Walk | None = None
+    tables: Tables, precision: Any, max_iterations: ArrayLike, walk: Walk | None = None
 ) -> tuple[Found, Walk]:
     """The equilibrium and the walk to it, which is not made again if it is given."""
     width, dtype = sum(tables.n_actions), tables.R.dtype

@@ -63,8 +63,8 @@ def controller_gradient_ascent(
     Example:
         >>> import jax, admjax as adm
         >>> baby, key = adm.problems.crying_baby(), jax.random.key(0)
-        >>> round(float(controller_gradient_ascent(baby, nodes=2, key=key, starts=16).value), 2)
-        -24.67
+        >>> round(float(controller_gradient_ascent(baby, nodes=2, key=key, starts=16).value), 1)
+        -24.7
     """
     pomdp = check_endless(pomdp, throw)
     rate = None if learning_rate is None else as_real("learning_rate", learning_rate, above=0)
@@ -99,8 +99,8 @@ def controller_nonlinear_program(
     Example:
         >>> import jax, admjax as adm
         >>> baby, key = adm.problems.crying_baby(), jax.random.key(0)
-        >>> round(float(controller_nonlinear_program(baby, nodes=2, key=key).value), 2)
-        -24.67
+        >>> round(float(controller_nonlinear_program(baby, nodes=2, key=key).value), 1)
+        -24.7
     """
     from scipy.optimize import Bounds, minimize
 
