@@ -52,7 +52,7 @@ class _Backup(NamedTuple):
     Attributes:
         actions, stopped: The policy to evaluate next.
         change: The largest change as a share of its state's scale.
-        earlier: That at the last checkpoint.
+        earlier: That and the residual at the last checkpoint.
         damped: Whether to take half steps, which tell a drift from an oscillation.
     """
 
@@ -64,7 +64,7 @@ class _Backup(NamedTuple):
     residual: Scalar
     change: Scalar
     noise: Scalar
-    earlier: Scalar
+    earlier: tuple[Scalar, Scalar]
     damped: Bool[Array, ""]
     slow: Bool[Array, ""]
     distance: Scalar
@@ -110,7 +110,7 @@ def solve_total(
     row = Trace(before, actions, zero) if settings.trace_rows else None
     far = jnp.inf + zero
     first = _Backup(
-        before, Q, before, actions, stopped, far, far, zero, far, no, no, far, outcome, row
+        before, Q, before, actions, stopped, far, far, zero, (far, far), no, no, far, outcome, row
     )
     floors = resting, least_scale(process)
     last, outcome, iterations, trace = iterate(
@@ -210,7 +210,7 @@ def _step(
     checkpoint = is_checkpoint(iteration)
     # A few sweeps may lower the residual by less than rounding, so it is judged over many.
     level = (
-        share >= old.change if isinstance(method, Exact) else checkpoint & (share >= old.earlier)
+        share >= old.change if isinstance(method, Exact) else checkpoint & (share >= old.earlier[0])
     )
     stalled = level & (relative_change(moved, own_noise, u * least) <= 4)
     if settings.residual_tol is not None:
@@ -249,7 +249,9 @@ def _step(
     outcome = outcome.unless_decided(met, Code.CONVERGED)
     outcome = outcome.unless_decided(at_floor, Code.IMPRECISE, number=residual)
 
-    oscillates = (share > 0.99 * old.earlier) & (change.max() > 0) & (iteration >= _FIRST_DAMPED)
+    oscillates = (
+        (residual > 0.99 * old.earlier[1]) & (change.max() > 0) & (iteration >= _FIRST_DAMPED)
+    )
     shown = old.actions if isinstance(method, Exact) else actions
     row = Trace(before if method.shows_input else after, shown, residual)
     return _Backup(
@@ -261,7 +263,7 @@ def _step(
         residual=residual,
         change=share,
         noise=noise,
-        earlier=jnp.where(checkpoint, share, old.earlier),
+        earlier=select(checkpoint, (share, residual), old.earlier),
         damped=old.damped | (checkpoint & oscillates),
         slow=slow,
         distance=distance,

@@ -15,7 +15,7 @@ from .._numerics.programs import jit
 from .._numerics.wide import packed, unpacked, widened
 from ..core import Discrete, FiniteProblem, Problem, Step, Uniform, replace
 from ..core._errors import counted, is_distribution, name_of
-from ..core._noise import from_key
+from ..core._noise import choice_noise, from_key
 from ..core._subclassing import overrides
 from ..core._summary import outline
 from . import _pomdp_products as products
@@ -169,7 +169,7 @@ class DiscretePOMDP(Problem):
 
     @property
     def reset_noise(self) -> Uniform:
-        return Uniform()
+        return choice_noise(self.n_states)
 
     def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
         return self.mdp.initial(noise)
