@@ -1,12 +1,13 @@
 """Sums by index that keep their digits."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-# Fewer terms than this can be added in turn.
-_FEW = 256
+# Fewer terms than these can be added in turn.
+_FEW, _FEW_TO_SORT = 256, 4096
 
 
 def sums_by_index(
@@ -27,3 +28,25 @@ def sums_by_index(
     sizes = sizes.astype(terms.dtype)
     means = lax.stop_gradient(scattered(terms)) / jnp.maximum(sizes, 1)
     return means * sizes + scattered(terms - means[index])
+
+
+def paired_sums_by_index(
+    index: Int[Array, " n"], terms: Float[Array, "n ..."], count: int
+) -> Float[Array, "count ..."]:
+    """The same by sorting and adding in pairs, for terms that decay in order or are infinite.
+
+    The distances of such terms from their mean do not cancel as they go.
+    """
+    if len(terms) <= _FEW_TO_SORT:
+        return jax.ops.segment_sum(terms, index, count)
+    order = jnp.argsort(index)
+    terms, index, places = terms[order], index[order], jnp.arange(len(terms))
+
+    def add_earlier(level: Array, sums: Array) -> Array:
+        earlier = places - (1 << level)
+        same = (earlier >= 0) & (index[earlier] == index)
+        return sums + jnp.where(jnp.expand_dims(same, range(1, sums.ndim)), sums[earlier], 0)
+
+    sums = lax.fori_loop(0, (len(terms) - 1).bit_length(), add_earlier, terms)
+    last = jnp.append(index[1:] != index[:-1], True)
+    return jax.ops.segment_sum(sums, jnp.where(last, index, count), count)

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
+from .._numerics.bins import paired_sums_by_index
 from .._numerics.programs import filter_jit
-from .._numerics.segments import segment_sums
 from ..core import Discrete, FiniteProblem, Problem, Rollouts
 from ..core._errors import as_count, raise_if, suggestion
 from ..core._finite import settled_outcomes
@@ -61,7 +61,8 @@ class Demonstrations(NamedTuple):
     ) -> Float[Array, "t s a"]:
         """The weights, summed by time, state and action. The last time stands for all later."""
         cells = jnp.ravel_multi_index((self.time, *self.examples[:2]), shape, mode="clip")
-        return segment_sums(self.weights(gamma, horizon), cells, math.prod(shape)).reshape(shape)
+        weights = self.weights(gamma, horizon)
+        return paired_sums_by_index(cells, weights, math.prod(shape)).reshape(shape)
 
 
 def read(problem: Problem, given: Logs) -> Demonstrations:

@@ -136,6 +136,7 @@ def _maximum_entropy(
     iterations: int,
     progress: bool,
 ) -> Imitation:
+    counts: Any = None
     if isinstance(expert, Demonstrations) and not callable(source):
         shape = horizon or 1, source.n_states, source.n_actions
         counts = expert.counts(jnp.asarray(source.gamma), horizon, shape)

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import eval_context
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import dot, float_dtype, frozen, is_traced, to_device, unit_roundoff
@@ -206,10 +207,10 @@ def _solve_in_float64(
     model: LinearQuadratic, given: Any, horizon: int | None, average: bool
 ) -> tuple[QuadraticSolution, Any]:
     """`_solve` of concrete float32 numbers, which loses only the rounding of its answer."""
-    with jax.core.eval_context():
+    with eval_context():
         with jax.enable_x64(True):
             wide = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), (model, given))
-            found, flags = jax.device_get(_solve(*wide, horizon, average, model))
+            found, flags = jax.device_get(_solve(wide[0], wide[1], horizon, average, model))
         size = max(abs(found.V).max(), abs(found.value) if np.isfinite(found.value) else 0)
         if size > np.finfo(np.float32).max:
             return _solve(model, given, horizon, average)

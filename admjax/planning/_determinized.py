@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._numerics.arrays import largest
-from .._numerics.segments import segment_sums
+from .._numerics.bins import paired_sums_by_index
 from .._numerics.threefry import to_key
 from ..core import _noise
 from ..core._errors import as_count
@@ -151,7 +151,7 @@ class _Search:
         return value
 
     def _by_node(self, values: Array, nodes: Int[Array, " m"]) -> Array:
-        return segment_sums(values, nodes, self.count)
+        return paired_sums_by_index(nodes, values, self.count)
 
 
 def _as_leaf(given: Any, pomdp: Any) -> Any:
