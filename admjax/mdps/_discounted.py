@@ -1,13 +1,4 @@
-"""Discounted values, certified by the bounds of MacQueen and Porteus.
-
-If one backup changes every value by between `low` and `high`, the fixed point lies between
-`c * low` and `c * high` above the result, with `c = gamma / (1 - gamma)`. That holds for any
-input, so a solver may take any shortcut between backups.
-
-Those bounds are shared by all the states, so they say little of a value far below the largest.
-Where there is one, the default tolerance goes on *by state*, until each has settled on its own
-scale.
-"""
+"""Iterating towards discounted values, until `_discounted_bounds` accepts a backup."""
 
 import functools
 from typing import NamedTuple
@@ -18,55 +9,22 @@ from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
 from .._numerics.control import on_cpu, select, when
-from .._numerics.reductions import extremes, magnitude
+from .._numerics.reductions import magnitude
 from ..core._kernel import LARGEST_REDUCTION, as_one_kernel
-from ._kernels import Actions, Dense, Padded, Scalar, Table, Values, rows_of
+from ._discounted_bounds import Bounds, certify, change_by_state, judge, judge_by_state
+from ._kernels import Actions, Dense, Padded, Scalar, Table, Values
 from ._loop import Answer, Settings, iterate
 from ._methods import Exact, GaussSeidel, Method, Modified, best_actions, is_slow, tie_share
-from ._process import DEFAULT_ACCURACY, LOOSEST_ACCURACY, Process, Rounding
-from ._scales import least_scale, relative_change, term_sizes
+from ._process import DEFAULT_ACCURACY, Process, Rounding
 from ._shortlist import BRISK, back_up_shortlist, has_shortlist
 from ._solution import Trace
 from ._sweeps import relax_quickly
-from ._verdict import Code, Verdict
+from ._verdict import Verdict
 
 # The bounds shrink until rounding stops them, and that is noticed, so no cap is needed.
 _NO_CAP = 2**31 - 1
 # Plain sweeps are known to converge from any start, so extrapolation ends after this many rounds.
 _MOST_LEAPING = 256
-# The share of its own size to which the default tolerance finds even the smallest value.
-_ACCURACY_BY_STATE = 1e-6
-
-
-class _Bounds(NamedTuple):
-    """The fixed point is within `bound` of the backup's output plus `shift`.
-
-    Attributes:
-        low, high: The least and the greatest change.
-        noise: The rounding error of one change.
-        size: The magnitude of the input.
-        scale: The magnitude of the fixed point.
-        tol: The bound to reach.
-        error: The likely error, where `bound` is the worst.
-        smallest: The least magnitude of the fixed point at a state that is not terminal.
-        allowed: The error that this can bear.
-    """
-
-    shift: Scalar
-    bound: Scalar
-    low: Scalar
-    high: Scalar
-    noise: Scalar
-    size: Scalar
-    scale: Scalar
-    tol: Scalar
-    error: Scalar
-    smallest: Scalar
-    allowed: Scalar
-
-    @property
-    def span(self) -> Scalar:
-        return self.high - self.low
 
 
 class _Backup(NamedTuple):
@@ -88,7 +46,7 @@ class _Backup(NamedTuple):
     after: Values
     onward: Values
     actions: Actions
-    bounds: _Bounds
+    bounds: Bounds
     residual: Scalar
     offset: Scalar
     least_error: Scalar
@@ -133,7 +91,7 @@ def _solve(
         before: Values, Q: Table, old: _Backup | None, work: Array, offset: Scalar
     ) -> _Backup:
         after, actions = method.combine(Q, process), best_actions(Q)
-        bounds = _certify(process, rounding, method, settings, before, after)
+        bounds = certify(process, rounding, method, settings, before, after)
         residual = jnp.maximum(bounds.high, -bounds.low)
         least, stalled, shown, brisk = jnp.inf + zero, zero, actions, jnp.bool_(True)
         if old is not None:
@@ -144,22 +102,23 @@ def _solve(
             shown = old.actions if isinstance(method, Exact) else actions
         by_residual = settings.residual_tol is not None
         error, spread = (residual, residual) if by_residual else (bounds.bound, bounds.span)
+        distance = error / (bounds.tol if settings.residual_tol is None else settings.residual_tol)
         noise, rounds = bounds.noise, jnp.int32(0) if old is None else old.by_state
         watches_states = by_default and old is not None
         if watches_states:
-            change = _change_by_state(process, method, before, Q, after, actions, rounds > 0)
+            change = change_by_state(process, method, before, Q, after, actions, rounds > 0)
             own = change, change, (rounding.terms + 3) * u
             error, spread, noise = select(rounds > 0, own, (error, spread, noise))
         stuck = (error >= least) & (spread * (1 - gamma) <= 4 * noise)
         stalled = jnp.where(stuck, stalled + jnp.minimum(work, patience / 3), 0)
-        judged = _judge(
+        judged = judge(
             outcome, settings, rounding, process, bounds, residual, stuck, stalled > patience
         )
         damped = (stalled > patience / 4) | (old is not None and old.damped)
         least = jnp.minimum(least, error)
         if watches_states:
             at_floor = (error <= 8 * u) | (stuck & (error <= 4 * noise)) | (stalled > patience)
-            own = _judge_by_state(outcome, gamma, bounds, error, at_floor, rounds)
+            own = judge_by_state(outcome, gamma, bounds, error, at_floor, rounds)
             judged = select(rounds > 0, own, judged)
         if by_default:
             begins = (
@@ -186,7 +145,7 @@ def _solve(
             slow=is_slow(work),
             brisk=brisk & (rounds == 0),
             by_state=rounds,
-            distance=residual / settings.residual_tol if by_residual else bounds.bound / bounds.tol,
+            distance=distance,
             verdict=judged,
             row=row if settings.trace_rows else None,
         )
@@ -246,105 +205,6 @@ def _solve(
     slack = 2 * (1 - gamma) * jnp.minimum(DEFAULT_ACCURACY * abs(U), last.bounds.tol)
     policy = method.policy(Q, slack + tie_share(U.dtype) * abs(U))
     return Answer(U, Q, policy, process.terminal, bound, residual, iterations, outcome, trace)
-
-
-def _certify(
-    process: Process,
-    rounding: Rounding,
-    method: Method,
-    settings: Settings,
-    before: Values,
-    after: Values,
-) -> _Bounds:
-    gamma, u = process.gamma, unit_roundoff(before.dtype)
-    (low, high), (least, greatest), (_, size) = extremes(after - before, after, abs(before))
-    largest_change = jnp.maximum(high, -low)
-    out = jnp.maximum(greatest, -least)
-    noise = rounding.of_backup(size, out) + method.extra_rounding(process, out) + u * largest_change
-
-    c = gamma / (1 - gamma)
-    shift = c * (low + high) / 2
-    scale = jnp.maximum(greatest + shift, -least - shift)
-    # Rows that miss 1 contract at a slightly different rate.
-    gap = (1 - gamma) - gamma * rounding.miss
-    # The model's own numbers were rounded too: its probabilities and gamma move the values.
-    per_step = noise + c * rounding.miss * largest_change + 1.5 * u * scale
-    bound = c * (high - low) / 2 + per_step / gap + u * (scale + 4 * abs(shift))
-    bound = jnp.where(gap > 0, bound + process.start_rounding * scale, jnp.inf)
-    tol = DEFAULT_ACCURACY * scale if settings.tol is None else settings.tol
-    error = c * (high - low) / 2 + 4 * u * scale / (1 - gamma)
-    smallest = jnp.zeros_like(scale)
-    if settings.tol is None:
-        [(smallest, _)] = extremes(jnp.where(process.terminal, jnp.inf, abs(after + shift)))
-    allowed = jnp.maximum(_ACCURACY_BY_STATE, 64 * u / (1 - gamma)) * smallest
-    return _Bounds(shift, bound, low, high, noise, size, scale, tol, error, smallest, allowed)
-
-
-def _judge(
-    outcome: Verdict,
-    settings: Settings,
-    rounding: Rounding,
-    process: Process,
-    bounds: _Bounds,
-    residual: Scalar,
-    stuck: Bool[Array, ""],
-    given_up: Bool[Array, ""],
-) -> Verdict:
-    gamma, u = process.gamma, unit_roundoff(process.gamma.dtype)
-    at_floor = (bounds.span <= 2 * u * bounds.scale) | (stuck & (bounds.span <= 4 * bounds.noise))
-    # A warm start far above the answer has rounding of its own, which further sweeps remove.
-    at_floor &= bounds.size <= 2 * bounds.scale
-    if settings.residual_tol is not None:
-        met, hopeless = residual < settings.residual_tol, given_up
-    elif settings.tol is not None:
-        met = bounds.bound <= bounds.tol
-        hopeless = given_up | (at_floor & (1.5 * u * bounds.scale > bounds.tol * (1 - gamma)))
-    else:
-        hopeless = given_up | at_floor
-        says_something = bounds.bound <= bounds.scale + rounding.reward_size + rounding.cancelled
-        # Rounding adds up over 1 / (1 - gamma) steps, unless episodes end far sooner.
-        may_end = (bounds.smallest <= bounds.error) | process.terminal.any()
-        is_short = may_end & (2 * u * bounds.scale <= LOOSEST_ACCURACY * rounding.reward_size)
-        is_close = is_short | (2 * u <= LOOSEST_ACCURACY * (1 - gamma))
-        met = (bounds.bound <= bounds.tol) | (hopeless & says_something & is_close)
-    outcome = outcome.unless_decided(~jnp.isfinite(bounds.scale + bounds.span), Code.OVERFLOW)
-    outcome = outcome.unless_decided(met, Code.CONVERGED)
-    return outcome.unless_decided(hopeless, Code.IMPRECISE, number=bounds.bound)
-
-
-def _change_by_state(
-    process: Process,
-    method: Method,
-    before: Values,
-    Q: Table,
-    after: Values,
-    actions: Actions,
-    needed: Bool[Array, ""],
-) -> Scalar:
-    def measure(carry: tuple[Values, Scalar]) -> tuple[Values, Scalar]:
-        # The input is changed on its way through, or XLA would do all this whether needed or not.
-        U = carry[0]
-        scales = rows_of(term_sizes(process, U, Q), actions)[:, 0] + method.bonus(process)
-        return scales, relative_change(after - U, scales, least_scale(process))
-
-    return when(needed, measure, (before, jnp.zeros_like(process.gamma)))[1]
-
-
-def _judge_by_state(
-    outcome: Verdict,
-    gamma: Scalar,
-    bounds: _Bounds,
-    change: Scalar,
-    at_floor: Bool[Array, ""],
-    rounds: Int[Array, ""],
-) -> Verdict:
-    met = change <= _ACCURACY_BY_STATE / 4 * (1 - gamma)
-    met &= jnp.maximum(bounds.high, -bounds.low) <= 2 * bounds.tol * (1 - gamma)
-    outcome = outcome.unless_decided(~jnp.isfinite(bounds.scale + bounds.span), Code.OVERFLOW)
-    outcome = outcome.unless_decided(met | at_floor, Code.CONVERGED)
-    # By now the discount alone has shrunk any error through the whole range of the numbers.
-    too_many = rounds * (1 - gamma) > 4 * jnp.log(jnp.finfo(gamma.dtype).max)
-    return outcome.unless_decided(too_many, Code.IMPRECISE, number=bounds.bound)
 
 
 def _uncentred(process: Process, last: _Backup) -> Values:
