@@ -102,11 +102,11 @@ def _refined(matrix: sparse.csr_array, pivots: bool) -> _Solver:
 
     Without `pivots`, an unknown takes no rounding from those that it does not depend on.
     """
-    factors = None
+    factors, size = None, len(matrix.indptr) - 1
     if (
-        matrix.shape[0] <= _ALWAYS_FACTORISE
+        size <= _ALWAYS_FACTORISE
         or _bandwidth(matrix) <= _WIDEST_FACTORISED
-        or matrix.nnz > matrix.shape[0] ** 2 / 10
+        or matrix.nnz > size**2 / 10
     ):
         try:
             factors = linalg.splu(matrix.tocsc(), diag_pivot_thresh=0.1 * pivots)
@@ -136,11 +136,12 @@ def _refined(matrix: sparse.csr_array, pivots: bool) -> _Solver:
 
 def _bandwidth(matrix: sparse.csr_array) -> int:
     """About the side of the largest dense block of its factors. A few hubs add little to that."""
+    size = len(matrix.indptr) - 1
     graph = sparse.csr_array(abs(matrix) + abs(matrix.T))
-    ordinary = np.diff(graph.indptr) <= 10 * np.sqrt(graph.shape[0])
+    ordinary = np.diff(graph.indptr) <= 10 * np.sqrt(size)
     graph = graph[ordinary][:, ordinary]
     if not graph.nnz:
-        return matrix.shape[0]
+        return size
     places = np.argsort(csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True))
     rows, columns = graph.nonzero()
     return abs(places[rows] - places[columns]).max()

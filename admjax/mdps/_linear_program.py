@@ -72,6 +72,7 @@ def _optimum(
         paid = abs(rewards[used & (rewards != 0)])
         scale = np.median(paid) if paid.size else 1.0
         low, high = np.where(resting, 0, -np.inf), np.where(terminal, 0, np.inf)
-        U = minimize(np.ones(n_states), (own - gamma * T)[used], rewards[used] / scale, low, high)
+        rows = sparse.csr_array(own - gamma * T)[used]
+        U = minimize(np.ones(n_states), rows, rewards[used] / scale, low, high)
         U = None if U is None else U * scale
     return np.zeros(n_states, R.dtype) if U is None else U.astype(R.dtype)

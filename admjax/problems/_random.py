@@ -70,7 +70,7 @@ def random_mdp(
     require_range("min_reward", min_reward, _LARGEST_REWARD)
     for name, value in zip(shares, values, strict=True):
         require_range(name, value)
-    T, R, start = _draw_random_mdp(key, shape, *values, min_reward)
+    T, R, start = _draw_random_mdp(key, shape, *[*values, min_reward])
     return DiscreteMDP(T, R, gamma, start=start)
 
 
