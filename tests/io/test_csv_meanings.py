@@ -43,7 +43,9 @@ def test_titles_give_the_other_keywords(load):
     assert (plain.gamma, plain.horizon) == (1, None)
 
 
-@pytest.mark.parametrize("heading", ["done", "Terminal", "is_terminal", "terminated"])
+@pytest.mark.parametrize(
+    "heading", ["done", "Terminal", "is_terminal", "terminated", "episode_done", "ends_episode"]
+)
 def test_a_row_can_end_the_episode(load, heading):
     text = f"s,a,sp,p,r,{heading}\nup,run,up,0.5,4,no\nup,run,up,0.5,2,TRUE\n"
     mdp = load(text, gamma=0.5)
@@ -72,6 +74,7 @@ def test_costs_are_taken_off_and_unavailable_rows_left_out(load):
         "".join(f"{at or ''},{row}\n" for at, row in enumerate(PLAIN.splitlines())),
         with_column("expected reward", 7),
         with_column("cost centre", "north"),
+        *(with_column(name, 7) for name in ("n", "end_time", "goal_id", "valid from", "timestamp")),
         PLAIN.replace("low,go,épave,1,-2.5", "r,p,sp,a,s\n-2.5,1,épave,go,low"),
     ],
 )
@@ -98,7 +101,67 @@ def test_keywords_are_not_taken_for_what_they_are_not(load):
     assert load(cells, start=(0, 1)).start.tolist() == [1, 0]
 
 
+@pytest.mark.parametrize(
+    "title",
+    [
+        "# gamma=0.75, start=low, terminal=high",
+        "# start: low; terminal: high; discount: 0.75",
+        "# terminal=high gamma=0.75 and start=low",
+        "Fleet,Discount,0.75,Start,low,Terminal,high",
+        "terminal,high,épave,start,low,gamma,0.75",
+    ],
+)
+@pytest.mark.parametrize("separator", [",", "|"])
+def test_settings_may_share_a_line(load, title, separator):
+    title = title if title[0] == "#" else title.replace(",", separator)
+    mdp = load(f"{title}\n{PLAIN.replace(',', separator)}")
+    assert (mdp.gamma, mdp.start.tolist()) == (0.75, [0, 1, 0])
+    assert mdp.terminal.tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Start: 1 Jan 2024",
+        "Author,Ann,Start,2024-01-31",
+        "Terminal: Rotterdam container port",
+        "# Horizon 2020 project",
+        "Funded by Horizon 2020",
+        "Beta 2 draft",
+    ],
+)
+def test_prose_states_nothing(load, title):
+    mdp = load(f"{title}\n1,go,2,1,5\n2,go,1,1,7\n".replace("\n", "\n" + HEADER, 1))
+    assert (mdp.gamma, mdp.horizon, mdp.start.tolist()) == (1, None, [0.5, 0.5])
+    assert not mdp.terminal.any()
+
+
+def test_limits_and_validity_under_other_headings(load):
+    for heading in "max_episode_steps", "time_horizon":
+        assert load(with_column(heading, 5)).horizon == 5
+    assert load(with_column("is_valid", 1, 1, 0, 1)).actions == ("go",)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"gamma": 0.9}])
+def test_money_off_is_not_taken_for_an_ending(load, keywords):
+    with pytest.raises(ValueError, match=r"line \d: .*the column 'discount'"):
+        load(with_column("discount", 0, 0.5), **keywords)
+
+
+def test_amounts_off_are_a_note_beside_the_keyword(load):
+    assert load(with_column("discount", 0, 5, 10), gamma=0.5).states == ("high", "low", "épave")
+
+
 REFUSED = {
+    with_column("running_cost", 3): "line 2: The column 'running_cost' seems to bear",
+    with_column("time_penalty", 3): "line 2: The column 'time_penalty' seems to bear",
+    with_column("expected cost", 3): "line 2: The column 'expected cost' seems to bear",
+    with_column("step limit", 3): "line 2: The column 'step limit' seems to bear",
+    with_column("discount", 0.1): "line 2: This seems to state the discount",
+    "Fleet\nstart,lwo\n" + PLAIN: "line 2: start names 'lwo'",
+    "terminal: high and low\n" + PLAIN: "line 1: terminal names",
+    "# horizon 2000 steps\n" + PLAIN: "line 1: This seems to state the horizon",
+    "# discount 90 percent\n" + PLAIN: "line 1: This seems to state the discount",
     "discount rate,0.05\n" + PLAIN: "line 1: This seems to state the discount",
     "discount,5%\n" + PLAIN: "line 1: This seems to state the discount",
     "Fleet\nA drone (gamma = 0.9)\n" + PLAIN: "line 2: This seems to state the discount",

@@ -1,3 +1,6 @@
+import datetime
+import itertools
+
 import numpy as np
 import pytest
 
@@ -95,7 +98,7 @@ def test_a_time_limit_is_no_ending(float32):
 
 
 def test_counts_costs_steps_and_zero_discounts_are_read(float32):
-    names = "episode", "step", "state", "action", "cost", "next_state", "count", "discount"
+    names = "episode", "step", "state", "action", "cost", "next_state", "count", "gamma"
     rows = (7, 1, "b", "go", 4, "b", 1, 0), (7, 0, "a", "go", 1, "b", 3, 1)
     mdp = from_log(log_of(*rows, (7, 2, "a", "go", 5, "b", 1, 1), names=names), 0.5)
     assert values(mdp)["a"] == pytest.approx(-2 - 0.5 * 4)
@@ -105,6 +108,65 @@ def test_counts_costs_steps_and_zero_discounts_are_read(float32):
 def test_dates_put_an_episode_in_order():
     log = log_of((1, "b", "go", 0, "a"), (1, "a", "go", 0, "b"))
     assert from_log(log | {"time": ["2024-02-01", "2024-01-31"]}, 0.5).start.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["09:59", "10:00"],
+        ["9:59:58.5", "10:00:00"],
+        ["12:30 PM", "1:05 PM"],
+        ["0 days 23:00:00", "1 days 22:00:00"],
+        [datetime.timedelta(hours=2), datetime.timedelta(hours=20)],
+        [datetime.time(9), datetime.time(10)],
+        ["2024-10-27T02:50+02:00", "2024-10-27T02:10+01:00"],
+        ["2023-12", "2024-01"],
+    ],
+)
+def test_times_put_an_episode_in_order(times):
+    log = log_of((1, "b", "go", 0, "a"), (1, "a", "go", 0, "b"))
+    assert from_log(log | {"time": times[::-1]}, 0.5).start.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("times", [["23:59", "00:01"], ["1/2/24", "2/2/24"]])
+def test_unclear_times_need_rows_that_follow_on(times):
+    rows = (1, "a", "go", 0, "b"), (1, "b", "go", 0, "c")
+    assert from_log(log_of(*rows) | {"time": times}, 0.5).start.tolist() == [1, 0, 0]
+    with pytest.raises(ValueError, match=r"row \d: The rows are not in order.*'time'"):
+        from_log(log_of(*rows[::-1]) | {"time": times[::-1]}, 0.5)
+
+
+def test_the_order_of_numbered_steps_does_not_matter(float32):
+    there, back, away = ("a", "go", -1, "b"), ("b", "go", -2, "a"), ("b", "go", -2, "c")
+    episodes = (1, 0, *there), (1, 1, *back), (2, 0, *there), (2, 1, *away)
+    run = (0, *there), (1, *back), (2, *there), (3, *away)
+    for rows, names in (episodes, ("episode", "step")), (run, ("step",)):
+        for shuffled in itertools.permutations(rows):
+            mdp = from_log(log_of(*shuffled, names=names + NAMES[1:5]), 0.5)
+            assert values(mdp) == pytest.approx({"a": -20 / 7, "b": -26 / 7, "c": -4})
+
+
+@pytest.mark.parametrize(
+    ("headings", "value"),
+    [
+        (["episode_done"], 1),
+        (["termination"], 1),
+        (["done", "TimeLimit.truncated"], 2),
+        (["episode_end", "truncation"], 2),
+        (["running_reward", "episode_reward", "step_count", "end_time", "goal_id"], 2),
+    ],
+)
+def test_endings_under_other_headings(headings, value):
+    log = log_of(("a", "go", 1, "a"), names=NAMES[1:5]) | {name: [1] for name in headings}
+    assert values(from_log(log, 0.5))["a"] == pytest.approx(value)
+
+
+def test_counts_under_other_headings():
+    log = log_of(("a", 0, 0, "a"), ("a", 0, 0, "b"), names=NAMES[1:5])
+    assert from_log(log | {"transition_count": [3, 1]}, 0.5).T[0, 0].tolist() == [0.75, 0.25]
+    for heading in "n", "N", "visits", "visit_count", "n_obs", "running_cost":
+        with pytest.raises(ValueError, match=f"'{heading}' seems to bear"):
+            from_log(log | {heading: [3, 1]}, 0.5)
 
 
 def test_endings_show_the_starts_unless_the_rows_are_shuffled():

@@ -140,9 +140,10 @@ class Columns:
         for at in self.unknown:
             heading, cells = self.headings[at], self.cells[at]
             # Beside `terminated` and `truncated`, `done` only says that one of them holds.
-            spare = "truncated" in self and str(heading).lower() in ("done", "dones")
-            spare |= "terminated" in self and cells == self["terminated"]
-            if is_weighty(heading, "probability" not in self) and not spare:
+            spare = "truncated" in self and "done" in str(heading).lower()
+            spare &= "terminated" in self and "termina" in self.name("terminated").lower()
+            spare |= any(cells == self[r] for r in ("terminated", "truncated") if r in self)
+            if is_weighty(heading, self.roles) and not spare:
                 self._refuse_weighty(heading, cells)
             if self.delimiter == "," and at - 1 in self.roles.values() and _NOTES.match(heading):
                 self._refuse_split(heading, self.cells[at - 1], cells)

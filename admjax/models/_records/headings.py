@@ -17,17 +17,20 @@ _HEADINGS = {
     "proba pr p chance likelihood",
     "reward": "reward rewards immediatereward payoff rew r rewardt rt rt1",
     "cost": "cost costs immediatecost",
-    "terminated": "terminated isterminated terminations terminal isterminal terminals done isdone "
-    "dones episodeend ended terminalstate gameover",
-    "truncated": "truncated istruncated truncations timeout timeouts",
-    "available": "available isavailable allowed feasible legal valid mask",
+    "terminated": "terminated isterminated termination terminations terminates episodeterminated "
+    "terminal isterminal terminals done isdone dones episodedone episodeend endsepisode "
+    "endofepisode episodeended ended terminalstate gameover",
+    "truncated": "truncated istruncated truncation truncations timelimittruncated "
+    "episodetruncated timeout timeouts",
+    "available": "available isavailable allowed isallowed feasible isfeasible legal islegal valid "
+    "isvalid mask",
     "gamma": "gamma discountfactor discount discounts \N{GREEK SMALL LETTER GAMMA}",
-    "horizon": "horizon timelimit maxsteps",
+    "horizon": "horizon timehorizon timelimit maxsteps maxepisodesteps",
     "start": "start isstart startprobability startprob initial isinitial initialstate "
     "initialprobability",
     "episode": "episode episodes ep trajectory traj",
     "step": "step timestep t time timestamp",
-    "count": "count counts frequency freq",
+    "count": "count counts transitioncount transitioncounts frequency freq",
     "propensity": "propensity actionprobability actionprob behaviorprob behaviourprob",
 }
 _NUMBERED = "state", "action", "next_state", "episode"
@@ -42,16 +45,30 @@ _PRIMES = re.compile("[\N{RIGHT SINGLE QUOTATION MARK}\N{PRIME}]")
 # Brackets hold units, as in "Reward (EUR)".
 _UNITS = re.compile(r"\(.{0,40}?\)|\[.{0,40}?\]")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-# A column of numbers or flags with one of these words in its heading would change the model...
-_WEIGHTY = re.compile(
-    r"(reward|payoff|cost|penalty|penaltie|bonus|fee|profit|revenue|weight|discount|gamma|beta"
-    r"|horizon|done|terminal|terminated|terminate|absorbing|end|final|mask|available|unavailable"
-    r"|allowed|feasible|infeasible|forbidden|illegal|enabled|disabled|finished|stop|over|goal)s?"
+# A column of numbers or flags with one of these words in its heading would change the model.
+_WEIGHTY = (
+    "reward|payoff|cost|penalty|penaltie|bonus|fee|profit|revenue|weight|discount|gamma|beta"
+    r"|horizon|done|terminal|terminat\w+|absorbing|end|ended|final|mask|available|unavailable"
+    "|allowed|feasible|infeasible|forbidden|illegal|legal|valid|invalid|enabled|disabled|finished"
+    r"|stop|over|goal|truncat\w+|trunc|timeout|(time|step|episode) limit|max( \w+)? (step|length)"
 )
 # A log often records these beside its reward, but a table of outcomes has no reason to.
-_WEIGHTY_IN_TABLES = re.compile(r"(duration|price|loss|gain|utility|income|expense)s?")
-# ...unless one of these says that it only sums up other columns, or dates a row.
-_DERIVED = re.compile(r"cum|cumulative|running|episode|expected|weighted|discounted|sum|time|date")
+_WEIGHTY_IN_TABLES = "duration|price|loss|gain|utility|income|expense|episode length"
+# These may say how many steps a row stands for. A table has its probabilities for that.
+_WEIGHTY_IN_LOGS = (
+    "^(n|num|times|count)$|visit(?=s)|freq|frequency|occurrence|multiplicity|repeat|times seen"
+    "|(visit|transition|obs|observation|observed|sample|row|pair|total) count"
+    "|(n|num|count|number of) (obs|observation|transition|sample|time)"
+)
+# These headings identify or date a row, whatever their other words.
+_ID_OR_DATE = re.compile(
+    r".* (id|code|no|ref|number|centre|center)|(.* )?(date|datetime|timestamp)( .*)?"
+    r"|(\w+ )?(end|ended|stop|finished|done) (time|at)|time (end|ended|stop|finished|done)"
+    "|valid (from|to|until)"
+)
+# These words make a summary of another column. Only a log has totals so far, or by episode.
+_SUMMARIES = {"expected", "weighted", "discounted", "sum"}
+_SUMMARIES_IN_LOGS = {"running", "episode", "total"}
 
 
 def roles_of(headings: Sequence[Any]) -> dict[str, int]:
@@ -75,12 +92,17 @@ def repeated(headings: Sequence[Any], roles: dict[str, int]) -> list[Any]:
     return [headings[at] for at in roles.values() if names.count(names[at]) > 1]
 
 
-def is_weighty(heading: Any, in_log: bool) -> bool:
+def is_weighty(heading: Any, roles: dict[str, int]) -> bool:
     """Whether a heading that is not known suggests that its column bears on the model."""
     words = [word.lower() for word in _WORD.findall(_UNITS.sub("", str(heading)))]
-    patterns = [_WEIGHTY] if in_log else [_WEIGHTY, _WEIGHTY_IN_TABLES]
-    found = any(pattern.fullmatch(word) for pattern in patterns for word in words)
-    return found and not any(map(_DERIVED.fullmatch, words))
+    in_log = "probability" not in roles
+    if _ID_OR_DATE.fullmatch(" ".join(words)) or {"cum", "cumulative"}.intersection(words):
+        return False
+    if (_SUMMARIES | _SUMMARIES_IN_LOGS if in_log else _SUMMARIES).intersection(words):
+        summed = {name for role in roles.keys() & {"reward", "cost"} for name in _PLAIN[role]}
+        words = [word for word in words if word not in summed]
+    further = _WEIGHTY_IN_LOGS if in_log else _WEIGHTY_IN_TABLES
+    return bool(re.search(rf"\b({_WEIGHTY}|{further})s?\b", " ".join(words)))
 
 
 def _name(heading: Any) -> str:

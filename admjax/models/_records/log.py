@@ -1,7 +1,6 @@
 """The maximum-likelihood model of a log of transitions."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,13 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from .._entries import Entries
 from .._sparse import SparseMDP
-from .columns import Columns, as_numbers, frame_columns
-from .labels import GAP, labelled
+from .columns import Columns, frame_columns
+from .labels import GAP
 from .moves import Moves, read_moves, to_model
+from .order import episodes_in_order, run_in_order, times_of
 from .settings import settings
 from .sheet import read_sheet
 from .text import read_text
-
-# Dates that start with their year sort as text.
-_DATE = re.compile(r"\d{4}-\d\d")
 
 
 def from_log(
@@ -131,33 +128,17 @@ def _outcomes(moves: Moves, counts: Float[np.ndarray, " n"]) -> tuple[Entries, B
 
 def _first_rows(columns: Columns, moves: Moves) -> Int[np.ndarray, " episode"] | None:
     """The first row of each episode, if the log shows them."""
-    steps = as_numbers(columns["step"]) if "step" in columns else None
     if "episode" in columns:
-        episodes = labelled(columns["episode"]).indices[:, 0]
-        columns.refuse_gaps("episode", episodes == GAP)
-        order = np.argsort(_times(columns, steps), kind="stable")
-        return order[np.unique(episodes[order], return_index=True)[1]]
-    stops = moves.ends | columns.flags("truncated")
+        order, lengths = episodes_in_order(columns, moves)
+        return order[lengths.cumsum() - lengths]
+    steps = times_of(columns) if "step" in columns else None
     if steps is not None and np.count_nonzero(steps == steps.min()) > 1 and steps.min() in (0, 1):
         return np.flatnonzero(steps == steps.min())
+    stops = moves.ends | columns.flags("truncated")
     # In a shuffled log, the row after an ending starts nothing.
-    if stops.any() and (stops[:-1] | _follows(moves)).all():
-        return np.flatnonzero(np.append(True, stops[:-1]))
+    if stops.any() and (order := run_in_order(columns, moves)) is not None:
+        return order[np.append(True, stops[order[:-1]])]
     return None
-
-
-def _times(columns: Columns, steps: Float[np.ndarray, " n"] | None) -> np.ndarray:
-    """What puts the rows of an episode in order: a number or a date, or else their places."""
-    if steps is not None and not np.isnan(steps).any():
-        return steps
-    if steps is not None and all(map(_DATE.match, texts := list(map(str, columns["step"])))):
-        return np.array(texts)
-    return columns.places
-
-
-def _follows(moves: Moves) -> Bool[np.ndarray, " n-1"]:
-    """Whether each row but the last leads to the state of the next."""
-    return moves.successors[:-1] == moves.origins[1:]
 
 
 def _broken_off(columns: Columns, moves: Moves) -> Int[np.ndarray, " m"]:
@@ -177,11 +158,11 @@ def _at_the_limit(columns: Columns, moves: Moves) -> Bool[np.ndarray, " n"]:
     cut = np.zeros(len(moves.origins), bool)
     if "episode" not in columns:
         # One unbroken run. With no pair twice, it could as well be a table of certain moves.
-        cut[-1] = _follows(moves).all() and len(np.unique(moves.pairs)) < len(cut)
+        if (order := run_in_order(columns, moves)) is not None:
+            cut[order[-1]] = len(np.unique(moves.pairs)) < len(cut)
         return cut
-    episodes = labelled(columns["episode"]).indices[:, 0]
-    _, from_last, lengths = np.unique(episodes[::-1], return_index=True, return_counts=True)
-    lasts = len(cut) - 1 - from_last[lengths == lengths.max()]
+    order, lengths = episodes_in_order(columns, moves)
+    lasts = order[lengths.cumsum() - 1][lengths == lengths.max()]
     # There is a limit if one of the longest episodes stops in a state where others go on.
     cut[lasts] = np.isin(moves.successors[lasts], moves.origins).any()
     return cut

@@ -40,7 +40,7 @@ def read_moves(columns: Columns, terminal: Any) -> Moves:
     """The rows as indices and numbers, once every cell has proved sound."""
     columns.refuse_unread()
     ends = columns.flags("terminated") | ends_by_discount(columns)
-    if "terminated" in columns and "done" in columns.name("terminated").lower():
+    if "terminated" in columns and "termina" not in columns.name("terminated").lower():
         ends &= ~columns.flags("truncated")  # `done` covers both ways to stop
     reached = columns["next_state"]
     if ends.any():  # The last step of an episode need not say where it led.

@@ -8,16 +8,10 @@ from typing import Any
 import numpy as np
 
 from .columns import Columns, as_number, as_numbers, is_gap
+from .labels import labelled
+from .statements import NAMES, RATES, UNITS, is_prose, statements
 from .text import line_error, quoted
 
-_NAMES = {
-    "gamma": "gamma|\N{GREEK SMALL LETTER GAMMA}|discount(?:[ _]?factor)?",
-    "horizon": "horizon|time[ _]?limit|max[ _]?(?:episode[ _]?)?steps",
-    "start": "(?:start|starting|initial)(?:[ _]?state)?",
-    "terminal": "terminal(?:[ _]?states?)?",
-}
-# These could be a discount or the opposite of one.
-_RATES = "|discounting|beta|\N{GREEK SMALL LETTER BETA}|(?:discount|interest)[ _]?rate"
 _NUMBERS = {"gamma": "a number from 0 to 1", "horizon": "a whole number of steps"}
 _MINIMISED = re.compile(r"(values?|objective|goal|sense)\W+(costs?|min\w*( .*)?)", re.IGNORECASE)
 _SPOKEN = {"gamma": "discount", "terminal": "list of terminal states"}
@@ -30,21 +24,22 @@ def settings(columns: Columns, keywords: dict[str, Any]) -> dict[str, Any]:
         if _MINIMISED.fullmatch(" ".join(row).strip("# ")):
             raise line_error(line, "Rewards are maximised. To minimise, call their column cost.")
     found = dict(keywords)
-    for name in _NAMES:
+    for name in NAMES:
         given = name in keywords
         # A keyword overrides one value, but it cannot stand for a value that varies by row.
         stated = [*(() if given else _in_remarks(columns, name)), *_in_column(columns, name, given)]
+        remedy = f"rename the column {columns.name(name)}" if name in columns else "reword it"
         for place, value in stated:
             if value is None and not given:
                 raise ValueError(
                     f"{columns.unit} {place}: This seems to state the {_SPOKEN.get(name, name)}, "
-                    f"but not as {name!r} and then {_NUMBERS[name]}. Reword it, or pass {name}=."
+                    f"but not as {name!r} and then {_NUMBERS[name]}. Pass {name}=, or {remedy}."
                 )
             if value != stated[0][1]:
                 raise ValueError(
                     f"{columns.unit} {place}: The {_SPOKEN.get(name, name)} is {quoted(value)} "
                     f"here, but {quoted(stated[0][1])} in {columns.unit} {stated[0][0]}. A model "
-                    "has only one. If the word means something else here, use another."
+                    f"has only one. If the word means something else here, {remedy}."
                 )
             found.setdefault(name, value)
     return found
@@ -53,16 +48,21 @@ def settings(columns: Columns, keywords: dict[str, Any]) -> dict[str, Any]:
 def is_setting(row: list[str]) -> bool:
     """Whether a row among the data holds only the name of a setting and its value."""
     cells = [cell.strip(": ") for cell in row if cell.strip()]
-    names = f"{_NAMES['gamma']}|{_NAMES['horizon']}"  # A state may well be called start.
+    names = f"{NAMES['gamma']}|{NAMES['horizon']}"  # A state may well be called start.
     return len(cells) == 2 and bool(re.fullmatch(names, cells[0], re.IGNORECASE))
 
 
 def ends_by_discount(columns: Columns) -> Any:
-    """The rows whose discount is 0 among others that are not, as dm_env marks an ending."""
-    if "gamma" not in columns:
+    """The rows whose discount factor is 0 among others that are not, which marks an ending."""
+    if "gamma" not in columns or _may_be_price(columns):
         return False
     discounts = as_numbers(columns["gamma"])
     return (discounts == 0) & (discounts >= 0.5).any()
+
+
+def _may_be_price(columns: Columns) -> bool:
+    """Whether the column of discounts has a heading that would suit money off as well."""
+    return not re.search("gamma|\N{GREEK SMALL LETTER GAMMA}|factor", columns.name("gamma").lower())
 
 
 def _in_column(columns: Columns, name: str, given: bool) -> Iterator[tuple[int, Any]]:
@@ -73,31 +73,49 @@ def _in_column(columns: Columns, name: str, given: bool) -> Iterator[tuple[int, 
         raise columns.header_error(
             f"The column {columns.name(name)} is not read. Pass the start as start=."
         )
+    if name == "gamma" and given and _may_be_price(columns) and any(as_numbers(columns[name]) > 1):
+        return  # No discount factor is above 1, so the column is a note.
     ends = name == "gamma" and np.any(ends_by_discount(columns))
     firsts = dict(zip(columns[name][::-1], columns.places[::-1].tolist(), strict=True))
     for cell, place in sorted(firsts.items(), key=lambda item: item[1]):
         if not (is_gap(cell) or _is_unlimited(name, cell) or (ends and as_number(cell) == 0)):
-            yield place, _number(name, cell)
+            value = _number(name, cell)
+            low = name == "gamma" and _may_be_price(columns) and as_number(cell) < 0.5
+            yield place, None if low and not given else value
 
 
 def _in_remarks(columns: Columns, name: str) -> Iterator[tuple[int, Any]]:
     """What titles and comments say, such as `discount,0.9`. `None` is an unclear statement."""
-    flags, word = re.IGNORECASE, rf"(?:{_NAMES[name]})(?: ?\([^)]{{0,40}}\))?"
+    flags, word = re.IGNORECASE, f"(?:{NAMES[name]}){UNITS}"
     if name in _NUMBERS:
         clear = re.compile(rf"(?:^|\t){word}[\s:=]++([^\t]++)(?!\t\d)", flags)
-        loose = rf"\b(?:{_NAMES[name]}{_RATES * (name == 'gamma')})"
+        loose = rf"\b(?:{NAMES[name]}{f'|{RATES}' * (name == 'gamma')})"
         hinted = re.compile(rf"{loose}(?:\W++(?:is|of)\b)?\W++\d|(?:^|\t){word}(?:\t|$)", flags)
     else:
         clear = hinted = re.compile(rf"^{word} *+[\t:=]\s*+(.+)", flags)
-    for line, row in columns.remarks:
-        text = "\t".join(filter(None, map(str.strip, row))).lstrip("# ")
+    for line, text in statements(columns):
         match = clear.search(text)
         if match and name not in _NUMBERS:
-            yield line, match[1].split("\t") if name == "terminal" else match[1]
+            if (states := _states(columns, name, line, match[1])) is not None:
+                yield line, states
         elif match and (value := _number(name, match[1])) is not None:
             yield line, value
         elif hinted.search(text) and not (match and _is_unlimited(name, match[1])):
             yield line, None
+
+
+def _states(columns: Columns, name: str, line: int, text: str) -> str | list[str] | None:
+    """The start or the terminal states that a remark names, unless it is prose."""
+    states = labelled(columns["state"], columns["next_state"])
+    named = text.split("\t") if name == "terminal" else [text]
+    try:
+        for label in named:
+            states.index(name, label)
+    except ValueError as error:
+        if is_prose(text, map(str, states.labels)):
+            return None
+        raise line_error(line, f"{error} Reword the line, or pass {name}=.") from None
+    return named if name == "terminal" else text
 
 
 def _is_unlimited(name: str, cell: Any) -> bool:
