@@ -11,7 +11,7 @@ from ..core._spaces import Space
 from ..models._rounding import HARMLESS, refuse_rounding, rounding
 from ..models._state_space import StateSpace
 from ..models._validation import as_array
-from ..models._values import misread
+from ..models._values import refuse_misread
 
 
 def as_members(kind: str, given: Any, model: Problem, *, many: bool = False) -> Any:
@@ -34,7 +34,7 @@ def as_members(kind: str, given: Any, model: Problem, *, many: bool = False) -> 
     if array.dtype.kind not in "biu" and array.size:
         raise ValueError(f"{name} must be given by index, as integers, not {array.dtype}.")
     if not (is_traced(array) or isinstance(given, jax.Array)):
-        _refuse_labels(name, array, getattr(model, f"{kind}s", None))
+        refuse_misread(name, array, getattr(model, f"{kind}s", None))
     # A huge index must not wrap round into the space.
     return (
         array.clip(-(2**31), 2**31 - 1).astype(np.int32)
@@ -83,12 +83,3 @@ def _unmasked(name: str, given: Any, space: Space, *, may_miss: bool) -> Any:
             "no reading, call the filter's predict."
         )
     return np.ma.asarray(given, float).filled(np.nan)
-
-
-def _refuse_labels(name: str, indices: np.ndarray, labels: Any) -> None:
-    found = misread(labels, indices)
-    if found is not None and found >= 0:
-        raise ValueError(
-            f"In {name}, {found} could be the label {found} or the index of {labels[found]!r}. A "
-            "filter takes indices: to say that these are, pass them as a JAX array."
-        )

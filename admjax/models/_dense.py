@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ..core._errors import name_of
@@ -104,6 +104,9 @@ class DiscreteMDP(TabularMDP):
 
     def _row_sampler(self) -> RowSampler:
         return dense_sampler(self)
+
+    def _stays(self) -> Bool[np.ndarray, "s a"]:
+        return np.einsum("sas->sa", np.asarray(self.T)) == 1
 
     def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         return {"T": self.T, **super()._arguments(changes)}

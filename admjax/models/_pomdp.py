@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from .._numerics import sampling
 from .._numerics.arrays import dot, float_dtype, is_traced, to_device
 from .._numerics.programs import jit
-from .._numerics.wide import packed, unpacked, widened
+from .._numerics.wide import packed, unpacked
 from ..core import Discrete, FiniteProblem, Problem, Step, Uniform, replace
 from ..core._errors import counted, is_distribution, name_of
 from ..core._noise import choice_noise, from_key
@@ -23,9 +23,11 @@ from . import _validation as validation
 from ._bayes_rule import as_belief, corrected, predicted
 from ._convert import require_finite, to_dense, to_sparse
 from ._dense import DiscreteMDP
+from ._faint import decoded
 from ._labels import as_labels
 from ._sparse import SparseMDP
 from ._validation import Table
+from ._values import refuse_misread
 
 Index = Int[ArrayLike, ""]
 
@@ -284,11 +286,14 @@ class DiscretePOMDP(Problem):
 
     def _check_range(self, **indices: Any) -> None:
         for name, index in indices.items():
-            count = len(getattr(self, f"{name}s"))
-            if not is_traced(index) and not (
-                np.asarray(index).dtype.kind in "iu" and 0 <= np.asarray(index) < count
-            ):
-                raise ValueError(f"{name} must be an index from 0 to {count - 1}, not {index!r}.")
+            if is_traced(index):
+                continue
+            labels, given = getattr(self, f"{name}s"), np.asarray(index)
+            if not (given.dtype.kind in "iu" and 0 <= given < len(labels)):
+                last = len(labels) - 1
+                raise ValueError(f"{name} must be an index from 0 to {last}, not {index!r}.")
+            if not isinstance(index, jax.Array):
+                refuse_misread(name, given, labels)
 
     def _over_states(self, name: str, values: Any, ndim: int) -> Array:
         values = jnp.asarray(values, self.gamma.dtype)
@@ -305,7 +310,7 @@ class DiscretePOMDP(Problem):
 
 @jit
 def _repacked(probs: Float[Array, " s"]) -> Float[Array, " s"]:
-    return packed(widened(probs))
+    return packed(decoded(probs))
 
 
 @jit

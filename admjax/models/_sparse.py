@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ..core._finite import Outcomes
@@ -176,6 +176,10 @@ class SparseMDP(TabularMDP):
 
     def _row_sampler(self) -> RowSampler:
         return sparse_sampler(self)
+
+    def _stays(self) -> Bool[np.ndarray, "s a"]:
+        own = np.asarray(self.successors)[..., 0] == np.arange(self.n_states)[:, None]
+        return own & (np.asarray(self.probs)[..., 0] == 1)
 
     def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         if "T" in changes:

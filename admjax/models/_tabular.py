@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from .._numerics.arrays import array_module, take, to_device
+from .._numerics.arrays import array_module, is_traced, take, to_device
 from ..core import FiniteProblem, Step
 from ..core._errors import as_count, counted, name_of, name_of_pair
 from ..core._subclassing import overrides
@@ -101,6 +101,10 @@ class TabularMDP(FiniteProblem):
     def _row_sampler(self) -> RowSampler:
         """The fast way to draw from the tables in a loop."""
 
+    @abc.abstractmethod
+    def _stays(self) -> Bool[np.ndarray, "s a"]:
+        """Which rows look as the constructor fills an empty one: a certain self-loop."""
+
     def _prepared_transition(self) -> Callable[[Any, Any, PyTree], Step]:
         stored = next(kind for kind in type(self).__mro__ if "_row_sampler" in vars(kind))
         if overrides(self, stored, "transition", "outcomes", "is_terminal"):
@@ -117,7 +121,28 @@ class TabularMDP(FiniteProblem):
 
     def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The constructor's arguments, for `replace` to update with `changes`."""
+        if "mask" in changes and not changes.keys() & {"T", "probs", "successors"}:
+            self._refuse_unfilled(changes["mask"], changes.get("terminal"))
         return {"rewards": self.rewards, "gamma": self.gamma, **self._keywords()}
+
+    def _refuse_unfilled(self, mask: Any, terminal: Any) -> None:
+        """Refuse a mask that would offer a row which only stands in for one that was not given."""
+        if self._mask is None or is_traced(self, mask, terminal):
+            return
+        opened, ended = ~np.asarray(self._mask), np.asarray(self.terminal)
+        if mask is not None:
+            opened &= validation.as_flags("mask", mask, opened.shape)
+        if np.shape(terminal) == ended.shape:
+            ended = np.asarray(terminal, bool)
+        unpaid = ~np.asarray(self.rewards).reshape(*opened.shape, -1).any(-1)
+        validation.refuse(
+            opened & ~ended[:, None] & unpaid & self._stays(),
+            lambda *at: (
+                f"The mask would offer {self._pair(*at)}, which seems to have no row: it stays put "
+                "and pays nothing. Give its row, or to keep that one pass the model's own T= (or "
+                "probs=, if it is sparse) as well."
+            ),
+        )
 
     def _keywords(self) -> dict[str, Any]:
         """The keyword arguments that both constructors take."""

@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike
 
 from .._numerics.arrays import array_module, is_traced
 from ..core._errors import ROW_TOLERANCE, name_of
+from ._faint import encoded
 from ._hidden_nan import guarded
 from ._labels import Labels, position, refuse_two_readings
 
@@ -162,7 +163,8 @@ def checked_start(start: Any, states: Sequence[Hashable], dtype: Any) -> Any:
             f"not an array of shape {start.shape} and type {start.dtype}."
         )
     start = checked_probabilities("start", start, lambda at: name_of("state", states, at))
-    return start / row_scales("start", row_sums(start), dtype, str)
+    start = start / row_scales("start", row_sums(start), dtype, str)
+    return start if is_traced(start) else encoded(start, dtype)
 
 
 def _start_by_index(start: Any, states: Sequence[Hashable]) -> Any:

@@ -83,6 +83,16 @@ def misread(labels: Sequence[Hashable], values: np.ndarray) -> int | None:
     return next((each for each in moved if could_be_labels and each in seen), None)
 
 
+def refuse_misread(name: str, indices: np.ndarray, labels: Any) -> None:
+    """Refuse Python or NumPy integers, where indices are due, that may be meant as labels."""
+    found = misread(labels, indices)
+    if found is not None and found >= 0:
+        raise ValueError(
+            f"In {name}, {found} could be the label {found} or the index of {labels[found]!r}. "
+            "Indices are expected: to say that these are, pass them as a JAX array."
+        )
+
+
 def _is_index(number: float, labels: Sequence[Hashable]) -> bool:
     return number.is_integer() and GAP <= number < len(labels)
 

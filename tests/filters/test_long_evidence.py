@@ -57,6 +57,13 @@ def test_single_steps_and_resumed_runs_come_back_too(float32):
     )
 
 
+@pytest.mark.parametrize("faint", [1e-35, 1e-40, 1e-60, 1e-300])
+def test_a_start_too_faint_for_float32_keeps_its_size(faint, float32):
+    model, readings = adm.replace(coins(start=[1, faint]), gamma=0.5), np.ones(823, int)
+    track = filters.run(filters.Discrete(model), observations=readings)
+    assert track.log_likelihood == pytest.approx(in_logs(model, readings, [1, faint])[1], abs=3e-3)
+
+
 @pytest.mark.parametrize("faint", [1e-35, 1e-300])
 def test_a_faint_prior_is_taken_at_its_word(faint, float32):
     readings = np.repeat([1, 0], [500, 323])

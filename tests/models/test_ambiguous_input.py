@@ -46,6 +46,31 @@ def test_a_row_is_not_looked_up_by_labels_and_indices_in_turn():
         mdp.row(np.int32(1), 0)
 
 
+def test_a_pomdp_takes_integers_as_its_filter_does():
+    pomdp = adm.DiscretePOMDP(mdp=three("abc"), O=[np.eye(3)], observations=[1, 2, 3])
+    for seen in 1, np.int64(1):
+        with pytest.raises(ValueError, match="1 could be the label"):
+            pomdp.update(pomdp.start, 0, seen)
+        with pytest.raises(ValueError, match="1 could be the label"):
+            pomdp.observation_log_prob(0, 0, seen)
+    exact = adm.filters.Discrete(pomdp)
+    for seen, belief in (jnp.int32(1), [0, 1, 0]), (0, [1, 0, 0]):
+        assert pomdp.update(pomdp.start, 0, seen).belief.tolist() == belief
+        assert exact.update(None, pomdp.start, 0, seen).belief.tolist() == belief
+
+
+@pytest.mark.parametrize("stored", [adm.models.to_dense, adm.models.to_sparse])
+def test_a_wider_mask_offers_only_rows_that_were_given(stored):
+    T = np.array([[[0, 1], [0, 0]], [[1, 0], [1, 0]]])
+    mdp = stored(adm.DiscreteMDP(T, [[-1, 0], [-1, -2]], 0.5, mask=[[1, 0], [1, 1]]))
+    for mask in None, np.ones((2, 2), bool):
+        with pytest.raises(ValueError, match="state 0, action 1, which seems to have no row"):
+            adm.replace(mdp, mask=mask)
+    assert adm.replace(adm.replace(mdp, mask=[[1, 0], [1, 0]]), mask=mdp.mask).mask[1, 1]
+    own = {"probs": mdp.probs} if hasattr(mdp, "probs") else {"T": mdp.T}
+    assert adm.replace(mdp, mask=None, **own).mask.all()
+
+
 def test_masked_entries_are_refused():
     hidden = np.ma.masked_equal([[1.0], [-999.0], [2.0]], -999)
     eye = np.ma.masked_equal(np.eye(3), 0)
