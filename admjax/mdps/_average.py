@@ -120,7 +120,7 @@ def solve_average(
     else:
         error = last.residual / 2 + 2 * u * magnitude(last.after)
         outcome = outcome.revoked_if(
-            _is_coarse(process, gains, error), Code.COARSE_GAIN, number=error
+            _is_coarse(process, policy, gains, error), Code.COARSE_GAIN, number=error
         )
     U = _relative(process, last.before)
     Q = last.Q - (last.after - U)[:, None]
@@ -130,11 +130,20 @@ def solve_average(
     return answer, gains
 
 
-def _is_coarse(process: Process, gains: Values, error: Scalar) -> Array:
+def _is_coarse(process: Process, policy: Actions, gains: Values, error: Scalar) -> Array:
     """Whether the error swamps a gain. One of about 0 is judged by the rewards that are lost."""
     paid = process.available & (process.R != 0)
     swamped = paid & (error > LOOSEST_ACCURACY * abs(process.R))
-    return (error > LOOSEST_ACCURACY * abs(gains).min()) & (4 * swamped.sum() > paid.sum())
+    # Positive on average where more than a quarter of the rewards are swamped.
+    excess = (4 * swamped - paid).astype(gains.dtype)
+
+    def in_the_long_run(carry: Array) -> Array:
+        chain, own = anchored(process, carry).under(policy), rows_of(excess, policy)[:, 0]
+        shares, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], own, False)
+        return (shares > 0.01).any() | (excess.sum() > 0)
+
+    doubtful = (error > LOOSEST_ACCURACY * abs(gains).min()) & swamped.any()
+    return when(doubtful, in_the_long_run, jnp.bool_(False))
 
 
 def _relative(process: Process, U: Values) -> Values:

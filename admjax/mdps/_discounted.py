@@ -15,7 +15,7 @@ from ._discounted_bounds import Bounds, certify, change_by_state, judge, judge_b
 from ._kernels import Actions, Dense, Padded, Scalar, Table, Values
 from ._loop import Answer, Settings, iterate
 from ._methods import Exact, GaussSeidel, Method, Modified, best_actions, is_slow, tie_share
-from ._process import DEFAULT_ACCURACY, Process, Rounding
+from ._process import DEFAULT_ACCURACY, LOOSEST_ACCURACY, Process, Rounding
 from ._shortlist import BRISK, back_up_shortlist, has_shortlist
 from ._solution import Trace
 from ._sweeps import relax_quickly
@@ -25,6 +25,8 @@ from ._verdict import Verdict
 _NO_CAP = 2**31 - 1
 # Plain sweeps are known to converge from any start, so extrapolation ends after this many rounds.
 _MOST_LEAPING = 256
+# The most sweeps to wait for a change that rounding could explain to shrink further.
+_LONGEST_WAIT = 20_000
 
 
 class _Backup(NamedTuple):
@@ -110,6 +112,9 @@ def _solve(
             own = change, change, (rounding.terms + 3) * u
             error, spread, noise = select(rounds > 0, own, (error, spread, noise))
         stuck = (error >= least) & (spread * (1 - gamma) <= 4 * noise)
+        if watches_states:
+            # A new policy may well change more than the last did.
+            stuck &= (rounds == 0) | (error <= 64 * noise) | (actions == old.actions).all()  # pyright: ignore[reportOptionalMemberAccess]
         stalled = jnp.where(stuck, stalled + jnp.minimum(work, patience / 3), 0)
         judged = judge(
             outcome, settings, rounding, process, bounds, residual, stuck, stalled > patience
@@ -117,7 +122,10 @@ def _solve(
         damped = (stalled > patience / 4) | (old is not None and old.damped)
         least = jnp.minimum(least, error)
         if watches_states:
-            at_floor = (error <= 8 * u) | (stuck & (error <= 4 * noise)) | (stalled > patience)
+            # Near a gamma of 1, even a change of a few roundoffs leaves a long way to go.
+            at_floor = error <= jnp.clip(LOOSEST_ACCURACY / 8 * (1 - gamma), 2 * u, 8 * u)
+            wait = jnp.where(error <= 4 * noise, jnp.minimum(patience / 8, _LONGEST_WAIT), patience)
+            at_floor |= stalled > wait
             own = judge_by_state(outcome, gamma, bounds, error, at_floor, rounds)
             judged = select(rounds > 0, own, judged)
         if by_default:

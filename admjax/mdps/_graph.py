@@ -12,6 +12,8 @@ from ._process import Process, States
 
 Pairs = Bool[Array, "s a"]
 
+_EPISODE_SLACK = 256
+
 
 def can_enter(process: Process, states: States) -> Pairs:
     """The actions that may lead into `states` in one step."""
@@ -134,6 +136,9 @@ def route_to_an_end(
     resting, idle_actions = rest
     nearly, at_rest = near_best(Q, slack) | trusted, resting & (abs(U) <= slack)
     stages = [(tied, process.terminal), (nearly, process.terminal), (nearly, at_rest)]
+    # A cycle whose costs vanish in rounding holds its values up by the error of a whole episode.
+    loosely = near_best(Q, _EPISODE_SLACK * slack) | trusted
+    stages += [(loosely, process.terminal | at_rest)]
     actions, found, stopped = route(process, stages, first_true(tied))
     return jnp.where(stopped, idle_actions, actions), found, stopped
 

@@ -35,7 +35,7 @@ from ._methods import (
     near_best,
     tie_share,
 )
-from ._process import LOOSEST_ACCURACY, Process, Rounding, States
+from ._process import Process, Rounding, States
 from ._scales import least_scale, relative_change, term_sizes
 from ._solution import Trace
 from ._verdict import Code, Verdict
@@ -156,9 +156,8 @@ def solve_total(
         outcome,
     )
     if settings.residual_tol is None:
-        # What the last backup left undone, or rounded off, adds up over an episode.
-        share = steps * jnp.maximum(last.change, unit_roundoff(U.dtype))
-        outcome = outcome.revoked_if(share > LOOSEST_ACCURACY, Code.TOO_LONG)
+        # `steps` may be twice the truth.
+        outcome = outcome.revoked_if(steps > 2 * longest_episode(U.dtype), Code.TOO_LONG)
     if settings.tol is not None:
         outcome = outcome.revoked_if(
             jnp.isfinite(bound) & (bound > settings.tol), Code.IMPRECISE, number=bound
@@ -219,7 +218,8 @@ def _step(
     else:
         tol = jnp.inf if settings.tol is None else settings.tol
         distance = jnp.maximum(share / _DEFAULT_RESIDUAL, residual / (_MARGIN * tol))
-        at_floor = stalled | (share <= 2 * u)
+        # In a slow solve even the last roundoffs add up, so it goes on until they end.
+        at_floor = stalled | ((share <= 2 * u) & (iteration < _FIRST_DAMPED))
         met = (distance <= 1) | (at_floor & (residual <= tol))
 
     # The kept policy does not stray down a tie; the greedy one shows a gain too small to switch to.

@@ -132,3 +132,50 @@ def test_a_discount_too_near_one_is_refused_unless_episodes_are_short():
         adm.solve(adm.replace(ledge(), gamma=1 - 1e-7))
     short = adm.replace(ledge(pit=0.0), gamma=1 - 1e-6)
     assert adm.solve(short).value == pytest.approx(5)
+
+
+def queue(holding, gamma):
+    """Faster service costs more. `holding` is the cost of each length."""
+    lengths, service = np.arange(64)[:, None], np.array([0.2, 0.3, 0.4, 0.6])
+    stay, up, down = (np.eye(64)[np.clip(lengths + step, 0, 63)] for step in (0, 1, -1))
+    T = 0.3 * up + service[:, None] * down + (0.7 - service[:, None]) * stay
+    R = -holding[:, None] - np.array([0, 1, 3, 9])
+    return T, R, adm.DiscreteMDP(T, R, gamma, start=0)
+
+
+@thorough
+def test_a_queue_with_a_huge_penalty_at_a_discount_near_one():
+    T, R, model = queue(np.arange(64) + 3e8 * (np.arange(64) == 63), 0.99999)
+    policy = np.full(64, 3)
+    for _ in range(20):
+        U = np.linalg.solve(np.eye(64) - 0.99999 * T[range(64), policy], R[range(64), policy])
+        policy = (R + 0.99999 * T @ U).argmax(1)
+    np.testing.assert_allclose(adm.solve(model).U, U, rtol=0.02)
+
+
+@thorough
+def test_large_costs_in_rare_states_do_not_hide_a_swamped_gain():
+    _, _, model = queue(np.arange(64.0) ** 4, 1)
+    # At full speed the length is geometric, with a fourth moment of 75. An empty queue saves 9.
+    assert adm.solve(model, average=True).gain == pytest.approx(-75 - 9 / 2)
+    with pytest.raises(RuntimeError, match="leaves the gain uncertain"):
+        jax.jit(lambda model: adm.solve(model, average=True).gain)(model).block_until_ready()
+
+
+@thorough
+def test_the_gamblers_ruin_over_long_episodes():
+    money = np.arange(2001)
+    successors = np.clip(money[:, None, None] + np.array([1, -1]), 0, 2000)
+    probs, won = np.broadcast_to([0.49, 0.51], successors.shape), 1.0 * (successors == 2000)
+    ruin = adm.SparseMDP(successors, probs, won, 1, terminal=money % 2000 == 0, start=1900)
+    assert adm.solve(ruin).value == pytest.approx((0.49 / 0.51) ** 100, rel=2e-3)
+
+
+@thorough
+@pytest.mark.parametrize("cost", [1e-9, 1e-10, 1e-12])
+def test_costs_that_vanish_beside_the_prize_still_leave_a_way_to_it(cost):
+    cliff = ["SHHHHHHG", *["F" * 8] * 7]
+    lake = adm.models.to_dense(adm.problems.frozen_lake(cliff, p_intended=0.8, gamma=1))
+    solution = adm.solve(adm.replace(lake, rewards=lake.R - cost))
+    assert solution.value == pytest.approx(1, abs=1e-3)
+    assert adm.evaluate(lake, solution.policy).value == pytest.approx(1, abs=1e-3)
