@@ -69,11 +69,15 @@ class HostModel:
         if rewards.ndim == 1:
             rewards = np.bincount(rows, probs * rewards, shape[0]).reshape(n_actions, n_states).T
         rewards = np.where(np.asarray(pomdp.terminal)[:, None], 0, rewards.astype(float))
-        units = np.ones(n_states) if tol else _units(rewards, states[probs > 0], reached[probs > 0])
+        self.gamma, self.dtype = float(pomdp.gamma), pomdp.gamma.dtype
+        moves, units = (states[probs > 0], reached[probs > 0]), np.ones(n_states)
+        if not tol:
+            # The penalty of an action that no plan takes must not set a state's unit.
+            span = 1 / (1 - self.gamma) if discounted else 2 * steps
+            units = _units(rewards[:, _useful_actions(rewards, *moves, span)], *moves)
         stacked = sparse.csr_array((probs * units[reached] / units[states], (rows, reached)), shape)
         self.T = [stacked[a * n_states : (a + 1) * n_states] for a in range(n_actions)]
         self.O, self.start = np.asarray(pomdp.O, float), np.asarray(pomdp.start, float) * units
-        self.gamma, self.dtype = float(pomdp.gamma), pomdp.gamma.dtype
         self.R, self.units = rewards / units[:, None], units
         # Stored rows miss 1 by their rounding, so a step discounts by one of a range of rates.
         masses = np.array([T @ O.sum(1) for T, O in zip(self.T, self.O, strict=True)])
@@ -82,9 +86,7 @@ class HostModel:
         if discounted and self.rates[1] >= 1:
             raise ValueError(f"gamma is too close to 1 for {self.dtype}. Solve with horizon=.")
         span = 1 / (1 - self.rates[1]) if discounted else 2 * steps
-        # Where a state is never left and its actions pay alike, all plans are equal.
-        live = np.isin(np.arange(n_states), states[(probs > 0) & (reached != states)])
-        self._useful = _useful_actions(self.R[live | (np.ptp(self.R, axis=1) > 0)], self.R, span)
+        self._useful = _useful_actions(self.R, *moves, span)
         paid = abs(self.R[:, self._useful])
         self._largest, self._least = paid.max(), paid[paid > 0].min(initial=paid.max())
 
@@ -210,9 +212,13 @@ def _units(R: Vectors, states: np.ndarray, reached: np.ndarray) -> np.ndarray:
     return np.where(ratios >= _UNIT_STEP, ratios, 1)
 
 
-def _useful_actions(live: Vectors, R: Vectors, span: float) -> list[int]:
-    """All but the actions that lose more to another, in each `live` row, than any future repays."""
-    future = span * float(R.max(initial=0) - R.min(0, initial=0).max())
+def _useful_actions(R: Vectors, states: np.ndarray, reached: np.ndarray, span: float) -> list[int]:
+    """All but the actions that lose more to another, in each state, than any future repays."""
+    # Where a state is never left and its actions pay alike, all plans are equal.
+    matters = np.ptp(R, axis=1) > 0
+    matters[states[reached != states]] = True
+    live, later = R[matters], R[np.unique(reached[matters[states]])]
+    future = span * float(later.max(initial=0) - later.min(0, initial=0).max())
     losses = [(live.T - own).min(1).max() if len(live) else 0 for own in live.T]
     return [action for action, loss in enumerate(losses) if not loss > future]
 

@@ -45,6 +45,20 @@ def counting_value(accuracy, gamma=GAMMA, leads=range(1, 12)):
     return max(values)
 
 
+def searched(model, belief, steps):
+    """The optimal value, by trying every action after every history in float64."""
+    T, R, O = (np.asarray(table, float) for table in (model.T, model.R, model.O))
+
+    def value(mass, left):
+        Q = mass @ R
+        for action, seen in np.ndindex(4, 2) if left > 1 else ():
+            later = value(mass @ T[:, action] * O[action, :, seen], left - 1)
+            Q[action] += float(model.gamma) * later
+        return Q.max()
+
+    return value(belief, steps)
+
+
 def swept(model, informed):
     """The QMDP or the fast informed vectors, by float64 sweeps."""
     T, R, O = (np.asarray(table, float) for table in (model.T, model.R, model.O))
@@ -124,6 +138,20 @@ def test_an_offset_does_not_widen_the_default_tolerance(float32):
     model = adm.problems.tiger()
     found = adm.solve(adm.replace(model, R=model.R + 1000))
     assert float(found.value) - 1000 / (1 - GAMMA) == pytest.approx(counting_value(0.85), abs=0.03)
+
+
+@pytest.mark.parametrize("far", [-1e12, 1e12, -1e18])
+def test_pruning_bears_a_penalty_and_a_far_state_together(far, precision):
+    found = pomdps.value_iteration(tiger(far=far, cost=(1e12, 1e12)), horizon=5)
+    assert float(found.value) == pytest.approx(searched(tiger(), BELIEFS[10], 5), abs=1e-4)
+
+
+@pytest.mark.parametrize("cost", [1e9, 1e11, 1e12, 1e13])
+def test_prunings_bound_covers_what_a_penalty_in_one_state_costs(cost, precision):
+    model = tiger(cost=(cost, 2))
+    found = pomdps.value_iteration(model, horizon=4, throw=False)
+    missed = searched(model, BELIEFS[10], 4) - float(found.value)
+    assert 0 <= missed <= found.error_bound and (missed < 5e-3 or not found.converged)
 
 
 def test_pruning_that_rounding_defeats_is_refused(float32):
