@@ -13,6 +13,7 @@ from .._numerics.linear_program import minimize
 from ..core._errors import suggestion
 from ..core._summary import summary
 from ..models import SimpleGame
+from . import _exact
 from ._enumeration import concrete_payoffs
 from ._players import as_player
 
@@ -21,6 +22,8 @@ Objective = Literal["utilitarian", "egalitarian", "plutocratic", "dictatorial"]
 MOST_COEFFICIENTS = 2 * 10**7
 # A payoff counts as huge at this many times a typical one. The solver takes none past the second.
 _HUGE, _LARGEST = 1e3, 1e9
+# Pivoting in whole numbers takes seconds at this many coefficients, as with 8 actions each.
+_MOST_EXACT = 10**4
 
 
 class CorrelatedSolution(eqx.Module):
@@ -50,7 +53,8 @@ def correlated_equilibrium(
 ) -> CorrelatedSolution:
     """The best lottery that every player is content to obey (book, section 24.5).
 
-    It is a linear program, solved on the host.
+    It is a linear program, solved on the host. If some payoffs dwarf the others, a game of up to
+    about 8 x 8 is solved in exact arithmetic.
 
     Args:
         objective: What to maximise: the sum of the values (utilitarian), the least (egalitarian),
@@ -101,7 +105,7 @@ def correlated_equilibrium(
         obeyed = bool(np.all(np.array(regrets) <= allowed))
         return obeyed, (floor @ lottery).min(), max(regrets), lottery
 
-    found = (judged(lottery, rows) for rows in floors for lottery in _lotteries(matrix, rows))
+    found = (judged(lottery, rows) for rows in floors for lottery in _lotteries(R, matrix, rows))
     converged, _, regret, lottery = max(found, key=lambda each: each[:2])
     if throw and not converged:
         raise RuntimeError(
@@ -125,27 +129,32 @@ def _obedience(R: np.ndarray, player: int) -> sparse.csr_array:
     return sparse.csr_array((gains.ravel(), columns.ravel(), starts), (len(own) ** 2, R.size))
 
 
-def _lotteries(obedience: Any, floors: np.ndarray) -> Iterator[np.ndarray]:
+def _lotteries(R: np.ndarray, obedience: Any, floors: np.ndarray) -> Iterator[np.ndarray]:
     """Lotteries that are obeyed and make the least of `floors @ lottery` largest, up to rounding.
 
     The solver's tolerances are absolute, so beside a huge payoff it cannot tell the others apart.
-    A second program then counts in typical payoffs, and scales down the costly joint actions.
+    A small program is then solved exactly. A large one is solved again, counted in typical payoffs
+    and with the costly joint actions scaled down.
     """
     ones, sizes = np.ones(floors.shape[1]), abs(obedience).max(1).toarray()
     rows = sparse.diags_array(1 / np.where(sizes > 0, sizes, 1)) @ obedience
     yield _raise_floor(rows, (floors - floors.max()) / (np.ptp(floors) or 1), ones)
 
     lowest = floors.max(1).argmin()
-    floors = floors - floors[lowest].max()
-    floors /= _typical(floors[lowest])
+    scaled = floors - floors[lowest].max()
+    scaled /= _typical(scaled[lowest])
     units = np.array([_typical(part) for part in np.split(obedience.data, obedience.indptr[1:-1])])
-    if max(abs(floors).max(), (sizes / units).max()) > _HUGE:
-        rows = sparse.csr_array(sparse.diags_array(1 / units) @ obedience)
-        losses = -np.minimum(floors.min(0), rows.min(0).toarray())
-        shares = 1 / np.maximum(losses / _HUGE, 1)
-        rows = sparse.csr_array(rows @ sparse.diags_array(shares))
-        rows.data = rows.data.clip(max=_LARGEST)
-        yield _raise_floor(rows, (floors * shares).clip(max=_LARGEST), shares)
+    if max(abs(scaled).max(), (sizes / units).max()) <= _HUGE:
+        return
+    if len(sizes) * len(ones) <= _MOST_EXACT:
+        yield _exact.best_lottery(R, floors)
+        return
+    rows = sparse.csr_array(sparse.diags_array(1 / units) @ obedience)
+    losses = -np.minimum(scaled.min(0), rows.min(0).toarray())
+    shares = 1 / np.maximum(losses / _HUGE, 1)
+    rows = sparse.csr_array(rows @ sparse.diags_array(shares))
+    rows.data = rows.data.clip(max=_LARGEST)
+    yield _raise_floor(rows, (scaled * shares).clip(max=_LARGEST), shares)
 
 
 def _typical(numbers: np.ndarray) -> float:

@@ -25,6 +25,8 @@ MOST_SUPPORT_PAIRS = 3 * 10**6
 # Each counts the numbers that are worked through: at the limit, a few minutes' worth at worst.
 _MOST_PIVOTING, _MOST_EVALUATING, _MOST_COMPARING = 6 * 10**8, 10**10, 10**8
 _BATCH_NUMBERS = 2**20
+# A smaller share of the largest loss is not safe in floating point.
+_LEAST_LOSS = 1e-6
 
 
 def nash_equilibria(game: SimpleGame) -> list[TabularSolution]:
@@ -32,7 +34,8 @@ def nash_equilibria(game: SimpleGame) -> list[TabularSolution]:
 
     A game that is not degenerate has no others. In one that is, the others are mixtures of these.
     The vertices of both best-response polytopes are listed in exact arithmetic, after dropping
-    strictly dominated actions. Payoffs within rounding of a tie or a simple ratio count as exact.
+    strictly dominated actions. Payoffs within rounding of a tie or a simple ratio count as exact,
+    unless that would list a policy with a real regret.
 
     Raises:
         ValueError: If too much is left: about 16 actions each, or 2 against 1,000.
@@ -53,23 +56,29 @@ def nash_equilibria(game: SimpleGame) -> list[TabularSolution]:
             "vertices",
             _MOST_PIVOTING // (m * n),
         )
-    pairs = _exact.extreme_equilibria(R[:, kept[0]][:, :, kept[1]])
-    profiles = [
-        tuple(
-            np.bincount(at, np.array(own, float), count)
-            for at, own, count in zip(kept, pair, game.n_actions, strict=True)
-        )
-        for pair in _at_most(pairs)
-    ]
-    profiles.sort(key=lambda pair: (np.count_nonzero(np.hstack(pair)), *-np.hstack(pair)))
-    return _solutions(game, profiles)
+
+    def listed(stored: bool) -> list[TabularSolution]:
+        pairs = _exact.extreme_equilibria(R[:, kept[0]][:, :, kept[1]], stored=stored)
+        profiles = [
+            tuple(
+                np.bincount(at, np.array(own, float), count)
+                for at, own, count in zip(kept, pair, game.n_actions, strict=True)
+            )
+            for pair in _at_most(pairs)
+        ]
+        profiles.sort(key=lambda pair: (np.count_nonzero(np.hstack(pair)), *-np.hstack(pair)))
+        return _solutions(game, profiles)
+
+    found = listed(stored=False)
+    return found if all(each.converged for each in found) else listed(stored=True)
 
 
 def support_enumeration(game: SimpleGame) -> list[TabularSolution]:
     """Solve for indifference on each pair of equal-sized supports, in a two-player game.
 
     It runs on the host, smallest supports first and in row-major order. The list is never empty,
-    but in a degenerate game it may miss equilibria that `nash_equilibria` has.
+    but in a degenerate game it may miss equilibria that `nash_equilibria` has. If some payoffs
+    dwarf the others, the list is taken from that function, and is in its order.
 
     Raises:
         ValueError: If there are over 3 million pairs, as with 13 actions each.
@@ -80,8 +89,14 @@ def support_enumeration(game: SimpleGame) -> list[TabularSolution]:
         raise _too_many(f"{m} x {n} actions make", count, "pairs of supports", MOST_SUPPORT_PAIRS)
     # A dominated action is in no support, and its penalty would swamp the other payoffs.
     kept, found = _undominated(R), {}
-    A, B = 1 - by_largest(losses(R[:, kept[0]][:, :, kept[1]].astype(float)))
-    m, n = A.shape
+    lost = by_largest(losses(R[:, kept[0]][:, :, kept[1]].astype(float)))
+    (A, B), (m, n) = 1 - lost, lost.shape[1:]
+    swamped = lost.min(initial=1, where=lost > 0) < _LEAST_LOSS
+    if swamped and _exact.most_vertices(m, n) * m * n <= _MOST_PIVOTING:
+        every = nash_equilibria(game)
+        return [
+            each for each in every if not np.ptp([*map(np.count_nonzero, each.policy)])
+        ] or every
     for size in range(1, min(m, n) + 1):
         rows, columns = (np.array([*itertools.combinations(range(k), size)]) for k in (m, n))
         count, batch = len(rows) * len(columns), max(_BATCH_NUMBERS // (size * (m + n)), 1)
@@ -163,8 +178,13 @@ def require_concrete(game: Game) -> None:
 
 
 def _solutions(game: Game, profiles: Sequence[Sequence[np.ndarray]]) -> list[TabularSolution]:
-    tables = tables_of(game)
-    return [measured(tables, _stacked(each, game.R.dtype), np.inf)[0] for each in profiles]
+    tables, dust = tables_of(game), max(map(_exact.dust, np.asarray(game.R)))
+
+    def solution(profile: Any) -> TabularSolution:
+        found = measured(tables, profile, None)[0]
+        return found if found.converged else measured(tables, profile, dust)[0]
+
+    return [solution(_stacked(each, game.R.dtype)) for each in profiles]
 
 
 def _stacked(profile: Sequence[np.ndarray], dtype: Any) -> Any:
@@ -186,7 +206,7 @@ def _too_many(subject: str, count: int, things: str, limit: int) -> ValueError:
 
 
 def _best_replies(R: np.ndarray) -> Bool[np.ndarray, " player *actions"]:
-    return losses(R) <= tie_tolerance(np.stack(list(map(_exact.magnitudes, R))))
+    return losses(R) <= np.maximum(tie_tolerance(abs(R)), [_exact.rounding(own) for own in R])
 
 
 def _undominated(R: np.ndarray) -> list[np.ndarray]:

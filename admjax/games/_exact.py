@@ -1,9 +1,10 @@
-"""Two-player equilibria in whole-number arithmetic, on the host. No tolerance decides a pivot.
+"""Equilibria in whole-number arithmetic, on the host. No tolerance decides a pivot.
 
 Labels and polytopes are as in `_lemke_howson`.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -13,6 +14,8 @@ import numpy as np
 
 Matrix = list[list[int]]
 Mixture = tuple[Fraction, ...]
+
+_LARGEST_ORDINARY = 100
 
 
 class _Tableau(NamedTuple):
@@ -57,6 +60,11 @@ class _Tableau(NamedTuple):
         basic[row], free[column] = free[column], basic[row]
         return _Tableau(rows, basic, free, pivot, self.slacks)
 
+    def steepness(self, column: int) -> int:
+        """About the binary logarithm of what the last row gains per unit of length of an edge."""
+        *edge, gain = (row[column].bit_length() for row in self.rows)
+        return gain - max(edge)
+
     def positive(self) -> dict[int, int]:
         """The variables that are not 0, in proportion. The vertex has every other label."""
         return {label: row[-1] for label, row in zip(self.basic, self.rows, strict=True) if row[-1]}
@@ -71,24 +79,47 @@ class _Tableau(NamedTuple):
                 yield [int(label == slack) for label in self.basic]
 
 
-def lemke_howson(payoffs: np.ndarray) -> tuple[Mixture, Mixture]:
-    """One equilibrium of the payoffs exactly as they are stored."""
-    first, second = _origins(
-        *(_whole([Fraction(float(v)) for v in own.flat], own) for own in payoffs)
-    )
-    tableaux, entering, turn = [first, second], 0, 0
+def lemke_howson(payoffs: np.ndarray, label: int = 0) -> tuple[Mixture, Mixture]:
+    """The end of the path that drops `label`, for the payoffs exactly as they are stored."""
+    tableaux = list(_origins(*(_whole(_stored(own), own) for own in payoffs)))
+    entering, turn = label, int(label >= payoffs.shape[1])
     while True:
         column = tableaux[turn].free.index(entering)
         row = tableaux[turn].leaving(column)
         entering, tableaux[turn] = tableaux[turn].basic[row], tableaux[turn].pivoted(row, column)
-        if entering == 0:
+        if entering == label:
             return _mixtures(tableaux[0].positive(), tableaux[1].positive(), payoffs.shape[1:])
         turn = 1 - turn
 
 
-def extreme_equilibria(payoffs: np.ndarray) -> Iterator[tuple[Mixture, Mixture]]:
-    """Every pair of vertices that has all labels between them."""
-    first, second = map(_vertices, _origins(*(_whole(_meant(own), own) for own in payoffs)))
+def best_lottery(payoffs: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    """The correlated equilibrium that makes the least of `floors @ lottery` largest.
+
+    It is the simplex method. All floors are made positive, so the optimum uses all probability.
+    """
+    count, rows = floors.shape[1], []
+    for player, own in enumerate(payoffs):
+        whole = np.moveaxis(np.array(_whole(_stored(own), own), object), player, 0)
+        for told, swap in itertools.permutations(range(len(whole)), 2):
+            gains = np.zeros_like(whole)
+            gains[told] = whole[swap] - whole[told]
+            rows.append([*np.moveaxis(gains, 0, player).flat, 0, 0])
+    rows += [[*(-paid for paid in floor), 1, 0] for floor in _whole(_stored(floors), floors)]
+    # The last row is the objective. It never blocks, as only its negative columns enter.
+    rows += [[1] * count + [0, 1], [0] * count + [-1, 0]]
+    slacks = range(count + 1, count + 1 + len(rows))
+    tableau = _Tableau(rows, [*slacks], [*range(count + 1)], 1, slacks)
+    while rising := [column for column, cost in enumerate(tableau.rows[-1][:-1]) if cost < 0]:
+        column = max(rising, key=tableau.steepness)
+        tableau = tableau.pivoted(tableau.leaving(column), column)
+    point = tableau.positive()
+    return np.array([point.get(joint, 0) / tableau.scale for joint in range(count)])
+
+
+def extreme_equilibria(payoffs: np.ndarray, *, stored: bool) -> Iterator[tuple[Mixture, Mixture]]:
+    """Every pair of vertices that has all labels between them, for the payoffs stored or meant."""
+    read = _stored if stored else _meant
+    first, second = map(_vertices, _origins(*(_whole(read(own), own) for own in payoffs)))
     # Bit `v` of `having[label]` says that the second polytope's vertex `v` has the label.
     having = [
         int("".join("0" if label in y else "1" for y in reversed(second)), 2)
@@ -112,15 +143,16 @@ def most_vertices(m: int, n: int) -> int:
 
 def rounding(payoffs: np.ndarray) -> np.ndarray:
     """How far each of one player's payoffs may be from the number that it stands for."""
-    return 4 * np.finfo(payoffs.dtype).eps * magnitudes(payoffs)
+    return np.maximum(4 * np.finfo(payoffs.dtype).eps * abs(payoffs), dust(payoffs))
 
 
-def magnitudes(payoffs: np.ndarray) -> np.ndarray:
-    """The size of each payoff, or a typical one if that is larger, as a sum may have cancelled.
+def dust(payoffs: np.ndarray) -> float:
+    """What a float64 sum of ordinary payoffs may leave in place of 0, as 0.1 + 0.2 - 0.3 does.
 
-    The best payoff caps the typical one, which is else a penalty if most actions are forbidden.
+    Anything larger may be a real payoff among huge ones.
     """
-    return np.maximum(abs(payoffs), np.minimum(np.median(abs(payoffs)), abs(payoffs.max())))
+    typical = min(np.median(abs(payoffs)), abs(payoffs.max()), _LARGEST_ORDINARY)
+    return float(4 * np.finfo(float).eps * typical)
 
 
 def _origins(A: Matrix, B: Matrix) -> tuple[_Tableau, _Tableau]:
@@ -166,13 +198,17 @@ def _whole(numbers: list[Fraction], like: np.ndarray) -> Matrix:
     return np.array(whole, object).reshape(like.shape).tolist()
 
 
+def _stored(payoffs: np.ndarray) -> list[Fraction]:
+    return [Fraction(float(number)) for number in payoffs.flat]
+
+
 def _meant(payoffs: np.ndarray) -> list[Fraction]:
     """The simple numbers that rounded payoffs stand for, up to scale and offset.
 
     A degenerate game rests on exact ties, such as 0.1 + 0.3 = 2 * 0.2, which rounding breaks.
     """
     if (payoffs == payoffs.round()).all() and np.spacing(abs(payoffs).max()) <= 1:
-        return [Fraction(int(number)) for number in payoffs.flat]
+        return _stored(payoffs)
     distinct, where = np.unique(payoffs, return_inverse=True)
     errors = np.zeros(len(distinct))
     errors[where.ravel()] = rounding(payoffs).ravel()

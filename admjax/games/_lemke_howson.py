@@ -13,12 +13,14 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import take
-from .._numerics.control import select
+from .._numerics.control import select, when
 from ._evaluation import Found, standing
 from ._tables import Payoffs, Profile, by_largest, first_true, losses
 
 # Every label gets a few pivots before any gets many, as the lengths of their paths differ hugely.
 _FIRST_CAP, _GROWTH_BITS, _ROUNDS = 16, 3, 4
+# Below this share of the largest loss, float32 keeps few of a loss's digits.
+_SMALL_LOSS = 1e-3
 
 
 class _Tableau(NamedTuple):
@@ -33,9 +35,9 @@ class _Tableau(NamedTuple):
     free: Int[Array, " columns"]
 
 
-def path_end(payoffs: Payoffs, label: ArrayLike, cap: ArrayLike) -> tuple[Profile, Array]:
+def path_end(lost: Payoffs, label: ArrayLike, cap: ArrayLike) -> tuple[Profile, Array]:
     """Where the path that drops `label` ends, and each player's pivots, of at most `cap`."""
-    A, B = 1 - by_largest(_tamed(losses(payoffs)))
+    A, B = 1 - lost
     rows, columns = np.split(np.arange(sum(A.shape), dtype=np.int32), [len(A)])
 
     def exchange(carry: tuple) -> tuple:
@@ -55,6 +57,21 @@ def path_end(payoffs: Payoffs, label: ArrayLike, cap: ArrayLike) -> tuple[Profil
     return (_mixture(first, B.T, rows, columns), _mixture(second, A, columns, rows)), pivots
 
 
+def checked_path_end(
+    payoffs: Payoffs, label: ArrayLike, cap: ArrayLike, tol: ArrayLike | None
+) -> tuple[Profile, Array, Bool[Array, ""]]:
+    """`path_end`, and whether huge payoffs made it miss. Others are spared the cost of a check."""
+    lost = _shares_lost(payoffs)
+    profile, pivots = path_end(lost, label, cap)
+
+    def missed(_: Array) -> Array:
+        _, regret, tolerance = standing(payoffs, profile)
+        return ~(regret <= (tolerance if tol is None else tol)).all()
+
+    swamped = ((lost > 0) & (lost < _SMALL_LOSS)).any()
+    return profile, pivots, when(swamped, missed, jnp.bool_(False))
+
+
 def search(payoffs: Payoffs, tol: ArrayLike | None, guess: Found) -> Found:
     """Unless the guess is an equilibrium, try paths until one ends at one."""
     n_labels = sum(payoffs.shape[1:])
@@ -62,7 +79,7 @@ def search(payoffs: Payoffs, tol: ArrayLike | None, guess: Found) -> Found:
     def attempt(carry: tuple[Found, Array, Array]) -> tuple[Found, Array, Array]:
         old, least, count = carry
         cap = _FIRST_CAP << (_GROWTH_BITS * (count // n_labels))
-        profile, pivots = path_end(payoffs, count % n_labels, cap)
+        profile, pivots = path_end(_shares_lost(payoffs), count % n_labels, cap)
         _, regret, tolerance = standing(payoffs, profile)
         reached = (regret <= (tolerance if tol is None else tol)).all()
         better = reached | (regret.max() < least)
@@ -76,14 +93,14 @@ def search(payoffs: Payoffs, tol: ArrayLike | None, guess: Found) -> Found:
     )[0]
 
 
-def _tamed(lost: Payoffs) -> Payoffs:
-    """The same paths, without the huge losses of an action that one other always beats."""
+def _shares_lost(payoffs: Payoffs) -> Payoffs:
+    """Losses in [0, 1] with the same paths, less the huge ones of an action that another beats."""
     tamed = []
-    for player, own in enumerate(lost):
+    for player, own in enumerate(losses(payoffs)):
         cap = 2 * own.max(1 - player).min()
         beaten = own.min(1 - player, keepdims=True) > cap
         tamed.append(jnp.where(beaten & (cap > 0), cap, own))
-    return jnp.stack(tamed)
+    return by_largest(jnp.stack(tamed))
 
 
 def _origin(M: Float[Array, "rows columns"], basic: np.ndarray, free: np.ndarray) -> _Tableau:

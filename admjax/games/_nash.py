@@ -108,8 +108,9 @@ def lemke_howson(
 ) -> TabularSolution:
     """The equilibrium at the end of one Lemke-Howson path, in a two-player game.
 
-    It works under `jit` and `vmap`, on degenerate games too. `nash_equilibrium` tries every label,
-    and so is safer and, on large games, much faster.
+    It works under `jit` and `vmap`, on degenerate games too. If huge payoffs defeat the pivoting,
+    a game of up to 64 x 64 follows the path again in exact arithmetic. `nash_equilibrium` tries
+    every label, and so is safer and, on large games, much faster.
 
     Args:
         label: The action that the path drops first. The second player's follow the first's.
@@ -180,16 +181,19 @@ def _search(
     return Found(profile, reached.all(), steps.sum(dtype=jnp.int32))
 
 
-def _exactly_unless(found: Bool[Array, ""], payoffs: Payoffs, profile: Profile) -> Profile:
+def _exactly_unless(
+    found: Bool[Array, ""], payoffs: Payoffs, profile: Profile, label: ArrayLike = 0
+) -> Profile:
     def on_host(*arguments: Any) -> Any:
-        found, payoffs, *profile = map(np.array, arguments)
+        found, payoffs, label, *profile = map(np.array, arguments)
         for member in map(tuple, np.argwhere(~found & np.isfinite(payoffs).all((-3, -2, -1)))):
-            profile[0][member], profile[1][member] = _exact.lemke_howson(payoffs[member])
+            ends = _exact.lemke_howson(payoffs[member], int(label[member]))
+            profile[0][member], profile[1][member] = ends
         return tuple(profile)
 
     def exactly(old: Profile) -> Profile:
         return jax.pure_callback(
-            on_host, profile, found, payoffs, *old, vmap_method="broadcast_all"
+            on_host, profile, found, payoffs, label, *old, vmap_method="broadcast_all"
         )
 
     return when(~found, exactly, profile)
@@ -218,7 +222,13 @@ def _in_float64(
 def _one_path(
     tables: Tables, label: Array, cap: ArrayLike, tol: Array | None
 ) -> tuple[Profile, Array]:
-    profile, pivots = in_one_piece(_lemke_howson.path_end, frozen(tables.R[0]), label, cap)
+    payoffs, tol = frozen((tables.R[0], tol))
+    profile, pivots, missed = in_one_piece(_lemke_howson.checked_path_end, payoffs, label, cap, tol)
+    if payoffs.size <= _MOST_EXACT_PAYOFFS:
+        # Rounding is to blame, unless the caller's own cap or label is.
+        missed &= (pivots < cap) | (cap >= MAX_ITERATIONS)
+        missed &= (label >= 0) & (label < sum(tables.n_actions))
+        profile = _exactly_unless(~missed, payoffs, profile, label)
     profile = tuple(own[None] for own in profile)
     reached = shortfall(frozen(tables), profile, tol) <= 1
     return _barrier.differentiable(tables, profile, reached), pivots
