@@ -64,7 +64,7 @@ def checked_path_end(
     lost = _shares_lost(payoffs)
     profile, pivots = path_end(lost, label, cap)
 
-    def missed(_: Array) -> Array:
+    def missed(_unchecked: Array) -> Array:
         _, regret, tolerance = standing(payoffs, profile)
         return ~(regret <= (tolerance if tol is None else tol)).all()
 

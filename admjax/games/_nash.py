@@ -226,7 +226,7 @@ def _one_path(
     profile, pivots, missed = in_one_piece(_lemke_howson.checked_path_end, payoffs, label, cap, tol)
     if payoffs.size <= _MOST_EXACT_PAYOFFS:
         # Rounding is to blame, unless the caller's own cap or label is.
-        missed &= (pivots < cap) | (cap >= MAX_ITERATIONS)
+        missed &= (pivots < cap) | (pivots >= MAX_ITERATIONS)
         missed &= (label >= 0) & (label < sum(tables.n_actions))
         profile = _exactly_unless(~missed, payoffs, profile, label)
     profile = tuple(own[None] for own in profile)
