@@ -19,8 +19,6 @@ from ._tables import Payoffs, Profile, by_largest, first_true, losses
 
 # Every label gets a few pivots before any gets many, as the lengths of their paths differ hugely.
 _FIRST_CAP, _GROWTH_BITS, _ROUNDS = 16, 3, 4
-# Below this share of the largest loss, float32 keeps few of a loss's digits.
-_SMALL_LOSS = 1e-3
 
 
 class _Tableau(NamedTuple):
@@ -68,7 +66,9 @@ def checked_path_end(
         _, regret, tolerance = standing(payoffs, profile)
         return ~(regret <= (tolerance if tol is None else tol)).all()
 
-    swamped = ((lost > 0) & (lost < _SMALL_LOSS)).any()
+    # Below this share of the largest loss, the tableau keeps under half of a loss's digits.
+    small = 3 * float(jnp.finfo(lost.dtype).eps) ** 0.5
+    swamped = ((lost > 0) & (lost < small)).any()
     return profile, pivots, when(swamped, missed, jnp.bool_(False))
 
 

@@ -189,7 +189,7 @@ def _solve(
         elif isinstance(method, Modified):
             U, work = evaluate(method, old, iteration <= _MOST_LEAPING)
         if by_default and not method.textbook:
-            U = jnp.where(old.by_state == 1, _uncentred(process, old), U)
+            U = jnp.where(old.by_state == 1, _uncentred(process, U, old), U)
         if centres:
             offset = jnp.where(old.by_state > 0, 0, process.centre(U))
         return back_up(U - offset, process.lookahead(U - offset), old, work, offset)
@@ -215,10 +215,10 @@ def _solve(
     return Answer(U, Q, policy, process.terminal, bound, residual, iterations, outcome, trace)
 
 
-def _uncentred(process: Process, last: _Backup) -> Values:
+def _uncentred(process: Process, U: Values, last: _Backup) -> Values:
     """Where to go on from by state. What may be only the error of larger values becomes 0."""
     bounds, plain = last.bounds, process.gamma * last.offset
-    U = last.after + jnp.where(abs(bounds.shift - plain) <= 2 * bounds.error, plain, bounds.shift)
+    U += jnp.where(abs(bounds.shift - plain) <= 2 * bounds.error, plain, bounds.shift)
     return jnp.where(process.terminal | (abs(U) <= 3 * bounds.error), 0, U)
 
 

@@ -136,13 +136,13 @@ def change_by_state(
 ) -> Scalar:
     """The largest change as a share of its state's scale, if it is `needed`."""
 
-    def measure(carry: tuple[Values, Scalar]) -> tuple[Values, Scalar]:
-        # The input is changed on its way through, or XLA would do all this whether needed or not.
-        U = carry[0]
+    def measure(one: Scalar) -> Scalar:
+        # Unless it depends on what `when` passes through, XLA may do all this in any case.
+        U = one * before
         scales = rows_of(term_sizes(process, U, Q), actions)[:, 0] + method.bonus(process)
-        return scales, relative_change(after - U, scales, least_scale(process))
+        return relative_change(after - U, scales, least_scale(process))
 
-    return when(needed, measure, (before, jnp.zeros_like(process.gamma)))[1]
+    return when(needed, measure, jnp.ones_like(process.gamma))
 
 
 def judge_by_state(
