@@ -59,16 +59,16 @@ def checked_path_end(
     payoffs: Payoffs, label: ArrayLike, cap: ArrayLike, tol: ArrayLike | None
 ) -> tuple[Profile, Array, Bool[Array, ""]]:
     """`path_end`, and whether huge payoffs made it miss. Others are spared the cost of a check."""
-    lost = _shares_lost(payoffs)
+    lost = by_largest(losses(payoffs))
+    # Below this share of the largest loss, the tableau keeps under half of a loss's digits.
+    swamped = ((lost > 0) & (lost < 3 * float(jnp.finfo(lost.dtype).eps) ** 0.5)).any()
+    lost = when(swamped, lambda _: _shares_lost(payoffs), lost)
     profile, pivots = path_end(lost, label, cap)
 
     def missed(_unchecked: Array) -> Array:
         _, regret, tolerance = standing(payoffs, profile)
         return ~(regret <= (tolerance if tol is None else tol)).all()
 
-    # Below this share of the largest loss, the tableau keeps under half of a loss's digits.
-    small = 3 * float(jnp.finfo(lost.dtype).eps) ** 0.5
-    swamped = ((lost > 0) & (lost < small)).any()
     return profile, pivots, when(swamped, missed, jnp.bool_(False))
 
 
