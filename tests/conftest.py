@@ -74,7 +74,7 @@ def float32():
         yield
 
 
-@pytest.fixture(params=["float64", "float32"])
+@pytest.fixture(params=[pytest.param("float64", marks=pytest.mark.thorough), "float32"])
 def precision(request):
     with jax.enable_x64(request.param == "float64"):
         yield request.param

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from sweeps import thorough_but
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -16,7 +17,10 @@ def blocks(page, language):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize(
+    "page",
+    thorough_but([page for page in PAGES if blocks(page, "python")], ["README.md", "solvers.md"]),
+)
 def test_the_examples_run(page, float32, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("drone.csv").write_text(blocks(page, "csv"))

@@ -7,6 +7,7 @@ makes (Odoni, 1969). The changes tend to the gain of each state.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Int
 
 from .._numerics.anchors import anchored
@@ -120,7 +121,7 @@ def solve_average(
     else:
         error = last.residual / 2 + 2 * u * magnitude(last.after)
         outcome = outcome.revoked_if(
-            _is_coarse(process, policy, gains, error), Code.COARSE_GAIN, number=error
+            _is_coarse(process, policy, gains, error, iterations), Code.COARSE_GAIN, number=error
         )
     U = _relative(process, last.before)
     Q = last.Q - (last.after - U)[:, None]
@@ -130,7 +131,9 @@ def solve_average(
     return answer, gains
 
 
-def _is_coarse(process: Process, policy: Actions, gains: Values, error: Scalar) -> Array:
+def _is_coarse(
+    process: Process, policy: Actions, gains: Values, error: Scalar, iterations: Int[Array, ""]
+) -> Array:
     """Whether the error swamps a gain. One of about 0 is judged by the rewards that are lost."""
     paid = process.available & (process.R != 0)
     swamped = paid & (error > LOOSEST_ACCURACY * abs(process.R))
@@ -139,7 +142,9 @@ def _is_coarse(process: Process, policy: Actions, gains: Values, error: Scalar) 
 
     def in_the_long_run(carry: Array) -> Array:
         chain, own = anchored(process, carry).under(policy), rows_of(excess, policy)[:, 0]
-        shares, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], own, False)
+        # Looking much further ahead than the solve did could take for ever.
+        sweeps = 4 * jnp.minimum(iterations, 10**6) + 256
+        shares = lax.fori_loop(0, sweeps, lambda _, x: (x + chain.expect(x)[:, 0]) / 2, own)
         return (shares > 0.01).any() | (excess.sum() > 0)
 
     doubtful = (error > LOOSEST_ACCURACY * abs(gains).min()) & swamped.any()

@@ -211,6 +211,7 @@ LONG = {
     "name",
     [pytest.param(n, marks=[pytest.mark.thorough] * (n in LONG)) for n in names("games")],
 )
+@pytest.mark.thorough
 def test_figure(name):
     assert_figure(name, np.asarray(FIGURES[name](), float))
 

@@ -125,6 +125,7 @@ SLOW = ("ring_infinite", "standard_infinite")
     "name",
     [pytest.param(n, marks=[pytest.mark.thorough] * n.endswith(SLOW)) for n in names("teams")],
 )
+@pytest.mark.thorough
 def test_figure(name):
     problem, figure = name.split(".")
     assert_figure(name, np.array(PROBLEMS[problem][figure]()))

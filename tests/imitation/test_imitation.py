@@ -89,6 +89,7 @@ def test_smile_reaches_the_published_value(key):
     assert chance == pytest.approx(probabilities(policy)[9, 1])
 
 
+@pytest.mark.thorough
 def test_maximum_entropy_figures():
     start = np.isin(np.arange(65), [7, 64], invert=True) / 63
     mdp = adm.replace(park(), start=start)

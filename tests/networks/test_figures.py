@@ -178,5 +178,6 @@ def test_every_figure_has_a_test():
 
 
 @pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.thorough
 def test_figure(name):
     assert_figure(name, np.asarray(FIGURES[name](), float))

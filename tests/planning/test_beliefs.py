@@ -71,6 +71,7 @@ def test_branch_and_bound_figure(key):
 
 
 @pytest.mark.parametrize("samples", [1, pytest.param(16, marks=thorough)])
+@pytest.mark.thorough
 def test_sparse_sampling_figures(samples, key):
     baby = P.crying_baby()
     planner = planning.SparseSampling(baby, depth=3, samples=samples, leaf_value=FIB)

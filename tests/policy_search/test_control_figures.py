@@ -152,5 +152,6 @@ def test_every_figure_is_computed():
 
 
 @pytest.mark.parametrize("name", COMPUTE)
+@pytest.mark.thorough
 def test_figure(name):
     assert_figure(name, COMPUTE[name]())

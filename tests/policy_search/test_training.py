@@ -69,7 +69,7 @@ def scores(method, problem, seeds):
 
 
 @pytest.mark.parametrize("seeds", [range(1), pytest.param(range(10), marks=thorough)], ids=len)
-@pytest.mark.parametrize("method", [ps.ppo, ps.trpo])
+@pytest.mark.parametrize("method", [ps.ppo, pytest.param(ps.trpo, marks=thorough)])
 def test_the_defaults_balance_the_pole(method, seeds, float32):
     assert np.mean(scores(method, P.cart_pole(), seeds) >= 475) >= 0.9
 

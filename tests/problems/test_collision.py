@@ -72,6 +72,7 @@ def test_every_figure_has_a_test():
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.thorough] * (n in WIDER)) for n in COMPUTE]
 )
+@pytest.mark.thorough
 def test_figure(name):
     assert_figure(f"collision_avoidance.{name}", COMPUTE[name]())
 

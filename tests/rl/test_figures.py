@@ -175,6 +175,7 @@ def test_every_figure_is_computed():
         for name in COMPUTE
     ],
 )
+@pytest.mark.thorough
 def test_figure(name):
     assert_figure(name, COMPUTE[name]())
 
