@@ -199,18 +199,9 @@ FIGURES = {
         ).value
     ),
 }
-LONG = {
-    "lake.fictitious_play_shares",
-    "lake.gradient_play_median",
-    "lake.nash_q_shares",
-    "predator_prey.fictitious_play",
-}
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(n, marks=[pytest.mark.thorough] * (n in LONG)) for n in names("games")],
-)
+@pytest.mark.parametrize("name", names("games"))
 @pytest.mark.thorough
 def test_figure(name):
     assert_figure(name, np.asarray(FIGURES[name](), float))

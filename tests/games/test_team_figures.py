@@ -118,13 +118,9 @@ PROBLEMS = {
     "lost_hiker": HIKER,
     "collaborative_predator_prey": PREDATORS,
 }
-SLOW = ("ring_infinite", "standard_infinite")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(n, marks=[pytest.mark.thorough] * n.endswith(SLOW)) for n in names("teams")],
-)
+@pytest.mark.parametrize("name", names("teams"))
 @pytest.mark.thorough
 def test_figure(name):
     problem, figure = name.split(".")

@@ -61,17 +61,13 @@ COMPUTE = {
     "fewest_gusts": lambda: np.array(np.unique_counts(fewest_gusts(best().policy)))[:, 0],
     "simple_calm_failures": lambda: (fewest_gusts(rule()) == 0).mean(),
 }
-# The tour checks the optimal cost.
-WIDER = "simple_calm_failures", "wide_threshold_risk", "optimal_cost"
 
 
 def test_every_figure_has_a_test():
     assert sorted(f"collision_avoidance.{name}" for name in COMPUTE) == names("collision")
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.thorough] * (n in WIDER)) for n in COMPUTE]
-)
+@pytest.mark.parametrize("name", COMPUTE)
 @pytest.mark.thorough
 def test_figure(name):
     assert_figure(f"collision_avoidance.{name}", COMPUTE[name]())

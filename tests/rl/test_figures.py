@@ -1,7 +1,6 @@
 """Every reference figure of the tabular and model-based agents, and of regret."""
 
 import functools
-import re
 
 import jax
 import jax.numpy as jnp
@@ -157,24 +156,13 @@ COMPUTE = {
         jnp.array([0, 0.5, 1.5]), jnp.array([0.5, 0.3, 0.2]), jnp.array(1.0), jnp.array(2.0)
     ),
 }
-# Each of these agents has a quicker figure or test too.
-THOROUGH = re.compile(
-    r"towpath|taxi|frozen_lake|hex_world|grid_world|trail.total|climbs_potential|log_bound"
-    r"|expected_sarsa_return|psrl_regret"
-)
 
 
 def test_every_figure_is_computed():
     assert sorted(COMPUTE) == names("learning")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.thorough] * bool(THOROUGH.search(name)))
-        for name in COMPUTE
-    ],
-)
+@pytest.mark.parametrize("name", COMPUTE)
 @pytest.mark.thorough
 def test_figure(name):
     assert_figure(name, COMPUTE[name]())
