@@ -19,6 +19,7 @@ from ..core._finite import settled_outcomes
 from ..core._problem import require_problem
 from ..core._spaces import Space
 from ..core._subclassing import overrides
+from ..models._rounding import HARMLESS, refuse_rounding, rounding
 from ..models._validation import as_array, refuse
 from ..rl._logs import Log, Logs
 from ..rl._wrapping import require_one_player
@@ -104,6 +105,14 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
             wanted, fits = "finite", (abs(values) < np.inf).reshape(len(values), -1).all(1)
         idle = array_module(log.taken).resize(~log.taken, len(fits))
         _require(fits | idle, lambda at: f"The {name} at {place(at)} must be {wanted}.")
+        if not isinstance(space, Discrete) and not is_traced(values, idle) and not idle.all():
+            seen = np.asarray(values, float)[~idle].reshape((~idle).sum(), -1)
+            # An entry that is all but constant, as the cosine of a small angle is, loses nothing.
+            varies = seen.std(0) > 1e-3
+            ruined = varies & (abs(rounding(seen, dtype)).max(0) > HARMLESS * seen.std(0))
+            refuse_rounding(
+                ruined, dtype, lambda entry: f"entry {entry} of the demonstrated {name}"
+            )
         return to_device(values, jnp.int32 if isinstance(space, Discrete) else dtype)
 
     # What the library returns holds indices, whatever the labels are.

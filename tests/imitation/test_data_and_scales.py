@@ -56,3 +56,9 @@ def test_inverse_learning_matches_features_of_any_size(sizes):
     mixed = I.maximum_margin_irl(mdp, counts, features=features)
     assert mixed.converged
     np.testing.assert_allclose(mixed.policy[0], [0.1, 0.3, 0.6], atol=2e-3)
+
+
+def test_demonstrations_that_float32_would_merge_are_refused(key):
+    observations = np.array([[[0.0, 5e6 + 0.01 * step, 0, 0] for step in range(4)]])
+    with pytest.raises(ValueError, match="precision for entry 1 of the demonstrated"):
+        I.behavioral_cloning(adm.problems.cart_pole(), (observations, [[0, 1, 0, 1]]), key=key)
