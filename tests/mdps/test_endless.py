@@ -116,7 +116,7 @@ def test_a_large_model_has_its_gain_beside_an_unreachable_penalty(key):
         adm.solve(adm.SparseMDP(successors, model.probs, R, 1, start=0), average=True).gain
         for R in (plain, np.where(np.arange(n)[:, None] == n - 1, -1e9, plain))
     ]
-    assert gains[1] == pytest.approx(gains[0], rel=1e-6)
+    np.testing.assert_allclose(*gains, rtol=1e-6)
 
 
 @thorough
