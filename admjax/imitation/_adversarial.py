@@ -25,13 +25,15 @@ from ..policy_search._updates import (
     first_state,
 )
 from ..rl._logs import Logs
-from ._cloning import batches
+from ._cloning import batches, behavioral_cloning
 from ._demonstrations import Demonstrations, Examples, read
 
 # The discriminator's steps in each iteration, and the steps of each side that one of them sees.
 _UPDATES, _BATCH_SIZE = 8, 256
 # A slower discriminator lets the policy escape to where it has seen no data.
 _DISCRIMINATOR_RATE = 1e-2
+# A cloned policy has little noise, so the usual steps would throw it off.
+_CLONE_RATE = 3e-5
 
 
 def gail(
@@ -67,8 +69,10 @@ def gail(
         problem: Any problem. Its rewards serve only to fill `history`.
         demonstrations: As in `behavioral_cloning`. In plain arrays, include each episode's last
             observation. Where the problem cannot tell, all but the longest count as terminated.
-        policy: An `Agent` with `log_prob` to start from; by default `default_policy`'s.
-        learning_rate: Adam's first rate, as in `ppo`. It falls to 0, so that the contest settles.
+        policy: An `Agent` with `log_prob` to start from; by default `default_policy`'s, which
+            for real actions is first fitted by `behavioral_cloning`.
+        learning_rate: Adam's first rate, as in `ppo`, or 3e-5 after cloning. It falls to 0, so
+            that the contest settles.
         discriminator: A module `(observation, action) -> logit of C`. By default it is a table if
             both are discrete, and otherwise a network.
         discriminator_learning_rate: Adam's rate, by default 1e-2.
@@ -79,6 +83,11 @@ def gail(
         raise TypeError("discriminator must be a module whose floating arrays are its parameters.")
     if discriminator_optimizer is None and discriminator_learning_rate is None:
         discriminator_learning_rate = _DISCRIMINATOR_RATE
+    if policy is None and isinstance(problem.action_space, Box):
+        # Real actions can carry a policy far from the data, where `C` gives it no direction.
+        policy = behavioral_cloning(problem, demonstrations, key=jax.random.fold_in(key, 1)).policy
+        if optimizer is None and learning_rate is None:
+            learning_rate = _CLONE_RATE
     expert, passes = read(problem, demonstrations), Passes(epochs, minibatches)
     last = as_real("steps", as_count("iterations", iterations) * passes.epochs * passes.minibatches)
     proximal = Proximal(
