@@ -70,7 +70,7 @@ def with_exact_gains(
         return solution, outcome
     bound = float(exact.error_bound)
     if settings.tol is not None and settings.tol < bound < np.inf:
-        exact = dataclasses.replace(exact, converged=jax.device_put(False))
+        exact = _updated(exact, converged=False)
         return exact, verdict(Code.IMPRECISE, number=bound)
     return exact, verdict(Code.CONVERGED)
 
@@ -198,14 +198,14 @@ def _policy_iteration(
 
 def _solved(model: _Model, swept: AverageSolution, policy: Any) -> AverageSolution:
     """Improve on the sweeps' policy, or evaluate the given one."""
-    dtype, u, rounds = swept.U.dtype, unit_roundoff(swept.U.dtype), int(swept.iterations)
+    u, rounds = unit_roundoff(swept.U.dtype), int(swept.iterations)
     if policy is None:
         actions, repeatable = np.asarray(swept.policy), model.in_end_components(model.mask)
         # A reward that cannot be repeated changes no gain, but a large one would hide small gains.
         for counted in repeatable, model.mask:
             run, more = _policy_iteration(model, actions, counted, max(4 * u, _TIE))
             actions, rounds = run.weights.argmax(1), rounds + more
-        swept = dataclasses.replace(swept, policy=jax.device_put(actions.astype(np.int32)))
+        swept = _updated(swept, policy=actions)
     else:
         run, repeatable, rounds = _evaluated(model, policy, model.mask), None, rounds + 1
 
@@ -218,7 +218,7 @@ def _solved(model: _Model, swept: AverageSolution, policy: Any) -> AverageSoluti
     if bound > LOOSEST_ACCURACY * (model.start @ run.sizes) + 4 * blur:
         bound = np.inf
     U, excess = run.bias - run.bias[np.argmax(model.terminal)], run.changes - run.gains[:, None]
-    numbers = {
+    found = {
         "U": U,
         "Q": np.where(model.mask, U[:, None] + excess, -np.inf),
         "gains": run.gains,
@@ -227,9 +227,16 @@ def _solved(model: _Model, swept: AverageSolution, policy: Any) -> AverageSoluti
         "error_bound": bound,
         "residual": abs((run.weights * excess).sum(1)).max(),
     }
-    found: dict[str, Any] = {name: np.asarray(value, dtype) for name, value in numbers.items()}
-    found |= {"converged": np.True_, "iterations": np.int32(rounds)}
-    return dataclasses.replace(swept, **jax.device_put(found))
+    return _updated(swept, converged=True, iterations=rounds, **found)
+
+
+def _updated(solution: AverageSolution, **fields: Any) -> AverageSolution:
+    """With these fields, in the types and on the devices of the old ones."""
+    for name, value in fields.items():
+        old = getattr(solution, name)
+        place = old.sharding if old.committed else None
+        fields[name] = jax.device_put(np.asarray(value, old.dtype), place)
+    return dataclasses.replace(solution, **fields)
 
 
 def _range_of_gains(

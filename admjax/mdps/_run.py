@@ -123,7 +123,7 @@ def run(
         solver = functools.partial(_solve, criterion=criterion, horizon=horizon, mesh=mesh)
         if (
             criterion is _Criterion.AVERAGE
-            and mesh is None
+            and (mesh is None or not mesh.is_multi_process)
             and not is_traced(arguments, jax.device_put(0))
         ):
             from ._multichain import with_exact_gains  # It loads SciPy's sparse solvers.

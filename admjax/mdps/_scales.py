@@ -31,7 +31,7 @@ def term_sizes(process: Process, U: Values, Q: Table) -> Table:
 
 def least_scale(process: Process) -> Scalar:
     """The scale below which no more accuracy is sought."""
-    [(smallest, _)] = extremes(jnp.where(process.R == 0, jnp.inf, abs(process.R)).ravel())
+    [(smallest, _)] = extremes(jnp.where(process.R == 0, jnp.inf, abs(process.R)))
     dtype = process.R.dtype
     # Below this the changes would underflow before they were small enough.
     lowest = 64 * float(jnp.finfo(dtype).tiny) / unit_roundoff(dtype)
