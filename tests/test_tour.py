@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 import scipy.stats
 from figures import FIGURES, assert_figure
 from pytest import approx
@@ -180,6 +181,7 @@ def check_games_and_networks(result, rel):
     assert all(np.array_equal(copy.cpt[name], net.cpt[name]) for name in net.variables)
 
 
+@pytest.mark.thorough
 def test_the_tour(precision, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     result, rel = run_tour(), {"float32": 2e-5, "float64": 1e-7}[precision]

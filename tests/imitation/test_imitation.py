@@ -118,6 +118,7 @@ def test_maximum_margin_matches_the_experts_features():
     assert fit.converged and not cut.converged
 
 
+@pytest.mark.thorough
 def test_gail_beats_the_random_policy_and_learns_to_finish(key, float32):
     mdp = park()
     with jax.enable_x64():

@@ -88,6 +88,7 @@ def test_a_batch_of_large_trees_equals_single_searches(key):
     np.testing.assert_allclose(with_keys(planner, key, baby.start, 3).Q[1], single.Q)
 
 
+@pytest.mark.thorough
 def test_rollouts_of_one_action_tend_to_its_blind_value(key):
     baby = P.crying_baby()
     ignore = adm.pomdps.AlphaVectorPolicy(baby, BLIND[2:], [2])

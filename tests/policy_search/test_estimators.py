@@ -47,6 +47,7 @@ def test_smooth_estimators_find_the_regulators_gradient(estimator, key):
 
 
 @pytest.mark.parametrize("estimator", SCORED)
+@pytest.mark.thorough
 def test_scores_find_the_gradient_with_masks_and_endings(estimator, key):
     found = estimator(MASKED, SOFTMAX, key=key, episodes=20_000, steps=40)
     error = flat(found.standard_error)

@@ -107,6 +107,7 @@ def test_a_final_reward_counts_on_both_sides(key):
     assert rl.regret(Saver(), result).tolist() == [[1, 1, 2, 2]]
 
 
+@pytest.mark.thorough
 def test_a_comparison_summarises_each_agents_regret(key):
     river, options = adm.problems.river_swim(), {"key": key, "steps": 2000, "runs": 100}
     comparison = rl.compare(river, [rl.PSRL(), [0] * 6], **options)
