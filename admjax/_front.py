@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from . import games, mdps, models, networks, pomdps
 from .core import FiniteProblem, Problem
-from .core._policies import Policy
-from .core._problem import require_problem
-from .mdps import AverageSolution, Options, Solution, policy_evaluation
-from .mdps._lqr import QuadraticSolution, as_linear_quadratic, evaluate_linear
+from .core._interfaces import Policy, require_problem
+from .mdps import AverageSolution, Options, QuadraticSolution, Solution, policy_evaluation
 from .mdps._methods import Modified
+from .mdps._quadratic import as_linear_quadratic, evaluate_linear
 from .mdps._run import run
 from .mdps._solvers import checked, horizon_of
 
@@ -83,7 +82,7 @@ def solve(problem: Any, **options: Any) -> Any:
             problem, Modified(), horizon=horizon, average=average, **checked(Options(**options))
         )
     if isinstance(problem, models.DiscretePOMDP):
-        from .pomdps._anytime import solve_anytime  # It loads SciPy's sparse solvers.
+        from .pomdps._search import solve_anytime  # It loads SciPy's sparse solvers.
 
         return solve_anytime(problem, **options)
     if isinstance(problem, models.LinearGaussianPOMDP):

@@ -165,8 +165,8 @@ def _game_2048(moves: int) -> Call:
 
 def _anytime(name: str, units: int) -> Call:
     """The search has no size, so it runs until its own count of work passes a limit."""
-    from admjax.pomdps._anytime import host_tables
     from admjax.pomdps._search import meter, search
+    from admjax.pomdps._search.anytime import host_tables
 
     model = adm.load(models_folder() / "pomdp" / f"{name}.pomdp")
 

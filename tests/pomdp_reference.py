@@ -3,7 +3,7 @@
 import numpy as np
 
 import admjax as adm
-from admjax.models._entries import Entries, from_entries
+from admjax.models._mdp.entries import Entries, from_entries
 
 
 def random_pomdp(seed, shape=(2, 3, 2), gamma=0.9, scale=1.0):

@@ -6,7 +6,7 @@ import pytest
 from reference import optimal_values, random_case
 
 import admjax as adm
-from admjax._numerics.control import on_cpu
+from admjax._numerics.xla.backend import backend_of
 
 CASE = random_case(4, terminal=1)
 
@@ -43,7 +43,7 @@ def test_both_backends_learn_alike(monkeypatch, key, checkpoints):
 
 def test_the_default_device_decides_the_choices(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert not on_cpu()
+    assert not backend_of().whole_loop
     for device in "cpu", jax.devices("cpu")[0]:
         with jax.default_device(device):
-            assert on_cpu()
+            assert backend_of().whole_loop

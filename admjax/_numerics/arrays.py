@@ -72,6 +72,6 @@ def largest(values: Float[Array, "..."], axis: int | None = None) -> Float[Array
     return jnp.where(jnp.isnan(values).any(axis), jnp.nan, values.max(axis))
 
 
-def frozen(tree: PyTree) -> PyTree:
+def stop_gradients(tree: PyTree) -> PyTree:
     """`stop_gradient` for a pytree whose leaves need not all be arrays."""
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, tree)

@@ -15,22 +15,12 @@ from .arrays import is_traced
 Tree = TypeVar("Tree")
 
 
-def on_cpu() -> bool:
-    """Whether to make the CPU's choices, as under `jax.default_device("cpu")`.
-
-    An accelerator waits for the host at every test of a loop whose length is not fixed, so there
-    the inner loops have fixed lengths.
-    """
-    chosen = jax.default_device.value or jax.default_backend()
-    return getattr(chosen, "platform", chosen) == "cpu"
-
-
 def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
     """`jnp.where` over pytrees. A leaf that both share, such as a large table, is not copied."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), chosen, otherwise)
 
 
-def when(condition: Bool[Array, ""], change: Callable[[Tree], Tree], value: Tree) -> Tree:
+def run_if(condition: Bool[Array, ""], change: Callable[[Tree], Tree], value: Tree) -> Tree:
     """`change(value)` if `condition`, else `value`.
 
     Under `vmap`, `lax.cond` always runs both branches. A loop of at most one trip runs `change`

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.arrays import float_dtype, to_device
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import as_real
-from ..core._summary import summary
-from ..models._validation import Table, as_array, refuse
+from ..core._pytrees import summary
+from ..models._checks import Table, as_array, refuse
 from . import _beta
 
 MOST_COUNTED = 2**30 - 1

@@ -18,12 +18,12 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import float_dtype, is_traced
-from .._numerics.programs import filter_jit, jit
+from .._numerics.xla.programs import filter_jit, jit
 from ..core import FiniteProblem, Spec
 from ..core._errors import as_count, is_distribution, raise_if
-from ..core._problem import require_problem
-from ..core._summary import summary
-from ..models._entries import outcome_tables, state_flags
+from ..core._interfaces import require_problem
+from ..core._pytrees import summary
+from ..models._mdp import outcome_tables, state_flags
 from . import _beta
 from ._belief import Belief
 from ._strategies import Arms, Scored, Strategy, mask_of

@@ -5,19 +5,16 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
 from .._numerics.arrays import float_dtype, is_traced, to_device
-from .._numerics.gamma import standard_gamma
-from .._numerics.programs import jit
+from .._numerics.random import sampling
+from .._numerics.random.gamma import standard_gamma
+from .._numerics.xla.programs import jit
 from ..core import Agent, Discrete, Spec, Transition, Uniform
-from ..core._agent import Available, require_one_run
-from ..core._errors import as_count, as_real, is_distribution, raise_if
-from ..core._noise import Key, choice_noise, from_key
-from ..core._policies import NO_ACTION
-from ..core._subclassing import overrides
+from ..core._errors import as_count, as_factor, as_real, is_distribution, raise_if
+from ..core._interfaces import NO_ACTION, Available, Key, choice_noise, from_key, require_one_run
+from ..core._pytrees import overrides, stored_as
 from . import _beta
 from ._belief import MOST_COUNTED, Belief, as_level
 
@@ -82,6 +79,7 @@ class Strategy(Agent):
         return self.probabilities(belief, mask)
 
 
+@stored_as("bandits.BestArm")
 class BestArm(Agent):
     """Pull the first available arm with the highest `mean`."""
 
@@ -219,17 +217,6 @@ class Thompson(Strategy):
 
 
 _maximum = jit(_beta.maximum)
-
-
-def as_factor(name: str, value: ArrayLike, **bounds: float) -> Float[Array, ""]:
-    """`as_real` for a number that is raised to large powers, and so must not round to 1."""
-    factor = as_real(name, value, **bounds)
-    if not is_traced(factor) and np.asarray(factor) == 1 != np.asarray(value):
-        raise ValueError(
-            f"{name}={value} rounds to 1 in {factor.dtype}, so nothing would ever change. "
-            "Switch on jax_enable_x64, or take one further from 1."
-        )
-    return factor
 
 
 def mask_of(belief: Belief, available: Available) -> Bool[Array, " arm"]:

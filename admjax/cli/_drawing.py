@@ -10,7 +10,7 @@ from rich.text import Text
 from ..core import FiniteProblem
 from ..mdps import AverageSolution, Solution
 from ..models import Grid
-from ..models._sketch import FLOOR, TERMINAL, WALL
+from ..models._labels import FLOOR, TERMINAL, WALL
 from ._page import Page, aligned
 
 _MOST_LINES, _MOST_COLUMNS = 60, 200

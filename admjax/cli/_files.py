@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import io, plot
-from ..core._extras import require_extra
+from ..core._errors import require_extra
 from ..io._atomic import draft_of
 from ..models import DiscretePOMDP
 from ._arguments import Solve

@@ -10,8 +10,7 @@ from rich.table import Table
 from .. import networks
 from .._numerics.arrays import to_device
 from ..models import BayesNet, DecisionNetwork, Gaussian
-from ..models._structure import positions
-from ..models._values import GAP, index_by_text
+from ..models._network import GAP, index_by_text, positions
 from ._arguments import Infer, Solve
 from ._json import to_json
 from ._page import Page, aligned

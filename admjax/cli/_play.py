@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 
 from .._front import solve
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, Problem
 from ..core._errors import as_count
-from ..core._stepping import begin, move
-from ..core._subclassing import overrides
+from ..core._pytrees import overrides
+from ..core._simulation import begin, move
 from ..experiments._models import build
 from ..models import DiscretePOMDP
-from ..models._sketch import FLOOR, sketch
+from ..models._labels import FLOOR, sketch
 from ..problems._game_2048 import Game2048
 from ..rl import Human
 from ..rl._wrapping import require_one_player

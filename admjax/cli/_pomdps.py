@@ -11,7 +11,7 @@ from rich.table import Table
 
 from ..models import DiscretePOMDP
 from ..pomdps import ConditionalPlan, Solution
-from ..pomdps._anytime import DEFAULT_SECONDS, solve_anytime
+from ..pomdps._search import DEFAULT_SECONDS, solve_anytime
 from ._arguments import Solve
 from ._interrupt import listening
 from ._json import to_json

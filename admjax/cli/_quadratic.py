@@ -7,7 +7,7 @@ from jaxtyping import Float
 from rich.table import Table
 
 from .. import _front
-from ..mdps._lqr import as_linear_quadratic
+from ..mdps._quadratic import as_linear_quadratic
 from ..models import LinearGaussianPOMDP
 from ._arguments import Solve
 from ._json import to_json

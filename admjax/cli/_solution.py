@@ -10,7 +10,7 @@ from rich.table import Table
 
 from ..core import FiniteProblem, TimedPolicy
 from ..mdps import AverageSolution, Solution
-from ..models._entries import is_stored
+from ..models._mdp import is_stored
 from ._drawing import draw
 from ._page import Page, aligned, counted
 

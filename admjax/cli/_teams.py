@@ -8,7 +8,7 @@ from rich.table import Table
 
 from .. import games
 from ..models import POMG, DecPOMDP
-from ..pomdps._plans import END, PolicyGraph
+from ..pomdps._policies import END, PolicyGraph
 from ._arguments import Solve
 from ._json import to_json
 from ._page import Page

@@ -1,17 +1,18 @@
 """The interfaces that every problem and agent shares, and the loop that runs them."""
 
-from ._agent import Agent, Spec, Transition
-from ._batch import batch
-from ._contract import check_contract
-from ._finite import FiniteProblem
-from ._learn import Checkpoints, Learning, learn
-from ._network import Network
-from ._noise import Normal, Uniform
-from ._policies import RandomPolicy, TablePolicy, TimedPolicy
-from ._problem import Problem, Step
-from ._replace import replace
-from ._rollout import Rollouts, rollout
-from ._spaces import Box, Discrete
+from ._contract.check import check_contract
+from ._devices.batch import batch
+from ._interfaces.agent import Agent, Spec, Transition
+from ._interfaces.finite import FiniteProblem
+from ._interfaces.network import Network
+from ._interfaces.noise import Normal, Uniform
+from ._interfaces.policies import RandomPolicy, TablePolicy, TimedPolicy
+from ._interfaces.problem import Problem, Step
+from ._interfaces.spaces import Box, Discrete
+from ._pytrees.replace import replace
+from ._simulation.learn import Learning, learn
+from ._simulation.rollout import Rollouts, rollout
+from ._simulation.runs import Checkpoints
 
 __all__ = [
     "Agent",

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core import batch
 from ._config import Config, axes_of
 from ._trial import Outcome, Settings, is_seeded, problem_at, trial

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 from jax.sharding import Mesh
 
-from ..core._failures import failing_together, first_message
+from ..core._devices import failing_together, first_message
 from ._config import Config
 
 

@@ -10,9 +10,9 @@ from jax.sharding import Mesh
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from .._numerics.xla.mesh import as_automatic
+from ..core._devices import failing_together
 from ..core._errors import message_of
-from ..core._failures import failing_together
-from ..core._mesh import as_automatic
 from . import _work
 from ._config import Config, read_config
 from ._figures import write_figures

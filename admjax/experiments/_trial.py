@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from .. import rl
 from .._front import evaluate
 from ..core import Agent, learn, rollout
-from ..core._problem import require_problem
+from ..core._interfaces import require_problem
 from . import _calls
 from ._config import Config, axes_of
 from ._models import build

@@ -1,12 +1,12 @@
-from ._agent import BeliefAgent as BeliefAgent
 from ._discrete import Discrete as Discrete
-from ._filter import Filter as Filter
-from ._filter import Update as Update
 from ._gaussian import Extended as Extended
 from ._gaussian import GaussianBelief as GaussianBelief
 from ._gaussian import Kalman as Kalman
 from ._gaussian import Unscented as Unscented
-from ._particles import Particles as Particles
+from ._interface.agent import BeliefAgent as BeliefAgent
+from ._interface.filter import Filter as Filter
+from ._interface.filter import Update as Update
+from ._interface.particles import Particles as Particles
 from ._rejection import Rejection as Rejection
 from ._run import Track as Track
 from ._run import run as run

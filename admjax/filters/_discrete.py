@@ -8,10 +8,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from .._numerics.arrays import is_traced
 from .._numerics.wide import Wide, packed, unpacked
 from ..core._errors import is_distribution
-from ..models._bayes_rule import corrected, predicted
-from ..models._pomdp import DiscretePOMDP
-from ..models._validation import as_array
-from ._filter import Corrector, Filter, Predictor, Update, drawn
+from ..models import DiscretePOMDP
+from ..models._checks import as_array
+from ..models._pomdp import corrected, predicted
+from ._interface.filter import Corrector, Filter, Predictor, Update, drawn
 
 Probabilities = Float[Array, " s"]
 

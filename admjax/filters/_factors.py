@@ -10,7 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from ..core._pytrees import stored_as
 
+
+@stored_as("filters.Factors")
 class Factors(NamedTuple):
     """The covariance `L diag(D) L'`. `L` need not be square."""
 

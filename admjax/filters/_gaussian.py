@@ -12,18 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from .._numerics.arrays import dot, frozen, is_traced
-from .._numerics.programs import jit
+from .._numerics.arrays import dot, is_traced, stop_gradients
+from .._numerics.xla.programs import jit
 from ..core import Normal
 from ..core._errors import as_real
-from ..core._noise import from_key
-from ..core._spaces import blank
-from ..core._summary import summary
-from ..models._gaussian import Gaussian
-from ..models._state_space import LinearGaussianPOMDP, StateSpace
+from ..core._interfaces import blank, from_key
+from ..core._pytrees import summary
+from ..models import Gaussian, LinearGaussianPOMDP
+from ..models._continuous import StateSpace
 from ._factors import Factors, of_covariance, triangular
-from ._filter import Corrector, Filter, Predictor, Update
-from ._inputs import ruined
+from ._interface.filter import Corrector, Filter, Predictor, Update
+from ._interface.inputs import ruined
 
 # In this many steps, rounding to float32 adds up to little.
 _SHORT_RUN = 2**14
@@ -129,7 +128,7 @@ class _GaussianFilter(Filter):
         least = self._roundings * jnp.finfo(last.D.dtype).eps
         if len(actions) * least <= 1:
             return False
-        first, last = frozen((first, last))
+        first, last = stop_gradients((first, last))
         moved = self._predictor()(None, last, actions[-1])
         read = self._correction()(moved, self.model._reading(moved.mean))[1]
         change = abs(moved.D - last.D) + abs(read.D - moved.D)
@@ -151,7 +150,7 @@ class _GaussianFilter(Filter):
             # Where the state stands still, corrections too small to move the mean add up.
             shift += jnp.where(belief.mean == old.mean, owed, 0)
             mean = belief.mean + shift
-            owed = frozen(shift - (mean - belief.mean))
+            owed = stop_gradients(shift - (mean - belief.mean))
             return Update((GaussianBelief(mean, *factors), owed), log_likelihood)
 
         return step
@@ -248,7 +247,7 @@ class Unscented(_GaussianFilter):
         if values.shape == points.shape:
             # A part that stands still keeps its spread, which the points' rounding would change.
             still = (values == points).all(1, keepdims=True)
-            changes += frozen(jnp.where(still, moves - changes, 0))
+            changes += stop_gradients(jnp.where(still, moves - changes, 0))
         shift = dot(changes, weights)
         return values[:, 0] + shift, moves, changes - shift[:, None], weights
 

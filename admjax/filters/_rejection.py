@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
-from .._numerics.arrays import frozen
+from .._numerics.arrays import stop_gradients
 from .._numerics.control import select
-from .._numerics.threefry import key_words
-from ..core import _noise
+from .._numerics.random import sampling
+from .._numerics.random.threefry import key_words
 from ..core._errors import as_count
+from ..core._interfaces import Key, choice_noise, draw
 from ._discrete import sensing_action
-from ._filter import Corrector, Update
-from ._particles import Particles, SampledFilter, chosen, equal_weights, only_derivative
+from ._interface.filter import Corrector, Update
+from ._interface.particles import Particles, SampledFilter, chosen, equal_weights, only_derivative
 
 
 class Rejection(SampledFilter):
@@ -58,14 +58,14 @@ class Rejection(SampledFilter):
         """Find the trials that match, then repeat just those, which gives them derivatives."""
         model: Any = self.model
         action, count = sensing_action(model, action), len(belief.log_weights)
-        fixed, *inputs = frozen((self, belief, action))
+        fixed, *inputs = stop_gradients((self, belief, action))
 
         def matches(trials: Int[Array, " n"]) -> Bool[Array, " n"]:
             states, scores, keys = fixed._tried(key, *inputs, trials, moves)
             seen = jax.vmap(lambda key, state: fixed.model.observe(key, state, inputs[1]))(
                 keys, states
             )
-            same = (seen.reshape(count, -1) == frozen(observation).reshape(1, -1)).all(1)
+            same = (seen.reshape(count, -1) == stop_gradients(observation).reshape(1, -1)).all(1)
             # A step that is not valid is kept, so that it is reported.
             return same | jnp.isnan(scores)
 
@@ -95,10 +95,10 @@ class Rejection(SampledFilter):
         self, key: PRNGKeyArray, belief: Particles, action: Any, trials: Array, moves: bool
     ) -> tuple[PyTree, Array, PRNGKeyArray]:
         """The state of each numbered trial, its score, and the key of its observation."""
-        declared = _noise.choice_noise(len(belief.log_weights)), _noise.Key(), _noise.Key()
+        declared = choice_noise(len(belief.log_weights)), Key(), Key()
         dtype = belief.log_weights.dtype
         picks, moving, observing = jax.vmap(
-            lambda trial: _noise.draw(declared, key_words(key), trial, dtype)
+            lambda trial: draw(declared, key_words(key), trial, dtype)
         )(trials)
         parents = jax.vmap(sampling.sampler(belief.weights))(picks)
         states, scores = (

@@ -11,15 +11,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .._numerics.arrays import is_traced, to_device
-from .._numerics.programs import filter_jit
 from .._numerics.summation import accurate_sum
+from .._numerics.xla.programs import filter_jit
 from ..core import Discrete
-from ..core._carry import like
 from ..core._errors import raise_if
-from ..core._summary import summary
-from ..models._validation import Table
-from ._filter import Belief, Corrector, Fault, Filter, Key, Update, split
-from ._inputs import as_members, narrowed, ruined
+from ..core._pytrees import like, summary
+from ..models._checks import Table
+from ._interface.filter import Belief, Corrector, Fault, Filter, Key, Update, split
+from ._interface.inputs import as_members, narrowed, ruined
 
 
 class Track(eqx.Module):

@@ -9,17 +9,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
-from .._numerics.arrays import frozen
+from .._numerics.arrays import stop_gradients
 from .._numerics.control import select
+from .._numerics.random import sampling
 from ..core import Discrete, Uniform
-from ..core._carry import like
 from ..core._errors import ROW_TOLERANCE, as_count, as_real, suggestion
-from ..core._functions import as_function
-from ..core._noise import from_key
+from ..core._interfaces import from_key
+from ..core._pytrees import as_function, like, stored_as
 from ._discrete import sensing_action
-from ._filter import Corrector, Update, drawn, evenly, split
-from ._particles import Particles, SampledFilter, chosen, equal_weights
+from ._interface.filter import Corrector, Update, drawn, evenly, split
+from ._interface.particles import Particles, SampledFilter, chosen, equal_weights
 
 _RESAMPLING = "systematic", "multinomial"
 
@@ -145,6 +144,7 @@ class Injection(_Injecting):
         return self._injected(key, weighted, self.injected)
 
 
+@stored_as("filters.AdaptiveParticles")
 class AdaptiveParticles(Particles):
     """The belief of `AdaptiveInjection`.
 
@@ -206,7 +206,7 @@ class AdaptiveInjection(_Injecting):
         rates = jnp.maximum(
             jnp.hstack([self.alpha_slow, self.alpha_fast]), 1 / (weighted.readings + 1)
         )
-        rates, nu, latest = frozen((rates, self.nu, log_likelihood))
+        rates, nu, latest = stop_gradients((rates, self.nu, log_likelihood))
         new = jnp.logaddexp(jnp.log1p(-rates) + old, jnp.log(rates) + latest)
         slow, fast = averages = jnp.where(whole, new, old).astype(old.dtype)
         # If nothing has fitted yet, every particle is replaced.

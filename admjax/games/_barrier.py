@@ -14,11 +14,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._numerics.arrays import frozen
+from .._numerics.arrays import stop_gradients
 from .._numerics.control import select
 from .._numerics.implicit import with_derivatives
-from .._numerics.programs import jit
-from ..core._noise import Uniform, draw
+from .._numerics.xla.programs import jit
+from ..core import Uniform
+from ..core._interfaces import draw
 from ._continuation import Equations, Point, Walk, begin, downwards, follow, newton
 from ._evaluation import Found, centred, shortfall, values
 from ._tables import Profile, Tables, by_largest
@@ -90,8 +91,8 @@ def differentiable(tables: Tables, profile: Profile, found: Bool[Array, ""]) -> 
 
     def moved(tables: Tables, profile: Profile, _: None) -> Profile:
         x = jnp.hstack(profile)
-        U = frozen(values(tables, profile))
-        u = _on_support(tables.anchored(U), x > 0, 0).root(frozen(jnp.hstack([x, U])), 0.0)
+        U = stop_gradients(values(tables, profile))
+        u = _on_support(tables.anchored(U), x > 0, 0).root(stop_gradients(jnp.hstack([x, U])), 0.0)
         return tables.split(u[:, : x.shape[1]])
 
     return with_derivatives(tables, profile, None, found, expression=moved)
@@ -115,7 +116,7 @@ def _on_support(tables: Tables, support: Bool[Array, "s actions"], damping: Arra
 
     def residual(x: Array, V: Array, Q: Callable, _: Array, used: Array) -> Array:
         slack, total = slacks(tables, x, V, Q)
-        return jnp.hstack([jnp.where(used, slack + damping * (x - frozen(x)), x), total])
+        return jnp.hstack([jnp.where(used, slack + damping * (x - stop_gradients(x)), x), total])
 
     return Equations(tables, residual, support)
 

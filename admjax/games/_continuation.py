@@ -18,7 +18,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from .._numerics import implicit
 from .._numerics.arrays import dot
 from .._numerics.control import select
-from .._numerics.dense import _one_at_a_time
+from .._numerics.linear import one_at_a_time
 from ._tables import Profile, Tables, action_values, stage
 
 Unknowns = Float[Array, "s k"]
@@ -182,4 +182,4 @@ def _solve_with_sign(matrix: Float[Array, "n n"], sides: Array) -> tuple[Array, 
         # LAPACK would wake its threads for so wide a solve, which costs more than a product.
         inverse, sign = _solve_with_sign(matrix, jnp.eye(len(matrix), dtype=matrix.dtype))
         return dot(inverse, sides), sign
-    return _one_at_a_time(solved)(matrix, sides)
+    return one_at_a_time(solved)(matrix, sides)

@@ -11,7 +11,7 @@ from scipy import sparse
 from .._numerics.arrays import to_device
 from .._numerics.linear_program import minimize
 from ..core._errors import suggestion
-from ..core._summary import summary
+from ..core._pytrees import summary
 from ..models import SimpleGame
 from . import _exact
 from ._enumeration import concrete_payoffs

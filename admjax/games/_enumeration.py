@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import is_traced
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..models import MarkovGame, SimpleGame
 from . import _exact
 from ._evaluation import measured, shortfall

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._numerics.arrays import dot, frozen, to_device
-from .._numerics.dense import solve_dominant
-from .._numerics.programs import jit
+from .._numerics.arrays import dot, stop_gradients, to_device
+from .._numerics.linear import solve_dominant
 from .._numerics.summation import accurate_dot
+from .._numerics.xla.programs import jit
 from ..core import TimedPolicy
 from ..core._errors import as_real, is_distribution, raise_if
 from ._solution import TabularSolution
@@ -104,7 +104,7 @@ def _measured(
     tables: Tables, profile: Profile, tol: ArrayLike | None, horizon: int | None
 ) -> tuple[TabularSolution, Bool[Array, ""]]:
     valid = tables.is_valid() & jnp.stack([is_distribution(own).all() for own in profile]).all()
-    profile = tuple(own / frozen(own.sum(-1, keepdims=True)) for own in profile)
+    profile = tuple(own / stop_gradients(own.sum(-1, keepdims=True)) for own in profile)
     if horizon is None:
         found, policy = assess(tables, profile), profile
         valid &= tables.gamma < 1
@@ -147,7 +147,7 @@ def standing(payoffs: Payoffs, profile: Profile, rounding: int = 1) -> Standing:
         least = jnp.where(lost > 0, lost, lost.max()).min()
         least = jnp.minimum(least, _LEEWAY * size)
         tolerance.append(share * ((own * by_action).sum() + least) + rounding * tie_tolerance(size))
-    return Standing(tuple(advantages), jnp.stack(regret), frozen(jnp.stack(tolerance)))
+    return Standing(tuple(advantages), jnp.stack(regret), stop_gradients(jnp.stack(tolerance)))
 
 
 def standings(tables: Tables, profile: Profile, U: Float[Array, "s player"]) -> Standing:
@@ -167,8 +167,8 @@ def centred(tables: Tables) -> Tables:
     """An anchored game with the same responses, without the offsets that would cost accuracy."""
     if tables.T is None:
         return Tables(-losses(tables.R[0])[None])
-    tables = tables.anchored(values(frozen(tables), tables.uniform()))
-    rewards = frozen(tables.R).reshape(*tables.R.shape[:2], -1)
+    tables = tables.anchored(values(stop_gradients(tables), tables.uniform()))
+    rewards = stop_gradients(tables.R).reshape(*tables.R.shape[:2], -1)
     median, least = (
         tables.level(jnp.median(rewards, -1))[0],
         abs(rewards).min((0, 2), where=rewards != 0, initial=jnp.inf),
@@ -236,9 +236,9 @@ def _own_standings(
     if tables.T is None:
         found = standings(tables, profile, U)
         return found, found.tolerance
-    tables = tables.less(frozen((1 - tables.gamma) * tables.anchored(U).level(U)[0]))
+    tables = tables.less(stop_gradients((1 - tables.gamma) * tables.anchored(U).level(U)[0]))
     found = standings(tables, profile, values(tables, profile))
-    moves, gamma = frozen((_averaged(tables.T, profile, None), tables.gamma))
+    moves, gamma = stop_gradients((_averaged(tables.T, profile, None), tables.gamma))
     return found, widened(found.tolerance, (1 - gamma) * _discounted(moves, found.tolerance, gamma))
 
 
@@ -250,7 +250,7 @@ def _assess_horizon(tables: Tables, profiles: Profile) -> Assessment:
         U = stage_values(tables.stages(later.U), profile)
         regret = (jnp.stack([own.max(-1) for own in Q], -1) - U).max(0).clip(0)
         now = standings(tables, profile, later.U)
-        allowed = frozen(now.tolerance + tables.gamma * ahead(tables, profile, allowed))
+        allowed = stop_gradients(now.tolerance + tables.gamma * ahead(tables, profile, allowed))
         stable = later.stable & (now.regret <= _LEEWAY * allowed).all()
         tolerance = now.tolerance.max(0) + tables.gamma * later.tolerance
         return (Assessment(U, Q, regret, tolerance, stable), allowed), None
@@ -278,7 +278,7 @@ def _best_gain(
     is exact here, and compiles in a fraction of the time that a certified MDP solve takes.
     """
     states = jnp.arange(len(moves))
-    P, A, discount = frozen((moves, advantage, gamma))
+    P, A, discount = stop_gradients((moves, advantage, gamma))
 
     def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         actions, highest, _ = carry

@@ -11,9 +11,9 @@ import scipy.sparse
 from jax.core import Tracer
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from .._numerics.threefry import key_words
+from .._numerics.random.threefry import key_words
 from ..core._errors import as_count, as_real
-from ..core._problem import require_problem
+from ..core._interfaces import require_problem
 from ..models import POMG
 
 _Tree = TypeVar("_Tree")

@@ -12,16 +12,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from .._numerics.arrays import array_module, dot, frozen, is_traced, unit_roundoff
+from .._numerics.arrays import array_module, dot, is_traced, stop_gradients, unit_roundoff
 from .._numerics.implicit import nan_unless
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core import Agent, RandomPolicy, TablePolicy
 from ..core._errors import as_count, is_distribution, raise_if
-from ..core._problem import require_problem
-from ..core._summary import summary
+from ..core._interfaces import require_problem
+from ..core._pytrees import summary
 from ..models import POMG, DecPOMDP
 from ..pomdps import ConditionalPlan, Controller
-from ..pomdps._chains import values_by_series, values_of_chain, values_over
+from ..pomdps._controllers import values_by_series, values_of_chain, values_over
 from ._host import require_room
 from ._players import agents_of
 
@@ -133,7 +133,7 @@ def _evaluate(game: POMG, machines: list[Machine], horizon: int | None) -> Evalu
     # Without a discount, the series of a model that is not valid would never end.
     game = eqx.tree_at(lambda game: game.gamma, game, game.gamma * valid)
     U = nan_unless(valid, values(game, machines, horizon))
-    bound = _error_bound(frozen(game), frozen(machines), frozen(U), horizon)
+    bound = _error_bound(stop_gradients(game), stop_gradients(machines), stop_gradients(U), horizon)
     value, U = start_value(game, U), jnp.moveaxis(U, -1, 0)
     if isinstance(game, DecPOMDP):
         value, U = value[0], U[0]

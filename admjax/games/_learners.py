@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._numerics.slices import increment, write
-from ..core import Spec, Transition
+from ..core import Spec, Transition, Uniform
 from ..core._errors import as_real
-from ..core._noise import Uniform, from_key
+from ..core._interfaces import from_key
+from ..core._pytrees import stored_as
 from ..models import MarkovGame, SimpleGame
-from ..pomdps._controller_search import projected
+from ..pomdps._controllers import projected
 from ._nash import stage_equilibrium
 from ._self_play import Learner
 from ._tables import (
@@ -29,6 +30,7 @@ from ._tables import (
 _MOST_COPIED = 4096
 
 
+@stored_as("games.Counts")
 class _Counts(NamedTuple):
     counts: Profile
     Q: Float[Array, " s *actions"]
@@ -84,6 +86,7 @@ class FictitiousPlay(Learner):
         return own.counts[player].astype(own.Q.dtype)
 
 
+@stored_as("games.Ascent")
 class _Ascent(NamedTuple):
     policy: Float[Array, "s a"]
     Q: Float[Array, " s *actions"]
@@ -131,6 +134,7 @@ class GradientAscent(Learner):
         return own.policy
 
 
+@stored_as("games.Regrets")
 class _Regrets(NamedTuple):
     regrets: Float[Array, " a"]
     played: Float[Array, " a"]
@@ -172,6 +176,7 @@ class RegretMatching(Learner):
         return own.played[None]
 
 
+@stored_as("games.Stages")
 class _Stages(NamedTuple):
     Q: Float[Array, " s player *actions"]
     counts: Int[Array, " s *actions"]

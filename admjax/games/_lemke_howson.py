@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import take
-from .._numerics.control import select, when
+from .._numerics.control import run_if, select
 from ._evaluation import Found, standing
 from ._tables import Payoffs, Profile, by_largest, first_true, losses
 
@@ -62,14 +62,14 @@ def checked_path_end(
     lost = by_largest(losses(payoffs))
     # Below this share of the largest loss, the tableau keeps under half of a loss's digits.
     swamped = ((lost > 0) & (lost < 3 * float(jnp.finfo(lost.dtype).eps) ** 0.5)).any()
-    lost = when(swamped, lambda _: _shares_lost(payoffs), lost)
+    lost = run_if(swamped, lambda _: _shares_lost(payoffs), lost)
     profile, pivots = path_end(lost, label, cap)
 
     def missed(_unchecked: Array) -> Array:
         _, regret, tolerance = standing(payoffs, profile)
         return ~(regret <= (tolerance if tol is None else tol)).all()
 
-    return profile, pivots, when(swamped, missed, jnp.bool_(False))
+    return profile, pivots, run_if(swamped, missed, jnp.bool_(False))
 
 
 def search(payoffs: Payoffs, tol: ArrayLike | None, guess: Found) -> Found:

@@ -9,10 +9,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool
 
-from .._numerics.arrays import frozen, is_traced
-from .._numerics.control import when
+from .._numerics.arrays import is_traced, stop_gradients
+from .._numerics.control import run_if
 from .._numerics.implicit import with_derivatives
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import as_count
 from ..models import SimpleGame
 from . import _barrier, _exact, _lemke_howson
@@ -83,13 +83,13 @@ def nash_equilibrium(
             f"{_MOST_KEPT:.0e} numbers."
         )
     options = tol, np.int32(as_count("max_iterations", max_iterations)), horizon
-    can_widen = tables.R.dtype == np.float32 and not is_traced(frozen((tables, tol)))
+    can_widen = tables.R.dtype == np.float32 and not is_traced(stop_gradients((tables, tol)))
     if can_widen and tables.T is not None and horizon is None:
         # Among many states, float32 often loses the path just short of its end.
         found = _in_float64(tables, (), *options)
     else:
         found = _search(tables, *options)
-        if can_widen and not frozen(found.reached):
+        if can_widen and not stop_gradients(found.reached):
             found = _in_float64(tables, found.profile, *options)
     remedy = "Raise tol or max_iterations, use float64, or solve outside jit and vmap."
     profile, _, steps = found
@@ -142,14 +142,14 @@ def stage_equilibrium(
         found = _barrier.search(Tables(payoffs[None]), tol, max_iterations)
         return found._replace(profile=tuple(own[0] for own in found.profile))
 
-    payoffs, tol = frozen((payoffs, tol))
+    payoffs, tol = stop_gradients((payoffs, tol))
     stable = losses(payoffs).sum(0) == 0
     joint = jnp.unravel_index(first_true(stable.ravel()), stable.shape)
     first = (jnp.arange(n) == action for n, action in zip(stable.shape, joint, strict=True))
     pure = Found(tuple(own.astype(payoffs.dtype) for own in first), stable.any(), jnp.int32(0))
     if len(payoffs) == 2:
         return _lemke_howson.search(payoffs, tol, pure)
-    return pure if len(payoffs) == 1 else when(~pure.reached, by_path, pure)
+    return pure if len(payoffs) == 1 else run_if(~pure.reached, by_path, pure)
 
 
 @functools.partial(jit, static_argnums=3)
@@ -157,10 +157,13 @@ def _search(
     tables: Tables, tol: Any, max_iterations: ArrayLike, horizon: int | None, leeway: float = 1
 ) -> Found:
     def solved(payoffs: Payoffs, tol: Array | None) -> Found:
-        inputs = *frozen((payoffs, tol)), max_iterations
+        inputs = *stop_gradients((payoffs, tol)), max_iterations
         profile, reached, steps = in_one_piece(stage_equilibrium, *inputs)
         if len(payoffs) == 2 and payoffs.size <= _MOST_EXACT_PAYOFFS:
-            profile, reached = _exactly_unless(reached, frozen(payoffs), profile), jnp.bool_(True)
+            profile, reached = (
+                _exactly_unless(reached, stop_gradients(payoffs), profile),
+                jnp.bool_(True),
+            )
         stacked = tuple(own[None] for own in profile)
         moving = _barrier.differentiable(Tables(payoffs[None]), stacked, reached)
         return Found(moving, reached, steps)
@@ -174,7 +177,7 @@ def _search(
     if tables.T is None:
         return solved(tables.R[0], tol)
     if horizon is None:
-        found = _barrier.search(frozen(tables), frozen(tol), max_iterations, leeway)
+        found = _barrier.search(stop_gradients(tables), stop_gradients(tol), max_iterations, leeway)
         return found._replace(profile=_barrier.differentiable(tables, found.profile, found.reached))
     last = jnp.zeros(tables.R.shape[:2], tables.R.dtype)
     profile, reached, steps = lax.scan(back, last, length=horizon, reverse=True)[1]
@@ -196,14 +199,17 @@ def _exactly_unless(
             on_host, profile, found, payoffs, label, *old, vmap_method="broadcast_all"
         )
 
-    return when(~found, exactly, profile)
+    return run_if(~found, exactly, profile)
 
 
 def _in_float64(
     tables: Tables, best: Profile, tol: Array | None, max_iterations: Any, horizon: int | None
 ) -> Found:
     """Search a concrete game with more precision."""
-    wide, wide_tol = in_float64(tables), None if tol is None else np.asarray(frozen(tol), float)
+    wide, wide_tol = (
+        in_float64(tables),
+        None if tol is None else np.asarray(stop_gradients(tol), float),
+    )
     # The answer is rounded to float32, and rounded ties make the path's last decades very hard.
     leeway = 100.0 if tol is None else 1.0
     with jax.enable_x64(True):
@@ -222,7 +228,7 @@ def _in_float64(
 def _one_path(
     tables: Tables, label: Array, cap: ArrayLike, tol: Array | None
 ) -> tuple[Profile, Array]:
-    payoffs, tol = frozen((tables.R[0], tol))
+    payoffs, tol = stop_gradients((tables.R[0], tol))
     profile, pivots, missed = in_one_piece(_lemke_howson.checked_path_end, payoffs, label, cap, tol)
     if payoffs.size <= _MOST_EXACT_PAYOFFS:
         # Rounding is to blame, unless the caller's own cap or label is.
@@ -230,5 +236,5 @@ def _one_path(
         missed &= (label >= 0) & (label < sum(tables.n_actions))
         profile = _exactly_unless(~missed, payoffs, profile, label)
     profile = tuple(own[None] for own in profile)
-    reached = shortfall(frozen(tables), profile, tol) <= 1
+    reached = shortfall(stop_gradients(tables), profile, tol) <= 1
     return _barrier.differentiable(tables, profile, reached), pivots

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import as_count
 from ._barrier import normalised, slacks
 from ._continuation import Equations

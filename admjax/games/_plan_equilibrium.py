@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._numerics.arrays import to_device
-from .._numerics.sampling import padded_width
-from ..core._summary import summary
+from .._numerics.random.sampling import padded_width
+from ..core._pytrees import summary
 from ..models import POMG, SimpleGame
 from ..pomdps import ConditionalPlan
 from . import _exact

@@ -13,7 +13,7 @@ from .._numerics.arrays import to_device
 from ..core._errors import ROW_TOLERANCE
 from ..models import POMG, DecPOMDP, SimpleGame
 from ..pomdps import ConditionalPlan
-from ..pomdps._envelope import Envelope
+from ..pomdps._exact import Envelope
 from . import _plans as sets
 from ._host import MOST_NUMBERS, Tables, horizon_of
 from ._plans import Plans

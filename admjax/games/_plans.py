@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
+from ..core._pytrees import stored_as
 from ..pomdps import ConditionalPlan, Controller
-from ..pomdps._plans import END
+from ..pomdps._policies import END
 from ._host import Tables, count_text, distinct, require_room
 
 Values = Float[np.ndarray, "*plans payee s"]
 Nodes = Int[np.ndarray, " n"] | Sequence[int]
 
 
+@stored_as("games.Layer")
 class Layer(NamedTuple):
     """One player's nodes at one step. `successors` point into the layer of the next step."""
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..core import Agent, RandomPolicy
 from ..core._errors import as_count
-from ..core._players import agent_for, players_of
+from ..core._interfaces import agent_for, players_of
 from ..models._game import FiniteGame
 
 

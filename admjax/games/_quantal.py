@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from .._numerics.arrays import frozen, is_traced
+from .._numerics.arrays import is_traced, stop_gradients
 from .._numerics.implicit import with_derivatives
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import as_count, as_real, raise_if
 from ._continuation import Equations, Walk, begin, follow
 from ._evaluation import Found, answer, centred
@@ -46,8 +46,12 @@ def quantal_response_equilibrium(
     tables, precision = tables_of(game), as_real("precision", precision, least=0)
     cap = np.int32(as_count("max_iterations", max_iterations))
     (profile, arrived, steps), _ = _follow_branch(tables, precision, cap)
-    inputs = frozen((tables, precision))
-    if tables.R.dtype == np.float32 and not is_traced(inputs, frozen(arrived)) and not arrived:
+    inputs = stop_gradients((tables, precision))
+    if (
+        tables.R.dtype == np.float32
+        and not is_traced(inputs, stop_gradients(arrived))
+        and not arrived
+    ):
         with jax.enable_x64(True):
             wide = in_float64(inputs[0])
             walk = jax.device_get(_follow_branch(wide, np.asarray(inputs[1], float), cap)[1])
@@ -65,7 +69,7 @@ def _follow_branch(
     """The equilibrium and the walk to it, which is not made again if it is given."""
     width, dtype = sum(tables.n_actions), tables.R.dtype
     tables = centred(tables)
-    scale = frozen(jnp.where(abs(tables.R).max() > 0, abs(tables.R).max(), 1))
+    scale = stop_gradients(jnp.where(abs(tables.R).max() > 0, abs(tables.R).max(), 1))
     tables, precision = tables._replace(R=tables.R / scale), (precision * scale).astype(dtype)
 
     def equations(tables: Tables, precision_at: Callable[[Array], Array]) -> Equations:
@@ -85,11 +89,11 @@ def _follow_branch(
     def moved(inputs: tuple[Tables, Array], u: Array, _: None) -> Array:
         return equations(inputs[0], lambda _: inputs[1]).root(u, 0.0)
 
-    goal = -jnp.log(jnp.maximum(frozen(precision), jnp.finfo(dtype).tiny))
+    goal = -jnp.log(jnp.maximum(stop_gradients(precision), jnp.finfo(dtype).tiny))
     uniform = jnp.arcsinh(jnp.log(jnp.hstack(tables.uniform())))
     first = jnp.hstack([uniform, jnp.zeros(tables.R.shape[:2], dtype)])
-    start = begin(first, jnp.maximum(goal, jnp.log(100 / (1 - frozen(tables.gamma)))))
-    branch = equations(frozen(tables), lambda tau: jnp.exp(-tau))
+    start = begin(first, jnp.maximum(goal, jnp.log(100 / (1 - stop_gradients(tables.gamma)))))
+    branch = equations(stop_gradients(tables), lambda tau: jnp.exp(-tau))
     if walk is None:
         walk = follow(branch, start, goal, max_iterations)
     walk = walk._replace(point=walk.point._replace(u=walk.point.u.astype(dtype)))

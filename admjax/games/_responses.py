@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import as_count, as_real
 from ..models import SimpleGame
 from ._enumeration import require_concrete

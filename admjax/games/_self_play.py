@@ -5,11 +5,11 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
 from .._numerics.arrays import is_traced
+from .._numerics.random import sampling
 from ..core import Agent, Discrete, Spec, TablePolicy, Transition, Uniform, learn
-from ..core._agent import Available
-from ..core._policies import Policy
+from ..core._interfaces import Available, Policy
+from ..core._pytrees import stored_as
 from ..planning._planner import in_turn
 from ._evaluation import answer, checked_tol
 from ._solution import TabularSolution
@@ -63,6 +63,7 @@ def self_play(
     return answer(tables, profile, tol, horizon=horizon, throw=True, iterations=steps)
 
 
+@stored_as("games.Seated")
 class _Seated(NamedTuple):
     """A learner's tables, and its player: the position of the one entry that is not `None`.
 

@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core._summary import summary
+from ..core._pytrees import summary
 
 
 class Solution(eqx.Module):

@@ -11,12 +11,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from .._numerics.arrays import array_module, dot, frozen, is_traced
-from .._numerics.control import on_cpu
+from .._numerics.arrays import array_module, dot, is_traced, stop_gradients
+from .._numerics.xla.backend import backend_of
+from .._numerics.xla.one_kernel import as_one_kernel
 from ..core import FiniteProblem, RandomPolicy, TimedPolicy
 from ..core._errors import as_count, is_distribution
-from ..core._finite import Outcomes
-from ..core._kernel import as_one_kernel
+from ..core._interfaces import Outcomes
 from ..mdps._policy_tables import as_table
 from ..models import MarkovGame, SimpleGame
 from ._players import agents_of
@@ -54,7 +54,7 @@ class Tables(NamedTuple):
 
     def anchored(self, U: Float[Array, "s player"]) -> "Tables":
         """The game anchored where `U` is least in size. Counting from there swamps no value."""
-        return self._replace(anchors=abs(frozen(U)).argmin(0))
+        return self._replace(anchors=abs(stop_gradients(U)).argmin(0))
 
     def level(self, U: Float[Array, "s player"]) -> Float[Array, "1 player"]:
         """Each player's value at its anchor."""
@@ -115,13 +115,13 @@ def tables_of(game: Game, horizon: int | None = None) -> Tables:
 
 def in_float64(tables: Tables) -> Tables:
     """A concrete game in NumPy, with float32's rounding taken out of the sums of its rows."""
-    wide = jax.tree.map(lambda leaf: np.asarray(leaf, float), frozen(tables))
+    wide = jax.tree.map(lambda leaf: np.asarray(leaf, float), stop_gradients(tables))
     return wide if wide.T is None else wide._replace(T=wide.T / wide.T.sum(-1, keepdims=True))
 
 
 def in_one_piece(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """`function(*arguments)`. On a CPU, small games go many times faster in one kernel."""
-    return as_one_kernel(function, *arguments) if on_cpu() else function(*arguments)
+    return as_one_kernel(function, *arguments) if backend_of().whole_loop else function(*arguments)
 
 
 def stage(R: Payoffs, T: Array | None, gamma: Any, U: Float[Array, "s player"]) -> Payoffs:

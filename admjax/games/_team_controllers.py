@@ -14,12 +14,12 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._numerics.arrays import to_device
 from .._numerics.control import select
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import as_count, as_real
-from ..core._problem import require_problem
+from ..core._interfaces import require_problem
 from ..models import DecPOMDP
 from ..pomdps import Controller
-from ..pomdps._controller_enumeration import Controllers, all_controllers
+from ..pomdps._controllers import Controllers, all_controllers
 from . import _joint_values as joint
 from ._host import Tables, concrete, require_room
 from ._joint_values import Machine

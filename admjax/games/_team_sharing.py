@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 
 from .._numerics.arrays import array_module, to_device
 from ..core._errors import suggestion
-from ..core._problem import require_problem
+from ..core._interfaces import require_problem
 from ..models import DecPOMDP, DiscreteMDP, DiscretePOMDP, SparseMDP
-from ..models._entries import Entries, from_entries
+from ..models._mdp import Entries, from_entries
 from ._host import Tables, horizon_of
 from ._lookahead import Lookahead
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import is_traced, to_device
 from ..core import Agent
-from ..core._summary import summary
+from ..core._pytrees import summary
 from ..models import DecPOMDP
 from ._joint_values import evaluate_controllers
 from ._plans import Plans, as_plan

@@ -11,10 +11,10 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 from scipy import sparse
 
-from .._numerics.arrays import dot, frozen, is_traced
+from .._numerics.arrays import dot, is_traced, stop_gradients
 from .._numerics.implicit import with_derivatives
 from .._numerics.linear_program import minimize
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import as_count, raise_if
 from ..models import MarkovGame, SimpleGame
 from ._barrier import differentiable
@@ -88,7 +88,7 @@ def shapley_value_iteration(
     tables, tol = tables_of(game), checked_tol(tol)
     _require_constant_sum(game)
     cap = np.int32(as_count("max_iterations", max_iterations))
-    profile, found, sweeps = _sweep_until_stable(frozen(tables), frozen(tol), cap)
+    profile, found, sweeps = _sweep_until_stable(stop_gradients(tables), stop_gradients(tol), cap)
     moving = differentiable(tables, profile, found)
     remedy = "Raise tol or max_iterations."
     solution = answer(tables, moving, tol, throw=throw, remedy=remedy, iterations=sweeps)
@@ -96,13 +96,17 @@ def shapley_value_iteration(
         return solution
     # At a saddle point the policies' own derivatives, which may not exist, move no value.
     U = with_derivatives(
-        tables, frozen(solution.U), profile, found, expression=lambda game, _, x: values(game, x).T
+        tables,
+        stop_gradients(solution.U),
+        profile,
+        found,
+        expression=lambda game, _, x: values(game, x).T,
     )
     return dataclasses.replace(solution, U=U, value=dot(U, game.start))
 
 
 def _require_constant_sum(game: Game) -> None:
-    R = frozen(game.R)
+    R = stop_gradients(game.R)
     R = R if is_traced(R) else np.asarray(R)
     sums, slack = R.sum(0).ravel(), tie_tolerance(abs(R).sum(0).ravel())
     varies = (sums - slack).max() > (sums + slack).min()

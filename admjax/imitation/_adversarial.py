@@ -9,22 +9,29 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ..core import Box, Discrete, Network, Problem
 from ..core._errors import as_count, as_real
-from ..core._mishaps import Mishap
-from ..core._network import split_parameters
-from ..core._spaces import Space
-from ..policy_search._critic import joined, joined_space
-from ..policy_search._experience import Experience, Scalar, Score
-from ..policy_search._proximal import Passes, Proximal
-from ..policy_search._surrogate import Batch, Sampler
-from ..policy_search._training import Method, Options, State, Training, train
-from ..policy_search._updates import (
+from ..core._interfaces import Space, split_parameters
+from ..core._simulation import Mishap
+from ..policy_search import Options, Training
+from ..policy_search._training import (
+    Batch,
+    Experience,
+    Method,
     Optimizer,
+    Passes,
+    Proximal,
+    Sampler,
+    Scalar,
+    Score,
+    State,
     ascend_in_turn,
     chosen_optimizer,
     fading_adam,
     first_state,
+    joined,
+    joined_space,
+    train,
 )
-from ..rl._logs import Logs
+from ..rl._analysis import Logs
 from ._cloning import batches, behavioral_cloning
 from ._demonstrations import Demonstrations, Examples, read
 

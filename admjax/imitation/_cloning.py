@@ -8,15 +8,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core import Discrete, Problem, Spec
 from ..core._errors import as_count, raise_if
-from ..core._network import split_parameters
+from ..core._interfaces import split_parameters
 from ..policy_search import TabularSoftmax, default_policy
-from ..policy_search._surrogate import log_probs
-from ..policy_search._training import trainable
-from ..policy_search._updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
-from ..rl._logs import Logs
+from ..policy_search._training import (
+    Optimizer,
+    ascend_in_turn,
+    chosen_optimizer,
+    first_state,
+    log_probs,
+    trainable,
+)
+from ..rl._analysis import Logs
 from ._demonstrations import Examples, read
 from ._result import History, Imitation
 

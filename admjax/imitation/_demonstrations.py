@@ -12,16 +12,13 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from .._numerics.bins import paired_sums_by_index
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core import Discrete, FiniteProblem, Problem, Rollouts
 from ..core._errors import as_count, raise_if, suggestion
-from ..core._finite import settled_outcomes
-from ..core._problem import require_problem
-from ..core._spaces import Space
-from ..core._subclassing import overrides
-from ..models._rounding import HARMLESS, refuse_rounding, rounding
-from ..models._validation import as_array, refuse
-from ..rl._logs import Log, Logs
+from ..core._interfaces import Space, require_problem, settled_outcomes
+from ..core._pytrees import overrides
+from ..models._checks import HARMLESS, as_array, refuse, refuse_rounding, rounding
+from ..rl._analysis import Log, Logs
 from ..rl._wrapping import require_one_player
 
 

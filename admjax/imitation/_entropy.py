@@ -10,23 +10,22 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._numerics.arrays import dot, float_dtype, floats_as_arrays, is_traced, to_device
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem
 from ..core._errors import as_count, raise_if
-from ..core._finite import settled_outcomes
-from ..core._network import split_parameters
+from ..core._interfaces import settled_outcomes, split_parameters
 from ..mdps import soft_value_iteration
 from ..mdps._solvers import horizon_of
-from ..models._entries import state_flags
-from ..models._validation import Table, as_array
-from ..policy_search._updates import (
+from ..models._checks import Table, as_array
+from ..models._mdp import state_flags
+from ..policy_search._training import (
     Optimizer,
     adam_in_units,
     ascend_in_turn,
     chosen_optimizer,
     first_state,
 )
-from ..rl._logs import Logs
+from ..rl._analysis import Logs
 from ._demonstrations import Demonstrations, require_visible
 from ._inverse import (
     Counts,

@@ -9,20 +9,25 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
+from .._numerics.random import sampling
 from ..core import Agent, Discrete, Problem, Spec, Transition, Uniform
-from ..core._agent import Available
-from ..core._carry import like
 from ..core._errors import as_count, as_real
-from ..core._interaction import Interaction
-from ..core._mishaps import Mishap
-from ..core._noise import Key
-from ..core._policies import Policy, as_agent
-from ..core._simulate import check_timed_policy
-from ..policy_search._experience import Experience, Scalar, Score, whole_episodes
-from ..policy_search._training import Method, Options, State, Training, episode_cap, train
-from ..policy_search._updates import Optimizer
-from ..rl._logs import Logs
+from ..core._interfaces import Available, Key, Policy, as_agent
+from ..core._pytrees import like, stored_as
+from ..core._simulation import Interaction, Mishap, check_timed_policy
+from ..policy_search import Options, Training
+from ..policy_search._training import (
+    Experience,
+    Method,
+    Optimizer,
+    Scalar,
+    Score,
+    State,
+    episode_cap,
+    train,
+    whole_episodes,
+)
+from ..rl._analysis import Logs
 from ..rl._wrapping import require_one_player
 from ._cloning import Cloner
 from ._demonstrations import Examples, read
@@ -102,6 +107,7 @@ def smile(
     return train(method, problem, policy, key, iterations, options)
 
 
+@stored_as("imitation.Mixture")
 class Mixture(Agent):
     """At each step, one of a stack of memoryless policies, drawn by `weights`."""
 

@@ -9,14 +9,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from .._numerics.arrays import float_dtype, frozen, to_device
-from .._numerics.programs import filter_jit
+from .._numerics.arrays import float_dtype, stop_gradients, to_device
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, Problem
-from ..core._subclassing import overrides
+from ..core._pytrees import overrides
 from ..mdps import lookahead
 from ..models import to_sparse
-from ..models._entries import is_stored, state_flags
-from ..models._validation import Table, as_array, refuse
+from ..models._checks import Table, as_array, refuse
+from ..models._mdp import is_stored, state_flags
 from ..rl._wrapping import FiniteWrapper
 from ._demonstrations import Demonstrations, occupancy_of, read
 
@@ -60,14 +60,14 @@ def as_features(mdp: FiniteProblem, features: Table) -> Features:
 @filter_jit
 def feature_sizes(features: Features, pairs: Bool[Array, "s a"]) -> Float[Array, " feature"]:
     """Each feature's largest size among these pairs, or else 1."""
-    sizes = jnp.where(pairs[..., None], abs(frozen(features)), 0).max((0, 1))
+    sizes = jnp.where(pairs[..., None], abs(stop_gradients(features)), 0).max((0, 1))
     return jnp.where(sizes > 0, sizes, 1)
 
 
 @filter_jit
 def within_reach(mdp: Any, expert: Demonstrations | Counts) -> Bool[Array, "s a"]:
     """The pairs of a `stored` model to which its start or the expert can lead."""
-    mdp, expert = frozen((mdp, expert))
+    mdp, expert = stop_gradients((mdp, expert))
     if isinstance(expert, Demonstrations):
         expert = occupancy_of(mdp, expert, None)
     terminal, mask = state_flags(mdp)

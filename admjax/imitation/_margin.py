@@ -9,15 +9,15 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from .._numerics.arrays import is_traced, to_device
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, as_real
-from ..core._finite import start_distribution
+from ..core._interfaces import start_distribution
 from ..mdps import backward_induction, lookahead, modified_policy_iteration, occupancy
 from ..mdps._solvers import horizon_of
-from ..models._entries import state_flags
-from ..models._validation import Table
-from ..rl._logs import Logs
+from ..models._checks import Table
+from ..models._mdp import state_flags
+from ..rl._analysis import Logs
 from ._demonstrations import Demonstrations, occupancy_of, require_visible
 from ._inverse import Counts, as_features, paying, read_expert, stored, within_reach
 from ._result import History, Imitation

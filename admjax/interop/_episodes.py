@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, PyTree, UInt32
 
-from .._numerics.captures import holds_bare_function
 from .._numerics.control import select
-from .._numerics.programs import filter_jit
-from .._numerics.threefry import to_key
+from .._numerics.random.threefry import to_key
+from .._numerics.xla.captures import holds_bare_function
+from .._numerics.xla.programs import filter_jit
 from ..core import Discrete, Problem
 from ..core._errors import as_count, as_real, name_of
-from ..core._stepping import Moment, Payment, begin, move
-from ..models._sketch import sketch
+from ..core._simulation import Moment, Payment, begin, move
+from ..models._labels import sketch
 
 
 class Episodes:

@@ -5,9 +5,8 @@ from typing import Any
 
 from .. import problems
 from ..core import Problem
-from ..core._errors import as_count
-from ..core._extras import require_extra
-from ..core._problem import require_problem
+from ..core._errors import as_count, require_extra
+from ..core._interfaces import require_problem
 from ..models._game import FiniteGame
 from ._episodes import Episodes
 

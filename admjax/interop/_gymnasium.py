@@ -8,8 +8,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from ..core import Discrete, Problem
-from ..core._spaces import Space
-from ..models._sketch import sketch
+from ..core._interfaces import Space
+from ..models._labels import sketch
 from ._episodes import Episodes
 
 _METADATA = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}

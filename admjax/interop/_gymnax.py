@@ -14,10 +14,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype, floats_as_arrays, is_traced, to_device
 from .._numerics.control import select
 from ..core import Box, Discrete, Problem, Step
-from ..core._carry import like
 from ..core._errors import as_count
-from ..core._spaces import Space
-from ..models._validation import checked_fraction
+from ..core._interfaces import Space
+from ..core._pytrees import like
+from ..models._checks import checked_fraction
 
 
 def from_gymnax(

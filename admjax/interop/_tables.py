@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike
 
-from ..core._extras import require_extra
+from ..core._errors import require_extra
 from ..models import SparseMDP
-from ..models._entries import Entries, from_entries, with_endings
+from ..models._mdp import Entries, from_entries, with_endings
 
 # Gymnasium's wrappers that only watch or limit an episode. Any other may change what a step gives.
 _WATCHERS = (

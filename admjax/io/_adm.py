@@ -14,7 +14,7 @@ import safetensors
 from safetensors.numpy import save_file
 
 from ..core import Problem, replace
-from ..models._records.text import quoted
+from ..models._records import quoted
 from ._atomic import draft_of
 from ._decoding import decode
 from ._encoding import encode

@@ -13,8 +13,8 @@ import numpy as np
 from ..core._errors import ROW_TOLERANCE
 from ..models import BayesNet
 from ..models._labels import Labels
-from ..models._records.text import line_error, quoted
-from ..models._structure import MOST_ENTRIES, too_large
+from ..models._network import MOST_ENTRIES, too_large
+from ..models._records import line_error, quoted
 from ._notes import Notes
 from ._text import expected, is_integer, nearest
 

@@ -3,10 +3,7 @@
 from typing import Any
 
 from ..models import SparseMDP
-from ..models._records.log import fit_log
-from ..models._records.outcomes import from_outcomes
-from ..models._records.sheet import read_sheet
-from ..models._records.text import quoted
+from ..models._records import fit_log, from_outcomes, quoted, read_sheet
 
 
 def read_csv(text: str, keywords: dict[str, Any]) -> SparseMDP:

@@ -11,7 +11,7 @@ from jax.tree_util import PyTreeDef
 from ..core import Agent, Problem
 from ..models import BayesNet, Gaussian
 from ..models._labels import Labels
-from ..models._records.text import quoted
+from ..models._records import quoted
 from ._encoding import MOST_DEPTH, children_of, is_stored_dtype, place_name, skeleton
 from ._names import FUNCTIONS, field_names, is_ours, known_type, type_name
 

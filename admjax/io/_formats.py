@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..core._errors import suggestion
-from ..models._records.text import is_gzipped
+from ..models._records import is_gzipped
 
 _BINARY = ".adm", ".npz"
 _TEXT = ".csv", ".tsv", ".txt", ".pomdp", ".mdp", ".alpha", ".dpomdp", ".nfg", ".bif"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..models._records.text import read_text
+from ..models._records import read_text
 from ._adm import read_adm
 from ._bif import read_bif
 from ._csv import read_csv

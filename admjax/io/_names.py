@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ..core._pytrees import STORED_NAMES
+
 _PACKAGE = __name__.partition(".")[0]
 # The packages that a file may cause to be imported. None needs an extra.
 _SAVED_PACKAGES = {"core", "models", "problems", "mdps", "networks", "filters", "bandits", "pomdps"}
@@ -21,15 +23,54 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 Fields = dict[str, Any]
 _METRIC_FIELDS = "problem", "step_metric", "final_metric", "gamma", "horizon"
-# Stored names and fields are the format. A release that moves a type to another package, or renames
-# it or its fields, adds an entry here: from what was stored, to the present name and a function
-# that rearranges the JSON of the fields. A test lists every stored form, and fails until it has.
+_RENAMED = [
+    ("filters._ByAction", "rule", "filters.ByAction"),
+    ("games._Ascent", "Q policy steps", "games.Ascent"),
+    ("games._Counts", "Q U counts", "games.Counts"),
+    ("games._Regrets", "played regrets", "games.Regrets"),
+    ("games._Seated", "seats", "games.Seated"),
+    ("games._Stages", "Q U counts gamma policy", "games.Stages"),
+    ("planning._Clock", "horizon left", "planning.Clock"),
+    ("problems._Distance", "beacon", "problems.Distance"),
+    ("problems._Drive", "", "problems.Drive"),
+    ("rl.Memory", "Q U ends fresh model own starts", "rl.AverageMemory"),
+    ("rl.Memory", "Q clock gamma own updates visits", "rl.TemporalMemory"),
+    ("rl.Memory", "Q gamma horizon left model", "rl.AdaptiveMemory"),
+    ("rl.Memory", "buffer clock fixed gamma moments parameters target", "rl.GradientMemory"),
+    ("rl._FiniteAugmented", "first problem size update", "rl.FiniteAugmented"),
+    ("rl._FiniteShaped", "potential problem", "rl.FiniteShaped"),
+    ("rl._FirstVisits", "latest places stretches", "rl.FirstVisits"),
+    ("rl._HiddenAugmented", "first problem size update", "rl.HiddenAugmented"),
+    ("rl._HiddenShaped", "potential problem", "rl.HiddenShaped"),
+    ("rl._OfSteps", "function per", "rl.OfSteps"),
+    ("rl._Predecessors", "after before", "rl.Predecessors"),
+    ("rl._Priorities", "largest sums", "rl.Priorities"),
+    ("rl._Rewards", "counts values", "rl.Rewards"),
+    ("rl._Stretch", "action discount reward state", "rl.Stretch"),
+    ("rl._Waiting", "actions fresh rewards size states traces", "rl.Waiting"),
+    ("validation._Entries", "table", "validation.MetricTable"),
+    (
+        "validation._Finite",
+        "final_metric gamma horizon problem step_metric",
+        "validation.FiniteMeasured",
+    ),
+    (
+        "validation._Observed",
+        "final_metric gamma horizon problem step_metric",
+        "validation.HiddenMeasured",
+    ),
+]
+# Stored names and fields are the format. This leads from each form that is no longer written to the
+# present name, and to a function that rearranges the JSON of the fields.
 FORMER: dict[tuple[str, frozenset[str]], tuple[str, Callable[[Fields], Fields]]] = {
-    (name, frozenset([*_METRIC_FIELDS, "trace"])): (
-        name,
+    (f"admjax.{old}", frozenset(fields.split())): (f"admjax.{new}", dict)
+    for old, fields, new in _RENAMED
+} | {
+    (f"admjax.validation.{old}", frozenset([*_METRIC_FIELDS, "trace"])): (
+        f"admjax.validation.{new}Measured",
         lambda fields: {each: fields[each] for each in _METRIC_FIELDS},
     )
-    for name in (f"admjax.validation.{kind}" for kind in ("Measured", "_Finite", "_Observed"))
+    for old, new in (("Measured", ""), ("_Finite", "Finite"), ("_Observed", "Hidden"))
 }
 
 
@@ -42,6 +83,8 @@ def field_names(kind: type) -> tuple[str, ...] | None:
 
 def type_name(kind: type) -> str:
     """Such as `admjax.models.DiscreteMDP`. It leaves out private modules, which may move."""
+    if kind in STORED_NAMES:
+        return STORED_NAMES[kind]
     parts = kind.__module__.split(".")
     return ".".join([*parts[: 2 if parts[0] == _PACKAGE else 1], kind.__name__])
 

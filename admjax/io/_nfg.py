@@ -12,9 +12,9 @@ import numpy as np
 
 from .._numerics.arrays import float_dtype
 from ..models import SimpleGame
+from ..models._checks import checked_discount
 from ..models._labels import Labels
-from ..models._records.text import quoted
-from ..models._validation import checked_discount
+from ..models._records import quoted
 from ._notes import Notes
 from ._tokens import Cursor
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core._errors import as_count
 from ..models._labels import Labels
-from ..models._records.text import line_error, quoted
+from ..models._records import line_error, quoted
 from ._encoding import is_from_pandas, plain_label
 from ._text import is_integer
 

@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from ..core._errors import ROW_TOLERANCE
-from ..models import DiscreteMDP, DiscretePOMDP, SparseMDP
-from ..models._entries import Entries, from_entries
-from ..models._labels import Grid
+from ..models import DiscreteMDP, DiscretePOMDP, Grid, SparseMDP
+from ..models._mdp import Entries, from_entries
 from ._notes import Notes, declared
 from ._pomdp_syntax import MOST_ENTRIES, Statements
 from ._tables import in_full, read_tables

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..core import FiniteProblem, Problem
-from ..core._subclassing import overrides
+from ..core._pytrees import overrides
 from ..models import DiscreteMDP, DiscretePOMDP, SparseMDP, to_sparse
-from ..models._entries import Entries, is_stored, to_entries
+from ..models._mdp import Entries, is_stored, to_entries
 from ._notes import NoteWriter
 from ._pomdp import suits_dense
 from ._pomdp_syntax import MOST_ENTRIES, MOST_SENSOR_ENTRIES

@@ -10,8 +10,8 @@ from jaxtyping import Float
 
 from .._numerics.arrays import float_dtype
 from ..core._errors import ROW_TOLERANCE
-from ..models._entries import Entries
-from ..models._pomg_tables import place
+from ..models._game import place
+from ..models._mdp import Entries
 from ._pomdp_syntax import MOST_ENTRIES, Statements
 from ._rules import Keys
 

@@ -7,14 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..models._records.text import (
-    LONGEST_QUOTE,
-    is_gzipped,
-    quoted,
-    require_size,
-    require_unpacked_size,
-)
-from ..models._structure import offer
+from ..models._network import offer
+from ..models._records import LONGEST_QUOTE, is_gzipped, quoted, require_size, require_unpacked_size
 from ._atomic import draft_of
 
 _MOST_DIGITS = 18

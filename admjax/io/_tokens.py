@@ -7,7 +7,7 @@ import re
 from collections.abc import Hashable, Sequence
 
 from ..models._labels import Labels
-from ..models._records.text import line_error, quoted
+from ..models._records import line_error, quoted
 from ._rules import ALL
 from ._text import expected, is_integer, nearest
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from .._numerics.anchors import anchored
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import when
+from .._numerics.control import run_if
 from .._numerics.implicit import split_singular
 from .._numerics.reductions import magnitude, midrange
+from .._numerics.xla.barriers import prevent_hoisting
 from ._graph import reaching
 from ._kernels import Actions, Scalar, Table, Values, chosen, rows_of
 from ._loop import Answer, Settings, is_checkpoint, iterate
@@ -65,9 +65,11 @@ def solve_average(
         judged = judged.unless_decided(at_floor, Code.IMPRECISE, number=span / 2 + noise)
         # A slow leak barely shows in one step, so the changes must have held since half-way.
         drift, checkpoint = magnitude(change - old.earlier), is_checkpoint(iteration)
-        spread = when(
+        spread = run_if(
             judged.running & checkpoint & (span > 64 * noise) & (drift <= 4 * noise),
-            lambda x: _spread_within_classes(anchored(process, x), change, best_actions(Q), noise),
+            lambda x: _spread_within_classes(
+                prevent_hoisting(process, x), change, best_actions(Q), noise
+            ),
             jnp.inf + 0 * noise,
         )
         spread, earlier = jnp.maximum(spread, drift), jnp.where(checkpoint, change, old.earlier)
@@ -104,7 +106,7 @@ def solve_average(
 
     def by_state(carry: object) -> tuple[Values, Scalar]:
         # `U` has grown with the gains, and its rounding too, so they are found from the rewards.
-        model = anchored(process, carry)
+        model = prevent_hoisting(process, carry)
         chain = model.under(policy)
         gains, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], chain.R[:, 0], False)
         return gains, _bound_at_start(model, last, policy, process.at_start(gains))
@@ -112,7 +114,7 @@ def solve_average(
     # A terminal state's gain is exactly 0, so if all gains are equal they are all 0.
     middle = jnp.where(process.terminal.any() & outcome.converged, 0, midrange(change))
     one_gain = jnp.full_like(change, middle), magnitude(change - middle) + last.noise
-    gains, bound = when(last.several_gains, by_state, one_gain)
+    gains, bound = run_if(last.several_gains, by_state, one_gain)
     bound += process.start_rounding * process.at_start(abs(gains))
     if settings.tol is not None:
         outcome = outcome.revoked_if(
@@ -141,14 +143,14 @@ def _is_coarse(
     excess = (4 * swamped - paid).astype(gains.dtype)
 
     def in_the_long_run(carry: Array) -> Array:
-        chain, own = anchored(process, carry).under(policy), rows_of(excess, policy)[:, 0]
+        chain, own = prevent_hoisting(process, carry).under(policy), rows_of(excess, policy)[:, 0]
         # Looking much further ahead than the solve did could take for ever.
         sweeps = 4 * jnp.minimum(iterations, 10**6) + 256
         shares = lax.fori_loop(0, sweeps, lambda _, x: (x + chain.expect(x)[:, 0]) / 2, own)
         return (shares > 0.01).any() | (excess.sum() > 0)
 
     doubtful = (error > LOOSEST_ACCURACY * abs(gains).min()) & swamped.any()
-    return when(doubtful, in_the_long_run, jnp.bool_(False))
+    return run_if(doubtful, in_the_long_run, jnp.bool_(False))
 
 
 def _relative(process: Process, U: Values) -> Values:
@@ -169,12 +171,12 @@ def _spread_within_classes(
 
     # A slowly mixing chain passes that test too, so the gap must also be proved to last.
     def prove(spread: Scalar) -> Scalar:
-        model, third = anchored(process, spread), jnp.ptp(gains) / 3
+        model, third = prevent_hoisting(process, spread), jnp.ptp(gains) / 3
         can_rise = reaching(model, model.available, gains > gains.min() + third)
         can_fall = reaching(model, chosen(actions, model.n_actions), gains < gains.max() - third)
         return jnp.where(can_rise.all() | can_fall.all(), jnp.inf, spread)
 
-    return when(spread <= 4 * noise, prove, spread)
+    return run_if(spread <= 4 * noise, prove, spread)
 
 
 def _bound_at_start(process: Process, last: _Backup, policy: Actions, gain: Scalar) -> Scalar:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from .._numerics.arrays import frozen
-from .._numerics.control import when
+from .._numerics.arrays import stop_gradients
+from .._numerics.control import run_if
 from .._numerics.implicit import (
     Linear,
     LinearSolver,
@@ -46,14 +46,14 @@ def values(
 
     def without_passers(stopped: States) -> States:
         """A state that rests only because it leads to an absorbing one still has a derivative."""
-        chain = frozen(process).under(known.policy)
+        chain = stop_gradients(process).under(known.policy)
         absorbing = stopped & absorbing_states(chain)
         return stopped & (absorbing | ~reaching(chain, chain.available, absorbing))
 
     stopped = known.stopped
     if known.barred is not None:
         process = process.without(known.barred)
-        stopped = when((stopped & ~process.terminal).any(), without_passers, stopped)
+        stopped = run_if((stopped & ~process.terminal).any(), without_passers, stopped)
     # Without convergence the linear system may be singular, so it is made trivial.
     stopping = process.stopping(stopped | ~known.converged)
     chain = stopping.under(known.policy)
@@ -63,7 +63,7 @@ def values(
             return U - method.combine(stopping.lookahead(U), stopping)
         return U - chain.sweep(U)
 
-    U = root(change, found[0], _linear_solver(frozen(chain), frozen(found[0])))
+    U = root(change, found[0], _linear_solver(stop_gradients(chain), stop_gradients(found[0])))
     return U, process.lookahead(U)
 
 

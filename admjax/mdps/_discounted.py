@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import on_cpu, select, when
+from .._numerics.control import run_if, select
 from .._numerics.reductions import magnitude
-from ..core._kernel import LARGEST_REDUCTION, as_one_kernel
+from .._numerics.xla.backend import backend_of
+from .._numerics.xla.one_kernel import LARGEST_REDUCTION, as_one_kernel
 from ._discounted_bounds import Bounds, certify, change_by_state, judge, judge_by_state
 from ._kernels import Actions, Dense, Padded, Scalar, Table, Values
 from ._loop import Answer, Settings, iterate
@@ -67,7 +68,7 @@ def solve_discounted(
 ) -> Answer:
     """Iterate until the bounds meet the tolerance. Does nothing if `outcome` is decided."""
     arguments = process, rounding, method, settings, outcome
-    if not (on_cpu() and _is_small(process)):
+    if not (backend_of().whole_loop and _is_small(process)):
         return _solve(*arguments)
     # Dispatching a small model's operations one by one would take most of the time.
     arrays, rest = eqx.partition(arguments, eqx.is_array)
@@ -174,11 +175,11 @@ def _solve(
             return back_up_shortlist(process, old.Q, old.actions, carry[0], span, goal)
 
         skips = old.brisk & method.may_skip(process)
-        U, work = when(
+        U, work = run_if(
             ~old.damped & ~skips & (old.by_state != 1), by_policy, (old.onward, jnp.int32(0))
         )
         if method.may_skip(process) and has_shortlist(process):
-            U, work = when(~old.damped & skips, by_shortlist, (U, work))
+            U, work = run_if(~old.damped & skips, by_shortlist, (U, work))
         return U, work + 1
 
     def step(old: _Backup, iteration: Int[Array, ""]) -> _Backup:

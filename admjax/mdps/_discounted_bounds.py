@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import when
+from .._numerics.control import run_if
 from .._numerics.reductions import extremes
 from ._kernels import Actions, Scalar, Table, Values, rows_of
 from ._loop import Settings
@@ -137,12 +137,12 @@ def change_by_state(
     """The largest change as a share of its state's scale, if it is `needed`."""
 
     def measure(one: Scalar) -> Scalar:
-        # Unless it depends on what `when` passes through, XLA may do all this in any case.
+        # Unless it depends on what `run_if` passes through, XLA may do all this in any case.
         U = one * before
         scales = rows_of(term_sizes(process, U, Q), actions)[:, 0] + method.bonus(process)
         return relative_change(after - U, scales, least_scale(process))
 
-    return when(needed, measure, jnp.ones_like(process.gamma))
+    return run_if(needed, measure, jnp.ones_like(process.gamma))
 
 
 def judge_by_state(

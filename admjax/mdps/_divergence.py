@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._numerics.control import when
+from .._numerics.control import run_if
 from ._graph import Pairs, reaching, recurring
 from ._kernels import Table, Values, chosen, rows_of
 from ._loop import is_checkpoint
@@ -73,7 +73,7 @@ def _growth(
         Q = jnp.where(allowed, Q + extra, -jnp.inf)
         actions, change = best_actions(Q), jnp.maximum(Q.max(1), 0) - U
         rising = change > 4 * rows_of(noises, actions)[:, 0]
-        growing = when(
+        growing = run_if(
             rising.any() & is_checkpoint(sweeps),
             lambda none: ~reaching(process, chosen(actions, process.n_actions), none | ~rising),
             growing,

@@ -8,8 +8,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._numerics.arrays import is_traced
 from ..core import FiniteProblem, TimedPolicy
-from ..core._policies import Policy
-from ..models._entries import outcome_shape
+from ..core._interfaces import Policy
+from ..models._mdp import outcome_shape
 from ._methods import Exact, Method
 from ._policy_tables import as_table
 from ._run import run

@@ -11,12 +11,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._numerics.arrays import frozen, unit_roundoff
+from .._numerics.arrays import stop_gradients, unit_roundoff
 from .._numerics.implicit import with_derivatives
 from .._numerics.reductions import extremes, magnitude
 from .._numerics.summation import row_sum, two_sum
-from ..core import FiniteProblem, TimedPolicy, _progress
-from ..core._problem import horizon_reward
+from .._numerics.xla.barriers import prevent_folding
+from ..core import FiniteProblem, TimedPolicy
+from ..core._interfaces import horizon_reward
+from ..core._iteration import close_progress, show_progress
 from ._kernels import Scalar, Values, by_state
 from ._loop import Settings, clock
 from ._methods import Method, Soft, tie_share
@@ -71,16 +73,16 @@ def solve_horizon(
     final: Values,
 ) -> tuple[Solution, Verdict]:
     """Optimise or, given a policy, evaluate. Reverse mode keeps one vector for each step."""
-    u, fixed = unit_roundoff(process.R.dtype), frozen(process)
+    u, fixed = unit_roundoff(process.R.dtype), stop_gradients(process)
     shape, plain_lookahead = process.prepared_lookahead()
     is_long = horizon > _LONG and process.R.dtype == jnp.float32
     # With no final reward this is a constant, and XLA would take seconds to fold the search.
-    finite = lax.optimization_barrier(jnp.isfinite(final))
+    finite = prevent_folding(jnp.isfinite(final))
     outcome = outcome.unless_decided(~finite.all(), Code.BAD_FINAL, state=jnp.argmin(finite))
 
     # The level passes through a backup as it is, but for the derivatives in gamma and a row's sum.
     passed = process.gamma * process.expect(jnp.ones_like(process.start)) if is_long else process.R
-    slopes = (passed - frozen(passed)).T.reshape(-1, *shape)
+    slopes = (passed - stop_gradients(passed)).T.reshape(-1, *shape)
 
     def lookahead(stage: _Stage) -> _ByAction:
         """Without the level."""
@@ -93,35 +95,35 @@ def solve_horizon(
         """The values and policy of one step, and what choosing them adds to the error."""
         if policy is None and isinstance(method, Soft):
             U = method.combine(by_state(Q), process)
-            extra = frozen(method).extra_rounding(fixed, magnitude(frozen(U)))
+            extra = stop_gradients(method).extra_rounding(fixed, magnitude(stop_gradients(U)))
             return U.reshape(shape), method.policy(by_state(Q)), extra
         if policy is None:
-            best, actions = _best(frozen(Q))
+            best, actions = _best(stop_gradients(Q))
             # The derivative follows the chosen action, and the value is the best.
             chosen = _chosen(Q, actions)
-            return best + (chosen - frozen(chosen)), actions, 0.0
+            return best + (chosen - stop_gradients(chosen)), actions, 0.0
         table = policy.table[time] if isinstance(policy, TimedPolicy) else policy
         if table.ndim == 1:
             return _chosen(Q, table.reshape(shape)), table.reshape(shape), 0.0
         Q = jnp.where(process.available, by_state(Q), 0)
-        mixed = row_sum(lambda p, q: p * abs(q), *frozen((table, Q))).max()
+        mixed = row_sum(lambda p, q: p * abs(q), *stop_gradients((table, Q))).max()
         U = row_sum(jnp.multiply, table, Q)
         if level is not None:
-            U += fixed.gamma * level * (table - frozen(table)).sum(1)
+            U += fixed.gamma * level * (table - stop_gradients(table)).sum(1)
         return U.reshape(shape), table, (2 * table.shape[1] + 2) * u * mixed
 
     def step(later: _Stage, time: Array) -> tuple[_Stage, Any]:
         U, table, extra = decide(lookahead(later), time, later.level and later.level[0])
-        size = magnitude(frozen(U))
+        size = magnitude(stop_gradients(U))
         # The rounding of the model's own numbers counts too.
         noise = rounding.of_backup(later.size, size) + 1.5 * u * later.size + extra
         if settings.progress:
-            _progress.report("solve", (horizon - time - 1) / horizon, (horizon - time) / horizon)
+            show_progress("solve", (horizon - time - 1) / horizon, (horizon - time) / horizon)
         bound = fixed.gamma * (1 + rounding.miss) * later.bound + noise
         stage = later._replace(U=U, size=size, bound=bound)
         if is_long:
             stage = _levelled(stage, fixed.gamma, rounding.miss * later.size)
-        moved = frozen(stage.values - later.values)
+        moved = stop_gradients(stage.values - later.values)
         row = Trace(stage.values, table, magnitude(moved)) if settings.trace_rows else None
         return stage, (table if policy is None else None, row)
 
@@ -145,7 +147,10 @@ def solve_horizon(
         return (stage, later), rows
 
     final, zero = final.astype(process.R.dtype).reshape(shape), jnp.zeros_like(process.gamma)
-    first, advance = _Stage(final, magnitude(lax.optimization_barrier(frozen(final))), zero), step
+    first, advance = (
+        _Stage(final, magnitude(prevent_folding(stop_gradients(final))), zero),
+        step,
+    )
     if is_long:
         first = first._replace(level=(zero, zero))
     if horizon * u > LOOSEST_ACCURACY:
@@ -161,9 +166,9 @@ def solve_horizon(
     U, Q = last.values, lookahead(later)
     if later.level is not None:
         Q += fixed.gamma * sum(later.level)
-    bound = last.bound + (process.start_rounding + 4 * u * is_long) * magnitude(frozen(U))
+    bound = last.bound + (process.start_rounding + 4 * u * is_long) * magnitude(stop_gradients(U))
     if settings.progress:
-        _progress.finish(bound)
+        close_progress(bound)
 
     def flat(rows: Array) -> Array:
         return rows.reshape(horizon, -1) if rows.shape[1:] == shape else rows
@@ -175,9 +180,9 @@ def solve_horizon(
         outcome = outcome.unless_decided(bound > settings.tol, Code.IMPRECISE, number=bound)
     elif last.drift is not None:
         # Rounding adds up while a value keeps moving one way, as a sum does.
-        errors = u * last.drift * abs(frozen(last.U))
+        errors = u * last.drift * abs(stop_gradients(last.U))
         outcome = outcome.unless_decided(
-            (errors > LOOSEST_ACCURACY * abs(frozen(U))).any(), Code.TOO_LONG
+            (errors > LOOSEST_ACCURACY * abs(stop_gradients(U))).any(), Code.TOO_LONG
         )
     outcome = outcome.unless_decided(True, Code.CONVERGED)
     found = U.ravel(), by_state(Q)

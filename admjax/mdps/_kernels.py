@@ -11,15 +11,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from .._numerics.anchors import anchored
 from .._numerics.arrays import dot, take, unit_roundoff
-from .._numerics.control import when
+from .._numerics.control import run_if
 from .._numerics.reductions import extremes, totals
 from .._numerics.summation import miss_from_one, roundings, row_sum
+from .._numerics.xla.barriers import prevent_hoisting
 from ..core import FiniteProblem
-from ..core._finite import Lattice, Outcomes, settled_outcomes
-from ..models._entries import outcome_tables
-from ..models._sparse import Overflow
+from ..core._interfaces import Lattice, Outcomes, settled_outcomes
+from ..models._mdp import Overflow, outcome_tables
 
 Scalar = Float[Array, ""]
 Values = Float[Array, " s"]
@@ -100,21 +99,21 @@ class Dense(Kernel):
         width, u = self.T.shape[-1], unit_roundoff(self.T.dtype)
 
         def rough(carry: Table) -> Table:
-            table = anchored(self, carry)
+            table = prevent_hoisting(self, carry)
             miss = abs(table.expect(jnp.ones(width, carry.dtype)) - 1) + width * u
             [(least, greatest)] = extremes(table.T, axis=2)
             return jnp.where((least >= 0) & (greatest < 2), miss, jnp.inf)
 
         def tight(carry: tuple[Table, Array]) -> tuple[Table, Array]:
-            T = anchored(self, carry).T
+            T = prevent_hoisting(self, carry).T
             # Adding a zero does not round.
             above, below = totals((T > 0).astype(jnp.int32), (T < 0).astype(jnp.int32), axis=2)
             return jnp.where(below > 0, jnp.inf, miss_from_one(T, tight=True)), above.max()
 
         rough_will_do = (width + _CHECKED_MISS) * u <= needed
         miss = jnp.full(self.T.shape[:2], (width + _CHECKED_MISS) * u, self.T.dtype)
-        miss = when(rough_will_do & ~jnp.asarray(self.checked), rough, miss)
-        return when(~rough_will_do, tight, (miss, jnp.int32(width)))
+        miss = run_if(rough_will_do & ~jnp.asarray(self.checked), rough, miss)
+        return run_if(~rough_will_do, tight, (miss, jnp.int32(width)))
 
 
 class Padded(Kernel):

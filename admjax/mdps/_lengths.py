@@ -4,10 +4,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._numerics.anchors import anchored
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import when
+from .._numerics.control import run_if
 from .._numerics.reductions import magnitude
+from .._numerics.xla.barriers import prevent_hoisting
 from ._kernels import Actions, Scalar, Table, Values, rows_of
 from ._methods import best_actions, can_factorise, factorise
 from ._process import LOOSEST_ACCURACY, Process, Rounding, States
@@ -38,11 +38,13 @@ def prompt_policy(
     """
 
     def quickest(carry: object) -> tuple[Actions, States, Values]:
-        steps, actions = _count_steps(anchored(process, carry).stopping(resting), _MOST_SWEEPS)
+        steps, actions = _count_steps(
+            prevent_hoisting(process, carry).stopping(resting), _MOST_SWEEPS
+        )
         return actions, resting, steps
 
     steps = steps_to_end(process.under(actions).stopping(stopped), 1000 + 4 * len(actions))
-    return when(jnp.isinf(steps).any(), quickest, (actions, stopped, steps))
+    return run_if(jnp.isinf(steps).any(), quickest, (actions, stopped, steps))
 
 
 def _count_steps(process: Process, most_sweeps: int) -> tuple[Values, Actions]:

@@ -4,14 +4,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._numerics.anchors import anchored
-from .._numerics.arrays import frozen, is_traced
-from .._numerics.control import when
+from .._numerics.arrays import is_traced, stop_gradients
+from .._numerics.control import run_if
 from .._numerics.linear_program import minimize
-from .._numerics.programs import filter_jit
+from .._numerics.xla.barriers import prevent_hoisting
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem
 from ..models import DiscreteMDP, SparseMDP, to_sparse
-from ..models._entries import to_entries
+from ..models._mdp import to_entries
 from ._graph import resting_states
 from ._methods import Exact
 from ._process import compile_problem
@@ -33,7 +33,7 @@ def linear_program(
         >>> adm.mdps.linear_program(adm.problems.delivery_drone()).policy.tolist()
         [0, 1]
     """
-    model = frozen(mdp if isinstance(mdp, DiscreteMDP) else to_sparse(mdp))
+    model = stop_gradients(mdp if isinstance(mdp, DiscreteMDP) else to_sparse(mdp))
     inputs = model, *_rewards_and_resting(model)
     if is_traced(inputs):
         shape = jax.ShapeDtypeStruct(model.start.shape, model.start.dtype)
@@ -46,9 +46,9 @@ def linear_program(
 @filter_jit
 def _rewards_and_resting(model: DiscreteMDP | SparseMDP) -> tuple[Array, Array, Array]:
     process, _, outcome = compile_problem(model)
-    resting = when(
+    resting = run_if(
         process.gamma == 1,
-        lambda ends: resting_states(anchored(process, ends))[0],
+        lambda ends: resting_states(prevent_hoisting(process, ends))[0],
         process.terminal,
     )
     return process.R, resting, outcome.running

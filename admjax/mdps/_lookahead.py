@@ -3,13 +3,13 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._numerics.anchors import anchored
-from .._numerics.arrays import frozen, unit_roundoff
-from .._numerics.control import when
-from .._numerics.programs import filter_jit
+from .._numerics.arrays import stop_gradients, unit_roundoff
+from .._numerics.control import run_if
+from .._numerics.xla.barriers import prevent_hoisting
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem
-from ..models._convert import require_finite
-from ..models._validation import as_array
+from ..models._checks import as_array
+from ..models._mdp import require_finite
 from ._graph import resting_states, route_to_an_end, with_dead_ends
 from ._kernels import rows_of
 from ._methods import best_actions, first_true, near_best
@@ -67,10 +67,10 @@ def _compiled(mdp: FiniteProblem, U: Array, greedy: bool) -> tuple[Array, Verdic
     valid = jnp.isfinite(U) | lost
     outcome = outcome.unless_decided(~valid.all(), Code.BAD_VALUES, state=jnp.argmin(valid))
     U = jnp.where(lost, 0, U).astype(process.R.dtype)
-    finite, fixed = process.lookahead(U), frozen(process)
-    barred = when(
+    finite, fixed = process.lookahead(U), stop_gradients(process)
+    barred = run_if(
         lost.any() & (fixed.gamma > 0),
-        lambda none: with_dead_ends(anchored(fixed, none), none, lost),
+        lambda none: with_dead_ends(prevent_hoisting(fixed, none), none, lost),
         jnp.zeros_like(fixed.R),
     )
     Q = finite + barred
@@ -79,13 +79,13 @@ def _compiled(mdp: FiniteProblem, U: Array, greedy: bool) -> tuple[Array, Verdic
 
     # Where every action is as bad, any that is available will do.
     hopeless = jnp.isneginf(Q).all(1, keepdims=True)
-    U, finite, Q = frozen((U, finite, jnp.where(hopeless, finite, Q)))
+    U, finite, Q = stop_gradients((U, finite, jnp.where(hopeless, finite, Q)))
     best, share = Q.max(1), max(8 * unit_roundoff(Q.dtype), 1e-11)
     tied = near_best(Q, share * abs(best))
 
     def towards_the_end(carry: Array) -> Array:
-        model = anchored(fixed, carry)
+        model = prevent_hoisting(fixed, carry)
         slack = 4 * share * rows_of(term_sizes(model, U, finite), best_actions(Q))[:, 0]
         return route_to_an_end(model, Q, best, tied, slack, resting_states(model))[0]
 
-    return when(fixed.gamma == 1, towards_the_end, first_true(tied)), outcome
+    return run_if(fixed.gamma == 1, towards_the_end, first_true(tied)), outcome

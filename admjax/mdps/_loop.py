@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ..core import _progress
+from ..core._iteration import close_progress, show_progress
 from ._kernels import Actions, Scalar, Table, Values
 from ._process import States
 from ._solution import Trace
@@ -94,13 +94,13 @@ def iterate(
         if settings.progress:
             before, after = (jnp.log(jnp.clip(s.distance, 1, 1e30)) for s in (old, new))
             farthest = jnp.maximum(farthest, jnp.where(jnp.isfinite(new.distance), after, 0))
-            _progress.report("solve", *(1 - jnp.minimum(x / farthest, 1) for x in (before, after)))
+            show_progress("solve", *(1 - jnp.minimum(x / farthest, 1) for x in (before, after)))
         return new, done + 1, trace, in_time, farthest
 
     carry = first, done, trace, jnp.bool_(True), jnp.ones_like(first.distance)
     last, done, trace, in_time, _ = lax.while_loop(proceed, body, carry)
     if settings.progress:
-        _progress.finish(done)
+        close_progress(done)
     if trace is not None:
         rows = jnp.clip(jnp.arange(settings.trace_rows), 0, done - 1)
         trace = jax.tree.map(lambda table: table[rows], trace)

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from .._numerics.anchors import anchored
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import when
-from .._numerics.dense import factorise_dominant
+from .._numerics.control import run_if
+from .._numerics.linear import factorise_dominant
+from .._numerics.xla.barriers import prevent_hoisting
 from ._kernels import Actions, Dense, Scalar, Table, Values
 from ._process import Process
 from ._sweeps import Relaxation, relax, relax_fully, sweep_times
@@ -126,7 +126,9 @@ class Modified(Method):
             return _direct(chain, U), jnp.int32(_MOST_EXACT_SWEEPS)
         U, sweeps = relax(chain, U, jnp.maximum(span / _SHRINK, goal / 2), _MOST_SWEEPS)
         if can_factorise(chain):
-            U = when(slow & is_slow(sweeps), lambda U: _direct(anchored(follow(), U), U), U)
+            U = run_if(
+                slow & is_slow(sweeps), lambda U: _direct(prevent_hoisting(follow(), U), U), U
+            )
         return U, sweeps
 
     def may_skip(self, process: Process) -> bool:

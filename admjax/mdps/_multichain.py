@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from .._numerics.arrays import unit_roundoff
 from ..core import FiniteProblem
 from ..models import DiscreteMDP, to_sparse
-from ..models._entries import is_stored, outcome_shape, to_entries
+from ..models._mdp import is_stored, outcome_shape, to_entries
 from ._host_chain import HostChain, Vector, reachable
 from ._loop import Settings
 from ._process import LOOSEST_ACCURACY

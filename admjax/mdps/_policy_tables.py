@@ -6,10 +6,9 @@ from jaxtyping import Array
 
 from .._numerics.control import depends_on_first
 from ..core import Agent, FiniteProblem, Problem, Spec, TablePolicy, TimedPolicy
-from ..core._policies import Policy, as_agent
-from ..core._subclassing import overrides
-from ..models._convert import require_finite
-from ..models._entries import state_flags
+from ..core._interfaces import Policy, as_agent
+from ..core._pytrees import overrides
+from ..models._mdp import require_finite, state_flags
 from ._process import PolicyTable
 
 

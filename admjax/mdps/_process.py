@@ -11,15 +11,16 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Int
 
-from .._numerics.arrays import float_dtype, frozen, take, unit_roundoff
-from .._numerics.control import when
+from .._numerics.arrays import float_dtype, stop_gradients, take, unit_roundoff
+from .._numerics.control import run_if
 from .._numerics.reductions import midrange
 from .._numerics.summation import accurate_sum, miss_from_one, roundings, row_sum
+from .._numerics.xla.barriers import prevent_folding
 from ..core import FiniteProblem
 from ..core._errors import ROW_TOLERANCE, is_distribution
-from ..core._finite import Lattice, listed_outcomes, start_distribution
+from ..core._interfaces import Lattice, listed_outcomes, start_distribution
 from ..models import DiscreteMDP
-from ..models._entries import is_stored, outcome_shape, outcome_tables, state_flags
+from ..models._mdp import is_stored, outcome_shape, outcome_tables, state_flags
 from ._kernels import (
     Actions,
     Dense,
@@ -97,7 +98,7 @@ class Process(eqx.Module):
     def at_start(self, U: Values) -> Scalar:
         """The mean of `U` at the start, whose probabilities need not add up to exactly 1."""
         total, weight = accurate_sum(jnp.stack([self.start * U, self.start]))
-        return total / frozen(weight)
+        return total / stop_gradients(weight)
 
     @property
     def start_rounding(self) -> float:
@@ -204,15 +205,15 @@ def compile_problem(
     gamma, start = jnp.asarray(problem.gamma, R.dtype), start_distribution(problem).astype(R.dtype)
     if mesh is not None:
         # Where these are constants, XLA would take seconds to fold each device's part of them.
-        terminal, mask, start = by_states(lax.optimization_barrier((terminal, mask, start)), mesh)
+        terminal, mask, start = by_states(prevent_folding((terminal, mask, start)), mesh)
     R = jnp.where(terminal[:, None], 0, R if rewards is None else rewards)
     process = Process(kernel, jnp.where(mask, R, -jnp.inf), gamma, terminal, start, rewards is None)
 
-    kernel, R, cancelled, gamma, start = frozen((kernel, R, cancelled, gamma, start))
+    kernel, R, cancelled, gamma, start = stop_gradients((kernel, R, cancelled, gamma, start))
     used = mask & ~terminal[:, None]
     # NaN becomes infinity, since a vectorised maximum need not pass NaN on.
     reward_size = jnp.where(used, jnp.where(jnp.isnan(R), jnp.inf, abs(R)), 0).max()
-    accuracy = DEFAULT_ACCURACY if tol is None else frozen(tol) * (1 - gamma) / reward_size
+    accuracy = DEFAULT_ACCURACY if tol is None else stop_gradients(tol) * (1 - gamma) / reward_size
     if isinstance(kernel, Dense):
         kernel = Dense(kernel.rows, checked)
     miss, terms = kernel.audit(accuracy * (1 - gamma) / 10, problem.n_states)
@@ -243,7 +244,7 @@ def compile_problem(
     gamma_is_valid = (gamma >= 0) & (gamma <= 1)
     valid = gamma_is_valid & is_distribution(start) & mask.any(1).all()
     valid &= jnp.isfinite(rounding.miss) & jnp.isfinite(rounding.reward_size)
-    return process, rounding, when(~valid, locate, verdict())
+    return process, rounding, run_if(~valid, locate, verdict())
 
 
 def _rows(problem: Any, mesh: Mesh | None) -> tuple[Kernel, Table, Table | None]:
@@ -318,13 +319,13 @@ def _from_outcomes(
     R, cancelled, scales, miss = by_chunks(
         chunk, problem.n_states if own is None else len(own), outcomes
     )
-    return Listed(problem, scales, frozen(miss), width, states=own), R, cancelled
+    return Listed(problem, scales, stop_gradients(miss), width, states=own), R, cancelled
 
 
 def _on_lattice(problem: FiniteProblem, lattice: Lattice, R: Table | None) -> tuple[Kernel, Table]:
     """The kernel and rewards of a lattice, in which one row speaks for all."""
     pairs = problem.n_states, problem.n_actions
-    probs = frozen(listed_outcomes(problem, jnp.int32(0), jnp.int32(0))[0])
+    probs = stop_gradients(listed_outcomes(problem, jnp.int32(0), jnp.int32(0))[0])
     miss = jnp.where(probs.min() >= 0, miss_from_one(probs, tight=False), jnp.inf)
     if R is None:
         R = by_state(jnp.broadcast_to(lattice.rewards, (pairs[1], *lattice.shape)))  # pyright: ignore[reportArgumentType]

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._numerics.arrays import frozen
+from .._numerics.arrays import stop_gradients
 from .._numerics.control import select
 from ._kernels import Actions, Kernel, Table, Values
 from ._process import PolicyTable, Process, Rounding, States
@@ -70,7 +70,7 @@ def worst_case(
     outcome = functools.reduce(lambda a, b: select(a.running, b, a), verdicts)
     for index, model in enumerate(models[1:], 1):
         differs = (model.terminal != first.terminal) | (model.available != first.available).any(1)
-        unlike = differs.any() | frozen(model.gamma != first.gamma)
+        unlike = differs.any() | stop_gradients(model.gamma != first.gamma)
         outcome = outcome.unless_decided(unlike, Code.UNLIKE_MODELS, number=index)
     kernel, R = _Blend(tuple(model.kernel for model in models)), least(model.R for model in models)
     process = _Worst(kernel, R, first.gamma, first.terminal, first.start, False, models)

@@ -11,17 +11,17 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike
 
-from .._numerics.anchors import anchored
-from .._numerics.arrays import array_module, float_dtype, frozen, is_traced
-from .._numerics.control import when
+from .._numerics.arrays import array_module, float_dtype, is_traced, stop_gradients
+from .._numerics.control import run_if
 from .._numerics.implicit import with_derivatives
-from .._numerics.programs import filter_jit
+from .._numerics.xla.barriers import prevent_folding, prevent_hoisting
+from .._numerics.xla.mesh import as_automatic, on_mesh
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, is_distribution
-from ..core._mesh import as_automatic, on_mesh
 from ..models import DiscreteMDP
-from ..models._convert import require_finite
-from ..models._validation import as_array, was_checked
+from ..models._checks import as_array, was_checked
+from ..models._mdp import require_finite
 from . import _derivatives
 from ._average import solve_average
 from ._discounted import solve_discounted
@@ -185,7 +185,7 @@ def _criterion(
     if average:
         return _Criterion.AVERAGE
     # The undiscounted solver takes longer to compile than the rest, so it is left out if it can be.
-    gamma = frozen(problem.gamma)
+    gamma = stop_gradients(problem.gamma)
     if is_traced(gamma):
         return _Criterion.EITHER
     stored = np.asarray(gamma)
@@ -209,7 +209,7 @@ def _solve(
         [compile_problem(each, rewards, settings.tol, checked, mesh) for each in models]
     )
     method, policy, settings = _in_dtype((method, policy, settings), model.R.dtype)
-    settings = frozen(settings)
+    settings = stop_gradients(settings)
     outcome = _check_options(outcome, method, settings)
     if settings.initial_policy is not None:
         actions, outcome = _checked_table(model, settings.initial_policy, outcome)
@@ -229,10 +229,10 @@ def _solve(
     process, undiscounted = model, criterion is not _Criterion.DISCOUNTED
     if policy is not None:
         assert not isinstance(policy, TimedPolicy)
-        process, rounding = model.under(policy), rounding.under(*frozen((model, policy)))
+        process, rounding = model.under(policy), rounding.under(*stop_gradients((model, policy)))
 
     if criterion is _Criterion.AVERAGE:
-        answer, gains = solve_average(frozen(process), rounding, settings, outcome)
+        answer, gains = solve_average(stop_gradients(process), rounding, settings, outcome)
         known = _derivatives.Known(answer.policy, answer.stopped, answer.verdict.converged)
         found = answer.verdict.blank_if_invalid((answer.U, answer.Q, gains))
         U, Q, gains = with_derivatives(
@@ -244,7 +244,7 @@ def _solve(
         kind, extra = AverageSolution, {"value": gain, "gain": gain, "gains": gains}
     else:
         answer = _solve_stationary(
-            frozen(process), rounding, frozen(method), settings, outcome, criterion
+            stop_gradients(process), rounding, stop_gradients(method), settings, outcome, criterion
         )
         # Minus infinity stays out of the arithmetic, where it would make NaN.
         lost, barred = jnp.isneginf(answer.U), jnp.isneginf(answer.Q)
@@ -269,7 +269,7 @@ def _solve(
             Q = (
                 jnp.where(lost[:, None], -jnp.inf, Q)
                 if policy is None
-                else with_dead_ends(frozen(model), Q, lost)
+                else with_dead_ends(stop_gradients(model), Q, lost)
             )
             value = jnp.where((lost & (model.start > 0)).any(), -jnp.inf, value)
         kind, extra = Solution, {"value": value}
@@ -277,7 +277,7 @@ def _solve(
     trace = answer.trace
     if trace is not None and policy is not None:
         # A chain has one action, so the trace shows the policy's likeliest in its place.
-        actions = policy if policy.ndim == 1 else best_actions(frozen(policy))
+        actions = policy if policy.ndim == 1 else best_actions(stop_gradients(policy))
         trace = Trace(trace.U, jnp.broadcast_to(actions, trace.policy.shape), trace.residual)
     solution = kind(
         U=U,
@@ -313,10 +313,12 @@ def _solve_stationary(
         return outcome.unless_decided(~condition, Code.OUT_OF_ITERATIONS)
 
     def undiscounted(answer: Answer) -> Answer:
-        return solve_total(anchored(process, answer), rounding, method, settings, only_if(total))
+        return solve_total(
+            prevent_hoisting(process, answer), rounding, method, settings, only_if(total)
+        )
 
     answer = solve_discounted(process, rounding, method, settings, only_if(~total))
-    return when(total, undiscounted, answer)
+    return run_if(total, undiscounted, answer)
 
 
 def _in_dtype(tree: Any, dtype: Any) -> Any:
@@ -324,7 +326,7 @@ def _in_dtype(tree: Any, dtype: Any) -> Any:
 
 
 def _check_options(outcome: Verdict, method: Method, settings: Settings) -> Verdict:
-    temperature = frozen(method.temperature) if isinstance(method, Soft) else None
+    temperature = stop_gradients(method.temperature) if isinstance(method, Soft) else None
     for number in jax.tree.leaves((settings.tol, settings.residual_tol, temperature)):
         outcome = outcome.unless_decided(~(number > 0), Code.BAD_OPTION)
     if settings.initial is not None:
@@ -350,12 +352,12 @@ def _checked_table(
     """The policy with rounded rows renormalised, and any valid action where none counts."""
     available = process.available
     # Where the mask is a constant, XLA would take seconds to fold the search through it.
-    fallback = jnp.argmax(jax.lax.optimization_barrier(available), 1).astype(jnp.int32)
+    fallback = jnp.argmax(prevent_folding(available), 1).astype(jnp.int32)
     if policy.ndim == 1:
         valid = (chosen(policy, process.n_actions) & available).any(1)
         policy = jnp.where(valid, policy, fallback)
     else:
-        weights = frozen(policy)
+        weights = stop_gradients(policy)
         valid = is_distribution(weights) & (available | (weights == 0)).all(1)
         policy = jnp.where(valid[:, None], policy / jnp.where(valid, weights.sum(1), 1)[:, None], 0)
     valid |= process.terminal

@@ -8,7 +8,7 @@ of the scales that it goes on to visit. Values that it does not visit play no pa
 import jax.numpy as jnp
 
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import when
+from .._numerics.control import run_if
 from .._numerics.reductions import extremes, magnitude
 from ._kernels import Scalar, Table, Values
 from ._process import Process
@@ -25,7 +25,7 @@ def term_sizes(process: Process, U: Values, Q: Table) -> Table:
         sizes = abs(carry[0])
         return sizes, process.gamma * process.expect(sizes)
 
-    _, later = when((least < 0) & (greatest > 0), without_cancelling, (U, abs(Q - process.R)))
+    _, later = run_if((least < 0) & (greatest > 0), without_cancelling, (U, abs(Q - process.R)))
     return jnp.where(process.available, abs(process.R) + later, 0)
 
 

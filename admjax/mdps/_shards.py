@@ -17,11 +17,10 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree
 
 from .._numerics.arrays import is_traced, take
+from .._numerics.xla.mesh import on_each_device, split, whole
 from ..core import FiniteProblem
-from ..core._mesh import on_each_device, split, whole
 from ..models import DiscreteMDP, SparseMDP
-from ..models._entries import is_stored
-from ..models._sparse import Overflow
+from ..models._mdp import Overflow, is_stored
 from ._kernels import Actions, Kernel, Listed, Scalar, Table, Values
 from ._solution import Solution
 

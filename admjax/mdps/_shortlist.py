@@ -9,8 +9,8 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from .._numerics.arrays import dot, take
-from .._numerics.control import on_cpu
 from .._numerics.reductions import spread
+from .._numerics.xla.backend import backend_of
 from ._kernels import Actions, Dense, Scalar, Table, Values, by_chunks, chosen
 from ._process import Process
 
@@ -23,7 +23,7 @@ BRISK = 10
 def has_shortlist(process: Process) -> bool:
     """Whether a full backup costs much more than one over a shortlist."""
     large = process.kernel.stored_outcomes >= _LEAST_OUTCOMES
-    return on_cpu() and large and process.n_actions >= _LEAST_ACTIONS
+    return backend_of().shortlists and large and process.n_actions >= _LEAST_ACTIONS
 
 
 def back_up_shortlist(

@@ -4,7 +4,7 @@ import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
 
 from ..core import TimedPolicy
-from ..core._summary import summary
+from ..core._pytrees import summary
 
 
 class Trace(eqx.Module):

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..core import FiniteProblem
 from ..core._errors import as_count, check_keywords
-from ..core._policies import Policy
+from ..core._interfaces import Policy
 from ._methods import Exact, GaussSeidel, Method, Modified, Soft
 from ._policy_tables import as_table
 from ._run import positive, run

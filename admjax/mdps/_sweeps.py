@@ -9,8 +9,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import on_cpu
 from .._numerics.reductions import extremes, magnitude, spread, totals
+from .._numerics.xla.backend import backend_of
 from ._kernels import Scalar, Values
 from ._process import Process
 
@@ -114,7 +114,7 @@ def _extrapolate(
         U, change = U + stretch * (U - old), (1 + stretch) * change - stretch * old_change
         return U, change, sweeps + _block(), jnp.fmin(plain, stretched) > span
 
-    first = _FIRST_BLOCK if on_cpu() else _ACCELERATOR_BLOCK
+    first = backend_of().first_sweeps
     before, U = _swept(chain, U, first)
     carry = U, U - before, jnp.int32(first), spread(U - before) > span
     U, _, sweeps, _ = lax.while_loop(
@@ -129,4 +129,4 @@ def _swept(chain: Process, U: Values, count: int) -> tuple[Values, Values]:
 
 
 def _block() -> int:
-    return _BLOCK if on_cpu() else _ACCELERATOR_BLOCK
+    return backend_of().sweeps_per_check

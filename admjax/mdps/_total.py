@@ -14,10 +14,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from .._numerics.anchors import anchored
 from .._numerics.arrays import unit_roundoff
-from .._numerics.control import select, when
+from .._numerics.control import run_if, select
 from .._numerics.reductions import magnitude
+from .._numerics.xla.barriers import prevent_hoisting
 from ._divergence import check_for_growth, check_for_hidden_cycles
 from ._graph import can_enter, reaching, resting_states, route_to_an_end, sure_route
 from ._kernels import Actions, Scalar, Table, Values, chosen, rows_of
@@ -144,14 +144,14 @@ def solve_total(
 
     steps = zero
     if process.linear and not isinstance(method, Soft):
-        bound, steps = when(outcome.converged, certify, (far, zero))
+        bound, steps = run_if(outcome.converged, certify, (far, zero))
 
     # A finite bound proves that no cycle pays, but it does not look at the lost states.
     suspects = (near_best(last.Q, 16 * slack) & jnp.isinf(bound)) | lost[:, None]
-    outcome = when(
+    outcome = run_if(
         outcome.converged & (jnp.isinf(bound) | lost.any()),
         lambda outcome: check_for_hidden_cycles(
-            anchored(whole, outcome), rounding, method, suspects, lost, outcome
+            prevent_hoisting(whole, outcome), rounding, method, suspects, lost, outcome
         ),
         outcome,
     )
@@ -231,10 +231,10 @@ def _step(
         (rounding.of_rewards(process) < process.R) | isinstance(method, Soft),
     )
     outcome = old.verdict.unless_decided(~jnp.isfinite(size + residual), Code.OVERFLOW)
-    outcome = when(
+    outcome = run_if(
         outcome.running & (checkpoint | met) & (likely & pays).any(),
         lambda outcome: check_for_growth(
-            anchored(process, outcome),
+            prevent_hoisting(process, outcome),
             likely,
             pays,
             change,
@@ -285,4 +285,4 @@ def _evaluate(process: Process, method: Modified, old: _Backup) -> tuple[Values,
         U, work = method.evaluate(lambda: chain, U, span, old.noise, old.slow)
         return U, is_slow(work)
 
-    return when(solvable, evaluate, (old.after, old.slow))
+    return run_if(solvable, evaluate, (old.after, old.slow))

@@ -15,9 +15,9 @@ import numpy as np
 from jax import lax
 
 from .._numerics.arrays import dot
-from .._numerics.programs import jit
 from .._numerics.summation import accurate_sum
 from .._numerics.wide import capped_power, power_of_two
+from .._numerics.xla.programs import jit
 from ._plan import ROWS, Scope
 
 # The axes of two operands and of their result, numbered from 0 so that like steps trace once.

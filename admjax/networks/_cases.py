@@ -9,13 +9,19 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from .._numerics.arrays import array_module, is_traced
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import ROW_TOLERANCE, raise_if
 from ..models import BayesNet
-from ..models._bayes_net import checked_table
-from ..models._structure import Structure, Variables, positions
-from ..models._validation import remember_as_checked, was_checked
-from ..models._values import GAP, as_indices, is_series
+from ..models._checks import remember_as_checked, was_checked
+from ..models._network import (
+    GAP,
+    Structure,
+    Variables,
+    as_indices,
+    checked_table,
+    is_series,
+    positions,
+)
 
 # A mapping from variables to values or to columns of them, a data frame, or `[cases, variables]`.
 Data = Any

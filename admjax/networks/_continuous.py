@@ -11,17 +11,22 @@ from jaxtyping import Array, Float
 
 from .._numerics.arrays import array_module, dot, float_dtype, to_device
 from .._numerics.moments import summed_products
-from .._numerics.programs import jit
 from .._numerics.summation import accurate_sum
+from .._numerics.triangles import cholesky
+from .._numerics.xla.programs import jit
 from ..core._errors import as_real, raise_if
-from ..core._summary import summary
+from ..core._pytrees import summary
 from ..models import Gaussian
-from ..models._gaussian import as_points, checked_root, require_precision, whitened
+from ..models._checks import Table, as_array, refuse, rounding
 from ..models._labels import Labels
-from ..models._rounding import rounding
-from ..models._structure import Variables, positions
-from ..models._triangles import cholesky
-from ..models._validation import Table, as_array, refuse
+from ..models._network import (
+    Variables,
+    as_points,
+    checked_root,
+    positions,
+    require_precision,
+    whitened,
+)
 from ._arithmetic import long_sum
 from ._cases import Data, columns_of
 

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._numerics.arrays import array_module, float_dtype, frozen, is_traced, to_device
+from .._numerics.arrays import array_module, float_dtype, is_traced, stop_gradients, to_device
 from ..core._errors import ROW_TOLERANCE, raise_if
-from ..core._summary import summary
+from ..core._pytrees import summary
 from ..models import DecisionNetwork
-from ..models._structure import Variables, listed, positions, reachable
-from ..models._validation import Table, as_array
+from ..models._checks import Table, as_array
+from ..models._network import Variables, listed, positions, reachable
 from ._arithmetic import long_sum
 from ._cases import Cases, Data, checked_tables, read_cases
 from ._engine import loop
@@ -165,7 +165,7 @@ def _compared(terms: list[_Term], dtype: Any) -> tuple[Any, Any, Any]:
 
 def _slope(value: Any) -> Any:
     """0, with the derivative of `value`."""
-    return value - frozen(value)
+    return value - stop_gradients(value)
 
 
 def expected_utility(
@@ -194,15 +194,15 @@ def certainty_equivalent(
         37.99
     """
     chances, amounts, values = _lottery(probs, outcomes, utility)
-    _require_monotonic(*frozen((amounts, values)))
+    _require_monotonic(*stop_gradients((amounts, values)))
     target = long_sum(chances * values).astype(amounts.dtype)
-    xp, low, high = array_module(target), *frozen((amounts.min(), amounts.max()))
-    goal, rising = frozen((target, utility(high) >= utility(low)))
+    xp, low, high = array_module(target), *stop_gradients((amounts.min(), amounts.max()))
+    goal, rising = stop_gradients((target, utility(high) >= utility(low)))
 
     def halve(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         low, high, _ = state
         middle = low + (high - low) / 2
-        short = (frozen(utility(middle)) < goal) == rising
+        short = (stop_gradients(utility(middle)) < goal) == rising
         return xp.where(short, middle, low), xp.where(short, high, middle), goal
 
     def wide(state: tuple[Any, Any, Any]) -> Any:
@@ -211,13 +211,13 @@ def certainty_equivalent(
         return high - low > info.eps * (abs(low) + abs(high)) + info.tiny**0.75
 
     amount = to_device(loop(wide, halve, (low, high, goal))[1], amounts.dtype)
-    _require_resolved(utility, *frozen((amount, low, high, target)))
+    _require_resolved(utility, *stop_gradients((amount, low, high, target)))
     if not is_traced(target):
         return amount
     # This adds 0, with the derivative that the implicit function theorem gives.
     value, slope = jax.jvp(utility, (amount,), (jnp.ones_like(amount),))
-    miss, slope = target - value, frozen(slope)
-    return amount + (miss - frozen(miss)) / jnp.where(slope == 0, jnp.inf, slope)
+    miss, slope = target - value, stop_gradients(slope)
+    return amount + (miss - stop_gradients(miss)) / jnp.where(slope == 0, jnp.inf, slope)
 
 
 def _require_resolved(utility: Any, amount: Any, low: Any, high: Any, target: Any) -> None:
@@ -225,7 +225,7 @@ def _require_resolved(utility: Any, amount: Any, low: Any, high: Any, target: An
     amount = xp.asarray(amount)
     step = _RESOLUTION * (abs(amount) + _RESOLUTION * (high - low))
     ends = xp.stack([amount - step, amount + step]).clip(low, high)
-    values = frozen(utility(ends))
+    values = stop_gradients(utility(ends))
     flat = abs(values[1] - values[0]) < np.finfo(amount.dtype).eps * abs(target)
     raise_if(
         flat & (ends[1] - ends[0] > step / 2),
@@ -276,4 +276,4 @@ def _lottery(
         raise ValueError(f"utility must give a number for each outcome, not shape {values.shape}.")
     finite = array_module(values).isfinite(values).all()
     raise_if(~finite, lambda: "The utility of an outcome is not finite.")
-    return chances / frozen(chances.sum()), amounts, values
+    return chances / stop_gradients(chances.sum()), amounts, values

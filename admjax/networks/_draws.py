@@ -17,13 +17,13 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import take
-from .._numerics.programs import jit
-from .._numerics.sampling import pick
-from .._numerics.threefry import Words
-from ..core._noise import Uniform, draw
-from ..core._summary import summary
-from ..models._structure import Structure
-from ..models._values import GAP
+from .._numerics.random.sampling import pick
+from .._numerics.random.threefry import Words
+from .._numerics.xla.programs import jit
+from ..core import Uniform
+from ..core._interfaces import draw
+from ..core._pytrees import summary
+from ..models._network import GAP, Structure
 from ._cases import without_derivative
 
 _BLOCK = 4096

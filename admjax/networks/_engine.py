@@ -11,12 +11,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._numerics.arrays import frozen, is_traced
-from .._numerics.members import in_any_member
-from .._numerics.programs import jit
+from .._numerics.arrays import is_traced, stop_gradients
+from .._numerics.xla.batching import in_any_member
+from .._numerics.xla.programs import jit
 from ..core._errors import raise_if
-from ..models._structure import Structure
-from ..models._values import GAP
+from ..models._network import GAP, Structure
 from ._arithmetic import Plain, Wide, namespace
 from ._cases import Cases
 from ._inputs import Values, inputs
@@ -63,7 +62,7 @@ def execute(
 
 def simplified(plan: Plan, cases: Cases, tables: Sequence[Any]) -> Plan:
     """The plan with no guard against underflow if it provably needs none, to compile faster."""
-    if not is_traced(cases.values, tables) or is_traced(tables := frozen(tables)):
+    if not is_traced(cases.values, tables) or is_traced(tables := stop_gradients(tables)):
         return plan
     if not is_traced(cases.values):
         # A derivative outside `jit` leaves the numbers in view, so NumPy can try them first.

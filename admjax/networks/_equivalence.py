@@ -7,7 +7,7 @@ from typing import Any
 
 from ..models import BayesNet
 from ..models._labels import Labels
-from ..models._structure import Graph, LabelsByVariable, Parents, reachable
+from ..models._network import Graph, LabelsByVariable, Parents, reachable
 from ._cases import Data
 from ._graphs import graph_of
 from ._score import Scorer, Search

@@ -11,11 +11,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from .._numerics.arrays import take
-from .._numerics.programs import jit
-from .._numerics.sampling import pick
-from .._numerics.threefry import Words
-from ..core._noise import Uniform, draw
-from ..models._structure import Structure
+from .._numerics.random.sampling import pick
+from .._numerics.random.threefry import Words
+from .._numerics.xla.programs import jit
+from ..core import Uniform
+from ..core._interfaces import draw
+from ..models._network import Structure
 from ._cases import without_derivative
 from ._draws import Estimate, Setup, cells_of, forward, layout_of, padded, run_weighted
 

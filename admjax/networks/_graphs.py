@@ -5,15 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..models import BayesNet
-from ..models._structure import (
-    Graph,
-    Parents,
-    Variables,
-    as_variables,
-    listed,
-    positions,
-    reachable,
-)
+from ..models._network import Graph, Parents, Variables, as_variables, listed, positions, reachable
 
 _MOST_ENUMERATED = 6
 

@@ -13,11 +13,9 @@ from .._numerics.arrays import array_module, is_traced, to_device
 from .._numerics.bins import sums_by_index
 from .._numerics.control import select
 from ..core._errors import as_count, as_real, raise_if
-from ..core._summary import summary
+from ..core._pytrees import summary
 from ..models import BayesNet
-from ..models._bayes_net import with_tables
-from ..models._structure import LabelsByVariable, Parents
-from ..models._values import GAP, as_written
+from ..models._network import GAP, LabelsByVariable, Parents, as_written, with_tables
 from ._acceleration import Tables, extrapolated
 from ._arithmetic import long_sum, namespace
 from ._cases import (

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import array_module, to_device
-from ..core._summary import summary
+from ..core._pytrees import summary
 from ..models import BayesNet, Factor, Gaussian
-from ..models._structure import Variables, positions, require_room
-from ..models._validation import Table
+from ..models._checks import Table
+from ..models._network import Variables, positions, require_room
 from ._arithmetic import aligned, local_axes, namespace
 from ._cases import Cases, Data, checked_tables, read_query, require_possible, structure_of
 from ._continuous import GaussianPosterior, condition

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ..models._values import GAP
+from ..models._network import GAP
 from ._arithmetic import namespace
 from ._plan import Plan, Scope
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..models._structure import MOST_ENTRIES
+from ..models._network import MOST_ENTRIES
 
 
 class Order(NamedTuple):

@@ -12,24 +12,25 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import raise_if
-from ..core._summary import summary
+from ..core._pytrees import summary
 from ..models import BayesNet, DecisionNetwork
-from ..models._bayes_net import with_tables
+from ..models._checks import as_array
 from ..models._labels import Labels
-from ..models._structure import (
+from ..models._network import (
+    GAP,
     Graph,
     LabelsByVariable,
     Parents,
     Structure,
     given_labels,
+    labels_in,
     offer,
     positions,
     require_room,
+    with_tables,
 )
-from ..models._validation import as_array
-from ..models._values import GAP, labels_in
 from ._arithmetic import long_sum
 from ._cases import Cases, Data, checked_tables, columns_of, read_cases, read_query, structure_of
 from ._graphs import graph_of

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, NoReturn
 
-from ..models._structure import MOST_ENTRIES, Structure, too_large
+from ..models._network import MOST_ENTRIES, Structure, too_large
 from ._order import greedy_order
 
 Scope = tuple[int, ...]

@@ -13,11 +13,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import array_module, to_device
 from .._numerics.bins import sums_by_index
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import as_count, as_real, raise_if
-from ..core._summary import summary
+from ..core._pytrees import summary
 from ..models import BayesNet
-from ..models._structure import Structure
+from ..models._network import Structure
 from ._cases import Data, checked_tables, one_case, read_query, require_possible, without_derivative
 from ._inputs import indicator
 

@@ -7,11 +7,10 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module, to_device
-from .._numerics.threefry import key_words
+from .._numerics.random.threefry import key_words
 from ..core._errors import as_count, raise_if
 from ..models import BayesNet
-from ..models._structure import Variables, require_room
-from ..models._values import GAP
+from ..models._network import GAP, Variables, require_room
 from ._cases import Data, checked_tables, one_case, read_query, structure_of
 from ._draws import Estimate, Setup, layout_of, rows_of, run_direct, run_weighted, strides_of
 from ._gibbs import blankets_of, run_gibbs

@@ -11,11 +11,10 @@ from scipy.special import gammaln
 
 from .._numerics.arrays import float_dtype, is_traced
 from ..core._errors import as_count
-from ..core._summary import summary
+from ..core._pytrees import summary
 from ..models import BayesNet
-from ..models._bayes_net import with_tables
 from ..models._labels import Labels
-from ..models._structure import MOST_ENTRIES, LabelsByVariable, Parents, Structure
+from ..models._network import MOST_ENTRIES, LabelsByVariable, Parents, Structure, with_tables
 from ._cases import Data, columns_of
 from ._parameters import complete_records, normalized, prior_counts, read_data, tally
 

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from ..core._errors import as_count
 from ..models import BayesNet
-from ..models._structure import Graph, LabelsByVariable, Parents, Variables, as_variables, positions
+from ..models._network import Graph, LabelsByVariable, Parents, Variables, as_variables, positions
 from ._cases import Data
 from ._graphs import graph_of, subsets
 from ._score import Scorer, Search

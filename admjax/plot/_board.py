@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..models import Grid
 from . import _style as style
 from ._style import Axes

@@ -7,7 +7,7 @@ import numpy as np
 from .._numerics.arrays import is_traced
 from ..core import Agent, Problem
 from ..core._errors import ROW_TOLERANCE
-from ..core._problem import require_problem
+from ..core._interfaces import require_problem
 
 ONE_OF_A_BATCH = "Of a batch, pass one member, such as jax.tree.map(lambda x: x[0], batch)."
 

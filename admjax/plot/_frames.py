@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import UInt8
 
-from .._numerics.programs import filter_jit
-from ..core._finite import given_start, settled_outcomes
-from ..models._sketch import sketch
+from .._numerics.xla.programs import filter_jit
+from ..core._interfaces import given_start, settled_outcomes
+from ..models._labels import sketch
 from ..problems._control import CartPole, MountainCar
 from ..problems._game_2048 import Game2048
 from . import _checks as checks

@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import networks
 from ..models import POMG, BayesNet, DecisionNetwork, DiscretePOMDP
-from ..models._structure import Graph, listed
-from ..pomdps._plans import END, PolicyGraph, is_random
+from ..models._network import Graph, listed
+from ..pomdps._policies import END, PolicyGraph, is_random
 from . import _checks as checks
 from . import _style as style
 from ._diagram import Arrow, Node, diagram

@@ -8,7 +8,7 @@ import numpy as np
 from .. import games, mdps, networks
 from ..core import FiniteProblem
 from ..models import POMG, DecisionNetwork, DiscretePOMDP, MarkovGame, SimpleGame
-from ..pomdps._plans import PolicyGraph
+from ..pomdps._policies import PolicyGraph
 from ..problems._collision import CollisionAvoidance
 from . import _checks as checks
 from . import _style as style

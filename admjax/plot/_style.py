@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..core._extras import require_extra
+from ..core._errors import require_extra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

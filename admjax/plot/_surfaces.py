@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core import Box, Discrete, Problem, Spec, TimedPolicy
 from ..core._errors import as_count
-from ..core._policies import as_agent
+from ..core._interfaces import as_agent
 from ..mdps import ApproximateSolution
 from ..models._labels import Labels, position
 from ..problems._collision import CollisionAvoidance

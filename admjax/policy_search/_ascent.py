@@ -9,18 +9,23 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from ..core import Agent, Box, Normal, Problem, Spec
-from ..core._agent import Available
 from ..core._errors import as_count, as_real
-from ..core._mishaps import Mishap
-from ..core._network import centre_and_radius
-from ..core._policies import as_agent
-from . import _critic
+from ..core._interfaces import Available, as_agent, centre_and_radius
+from ..core._simulation import Mishap
 from ._estimators import Estimator, baseline_subtraction
-from ._experience import Experience, Scalar, Score, discounts, sums_to_go, whole_episodes
-from ._policies import StochasticPolicy
-from ._surrogate import log_probs
-from ._training import Episodic, Options, State, Training, episode_sizes, train
-from ._updates import Optimizer, ascend, ascend_in_turn, chosen_optimizer, first_state, follow
+from ._training import critic as _critic
+from ._training.experience import Experience, Scalar, Score, discounts, sums_to_go, whole_episodes
+from ._training.policies import StochasticPolicy
+from ._training.surrogate import log_probs
+from ._training.training import Episodic, Options, State, Training, episode_sizes, train
+from ._training.updates import (
+    Optimizer,
+    ascend,
+    ascend_in_turn,
+    chosen_optimizer,
+    first_state,
+    follow,
+)
 
 
 def policy_gradient(

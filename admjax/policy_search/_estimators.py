@@ -8,16 +8,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core import Problem
 from ..core._errors import as_count, as_real, raise_if
-from ..core._mishaps import Mishap, mishap_describer
-from ..core._rollout import step_cap
-from ..core._summary import summary
+from ..core._pytrees import summary
+from ..core._simulation import Mishap, mishap_describer, step_cap
 from . import _terms
-from ._experience import Scalar, Score
-from ._training import trainable
-from ._vectors import as_parameters, as_vector
+from ._training.experience import Scalar, Score
+from ._training.training import trainable
+from ._training.vectors import as_parameters, as_vector
 
 
 class GradientEstimate(eqx.Module):

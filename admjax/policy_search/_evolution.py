@@ -11,12 +11,12 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .._numerics.arrays import dot
 from ..core import Problem
 from ..core._errors import as_count, as_real
-from ..core._mishaps import Mishap
-from ._experience import Scalar, Score
+from ..core._simulation import Mishap
 from ._search import Outcome, Population, Search
-from ._training import Options, State, Training, episode_sizes, train
-from ._updates import Optimizer, chosen_optimizer, first_state, follow, plain_step
-from ._vectors import as_parameters, as_vector
+from ._training.experience import Scalar, Score
+from ._training.training import Options, State, Training, episode_sizes, train
+from ._training.updates import Optimizer, chosen_optimizer, first_state, follow, plain_step
+from ._training.vectors import as_parameters, as_vector
 
 
 def evolution_strategies(

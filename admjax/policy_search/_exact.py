@@ -10,14 +10,14 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from .. import mdps
 from ..core import FiniteProblem, Problem
 from ..core._errors import as_count, as_real, raise_if
-from ..core._problem import require_problem
-from ..mdps._lqr import as_linear_quadratic, evaluate_linear
+from ..core._interfaces import require_problem
 from ..mdps._policy_tables import as_table
-from ._experience import Scalar, Score
+from ..mdps._quadratic import as_linear_quadratic, evaluate_linear
 from ._natural import Region, fisher_solve, hessian_product
-from ._policies import LinearGaussian, TabularSoftmax, require_one_agent
-from ._training import Method, Options, State, Training, train, trainable
-from ._updates import (
+from ._training.experience import Scalar, Score
+from ._training.policies import LinearGaussian, TabularSoftmax, require_one_agent
+from ._training.training import Method, Options, State, Training, train, trainable
+from ._training.updates import (
     Optimizer,
     chosen_optimizer,
     first_state,
@@ -25,7 +25,7 @@ from ._updates import (
     plain_step,
     value_and_gradient,
 )
-from ._vectors import Vector, as_parameters, as_vector
+from ._training.vectors import Vector, as_parameters, as_vector
 
 Table = Float[Array, "s a"]
 

@@ -10,18 +10,18 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import floats_as_arrays
-from .._numerics.programs import filter_jit, jit
-from .._numerics.threefry import key_words, to_key
+from .._numerics.random.threefry import key_words, to_key
+from .._numerics.xla.programs import filter_jit, jit
 from ..core import Problem, rollout
 from ..core._errors import as_count
-from ..core._policies import Policy
-from ..core._rollout import step_cap
-from ..core._summary import summary
+from ..core._interfaces import Policy
+from ..core._pytrees import summary
+from ..core._simulation import step_cap
 from ._estimators import Estimator
 from ._exact import exact_gradient
-from ._experience import Scalar
-from ._training import trainable
-from ._vectors import Vector, as_parameters, as_vector, map_in_chunks
+from ._training.experience import Scalar
+from ._training.training import trainable
+from ._training.vectors import Vector, as_parameters, as_vector, map_in_chunks
 
 
 class PairedValues(eqx.Module):

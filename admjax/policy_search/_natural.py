@@ -13,14 +13,14 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .._numerics.arrays import dot
 from ..core import Problem
 from ..core._errors import as_count, as_real
-from ..core._mishaps import Mishap
-from ._experience import Scalar, Score, whole_episodes
-from ._proximal import Passes, fit_critic
-from ._surrogate import Batch, Sampler, divergences, ratios
+from ..core._simulation import Mishap
 from ._terms import baseline_terms, summed_scores
-from ._training import Episodic, Method, Options, State, Training, episode_sizes, train
-from ._updates import Optimizer, chosen_optimizer, first_state
-from ._vectors import Vector, as_vector
+from ._training.experience import Scalar, Score, whole_episodes
+from ._training.proximal import Passes, fit_critic
+from ._training.surrogate import Batch, Sampler, divergences, ratios
+from ._training.training import Episodic, Method, Options, State, Training, episode_sizes, train
+from ._training.updates import Optimizer, chosen_optimizer, first_state
+from ._training.vectors import Vector, as_vector
 
 _MOST_HALVINGS = 30
 

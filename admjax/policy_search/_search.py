@@ -12,10 +12,18 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from .._numerics.arrays import dot, is_traced
 from ..core import Problem
 from ..core._errors import as_count, as_real, raise_if
-from ..core._mishaps import Mishap
-from ._experience import Scalar, Score, score_of
-from ._training import Episodic, Options, State, Training, episode_sizes, train, train_to_state
-from ._vectors import along_axes, as_vector, shared_returns
+from ..core._simulation import Mishap
+from ._training.experience import Scalar, Score, score_of
+from ._training.training import (
+    Episodic,
+    Options,
+    State,
+    Training,
+    episode_sizes,
+    train,
+    train_to_state,
+)
+from ._training.vectors import along_axes, as_vector, shared_returns
 
 Population = Float[Array, "sample parameter"]
 Outcome = tuple[State, Score, Mishap]

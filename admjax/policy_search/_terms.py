@@ -9,11 +9,11 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._numerics.arrays import dot, unit_roundoff
-from .._numerics.dense import pseudo_inverse
-from .._numerics.threefry import Words, key_words, to_key
+from .._numerics.linear import pseudo_inverse
+from .._numerics.random.threefry import Words, key_words, to_key
 from ..core import Discrete, Problem
-from ..core._mishaps import Mishap, worst_mishap
-from ._experience import (
+from ..core._simulation import Mishap, worst_mishap
+from ._training.experience import (
     Experience,
     Scalar,
     Score,
@@ -25,8 +25,8 @@ from ._experience import (
     sums_to_go,
     whole_episodes,
 )
-from ._surrogate import log_probs
-from ._vectors import Vector, along_axes, as_vector, shared_returns
+from ._training.surrogate import log_probs
+from ._training.vectors import Vector, along_axes, as_vector, shared_returns
 
 Terms = Float[Array, "episode parameter"]
 Outcome = tuple[Terms, Score, Mishap]

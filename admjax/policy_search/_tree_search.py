@@ -8,22 +8,20 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
-from .._numerics.threefry import key_words
+from .._numerics.random import sampling
+from .._numerics.random.threefry import key_words
 from ..core import Discrete, FiniteProblem, Problem, Uniform
 from ..core._errors import as_count, as_real
-from ..core._mishaps import Mishap, worst_mishap
-from ..core._noise import from_key
-from ..core._rollout import _rollout
-from ..models._validation import refuse
-from ..planning._dynamics import Dynamics, StepsLeft
-from ..planning._mcts import MCTS
-from ..planning._planner import Root, in_turn
-from ..planning._simulations import Simulations
-from . import _critic
-from ._experience import Scalar, Score, score_of
-from ._training import Episodic, Options, State, Training, episode_sizes, train
-from ._updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
+from ..core._interfaces import from_key
+from ..core._simulation import Mishap, _rollout, worst_mishap
+from ..models._checks import refuse
+from ..planning import MCTS
+from ..planning._planner import Dynamics, Root, StepsLeft, in_turn
+from ..planning._tree import Simulations
+from ._training import critic as _critic
+from ._training.experience import Scalar, Score, score_of
+from ._training.training import Episodic, Options, State, Training, episode_sizes, train
+from ._training.updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
 
 # The search is only as good as its leaves, so the critic has to learn faster than the policy.
 _CRITIC_RATE = 1e-2

@@ -1,34 +1,38 @@
-from ._anytime import anytime_search as anytime_search
-from ._bounds import best_action_worst_state as best_action_worst_state
-from ._bounds import blind_bound as blind_bound
-from ._bounds import fast_informed_bound as fast_informed_bound
-from ._bounds import qmdp as qmdp
-from ._controller_enumeration import controller_enumeration as controller_enumeration
-from ._controller_iteration import controller_policy_iteration as controller_policy_iteration
-from ._controller_search import controller_gradient_ascent as controller_gradient_ascent
-from ._controller_search import controller_nonlinear_program as controller_nonlinear_program
-from ._evaluation import Evaluation as Evaluation
-from ._evaluation import policy_evaluation as policy_evaluation
-from ._exact import value_iteration as value_iteration
-from ._interpolation import Sawtooth as Sawtooth
-from ._interpolation import freudenthal as freudenthal
-from ._interpolation import sawtooth_iteration as sawtooth_iteration
-from ._interpolation import triangulated_value_iteration as triangulated_value_iteration
+from ._bounds.interpolation import Sawtooth as Sawtooth
+from ._bounds.interpolation import freudenthal as freudenthal
+from ._bounds.interpolation import sawtooth_iteration as sawtooth_iteration
+from ._bounds.interpolation import triangulated_value_iteration as triangulated_value_iteration
+from ._bounds.offline import best_action_worst_state as best_action_worst_state
+from ._bounds.offline import blind_bound as blind_bound
+from ._bounds.offline import fast_informed_bound as fast_informed_bound
+from ._bounds.offline import qmdp as qmdp
+from ._controllers.ascent import controller_gradient_ascent as controller_gradient_ascent
+from ._controllers.ascent import controller_nonlinear_program as controller_nonlinear_program
+from ._controllers.enumeration import controller_enumeration as controller_enumeration
+from ._controllers.evaluation import Evaluation as Evaluation
+from ._controllers.evaluation import policy_evaluation as policy_evaluation
+from ._controllers.policy_iteration import (
+    controller_policy_iteration as controller_policy_iteration,
+)
+from ._exact.pruning import MaximalBelief as MaximalBelief
+from ._exact.pruning import maximal_belief as maximal_belief
+from ._exact.pruning import prune as prune
+from ._exact.value_iteration import value_iteration as value_iteration
 from ._lqg import lqg as lqg
-from ._plans import ConditionalPlan as ConditionalPlan
-from ._plans import Controller as Controller
-from ._point_based import exploratory_belief_expansion as exploratory_belief_expansion
-from ._point_based import perseus as perseus
-from ._point_based import point_based_value_iteration as point_based_value_iteration
-from ._point_based import random_belief_expansion as random_belief_expansion
-from ._policies import AlphaVectorPolicy as AlphaVectorPolicy
-from ._policies import LookaheadPolicy as LookaheadPolicy
-from ._policies import lookahead as lookahead
-from ._pruning import MaximalBelief as MaximalBelief
-from ._pruning import maximal_belief as maximal_belief
-from ._pruning import prune as prune
-from ._sawtooth_search import sawtooth_heuristic_search as sawtooth_heuristic_search
-from ._solution import Bound as Bound
-from ._solution import History as History
-from ._solution import InterpolatedBound as InterpolatedBound
-from ._solution import Solution as Solution
+from ._point_based.value_iteration import (
+    exploratory_belief_expansion as exploratory_belief_expansion,
+)
+from ._point_based.value_iteration import perseus as perseus
+from ._point_based.value_iteration import point_based_value_iteration as point_based_value_iteration
+from ._point_based.value_iteration import random_belief_expansion as random_belief_expansion
+from ._policies.belief_policies import AlphaVectorPolicy as AlphaVectorPolicy
+from ._policies.belief_policies import LookaheadPolicy as LookaheadPolicy
+from ._policies.belief_policies import lookahead as lookahead
+from ._policies.plans import ConditionalPlan as ConditionalPlan
+from ._policies.plans import Controller as Controller
+from ._policies.solution import Bound as Bound
+from ._policies.solution import History as History
+from ._policies.solution import InterpolatedBound as InterpolatedBound
+from ._policies.solution import Solution as Solution
+from ._search.anytime import anytime_search as anytime_search
+from ._search.sawtooth_search import sawtooth_heuristic_search as sawtooth_heuristic_search

@@ -8,21 +8,23 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
-from .._numerics.arrays import dot, frozen
-from .._numerics.members import in_any_member
-from .._numerics.programs import filter_jit
-from ..core._agent import Available
+from .._numerics.arrays import dot, stop_gradients
+from .._numerics.xla.batching import in_any_member
+from .._numerics.xla.programs import filter_jit
 from ..core._errors import raise_if
+from ..core._interfaces import Available
+from ..core._pytrees import stored_as
 from ..filters import BeliefAgent, GaussianBelief, Kalman
-from ..mdps._lqr import LinearPolicy, QuadraticSolution, lqr
-from ..mdps._riccati import Riccati
-from ..models._linear_quadratic import Matrix
-from ..models._state_space import LinearGaussianPOMDP
+from ..mdps import LinearPolicy, QuadraticSolution, lqr
+from ..mdps._quadratic import Riccati
+from ..models import LinearGaussianPOMDP
+from ..models._continuous import Matrix
 
 # With no horizon, the filter's covariance may take this many blocks of this many steps to settle.
 _BLOCKS, _BLOCK_STEPS = 2048, 128
 
 
+@stored_as("pomdps.MeanPolicy")
 class MeanPolicy(LinearPolicy):
     """The action `L m`, for the mean `m` of a Gaussian belief."""
 
@@ -144,7 +146,7 @@ def _endless_cost(
 
     # A cost that tends to 0 is measured against its value once readings have replaced the prior.
     informed = lax.scan(lambda belief, _: (later(belief), None), first, length=len(price))[0]
-    early = frozen(abs(cost_of(informed)))
+    early = stop_gradients(abs(cost_of(informed)))
 
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
     def block(carry: Any) -> Any:
@@ -152,7 +154,7 @@ def _endless_cost(
         # A block is added up apart, so that a large total does not swallow its steps.
         belief, cost, discount = lax.scan(step, (old[0], zero, old[2]), length=_BLOCK_STEPS)[0]
         new = belief, old[1] + cost, discount
-        before, after = frozen((estimate(*old), estimate(*new)))
+        before, after = stop_gradients((estimate(*old), estimate(*new)))
         return new, ~(abs(after - before) > tolerance * (abs(after) + tolerance * early))
 
     def block_if_needed(carry: Any, _: None) -> tuple[Any, None]:

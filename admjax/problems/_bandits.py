@@ -4,7 +4,7 @@ import numpy as np
 
 from .._numerics.arrays import array_module
 from ..models import SparseMDP
-from ..models._validation import Table, as_array, refuse
+from ..models._checks import Table, as_array, refuse
 from ._build import Number, as_numbers
 
 

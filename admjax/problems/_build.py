@@ -10,10 +10,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..models import DiscreteMDP, SparseMDP, to_dense
-from ..models._hidden_nan import without_guard
-from ..models._validation import Table, as_array, checked_fraction, refuse
+from ..models._checks import Table, as_array, checked_fraction, refuse, without_guard
 
 # A continuous parameter: a Python number, or a scalar array that may be traced.
 Number = Float[ArrayLike, ""]

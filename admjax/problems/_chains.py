@@ -6,7 +6,7 @@ import numpy as np
 
 from .._numerics.arrays import array_module
 from ..core._errors import as_count
-from ..models._validation import refuse
+from ..models._checks import refuse
 from ._build import Number, Tabular, as_numbers, require_range, tabulate, vector, where
 
 

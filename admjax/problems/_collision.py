@@ -11,12 +11,12 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._numerics.arrays import array_module, is_traced, take, to_device
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, as_real
-from ..core._finite import Lattice, Outcomes
-from ..core._subclassing import overrides
-from ..models._validation import as_array, refuse
+from ..core._interfaces import Lattice, Outcomes
+from ..core._pytrees import overrides, stored_as
+from ..models._checks import as_array, refuse
 from ._build import Number, as_numbers, require_range
 
 Whole = Int[ArrayLike, ""]
@@ -27,6 +27,7 @@ _TARGET_RATE, _COLLISION_DISTANCE = 5, 50
 _START_ALTITUDE, _START_RATE = 200, 10
 
 
+@stored_as("problems.CollisionAvoidance")
 class CollisionAvoidance(FiniteProblem):
     """The problem that `collision_avoidance` describes, with its arguments as fields."""
 

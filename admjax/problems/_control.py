@@ -10,14 +10,16 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from .._numerics.arrays import array_module, to_device
 from ..core import Agent, Box, Discrete, Problem, Step, Uniform
-from ..core._agent import Available
-from ..models._validation import Table, as_array, refuse
+from ..core._interfaces import Available
+from ..core._pytrees import stored_as
+from ..models._checks import Table, as_array, refuse
 from ._build import Number, as_numbers, require_positive, store_numbers
 
 _CAR_LOW, _CAR_HIGH = (-1.2, -0.07), (0.6, 0.07)
 _ANGLE_LIMIT = math.radians(24)
 
 
+@stored_as("problems.SwitchingRule")
 class SwitchingRule(Agent):
     """Push the car right if `v + theta[0] * x + theta[1] > 0`, and left otherwise."""
 
@@ -30,6 +32,7 @@ class SwitchingRule(Agent):
         return jnp.where(v + self.theta[0] * x + self.theta[1] > 0, 2, 0), memory
 
 
+@stored_as("problems.MountainCar")
 class MountainCar(Problem):
     """What `mountain_car` returns."""
 
@@ -130,6 +133,7 @@ def mountain_car(
     return MountainCar(*numbers)
 
 
+@stored_as("problems.CartPole")
 class CartPole(Problem):
     """What `cart_pole` returns."""
 

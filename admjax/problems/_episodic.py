@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ..core._errors import as_count
-from ..models._validation import as_flags
+from ..models._checks import as_flags
 from ._build import Number, Tabular, as_numbers, slips, tabulate, uniform, where
 from ._maps import AHEAD, LEFT, NESW, RIGHT, labels, locate, read_layout, rectangle, walk
 

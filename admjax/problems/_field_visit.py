@@ -11,11 +11,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from .._numerics.arrays import array_module, to_device
 from ..core import Discrete, FiniteProblem, Problem, Step, Uniform
 from ..core._errors import as_count, is_distribution, suggestion
-from ..core._finite import Outcomes
+from ..core._interfaces import Outcomes
+from ..core._pytrees import stored_as
 from ..models import DiscreteMDP
-from ..models._entries import refuse_huge_sparse
-from ..models._tabular import refuse_huge_dense
-from ..models._validation import Table, as_array, refuse
+from ..models._checks import Table, as_array, refuse
+from ..models._mdp import refuse_huge_dense, refuse_huge_sparse
 from ._build import Number, as_numbers, require_range
 
 _LEVELS = _CLASSES = 3
@@ -29,6 +29,7 @@ _RULES = {
 }
 
 
+@stored_as("problems.Subscribers")
 class Subscribers(NamedTuple):
     """How worn each subscriber is, and the periods since each was visited."""
 
@@ -54,6 +55,7 @@ class _Visits(Problem):
         return self.deterioration.shape[-1]
 
 
+@stored_as("problems.FieldVisit")
 class FieldVisit(_Visits):
     """The process itself, whose state is `Subscribers`, under the class or the history view."""
 
@@ -113,6 +115,7 @@ class FieldVisit(_Visits):
         return _visit_or_idle(classes, longest if name == "history" else classes.argmax(1))
 
 
+@stored_as("problems.DelayVisit")
 class DelayVisit(_Visits, FiniteProblem):
     """The MDP on delays of at most `cap`. A level is drawn when a visit reveals it."""
 
@@ -151,6 +154,7 @@ class DelayVisit(_Visits, FiniteProblem):
         return _visit_or_idle(classes, (delays if name == "history" else classes).argmax(1))
 
 
+@stored_as("problems.LevelVisit")
 class LevelVisit(DiscreteMDP):
     """The MDP on levels."""
 

@@ -12,9 +12,10 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from .._numerics.arrays import is_traced
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core import Box, Discrete, Problem, Step, Uniform
-from ..models._validation import refuse
+from ..core._pytrees import stored_as
+from ..models._checks import refuse
 from ._build import Number, require_range, store_numbers
 
 Board = Int[Array, "4 4"]
@@ -27,6 +28,7 @@ _EACH_BYTE = np.uint32(0x01010101)
 _LEFT = 0
 
 
+@stored_as("problems.Game2048")
 class Game2048(Problem):
     """What `game_2048` returns."""
 

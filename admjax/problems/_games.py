@@ -9,8 +9,8 @@ import numpy as np
 from .._numerics.arrays import array_module
 from ..core._errors import as_count
 from ..models import MarkovGame, SimpleGame
-from ..models._tabular import MOST_DENSE_ENTRIES
-from ..models._validation import Table, checked_probabilities, row_scales, row_sums
+from ..models._checks import Table, checked_probabilities, row_scales, row_sums
+from ..models._mdp import MOST_DENSE_ENTRIES
 from ._build import Number, as_numbers, vector, where
 from ._hex_maps import DIRECTIONS, MAPS, movement
 

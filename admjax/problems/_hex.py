@@ -6,7 +6,7 @@ from types import MappingProxyType
 import numpy as np
 
 from ..core._errors import as_count
-from ..models._grid import move
+from ..models._mdp import move
 from ._build import Number, Tabular, as_numbers, slips, tabulate, uniform, vector
 from ._maps import Cell, as_cells, labels, locate, with_end
 

@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from .._numerics.arrays import array_module
 from ..core._errors import suggestion
-from ..models._grid import move
+from ..models._mdp import move
 from ._build import slips
 from ._hex import _ACTIONS, _OFFSETS
 

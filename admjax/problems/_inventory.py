@@ -13,11 +13,13 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._numerics.arrays import array_module, to_device
 from ..core import FiniteProblem
 from ..core._errors import as_count
-from ..core._finite import Outcomes
-from ..models._validation import as_array, refuse
+from ..core._interfaces import Outcomes
+from ..core._pytrees import stored_as
+from ..models._checks import as_array, refuse
 from ._build import Number, as_numbers, require_range
 
 
+@stored_as("problems.PerishableInventory")
 class PerishableInventory(FiniteProblem):
     """The problem that `perishable_inventory` describes, with its arguments as fields."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from ..models import Grid
-from ..models._grid import move
+from ..models._mdp import move
 
 Cell = Sequence[int]
 Cells = Int[np.ndarray, "s 2"]

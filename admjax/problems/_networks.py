@@ -4,7 +4,7 @@ from typing import Any
 
 from .._numerics.arrays import array_module
 from ..models import BayesNet, DecisionNetwork, Gaussian
-from ..models._validation import Table, refuse
+from ..models._checks import Table, refuse
 from ._build import Number, as_numbers
 
 _NO_YES = "no", "yes"

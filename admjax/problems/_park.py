@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._numerics.arrays import to_device
+from ..core._pytrees import stored_as
 from ..models import DiscreteMDP, to_dense
-from ..models._validation import Table, as_array
+from ..models._checks import Table, as_array
 from ._build import Number, as_numbers, slips, tabulate, uniform
 from ._maps import AHEAD, BACK, LEFT, NESW, RIGHT, labels, read_layout, rectangle, walk, with_end
 
@@ -37,6 +38,7 @@ _LAYOUTS = {
 }
 
 
+@stored_as("problems.Park")
 class Park(DiscreteMDP):
     """A `DiscreteMDP` that also holds `beta[s, a, f]`, the features of each state and action."""
 

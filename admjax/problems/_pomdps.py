@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from .._numerics.arrays import array_module, is_traced
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core._errors import as_count
 from ..models import DiscretePOMDP
-from ..models._entries import refuse_huge_sparse
-from ..models._validation import Table, as_array, checked_probabilities, refuse, row_scales
+from ..models._checks import Table, as_array, checked_probabilities, refuse, row_scales
+from ..models._mdp import refuse_huge_sparse
 from ._build import Number, as_numbers, require_range, tabulate, vector, where
 
 _SIDES = ("left", "right")

@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._numerics.arrays import array_module
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
+from ..core import Uniform
 from ..core._errors import as_count
-from ..core._noise import Key, Uniform, from_key
-from ..models import DiscreteMDP, SparseMDP
-from ..models._labels import Grid, Labels
-from ..models._tabular import refuse_huge_dense
+from ..core._interfaces import Key, from_key
+from ..models import DiscreteMDP, Grid, SparseMDP
+from ..models._labels import Labels
+from ..models._mdp import refuse_huge_dense
 from ._build import Number, as_numbers, require_range, slips, where
 from ._maps import AHEAD, LEFT, NESW, RIGHT, rectangle, walk
 

@@ -9,11 +9,14 @@ from jaxtyping import Array, Float
 
 from ..core import Box, Normal, Problem, Step
 from ..core._errors import as_count
-from ..models._linear_quadratic import LinearQuadratic, unbounded
-from ..models._validation import Table
+from ..core._pytrees import stored_as
+from ..models import LinearQuadratic
+from ..models._checks import Table
+from ..models._continuous import unbounded
 from ._build import Number, as_numbers, require_positive, store_numbers
 
 
+@stored_as("problems.SimpleRegulator")
 class SimpleRegulator(Problem):
     """What `simple_regulator` returns."""
 

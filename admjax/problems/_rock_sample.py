@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._numerics import sampling
 from .._numerics.arrays import array_module
+from .._numerics.random import sampling
 from ..core import Discrete, Problem, Step, Uniform
 from ..core._errors import as_count
-from ..core._noise import from_key
+from ..core._interfaces import from_key
+from ..core._pytrees import stored_as
 from ..models import DiscretePOMDP, SparseMDP
-from ..models._entries import MOST_PAIRS
 from ..models._labels import Labels
+from ..models._mdp import MOST_PAIRS
 from ._build import Number, require_positive, store_numbers
 
 Cell = tuple[int, int]
@@ -73,6 +74,7 @@ def rock_sample(
     return _tabulated(problem) if tabular else problem
 
 
+@stored_as("problems.RockSample")
 class RockSample(Problem):
     """`rock_sample` with no tables. A state is `x`, `y`, and 1 for each rock that is good."""
 

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from ..core._errors import as_count
-from ..models._sparse import Overflow
-from ..models._validation import as_flags
+from ..models._checks import as_flags
+from ..models._mdp import Overflow
 from ._build import Number, Tabular, as_numbers, require_range, tabulate, uniform, vector, where
 from ._maps import (
     AHEAD,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..models._validation import Table
+from ..models._checks import Table
 from ._build import Number, Tabular, as_numbers, require_range, slips, tabulate, uniform, vector
 from ._maps import (
     AHEAD,

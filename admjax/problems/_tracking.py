@@ -9,9 +9,10 @@ from jaxtyping import Array, Float
 
 from .._numerics.arrays import array_module, float_dtype, to_device
 from ..core import Uniform
-from ..models._linear_quadratic import unbounded
-from ..models._state_space import GaussianPOMDP, LinearGaussianPOMDP
-from ..models._validation import Table, refuse
+from ..core._pytrees import stored_as
+from ..models import GaussianPOMDP, LinearGaussianPOMDP
+from ..models._checks import Table, refuse
+from ..models._continuous import unbounded
 from ._build import Number, as_numbers, vector
 
 
@@ -72,6 +73,7 @@ def drifting_buoy(
     return LinearGaussianPOMDP(Ts, Ta, Os, noise_cov, obs_var, start_cov=var0, gamma=gamma)
 
 
+@stored_as("problems.RangeOnlyRover")
 class RangeOnlyRover(GaussianPOMDP):
     """What `range_only_rover` returns: its start is uniform on a box with the given moments."""
 
@@ -127,11 +129,13 @@ def range_only_rover(
 
 
 # These are modules, as a saved file can name a type but not a function.
+@stored_as("problems.Drive")
 class _Drive(eqx.Module):
     def __call__(self, state: Float[Array, " 2"], action: Float[Array, " 2"]) -> Float[Array, " 2"]:
         return state + action
 
 
+@stored_as("problems.Distance")
 class _Distance(eqx.Module):
     """The norm, whose slope is taken to be 0 at the beacon."""
 

@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.arrays import take
 from .._numerics.slices import write
 from ..core import Agent, Spec, Transition
-from ..core._noise import choice_noise
-from ..core._summary import summary
+from ..core._interfaces import choice_noise
+from ..core._pytrees import stored_as, summary
 from . import _model
 from ._exploration import GreedyPolicy, greedy, masked
 from ._model import LearnedModel
@@ -24,6 +24,7 @@ from ._tables import Index, Mask, TabularAgent, count_option
 _MOST_OUTCOMES = 2_000_000
 
 
+@stored_as("rl.AdaptiveMemory")
 class Memory(NamedTuple):
     """The counts, each state's `Q` when it was last acted in, and the steps left in the episode."""
 

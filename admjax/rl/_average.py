@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
-from .._numerics.control import when
+from .._numerics.control import run_if
 from .._numerics.slices import read, write
 from ..core import Agent, Spec, Transition
-from ..core._noise import Key, choice_noise
-from ..core._summary import summary
+from ..core._interfaces import Key, choice_noise
+from ..core._pytrees import stored_as, summary
 from . import _model
 from ._exploration import GreedyPolicy, greedy, masked
 from ._model import LearnedModel, Tables
@@ -24,6 +24,7 @@ from ._solving import Dynamics, Table, Values, exact_relative_values, expect, re
 from ._tables import Index, Mask, TabularAgent, real_option
 
 
+@stored_as("rl.AverageMemory")
 class Memory(NamedTuple):
     """What an average-reward agent knows.
 
@@ -123,7 +124,7 @@ class _Doubling(AverageReward):
 
         action = greedy(read(memory.Q, state), available, tie)
         due = read(model.visits, state, action) >= read(memory.own, state, action)
-        U, Q, limits, action = when(due, replan, (memory.U, memory.Q, memory.own, action))
+        U, Q, limits, action = run_if(due, replan, (memory.U, memory.Q, memory.own, action))
         return action, memory._replace(U=U, Q=Q, own=limits)
 
     @abc.abstractmethod

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
-from .._numerics import sampling
+from .._numerics.random import sampling
+from ..core._pytrees import stored_as
 
 
+@stored_as("rl.Buffer")
 class Buffer(NamedTuple):
     """Up to a fixed number of pytrees. Once it is full, each new one replaces the oldest.
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
+from .._numerics.random import sampling
 from .._numerics.slices import read, write
 from ..core import Agent, Spec, Transition, Uniform
 from ..core._errors import raise_if
-from ..core._noise import choice_noise, from_key
-from ..core._summary import summary
+from ..core._interfaces import choice_noise, from_key
+from ..core._pytrees import stored_as, summary
 from . import _model
 from ._exploration import GreedyPolicy, epsilon_greedy, greedy, masked
 from ._model import LearnedModel, Tables
@@ -43,6 +43,7 @@ class _Discounted(TabularAgent):
         return gamma
 
 
+@stored_as("rl.Estimate")
 class Estimate(NamedTuple):
     """What a maximum-likelihood agent knows.
 
@@ -216,6 +217,7 @@ class RMax(_Estimating):
         return -jnp.inf, self.max_reward
 
 
+@stored_as("rl.Sample")
 class Sample(NamedTuple):
     """The counts, the values `U` of the last model drawn, and the `Q` that the agent acts on."""
 

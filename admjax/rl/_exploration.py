@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
+from .._numerics.random import sampling
 from ..core import Agent, Discrete, Spec
-from ..core._agent import Available, require_one_run
-from ..core._policies import NO_ACTION, check_table_fits
+from ..core._interfaces import NO_ACTION, Available, check_table_fits, require_one_run
+from ..core._pytrees import stored_as
 
 Row = Float[Array, " a"]
 
@@ -18,6 +18,7 @@ _SHORT_ROW = 16
 _BITS = 24
 
 
+@stored_as("rl.GreedyPolicy")
 class GreedyPolicy(Agent):
     """The available action with the largest `Q`; the lowest on ties."""
 

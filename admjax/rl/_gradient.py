@@ -12,18 +12,16 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype
 from .._numerics.control import select
 from ..core import Agent, Discrete, Network, Spec, Transition, Uniform
-from ..core._agent import Available, require_one_run
 from ..core._errors import as_count, as_real, raise_if
-from ..core._functions import as_function
-from ..core._network import split_parameters
-from ..core._noise import choice_noise, from_key
-from ..core._summary import summary
+from ..core._interfaces import Available, choice_noise, from_key, require_one_run, split_parameters
+from ..core._pytrees import as_function, stored_as, summary
 from ._buffer import Buffer
 from ._exploration import Row, best_value, epsilon_greedy, masked
 from ._schedules import Clock, Rate, RateLike, Scalar, as_rate, check_rates, rate_at
 from ._tables import discount
 
 
+@stored_as("rl.LinearQ")
 class LinearQ(eqx.Module):
     """`weights @ features(observation)`, with one row of weights for each action."""
 
@@ -34,6 +32,7 @@ class LinearQ(eqx.Module):
         return (self.weights * jnp.ravel(self.features(observation))[None]).sum(1)
 
 
+@stored_as("rl.GreedyOn")
 class GreedyOn(Agent):
     """The available action with the largest `Q(observation)`; the lowest on ties."""
 
@@ -50,6 +49,7 @@ class GreedyOn(Agent):
         return masked(self.Q(observation), available).argmax().astype(jnp.int32), memory
 
 
+@stored_as("rl.GradientMemory")
 class Memory(NamedTuple):
     """The parameters of Q, a lagging copy of them, and what else learning needs."""
 

@@ -14,15 +14,15 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import is_traced
 from ..core import Agent, Box, Discrete, Problem, Spec, Transition
-from ..core._agent import Available
 from ..core._errors import name_of, suggestion
-from ..core._spaces import Space
-from ..core._subclassing import overrides
+from ..core._interfaces import Available, Space
+from ..core._pytrees import overrides, stored_as
 from ._wrapping import require_one_player
 
 _MOST_LISTED = 20
 
 
+@stored_as("rl.Turn")
 class Turn(NamedTuple):
     """Whether an episode is under way, since loops idle on after its end, and has just begun."""
 

@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.slices import read, write
 from ..core import Transition
-from ..core._noise import choice_noise
+from ..core._interfaces import choice_noise
+from ..core._pytrees import stored_as
 from . import _model
 from ._average import AverageReward, Memory
 from ._exploration import greedy, masked
@@ -26,6 +27,7 @@ _TOL = 1e-3
 _HALVINGS = 23
 
 
+@stored_as("rl.Rewards")
 class _Rewards(NamedTuple):
     """The distinct rewards of each pair, and how often each was paid."""
 

@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from .._numerics.arrays import float_dtype
-from .._numerics.gamma import standard_gamma
+from .._numerics.random.gamma import standard_gamma
 from .._numerics.slices import read, write
 from ..core import Spec, Transition
 from ..core._errors import raise_if
-from ..core._summary import summary
-from ..models._tabular import refuse_huge_dense
+from ..core._pytrees import summary
+from ..models._mdp import refuse_huge_dense
 from ._running import MOST_COUNTED, count_in, toward
 from ._solving import Dynamics, Table
 from ._tables import Index, Mask

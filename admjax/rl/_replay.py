@@ -6,10 +6,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from .._numerics.control import when
+from .._numerics.control import run_if
 from .._numerics.slices import read, write
 from ..core import Transition, Uniform
-from ..core._noise import choice_noise, from_key
+from ..core._interfaces import choice_noise, from_key
+from ..core._pytrees import stored_as
 from . import _trees
 from ._buffer import Buffer
 from ._schedules import LinearSchedule, Rate, Scalar, rate_at
@@ -35,7 +36,7 @@ def _finished(step: Transition, *reads: Scalar) -> tuple[Scalar, ...]:
 
     It guards no work. It ends the reads of a table before the next write, which spares a copy.
     """
-    return when(step.action >= 0, lambda _: reads, tuple(map(jnp.zeros_like, reads)))
+    return run_if(step.action >= 0, lambda _: reads, tuple(map(jnp.zeros_like, reads)))
 
 
 class _Replaying(ModelFree):
@@ -108,6 +109,7 @@ class ReplayQLearning(_Buffered):
         return self._replay(memory._replace(own=None), steps, u, count)._replace(own=steps)
 
 
+@stored_as("rl.Priorities")
 class _Priorities(NamedTuple):
     sums: _trees.Tree
     largest: Scalar
@@ -156,10 +158,11 @@ class PrioritizedReplayQLearning(_Buffered):
             return memory._replace(own=_Priorities(sums, jnp.maximum(largest, new.max())))
 
         memory = memory._replace(own=_Priorities(sums, largest))
-        memory = when(steps.size >= self.warmup, replay, memory)
+        memory = run_if(steps.size >= self.warmup, replay, memory)
         return memory._replace(own=(steps, memory.own))
 
 
+@stored_as("rl.Predecessors")
 class _Predecessors(NamedTuple):
     """For each state, a ring of the pairs that last led to it.
 
@@ -204,7 +207,7 @@ class PrioritizedSweeping(_Replaying):
         steps, rings = steps.put(pair, step), rings.moved(pair, pairs + step.next_observation)
 
         def enqueue(queue: _trees.Tree, pair: Index, error: Scalar) -> _trees.Tree:
-            return when(
+            return run_if(
                 error > jnp.maximum(self.threshold, _trees.priority(queue, pair)),
                 lambda queue: _trees.with_priority(queue, pair, error, jnp.maximum),
                 queue,

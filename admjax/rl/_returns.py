@@ -6,10 +6,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics.control import when
+from .._numerics.control import run_if
 from .._numerics.slices import read, write
 from ..core import Transition
-from ..core._noise import from_key
+from ..core._interfaces import from_key
+from ..core._pytrees import stored_as
 from ._buffer import Buffer
 from ._running import count_in, moved
 from ._schedules import HarmonicSchedule, Rate, Scalar, rate_at
@@ -17,6 +18,7 @@ from ._tables import Index, choice_option, count_option, rate_option, real_optio
 from ._temporal import Memory, ModelFree
 
 
+@stored_as("rl.Waiting")
 class _Waiting(NamedTuple):
     """The steps that still lack their update, oldest first, and Sarsa(lambda)'s traces.
 
@@ -75,9 +77,9 @@ class _OnPolicy(ModelFree):
             memory = lax.while_loop(lambda memory: memory.own.size > 0, flush, memory)
             return self.begin(key, memory, state)
 
-        memory = when(memory.own.size == self._delay, with_this_action, memory)
+        memory = run_if(memory.own.size == self._delay, with_this_action, memory)
         memory = memory._replace(own=memory.own.with_step(step))
-        return when(step.terminated | step.truncated, finish, memory)
+        return run_if(step.terminated | step.truncated, finish, memory)
 
     def _update_oldest(self, memory: Memory, value: Scalar) -> Memory:
         waiting = memory.own
@@ -145,6 +147,7 @@ class SarsaLambda(_OnPolicy):
         return memory._replace(Q=Q, updates=updates, own=memory.own._replace(traces=traces))
 
 
+@stored_as("rl.Stretch")
 class _Stretch(NamedTuple):
     """From one first visit to the next: the discounted reward, and the discount after it."""
 
@@ -154,6 +157,7 @@ class _Stretch(NamedTuple):
     discount: Scalar
 
 
+@stored_as("rl.FirstVisits")
 class _FirstVisits(NamedTuple):
     """The stretches of this episode. `places[s, a]` points to that pair's, if it has one."""
 
@@ -192,7 +196,7 @@ class MonteCarloControl(ModelFree):
             places = write(own.places, pair, own.stretches.size)
             return _FirstVisits(own.stretches.add(new), places, new)
 
-        stretches, places, latest = when(~seen, open_stretch, memory.own)
+        stretches, places, latest = run_if(~seen, open_stretch, memory.own)
         reward = latest.reward + latest.discount * step.reward
         latest = latest._replace(reward=reward, discount=latest.discount * memory.gamma)
         stretches = stretches.put(stretches.size - 1, latest)

@@ -9,10 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.arrays import is_traced
-from ..bandits._strategies import as_factor
-from ..core._errors import as_real, raise_if, suggestion
-from ..core._functions import as_function
-from ..core._module import Module
+from ..core._errors import as_factor, as_real, raise_if, suggestion
+from ..core._pytrees import Module, as_function, stored_as
 from ._running import counted
 
 Unit = Literal["step", "episode", "visit"]
@@ -105,6 +103,7 @@ class HarmonicSchedule(Schedule):
         return self.start / (jnp.asarray(count, self.power.dtype) + 1) ** self.power
 
 
+@stored_as("rl.OfSteps")
 class _OfSteps(Schedule):
     """A plain function of the step count, such as one of optax's schedules."""
 
@@ -119,6 +118,7 @@ RateLike = ArrayLike | Schedule | Callable[[ArrayLike], ArrayLike]
 Rate = Scalar | Schedule
 
 
+@stored_as("rl.Clock")
 class Clock(NamedTuple):
     """How many steps an agent has taken, and how many episodes it has finished."""
 

@@ -12,9 +12,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._numerics.arrays import dot, unit_roundoff
-from .._numerics.control import when
+from .._numerics.control import run_if
 from .._numerics.slices import read, write
-from ..core._kernel import LARGEST_REDUCTION
+from .._numerics.xla.one_kernel import LARGEST_REDUCTION
 from ._exploration import masked
 from ._schedules import Scalar
 
@@ -63,7 +63,7 @@ def discounted_values(
 
     # With a discount next to 1, values that have stopped moving may still be far off.
     U, close = _sweeps(sweep, U)
-    return when(~(close & (unchanged | (tol <= _WORST_ACCURACY * (1 - gamma)))), exact, U)
+    return run_if(~(close & (unchanged | (tol <= _WORST_ACCURACY * (1 - gamma)))), exact, U)
 
 
 def relative_values(
@@ -85,7 +85,7 @@ def relative_values(
         return after - after.min(), jnp.ptp(after - before) + blur < tol
 
     U, close = _sweeps(sweep, U)
-    return when(~close, lambda U: exact_relative_values(dynamics, R, mask, U)[0], U)
+    return run_if(~close, lambda U: exact_relative_values(dynamics, R, mask, U)[0], U)
 
 
 def exact_relative_values(

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core import Agent, Discrete, Spec, Transition
-from ..core._agent import Available
 from ..core._errors import as_count, as_real, raise_if, suggestion
-from ..core._mishaps import describe_unforeseen_reward
-from ..core._policies import NO_ACTION
-from ..core._subclassing import overrides
+from ..core._interfaces import NO_ACTION, Available
+from ..core._pytrees import overrides
+from ..core._simulation import describe_unforeseen_reward
 from ._exploration import GreedyPolicy
 from ._schedules import as_rate
 

@@ -9,12 +9,12 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype, is_traced, to_device
-from .._numerics.programs import filter_jit
 from .._numerics.slices import read, write
+from .._numerics.xla.programs import filter_jit
 from ..core import Spec, Transition, Uniform
-from ..core._noise import choice_noise, from_key
-from ..core._summary import summary
-from ..models._validation import as_array
+from ..core._interfaces import choice_noise, from_key
+from ..core._pytrees import stored_as, summary
+from ..models._checks import as_array
 from ._exploration import best_value, epsilon_greedy, greedy
 from ._running import count_in, toward
 from ._schedules import (
@@ -72,6 +72,7 @@ def _running_estimates(samples: Array, alpha: Rate, first: Array) -> Array:
     return lax.scan(absorb, (first, jnp.zeros_like(first)), (jnp.arange(len(samples)), samples))[1]
 
 
+@stored_as("rl.TemporalMemory")
 class Memory(NamedTuple):
     """What a tabular model-free agent knows.
 

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._numerics.arrays import take
-from .._numerics.sampling import padded_width
+from .._numerics.random.sampling import padded_width
 from .._numerics.slices import read, write
 from ._tables import Index
 

@@ -12,12 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype, to_device
 from ..core import Box, Discrete, FiniteProblem, Problem
 from ..core._errors import as_count, name_of
-from ..core._functions import as_function
-from ..core._players import per_player
-from ..core._problem import require_problem, reward_shape
-from ..core._spaces import Space
-from ..core._subclassing import overrides
-from ..models._validation import Table, as_array, refuse
+from ..core._interfaces import Space, per_player, require_problem, reward_shape
+from ..core._pytrees import as_function, overrides, stored_as
+from ..models._checks import Table, as_array, refuse
 from ._wrapping import Field, FiniteWrapper, Tracked, Wrapper
 
 
@@ -171,6 +168,7 @@ class Augmented(Wrapper):
         return jnp.where(fields.contains(old.field) & fields.contains(new.field), 0, jnp.nan)
 
 
+@stored_as("rl.HiddenShaped")
 class _HiddenShaped(FiniteWrapper, Shaped):
     """A shaped finite problem whose agents do not see its state."""
 
@@ -178,16 +176,19 @@ class _HiddenShaped(FiniteWrapper, Shaped):
     __init__ = Shaped.__init__  # pyright: ignore[reportAssignmentType]
 
 
+@stored_as("rl.FiniteShaped")
 class _FiniteShaped(_HiddenShaped):
     observe = Problem.observe
 
 
+@stored_as("rl.HiddenAugmented")
 class _HiddenAugmented(FiniteWrapper, Augmented):
     """An augmented finite problem whose agents do not see its state."""
 
     __init__ = Augmented.__init__  # pyright: ignore[reportAssignmentType]
 
 
+@stored_as("rl.FiniteAugmented")
 class _FiniteAugmented(_HiddenAugmented):
     observe = Problem.observe
 

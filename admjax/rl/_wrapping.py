@@ -8,15 +8,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from ..core import FiniteProblem, Problem, Step
-from ..core._finite import Outcomes, listed_outcomes, start_distribution
-from ..core._noise import Key
-from ..core._problem import require_problem, reward_shape
-from ..core._spaces import Space
-from ..core._subclassing import method, overrides
+from ..core._interfaces import (
+    Key,
+    Outcomes,
+    Space,
+    listed_outcomes,
+    require_problem,
+    reward_shape,
+    start_distribution,
+)
+from ..core._pytrees import method, overrides, stored_as
 
 Field = Int[Array, ""]
 
 
+@stored_as("rl.Tracked")
 class Tracked(NamedTuple):
     """A wrapped problem's state, with what its wrapper remembers."""
 

@@ -2,13 +2,12 @@
 
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._numerics.arrays import frozen
-from ..core import FiniteProblem, Problem, _noise
+from .._numerics.arrays import stop_gradients
+from ..core import FiniteProblem, Problem
 from ..core._errors import as_count, as_real
-from ..core._policies import Policy, as_agent
-from ..core._rollout import step_cap
-from ..core._simulate import check_timed_policy
-from ..mdps._approximator import refuse_huge
+from ..core._interfaces import Key, Policy, as_agent
+from ..core._simulation import check_timed_policy, step_cap
+from ..mdps._approximate import refuse_huge
 from ..mdps._policy_tables import as_table
 from ..mdps._verdict import raise_failure
 from ._metrics import Measured
@@ -96,7 +95,7 @@ def _search(
 ) -> Scenario:
     steps = step_cap(problem, steps)
     steps = min(steps, problem.horizon or steps)
-    problem, agent, objective = frozen((problem, as_agent(policy), objective))
+    problem, agent, objective = stop_gradients((problem, as_agent(policy), objective))
     check_timed_policy(agent, steps)
     if key is None:
         if not isinstance(problem, FiniteProblem):
@@ -107,7 +106,7 @@ def _search(
         raise_failure(problem, outcome, scenario.value.dtype, anytime=False)
         return scenario
 
-    if isinstance(noise_of(problem), _noise.Key):
+    if isinstance(noise_of(problem), Key):
         raise ValueError(
             "The search chooses the problem's noise, so the problem must declare it: define noise "
             "and transition in place of step."

@@ -9,20 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics import sampling
-from .._numerics.arrays import float_dtype, frozen, to_device
-from .._numerics.programs import filter_jit
+from .._numerics.arrays import float_dtype, stop_gradients, to_device
+from .._numerics.random import sampling
 from .._numerics.summation import accurate_dot, accurate_sum
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, Problem, Step, Uniform, rollout
 from ..core._errors import as_count, as_real, is_distribution
-from ..core._finite import start_distribution
-from ..core._functions import as_function
-from ..core._noise import Key, choice_noise
-from ..core._policies import Policy, as_agent
-from ..core._problem import horizon_reward, require_problem
-from ..core._state_type import state_type
-from ..mdps._evaluation import policy_evaluation
-from ..mdps._successors import lists_outcomes, successors
+from ..core._interfaces import (
+    Key,
+    Policy,
+    as_agent,
+    choice_noise,
+    horizon_reward,
+    require_problem,
+    start_distribution,
+    state_type,
+)
+from ..core._pytrees import as_function
+from ..core._simulation import lists_outcomes, successors
+from ..mdps import policy_evaluation
 from ._monte_carlo import Estimate, as_confidence, summarise, with_error
 from ._wrapper import Observed, passed_on
 
@@ -84,7 +89,7 @@ class _Steered(Observed):
             rewards += self.gamma * jax.vmap(horizon_reward, (None, 0, 0))(problem, states, expired)
             ended |= expired
         later = jnp.where(ended | (probs == 0), 0, self._promise(states, time))
-        tilt = frozen(abs(rewards) + self.gamma * later + state.floor)
+        tilt = stop_gradients(abs(rewards) + self.gamma * later + state.floor)
         drawn = sampling.pick(probs * tilt, noise[0])
         weight = state.weight * _ratio(probs, tilt, drawn)
         reached = _Weighted(jax.tree.map(lambda x: x[drawn], states), time, weight, state.floor)
@@ -113,7 +118,7 @@ class _Steered(Observed):
     def _first_tilt(self, states: PyTree, probs: Float[Array, " k"]) -> tuple[Array, Array]:
         """How much each first state is favoured, and the episode's floor."""
         promise = jnp.where(probs == 0, 0, self._promise(states, jnp.int32(0)))
-        share = _FLOOR_SHARE * (frozen(probs) * promise).sum().astype(promise.dtype)
+        share = _FLOOR_SHARE * (stop_gradients(probs) * promise).sum().astype(promise.dtype)
         default = jnp.where(share > 0, share, _BLIND_FLOOR)
         floor = jnp.where(jnp.isnan(self.floor), default, self.floor)
         return promise + floor, floor
@@ -123,7 +128,7 @@ class _Steered(Observed):
         values = jax.vmap(lambda state: jnp.asarray(self.guide(state, time), dtype))(states)
         if values.ndim != 1:
             raise ValueError(f"guide must return one number, not shape {values.shape[1:]}.")
-        return self.trust * abs(frozen(values))
+        return self.trust * abs(stop_gradients(values))
 
     def _inner(self, state: _Weighted) -> PyTree:
         return state.state
@@ -192,7 +197,7 @@ def importance_sampling(
     found = estimate(1, to_device(np.nan, dtype) if floor is None else floor)
     if isinstance(steering, _Table) and guide is None:
         return with_error(found, _error(found, episodes, steering, problem), level)
-    size = abs(frozen(found.value))
+    size = abs(stop_gradients(found.value))
     blind = estimate(0, jnp.where(size > 0, size, jnp.nan))
     return with_error(found, _checked_error(found, episodes, blind), level)
 
@@ -223,7 +228,10 @@ def _as_guide(problem: Problem, guide: Any, policy: Policy) -> Guide:
             raise ValueError("A problem that serves as guide= must have the same states.")
         horizon = problem.horizon or guide.horizon
         exact = policy_evaluation(
-            frozen(guide), frozen(as_agent(policy)), horizon=horizon, trace=horizon is not None
+            stop_gradients(guide),
+            stop_gradients(as_agent(policy)),
+            horizon=horizon,
+            trace=horizon is not None,
         )
         return _Table(exact.U[None] if exact.trace is None else exact.trace.U)
     if not callable(guide):
@@ -233,6 +241,6 @@ def _as_guide(problem: Problem, guide: Any, policy: Policy) -> Guide:
 
 def _ratio(probs: Array, tilt: Array, drawn: Any) -> Array:
     """An outcome's chance over its tilted chance. The derivative in `probs` is unbiased too."""
-    fixed = frozen(probs)
+    fixed = stop_gradients(probs)
     score = jnp.where(fixed > 0, probs / jnp.where(fixed > 0, fixed, 1), 1)
     return score[drawn] * accurate_dot(fixed, tilt) / accurate_sum(fixed) / tilt[drawn]

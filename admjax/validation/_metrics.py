@@ -12,15 +12,14 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from .._numerics.arrays import float_dtype, to_device
 from ..core import FiniteProblem, Problem, Step
 from ..core._errors import as_count, as_real
-from ..core._finite import Lattice, Outcomes
-from ..core._functions import as_function
-from ..core._problem import require_problem
-from ..core._subclassing import overrides
-from ..mdps._successors import lists_outcomes, outcomes_of
-from ..models._validation import Table, as_array
+from ..core._interfaces import Lattice, Outcomes, require_problem
+from ..core._pytrees import as_function, overrides, stored_as
+from ..core._simulation import lists_outcomes, outcomes_of
+from ..models._checks import Table, as_array
 from ._wrapper import Observed, Wrapper, mover, noise_of, passed_on, reset_noise_of, starter
 
 
+@stored_as("validation.Measured")
 class Measured(Wrapper):
     """What `with_metric` returns."""
 
@@ -74,10 +73,12 @@ class Measured(Wrapper):
         return amount
 
 
+@stored_as("validation.HiddenMeasured")
 class _Observed(Measured, Observed):
     """The same for a problem that hides its state."""
 
 
+@stored_as("validation.FiniteMeasured")
 class _Finite(Measured, FiniteProblem):
     """The same for a problem that lists its outcomes."""
 
@@ -154,6 +155,7 @@ def _as_table(name: str, given: Any, problem: Problem) -> Array:
     return to_device(table, float_dtype(problem.gamma))
 
 
+@stored_as("validation.MetricTable")
 class _Entries(eqx.Module):
     table: Array
 

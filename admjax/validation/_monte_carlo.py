@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from .._numerics.arrays import frozen
-from .._numerics.programs import jit
+from .._numerics.arrays import stop_gradients
+from .._numerics.xla.programs import jit
 from ..core import Problem, Rollouts, rollout
 from ..core._errors import as_real, raise_if, suggestion
-from ..core._policies import Policy
-from ..core._summary import summary
+from ..core._interfaces import Policy
+from ..core._pytrees import summary
 
 _INTERVALS = "auto", "normal", "beta"
 
@@ -95,8 +95,10 @@ def as_confidence(confidence: ArrayLike) -> Float[Array, ""]:
 @jit
 def with_error(estimate: Estimate, error: Float[Array, ""], confidence: Array) -> Estimate:
     """The estimate with another standard error, and its normal interval."""
-    error = frozen(error).astype(estimate.value.dtype)
-    margin = -jax.scipy.special.ndtri(frozen(1 - confidence).astype(error.dtype) / 2) * error
+    error = stop_gradients(error).astype(estimate.value.dtype)
+    margin = (
+        -jax.scipy.special.ndtri(stop_gradients(1 - confidence).astype(error.dtype) / 2) * error
+    )
     ends = estimate.value + jnp.stack([-margin, margin])
     return Estimate(estimate.value, error, ends, estimate.truncated)
 
@@ -104,8 +106,11 @@ def with_error(estimate: Estimate, error: Float[Array, ""], confidence: Array) -
 @functools.partial(jit, static_argnums=2)
 def summarise(runs: Rollouts, confidence: Array, interval: str) -> tuple[Estimate, Bool[Array, ""]]:
     """The estimate with this kind of interval, and whether all returns are 0 or 1."""
-    returns, error, dtype = frozen(runs.returns), runs.standard_error, runs.value.dtype
-    tail, binary = frozen(1 - confidence).astype(dtype) / 2, ((returns == 0) | (returns == 1)).all()
+    returns, error, dtype = stop_gradients(runs.returns), runs.standard_error, runs.value.dtype
+    tail, binary = (
+        stop_gradients(1 - confidence).astype(dtype) / 2,
+        ((returns == 0) | (returns == 1)).all(),
+    )
     alike = (returns == returns[0]).all() & (len(returns) > 1)
     if interval != "normal":
         # With no scale to go by, returns of 0 count failures.

@@ -8,10 +8,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Real
 
 from .._numerics.arrays import is_traced
-from .._numerics.programs import jit
+from .._numerics.xla.programs import jit
 from ..core._errors import raise_if
-from ..mdps._approximator import in_blocks
-from ..models._validation import Table, as_array
+from ..mdps._approximate import in_blocks
+from ..models._checks import Table, as_array
 
 
 def pareto_front(costs: Table) -> Bool[Array, " design"]:

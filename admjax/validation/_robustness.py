@@ -11,14 +11,12 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import array_module, floats_as_arrays
 from ..core import Agent, FiniteProblem, Problem, batch
-from ..core._functions import BareFunction
-from ..core._policies import Policy, as_agent
-from ..core._problem import require_problem
-from ..mdps._evaluation import policy_evaluation
+from ..core._interfaces import Policy, as_agent, require_problem
+from ..core._pytrees import BareFunction
+from ..mdps import Options, Solution, policy_evaluation
 from ..mdps._methods import Method
 from ..mdps._run import run
-from ..mdps._solution import Solution
-from ..mdps._solvers import Options, checked, horizon_of
+from ..mdps._solvers import checked, horizon_of
 from ._metrics import Measured
 from ._monte_carlo import Estimate, as_confidence, monte_carlo
 

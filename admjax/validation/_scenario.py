@@ -3,7 +3,7 @@
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from ..core._summary import summary
+from ..core._pytrees import summary
 
 
 class Scenario(eqx.Module):

@@ -13,9 +13,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
 from .._numerics.control import select
-from .._numerics.programs import filter_jit
-from ..core import Agent, Problem, Rollouts, Step, Uniform, _noise, rollout
-from ..core._problem import horizon_reward
+from .._numerics.xla.programs import filter_jit
+from ..core import Agent, Problem, Rollouts, Step, Uniform, rollout
+from ..core._interfaces import Key, declared_parts, horizon_reward, noise_size
 from ._scenario import Objective, Scenario
 from ._wrapper import Observed, mover, noise_of, passed_on, reset_noise_of, starter
 
@@ -35,10 +35,10 @@ class _Scripted(Observed):
     normals: Float[Array, " n"]
 
     gamma = passed_on("gamma")
-    reset_noise = _noise.Key()  # pyright: ignore[reportAssignmentType]
+    reset_noise = Key()  # pyright: ignore[reportAssignmentType]
 
     def initial(self, noise: PRNGKeyArray) -> _Timed:
-        if not isinstance(declared := reset_noise_of(self.problem), _noise.Key):
+        if not isinstance(declared := reset_noise_of(self.problem), Key):
             noise = _filled(declared, self.normals)
         return _Timed(starter(self.problem, in_loop=False)(noise), jnp.int32(0))
 
@@ -128,11 +128,11 @@ def _scenario(run: Rollouts, normals: Array, drives: Array, objective: Objective
 def _sizes(problem: Problem) -> tuple[int, int]:
     """The declared numbers behind the start, and behind each step."""
     first, each = reset_noise_of(problem), noise_of(problem)
-    return 0 if isinstance(first, _noise.Key) else _noise.size(first), _noise.size(each)
+    return 0 if isinstance(first, Key) else noise_size(first), noise_size(each)
 
 
 def _filled(declaration: PyTree, normals: Float[Array, " n"]) -> PyTree:
-    leaves, structure = _noise._declared(declaration)
+    leaves, structure = declared_parts(declaration)
     filled, used = [], 0
     for leaf in leaves:
         part = normals[used : used + math.prod(leaf.shape)].reshape(leaf.shape)

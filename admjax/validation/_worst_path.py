@@ -7,17 +7,17 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import take
-from .._numerics.programs import filter_jit
+from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, TimedPolicy
-from ..core._finite import start_distribution
-from ..mdps._approximator import refuse_huge
+from ..core._interfaces import start_distribution
+from ..mdps._approximate import refuse_huge
 from ..mdps._horizon import final_values
 from ..mdps._kernels import by_chunks, rows_of
 from ..mdps._process import PolicyTable, compile_problem
 from ..mdps._run import checked_policy
 from ..mdps._verdict import Verdict
 from ..models import DiscreteMDP
-from ..models._entries import is_stored, outcome_shape, outcome_tables
+from ..models._mdp import is_stored, outcome_shape, outcome_tables
 from ._scenario import Objective, Scenario
 
 _MOST_UNROLLED = 8

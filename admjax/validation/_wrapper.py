@@ -6,8 +6,8 @@ from typing import Any
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from ..core import Problem, Step
-from ..core._noise import Key
-from ..core._subclassing import default, method, overrides
+from ..core._interfaces import Key
+from ..core._pytrees import default, method, overrides
 
 
 def passed_on(name: str) -> Any:

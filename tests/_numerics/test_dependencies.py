@@ -8,8 +8,8 @@ from scipy import sparse
 
 from admjax._numerics.arrays import largest
 from admjax._numerics.linear_program import minimize
-from admjax._numerics.threefry import key_words
-from admjax.pomdps._envelope import _OPTIONS, Envelope
+from admjax._numerics.random.threefry import key_words
+from admjax.pomdps._exact.envelope import _OPTIONS, Envelope
 
 
 def test_a_product_with_a_broadcast_operand(precision):

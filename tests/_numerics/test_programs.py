@@ -10,7 +10,7 @@ import pytest
 from jax.extend.backend import get_backend
 
 import admjax as adm
-from admjax._numerics import programs, room
+from admjax._numerics.xla import programs, room
 
 
 def executables():

@@ -6,8 +6,8 @@ from jax.extend.random import threefry_2x32
 from scipy import stats
 
 import admjax as adm
-from admjax._numerics import sampling, threefry
-from admjax.models._sparse import Overflow
+from admjax._numerics.random import sampling, threefry
+from admjax.models._mdp.sparse import Overflow
 
 
 def test_the_cipher_is_jaxs_own():

@@ -2,7 +2,8 @@ import io
 
 import pytest
 
-from admjax.cli._play import Play, play
+from admjax.cli._arguments import Play
+from admjax.cli._play import play
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import admjax as adm
-from admjax.core._contract_finite import _compare
+from admjax.core._contract.finite import _compare
 
 FAULTS = [
     *("none", "leaves the space", "starts outside", "no action", "infinite reward", "wrong flag"),

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import admjax as adm
-from admjax.core._noise import choice_noise, from_key
+from admjax.core._interfaces.noise import choice_noise, from_key
 from admjax.rl._buffer import Buffer
 
 pytestmark = pytest.mark.usefixtures("float32")

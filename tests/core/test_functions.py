@@ -12,7 +12,7 @@ import pytest
 from jax.tree_util import Partial
 
 import admjax as adm
-from admjax._numerics.captures import holds_bare_function
+from admjax._numerics.xla.captures import holds_bare_function
 
 pytestmark = pytest.mark.usefixtures("float32")
 

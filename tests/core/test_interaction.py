@@ -9,7 +9,7 @@ from reference import A, S, policy_values, random_case
 from sweeps import thorough_but
 
 import admjax as adm
-from admjax.core import _progress
+from admjax.core._iteration import progress as _progress
 
 CASE = random_case(4, terminal=1)
 MODEL = CASE.sparse(0.9)

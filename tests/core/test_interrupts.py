@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 from jax import lax
 
-from admjax._numerics.control import when
-from admjax._numerics.interrupts import FLAG_BYTES
-from admjax._numerics.stoppable import replay
+from admjax._numerics.control import run_if
+from admjax._numerics.xla.interrupts import FLAG_BYTES
+from admjax._numerics.xla.stoppable import replay
 
 # Each call would run for hours. The script says when one is compiled and under way.
 SCRIPT = """
 import signal, sys, threading, time
 import jax, jax.numpy as jnp, admjax as adm
-from admjax._numerics import programs
+from admjax._numerics.xla import programs
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 key, lake, most = jax.random.key(0), adm.problems.frozen_lake(), 2**31 - 1
@@ -102,7 +102,7 @@ def loops(x):
         key, total = carry
         key, own = jax.random.split(key)
         counts = lax.cond(row > 2, jax.jit(jax.vmap(halvings)), lambda x: x.astype(int), x * row)
-        total = when(row > 3, lambda total: total + halvings(total), total + counts.sum())
+        total = run_if(row > 3, lambda total: total + halvings(total), total + counts.sum())
         return (key, total), (counts, own)
 
     first = jax.random.key(0), 0.0

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import admjax as adm
-from admjax.core import _runs
-from admjax.core._estimate import estimate
+from admjax.core._simulation import runs as _runs
+from admjax.core._simulation.estimate import estimate
 
 pytestmark = pytest.mark.usefixtures("float32")
 

@@ -10,7 +10,7 @@ import pytest
 
 import admjax as adm
 from admjax import problems as P
-from admjax.core._errors import message_of, raise_if
+from admjax.core._errors.raising import message_of, raise_if
 
 DRONE, TIGER = P.delivery_drone(), P.tiger()
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import admjax as adm
-from admjax.core._summary import brief, summary
+from admjax.core._pytrees.summaries import brief, summary
 
 
 class Result(eqx.Module):

@@ -13,8 +13,10 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import admjax as adm
-from admjax.experiments._table import Record, Series, Trial, write_table
-from admjax.models._labels import Grid
+from admjax.experiments._jobs import Trial
+from admjax.experiments._table import Record, write_table
+from admjax.experiments._trial import Series
+from admjax.models._labels.labels import Grid
 from admjax.models._records import text as _text
 from tests.io.sameness import assert_same
 

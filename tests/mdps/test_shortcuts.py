@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 import admjax as adm
-from admjax._numerics.dense import pseudo_inverse
+from admjax._numerics.linear import pseudo_inverse
 from admjax._numerics.reductions import extremes
 
 thorough = pytest.mark.thorough

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import admjax as adm
 from admjax import mdps
-from admjax.core import _progress
+from admjax.core._iteration import progress as _progress
 from admjax.mdps import _kernels, _process
 
 CASE = random_case(4, terminal=1)

@@ -12,7 +12,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 import admjax as adm
-from admjax.models import _entries, from_scipy, to_dense, to_sparse
+from admjax.models import from_scipy, to_dense, to_sparse
+from admjax.models._mdp import entries as _entries
 
 SHAPE = (4, 2, 3)
 

@@ -4,8 +4,8 @@ import numpy as np
 
 import admjax as adm
 from admjax import problems as P
-from admjax.models._linear_quadratic import _is_semidefinite, is_valid
-from admjax.models._triangles import cholesky, solve_lower
+from admjax._numerics.triangles import cholesky, solve_lower
+from admjax.models._continuous.linear_quadratic import _is_semidefinite, is_valid
 
 
 def test_batched_gaussian_densities_call_no_lapack():

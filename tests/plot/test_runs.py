@@ -7,7 +7,7 @@ from scipy import stats
 
 import admjax as adm
 from admjax import plot
-from admjax.core._runs import Checkpoints
+from admjax.core._simulation.runs import Checkpoints
 
 AWKWARD = ["$x$", "<b>", "_a", r"\$ $\nope$"]
 AXES = {"xlabel": "x", "ylabel": "y"}

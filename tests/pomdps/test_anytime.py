@@ -9,8 +9,8 @@ import pytest
 from figures import assert_figure
 
 import admjax as adm
-from admjax.pomdps._anytime import solve_anytime
 from admjax.pomdps._search import lower, meter, teeth
+from admjax.pomdps._search.anytime import solve_anytime
 from admjax.pomdps._search.groups import Groups
 from admjax.pomdps._search.tables import Tables
 
@@ -253,7 +253,7 @@ def test_caps(monkeypatch, capsys):
     assert "lower -20  upper 189" in capsys.readouterr().err
     with pytest.raises(RuntimeError, match="Rounding in float64"):
         adm.solve(tiger, tol=1e-15)
-    monkeypatch.setattr("admjax.pomdps._anytime.DEFAULT_SECONDS", 1e-9)
+    monkeypatch.setattr("admjax.pomdps._search.anytime.DEFAULT_SECONDS", 1e-9)
     with pytest.warns(RuntimeWarning, match="Pass max_seconds="):
         adm.solve(tiger)
 

@@ -9,9 +9,10 @@ from pomdp_reference import controller_alphas, random_pomdp, wide_pomdp
 
 import admjax as adm
 from admjax import pomdps
-from admjax.pomdps import ConditionalPlan, Controller, _exact_backup, policy_evaluation
-from admjax.pomdps._controller_enumeration import _graphs
-from admjax.pomdps._controller_search import projected
+from admjax.pomdps import ConditionalPlan, Controller, policy_evaluation
+from admjax.pomdps._controllers.ascent import projected
+from admjax.pomdps._controllers.enumeration import _graphs
+from admjax.pomdps._exact import backup as _exact_backup
 
 P = adm.problems
 FEED_ON_CRYING = [0, 2], [[1, 1], [0, 1]]

@@ -5,8 +5,9 @@ from pomdp_reference import random_pomdp, tree_q, wide_pomdp
 from scipy.optimize import linprog
 
 import admjax as adm
-from admjax.pomdps import _exact_backup, maximal_belief, prune, value_iteration
-from admjax.pomdps._pruning import LEAST_LEAD, largest_lead, minimal
+from admjax.pomdps import maximal_belief, prune, value_iteration
+from admjax.pomdps._exact import backup as _exact_backup
+from admjax.pomdps._exact.pruning import LEAST_LEAD, largest_lead, minimal
 
 P = adm.problems
 SING = 1

@@ -10,8 +10,8 @@ import pytest
 import admjax as adm
 from admjax import rl
 from admjax.rl import _solving
+from admjax.rl._analysis.totals import running_totals
 from admjax.rl._average import best_rows
-from admjax.rl._totals import running_totals
 from tests.rl.by_hand import KEY, fed, spec, step
 
 pytestmark = pytest.mark.usefixtures("float32")

@@ -11,7 +11,7 @@ from scipy import optimize, stats
 
 import admjax as adm
 from admjax import rl
-from admjax._numerics.gamma import standard_gamma
+from admjax._numerics.random.gamma import standard_gamma
 from admjax.rl._average import best_rows
 from tests.rl.by_hand import KEY, fed, spec, step
 

@@ -10,6 +10,7 @@ from reference import S, optimal_values, random_case
 
 import admjax as adm
 from admjax import rl
+from admjax._numerics.xla.backend import ACCELERATOR
 from admjax.rl import _trees
 from tests.rl.by_hand import KEY, fed, shares, spec, step
 
@@ -216,7 +217,7 @@ def test_runs_in_turn_equal_runs_together(key, precision, agent, monkeypatch):
     agent = jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf), float), agent)
     options = {"key": key, "episodes": 20, "episode_steps": 7, "runs": 3}
     in_turn = adm.learn(CASE.table_free(0.5), agent, **options)
-    monkeypatch.setattr("admjax.core._runs.on_cpu", lambda: False)
+    monkeypatch.setattr("admjax.core._simulation.runs.backend_of", lambda *_: ACCELERATOR)
     together = adm.learn(CASE.table_free(0.5), agent, checkpoints=1, **options)
     assert in_turn.memory.Q.dtype == precision
     np.testing.assert_array_equal(in_turn.steps, together.steps)

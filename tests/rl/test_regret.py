@@ -11,8 +11,8 @@ from scipy import stats
 
 import admjax as adm
 from admjax import rl
-from admjax.core._runs import Checkpoints
-from admjax.rl._regret import _baseline, baseline
+from admjax.core._simulation.runs import Checkpoints
+from admjax.rl._analysis.regret import _baseline, baseline
 
 CASE = random_case(4, terminal=1)
 MODEL = CASE.sparse(0.9)

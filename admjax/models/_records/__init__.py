@@ -1,1 +1,27 @@
 """Models from rows of data: tables of outcomes and logs of transitions, in files or frames."""
+
+from .log import fit_log
+from .outcomes import from_outcomes
+from .sheet import read_sheet
+from .text import (
+    LONGEST_QUOTE,
+    is_gzipped,
+    line_error,
+    quoted,
+    read_text,
+    require_size,
+    require_unpacked_size,
+)
+
+__all__ = [
+    "LONGEST_QUOTE",
+    "fit_log",
+    "from_outcomes",
+    "is_gzipped",
+    "line_error",
+    "quoted",
+    "read_sheet",
+    "read_text",
+    "require_size",
+    "require_unpacked_size",
+]

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .._validation import refuse
+from .._checks.validation import refuse
 from .headings import is_weighty, missing_roles, repeated, roles_of
 from .numbers import decimal_marks, doubtful_mark, parse_column, parse_number
 from .text import line_error, quoted

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from .._labels import Labels
-from .._validation import as_array
+from .._checks.validation import as_array
+from .._labels.labels import Labels
 from .columns import Columns
 from .text import quoted
 

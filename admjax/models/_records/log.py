@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from .._entries import Entries
-from .._sparse import SparseMDP
+from .._mdp.entries import Entries
+from .._mdp.sparse import SparseMDP
 from .columns import Columns, frame_columns
 from .labels import GAP
 from .moves import Moves, read_moves, to_model

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..._numerics.arrays import array_module, float_dtype
-from .._entries import Entries, from_entries, refuse_huge_sparse, with_endings
-from .._labels import Labels
-from .._sparse import SparseMDP
+from .._labels.labels import Labels
+from .._mdp.entries import Entries, from_entries, refuse_huge_sparse, with_endings
+from .._mdp.sparse import SparseMDP
 from .columns import Columns, is_gap
 from .labels import GAP, Labelled, labelled, refuse_lookalikes, respelt
 from .settings import ends_by_discount

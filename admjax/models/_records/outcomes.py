@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from ...core._errors import ROW_TOLERANCE
-from .._entries import Entries
-from .._sparse import SparseMDP
-from .._validation import refuse
+from .._checks.validation import refuse
+from .._mdp.entries import Entries
+from .._mdp.sparse import SparseMDP
 from .columns import Columns, as_numbers
 from .moves import Moves, read_moves, to_model
 from .settings import settings

@@ -2,3 +2,7 @@
 
 Their arrays change size every round, and a compilation for each size would outlast the round.
 """
+
+from .anytime import DEFAULT_SECONDS, solve_anytime
+
+__all__ = ["DEFAULT_SECONDS", "solve_anytime"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._sweeps import rounded
+from .._bounds.sweeps import rounded
 from .rows import Indices, Numbers, row_numbers, spread
 from .search import Bounds
 from .tables import Tables

@@ -9,8 +9,8 @@ from scipy.sparse import csgraph
 
 from ...core._errors import ROW_TOLERANCE
 from ...models import DiscretePOMDP
-from ...models._entries import to_entries
-from .._policies import INVALID_MODEL
+from ...models._mdp import to_entries
+from .._policies.belief_policies import INVALID_MODEL
 from .meter import Meter
 from .rows import Indices, Numbers, Rows, lengths, normalised, row_numbers, rows_of, spread
 

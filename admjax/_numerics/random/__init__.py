@@ -1,0 +1,1 @@
+"""Random bits, and the draws made from them."""

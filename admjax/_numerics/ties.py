@@ -1,0 +1,38 @@
+"""The one rule for ties: the lowest index that is within rounding of the best."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from .arrays import unit_roundoff
+
+
+def tie_share(dtype: Any) -> float:
+    """Values that differ by at most this share of their size tie."""
+    return max(8 * unit_roundoff(dtype), 1e-11)
+
+
+def least_tied(best: Float[Array, "..."], slack: Any = 0) -> Float[Array, "..."]:
+    """The least value that ties with `best`. A caller's own error may be added as `slack`."""
+    xp = np if isinstance(best, np.ndarray | np.generic) else jnp
+    return best - tie_share(best.dtype) * xp.minimum(abs(best), np.finfo(best.dtype).max) - slack
+
+
+def near_best(values: Float[Array, "*rows n"], slack: Any = 0) -> Bool[Array, "*rows n"]:
+    """Which entries tie for the best of their row. `slack` is one number, or one for each row."""
+    return least_tied(values.max(-1), slack)[..., None] <= values
+
+
+def first_best(values: Float[Array, "*rows n"], slack: Any = 0) -> Int[Array, "*rows"]:
+    """The lowest index that ties for the best of its row. NumPy input stays in NumPy."""
+    return first_true(near_best(values, slack))
+
+
+def first_true(flags: Bool[Array, "*rows n"]) -> Int[Array, "*rows"]:
+    """The lowest index that is flagged in each row, or 0 if there is none."""
+    if isinstance(flags, np.ndarray):
+        return flags.argmax(-1)  # pyright: ignore[reportReturnType]
+    return lax.argmax(flags, flags.ndim - 1, jnp.int32)

@@ -1,0 +1,1 @@
+"""All that depends on XLA, on a backend, or on the parts of JAX that are not stable."""

@@ -1,0 +1,103 @@
+"""Compiling a loop of small operations into one piece of machine code.
+
+XLA's CPU runtime dispatches each operation of a loop on its own, which costs far more than the
+arithmetic of a tabular update. It compiles the very smallest loops whole, and marks them with an
+attribute. Setting that attribute gives larger loops the same treatment.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+from jax.core import eval_jaxpr
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Jaxpr, jaxprs_in_params
+from jaxtyping import PyTree
+
+# Only these are known to need nothing from the runtime, as a scatter, sort or callback does.
+_PLAIN = """
+    abs add and bitcast_convert_type broadcast_in_dim ceil clamp closed_call clz concatenate
+    cond convert_element_type copy cos custom_jvp_call div dynamic_slice dynamic_update_slice eq
+    erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite jit le log log1p logistic lt
+    max min mul ne neg not or pad pow random_unwrap random_wrap rem reshape rev round rsqrt scan
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt
+    square squeeze stack stop_gradient sub tanh transpose unstack while xor
+""".split()  # noqa: SIM905
+# XLA hands larger reductions than this to a library.
+_REDUCTIONS = """
+    argmax argmin cummax cumsum reduce reduce_and reduce_max reduce_min reduce_or reduce_sum
+""".split()  # noqa: SIM905
+LARGEST_REDUCTION = 4095
+# The attribute is not public, and a change to it could abort the process.
+_FIRST_UNTESTED_JAX = (0, 13)
+
+
+def fits_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
+    """Whether `as_one_kernel` would compile this call whole."""
+    return _is_plain(jax.make_jaxpr(function)(*arguments).jaxpr)
+
+
+def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """`function(*arguments)`, compiled whole if it can be. Under `vmap` the members take turns."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+
+    def call(constants: list[Any], leaves: list[Any]) -> list[Any]:
+        return eval_jaxpr(traced.jaxpr, constants, *leaves)
+
+    @jax.custom_batching.custom_vmap
+    def whole(constants: list[Any], leaves: list[Any]) -> list[Any]:
+        # XLA aborts on such a kernel if an input goes unused. So all are passed out again, and
+        # barriers keep it from folding constant ones in or dropping the extra outputs.
+        def one_kernel(*inputs: Any) -> Any:  # `stoppable.py` knows it by this name.
+            return call(*inputs), lax.optimization_barrier(inputs)
+
+        outputs = jax.jit(one_kernel)(*lax.optimization_barrier((constants, leaves)))
+        marked = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+        return lax.optimization_barrier(marked)[0]
+
+    @whole.def_vmap
+    def in_turn(size: int, batched: list[Any], *inputs: Any) -> tuple[list[Any], list[bool]]:
+        def each(inputs: list[Any]) -> list[Any]:
+            def one(member: Any) -> list[Any]:
+                def part(x: Any, has_axis: bool) -> Any:
+                    return (
+                        lax.dynamic_index_in_dim(x, member, 0, False, allow_negative_indices=False)
+                        if has_axis
+                        else x
+                    )
+
+                return call(*jax.tree.map(part, inputs, batched))
+
+            return lax.map(one, lax.iota("int32", size))
+
+        if size:
+            # Entering a kernel costs more than a small one takes, so the members share one.
+            results = as_one_kernel(each, list(inputs))
+        else:
+            results = [lax.full((0, *x.shape), 0, x.dtype) for x in jax.tree.leaves(shapes)]
+        return results, [True] * len(results)
+
+    # JAX would differentiate the rule above under a further `vmap`, and so without end.
+    smooth = jax.custom_jvp(lambda *inputs: whole(*inputs))
+    smooth.defjvp(lambda at, tangents: (smooth(*at), jax.jvp(call, at, tangents)[1]))
+
+    way = smooth if _is_plain(traced.jaxpr) else call
+    results = way(list(traced.consts), jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _is_plain(jaxpr: Jaxpr) -> bool:
+    if jax.__version_info__ >= _FIRST_UNTESTED_JAX:
+        return False
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if name in _REDUCTIONS:
+            if math.prod(getattr(equation.invars[0].aval, "shape", ())) > LARGEST_REDUCTION:
+                return False
+        elif name not in _PLAIN:
+            return False
+        if not all(map(_is_plain, jaxprs_in_params(equation.params))):
+            return False
+    return True

@@ -1,0 +1,271 @@
+"""Compiled programs. The package compiles through `jit` and `filter_jit` alone.
+
+They differ from their namesakes in three ways. A call that is given a bare function is traced
+afresh, and reuses an executable only if the trace is the same. Ctrl-C stops a call's long loops.
+And the programs least recently used are dropped, so that a long process stays small.
+"""
+
+import functools
+import inspect
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar, overload
+
+import equinox as eqx
+import jax
+from jax.core import eval_jaxpr
+from jax.extend.core import Jaxpr, find_top_trace
+from jaxtyping import PyTree
+
+from . import room
+from .backend import backend_of
+from .captures import fingerprint, holds_bare_function
+from .interrupts import Flag, can_interrupt, interruptibly
+from .stoppable import replay
+from .survey import survey
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# The operations in all the programs that are kept. A solver has a thousand or two.
+MOST_OPERATIONS = 60_000
+# A small program costs more than its operations, and a huge one must not push out all others.
+_WEIGHTS = 150, 5000
+
+# XLA gives each fused operation three memory maps of its own. Its older code generator shares
+# them, compiles faster, and is as quick on small arrays, scatters aside. JAX 0.11 removed it.
+_COMPACT = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+_WIDEST_COMPACT = 2**16 if jax.__version_info__ < (0, 11) else -1
+
+_programs: "weakref.WeakSet[Program]" = weakref.WeakSet()
+_lock, _clock = threading.RLock(), itertools.count()
+
+
+@overload
+def jit(function: _Function, /, **options: Any) -> _Function: ...
+@overload
+def jit(**options: Any) -> Callable[[_Function], _Function]: ...
+def jit(function: Any = None, /, **options: Any) -> Any:
+    """As `jax.jit`, with the options `static_argnums` and `static_argnames`."""
+    return functools.partial(jit, **options) if function is None else Program(function, **options)
+
+
+def filter_jit(function: _Function, /, **options: Any) -> _Function:
+    """As `equinox.filter_jit`: whatever is not an array is static, in the results too."""
+    return Program(function, filtered=True, **options)  # pyright: ignore[reportReturnType]
+
+
+@jax.tree_util.register_static
+class _Static(NamedTuple):
+    """A pytree without its arrays. Types are kept because `1 == 1.0 == True`."""
+
+    structure: Any
+    leaves: tuple[Any, ...]
+    types: tuple[type, ...]
+
+    def around(self, arrays: Sequence[Any]) -> PyTree:
+        rest = iter(arrays)
+        return self.structure.unflatten([next(rest) if x is None else x for x in self.leaves])
+
+
+def _split(tree: PyTree, is_array: Callable[[Any], bool]) -> tuple[list[Any], _Static]:
+    leaves, structure = jax.tree.flatten(tree)
+    traced = list(map(is_array, leaves))
+    rest = tuple(None if flag else leaf for leaf, flag in zip(leaves, traced, strict=True))
+    return list(itertools.compress(leaves, traced)), _Static(structure, rest, (*map(type, rest),))
+
+
+class _Entry:
+    """One trace and its executables. JAX frees them when the functions made here are dropped."""
+
+    def __init__(self, flat: Callable[..., Any], arrays: Sequence[Any], options: Any) -> None:
+        self.inner = inner = jax.jit(flat)
+        self.survey = survey(inner.trace(*arrays).jaxpr.jaxpr)
+        self.used, self.has_run = next(_clock), False
+
+        def outermost(flag: Flag | None, *arrays: Any) -> Any:
+            if flag is None:
+                return inner(*arrays)
+            traced = inner.trace(*arrays)
+            return traced.out_tree.unflatten(replay(flag, traced.jaxpr, *arrays))
+
+        outermost.__name__ = flat.__name__
+        if (
+            self.survey.widest <= _WIDEST_COMPACT
+            and not self.survey.scatters
+            and backend_of(arrays).platform == "cpu"
+        ):
+            options = {**_COMPACT, **(options or {})}
+        # JAX takes compiler options for an outermost call only.
+        self.outermost = jax.jit(outermost, compiler_options=options)
+
+    def run(self, call: Callable[[Flag | None], Any], arrays: Sequence[Any]) -> Any:
+        """`call(flag)`, waited for if it may be long."""
+        self.has_run = True
+        if (
+            self.survey.stoppable
+            and can_interrupt()
+            and backend_of(arrays).platform == "cpu"
+            and _on_one_device(arrays)
+        ):
+            return interruptibly(lambda flag: jax.block_until_ready(call(flag)))
+        return call(None)
+
+
+class Program:
+    """A function, and the traces that are kept of it."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        filtered: bool = False,
+        static_argnums: int | Sequence[int] = (),
+        static_argnames: str | Sequence[str] = (),
+        compiler_options: dict[str, Any] | None = None,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.filtered, self.options = function, filtered, compiler_options
+        self.static = set(jax.tree.leaves((static_argnums, static_argnames)))
+        for place in enumerate(inspect.signature(function).parameters if self.static else ()):
+            self.static.update(place if self.static.intersection(place) else ())
+        self.entries: dict[Hashable, _Entry] = {}
+        with _lock:
+            _programs.add(self)
+
+    def __call__(self, *positional: Any, **keywords: Any) -> Any:
+        if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
+            arrays, static = self._arguments(positional, keywords)
+            results, rest = jax.jit(self._flat(static))(*map(jax.numpy.asarray, arrays))
+            return rest.around(results)
+        entry, arrays, rest = self._prepared(positional, keywords)
+        if is_outermost():
+            results, own = entry.run(lambda flag: entry.outermost(flag, *arrays), arrays)
+            if self.filtered:
+                jax.block_until_ready(results[:1])  # so that a failure on the device is raised here
+        else:
+            results, own = entry.inner(*arrays)
+        return (rest or own).around(results)
+
+    def on_threads(self, shares: Sequence[Any], *others: Any) -> list[Any]:
+        """`[self(share, *others) for share in shares]` at once, for arrays of one shape."""
+        entry, arrays, rest = self._prepared((shares[0], *others), {})
+        common, wide = jax.device_put(arrays[1:]), jax.enable_x64.value
+
+        def call(flag: Flag | None) -> list[Any]:
+            compiled = entry.outermost.trace(flag, *arrays).lower().compile()
+
+            def one(share: Any) -> Any:
+                with jax.enable_x64(wide):  # The setting is per thread.
+                    return jax.block_until_ready(compiled(flag, share, *common))
+
+            pool = ThreadPoolExecutor(len(shares))
+            try:
+                return list(pool.map(one, shares))
+            finally:
+                pool.shutdown(wait=False)  # After Ctrl-C, the flag ends them.
+
+        return [(rest or own).around(results) for results, own in entry.run(call, arrays)]
+
+    def _arguments(self, positional: Any, keywords: Any) -> tuple[list[Any], Any]:
+        """The arrays, and all the rest."""
+        fixed = ()
+        if self.static:
+            given = {**dict(enumerate(positional)), **keywords}
+            fixed = tuple((at, x, type(x)) for at, x in given.items() if at in self.static)
+            positional = [None if at in self.static else x for at, x in enumerate(positional)]
+            keywords = {name: x for name, x in keywords.items() if name not in self.static}
+        arrays, rest = _split((positional, keywords), self._is_array)
+        return arrays, (rest, fixed)
+
+    def _is_array(self, leaf: Any) -> bool:
+        return not self.filtered or eqx.is_array(leaf)
+
+    def _flat(self, static: Any) -> Callable[..., Any]:
+        """A new function of the arrays alone, of which JAX has no trace yet."""
+        function, is_array = self.function, eqx.is_array if self.filtered else lambda _: True
+
+        def flat(*arrays: Any) -> Any:
+            positional, keywords = static[0].around(arrays)
+            given = {**dict(enumerate(positional)), **keywords, **{x[0]: x[1] for x in static[1]}}
+            positional = [given.pop(at) for at in range(len(positional))]
+            return _split(function(*positional, **given), is_array)
+
+        flat.__name__ = getattr(function, "__name__", "function")
+        return flat
+
+    def _prepared(self, positional: Any, keywords: Any) -> tuple[_Entry, list[Any], _Static | None]:
+        """What to run, its inputs and, for a fresh trace, its results without their arrays."""
+        arrays, static = self._arguments(positional, keywords)
+        key = static, tuple(getattr(array, "shape", ()) for array in arrays)
+        try:
+            entry = self.entries.get(key)
+        except TypeError:  # A callable object need not have a hash.
+            entry = None
+        if entry is not None:
+            entry.used = next(_clock)
+            return entry, arrays, None
+        flat = self._flat(static)
+        if not holds_bare_function((positional, keywords)):
+            return self._kept(key, flat, arrays), arrays, None
+        if not is_outermost():
+            # A transformation may yet call rules of differentiation that no trace shows.
+            _make_room()
+            return _Entry(flat, arrays, None), arrays, None
+        traced = jax.jit(flat).trace(*arrays)
+        jaxpr, inputs = traced.jaxpr.jaxpr, [*arrays, *traced.jaxpr.consts]
+        key = fingerprint(jaxpr)
+        entry = self.entries.get(key) or self._kept(key, _evaluator(jaxpr, flat.__name__), inputs)
+        entry.used = next(_clock)
+        return entry, inputs, traced.out_info[1]
+
+    def _kept(self, key: Hashable, flat: Callable[..., Any], arrays: Sequence[Any]) -> _Entry:
+        _make_room()
+        entry = _Entry(flat, arrays, self.options)
+        with _lock:
+            self.entries[key] = entry
+        return entry
+
+
+def _evaluator(jaxpr: Jaxpr, name: str) -> Callable[..., Any]:
+    """Its constants come last, as inputs, so that a new captured array compiles nothing."""
+
+    variables, names = [*jaxpr.invars, *jaxpr.constvars], jaxpr.debug_info.with_unknown_names()
+    jaxpr = Jaxpr([], variables, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names)
+
+    def flat(*inputs: Any) -> Any:
+        return eval_jaxpr(jaxpr, [], *inputs), None
+
+    flat.__name__ = name
+    return flat
+
+
+def is_outermost() -> bool:
+    """Whether this code runs outside every JAX transformation."""
+    return type(find_top_trace(())).__name__ == "EvalTrace"
+
+
+def _on_one_device(arrays: Sequence[Any]) -> bool:
+    if jax.device_count() == 1:
+        return True
+    placed = (array.devices() for array in arrays if isinstance(array, jax.Array))
+    return jax.sharding.get_abstract_mesh().empty and all(len(each) == 1 for each in placed)
+
+
+def _make_room() -> None:
+    room.ensure(_keep_newest(MOST_OPERATIONS), lambda: _keep_newest(MOST_OPERATIONS // 4))
+
+
+def _keep_newest(operations: int) -> int:
+    """Drop the other programs, and count their operations."""
+    # Traces made inside others have a budget apart, since one large program may make hundreds.
+    left = {False: operations, True: operations}
+    with _lock:
+        kept = [(each.entries, *item) for each in _programs for item in each.entries.items()]
+        for entries, key, entry in sorted(kept, key=lambda item: -item[2].used):
+            left[entry.has_run] -= min(max(entry.survey.size, _WEIGHTS[0]), _WEIGHTS[1])
+            if left[entry.has_run] < 0:
+                del entries[key]
+    return max(-left[True], 0)

@@ -1,0 +1,85 @@
+"""What a traced program holds: its size, and how long it may run."""
+
+import math
+import weakref
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+# Work is counted in numbers computed. An operation costs about this much besides.
+_OVERHEAD = 100
+# A loop of fixed length with less work than this is over in a small part of a second.
+BRIEF = 3e7
+
+
+class Survey(NamedTuple):
+    """What a program holds.
+
+    Attributes:
+        size: The number of operations.
+        widest: The most numbers in one array.
+        work: Infinite if a loop's length is not known.
+        usual: The work without that under `run_if`, which is rare.
+        scatters: Whether it has a scatter.
+        sharded: Whether it spans devices.
+    """
+
+    size: int
+    widest: int
+    work: float
+    usual: float
+    scatters: bool
+    sharded: bool
+
+    @property
+    def stoppable(self) -> bool:
+        """Devices that stopped at different trips would wait for each other for ever."""
+        return self.work > BRIEF and not self.sharded
+
+
+_surveys: weakref.WeakKeyDictionary[Jaxpr, Survey] = weakref.WeakKeyDictionary()
+
+
+def survey(jaxpr: Jaxpr) -> Survey:
+    if jaxpr not in _surveys:
+        _surveys[jaxpr] = _together(map(survey_of, jaxpr.eqns))
+    return _surveys[jaxpr]
+
+
+def _together(parts: Iterable[Survey]) -> Survey:
+    size, widest, work, usual, *flags = zip(Survey(0, 0, 0, 0, False, False), *parts, strict=True)
+    return Survey(sum(size), max(widest), sum(work), sum(usual), *map(any, flags))
+
+
+def survey_of(equation: JaxprEqn) -> Survey:
+    name, inner = equation.primitive.name, _together(map(survey, jaxprs_in_params(equation.params)))
+    atoms = *equation.invars, *equation.outvars
+    sizes = [math.prod(getattr(atom.aval, "shape", ())) for atom in atoms] or [0]
+    work, usual = inner.work, inner.usual
+    if name == "while":
+        work, usual = (work, 0) if runs_once(equation) else (math.inf, math.inf)
+    elif name == "scan":
+        work, usual = (
+            equation.params["length"] and equation.params["length"] * x for x in (work, usual)
+        )
+    elif not inner.size:
+        # These touch only a part of their first operand, and an update returns it.
+        first = name.startswith(("dynamic_", "gather", "scatter", "slice"))
+        last = name.startswith(("dynamic_update", "scatter"))
+        work = usual = _OVERHEAD + max(sizes[first : len(sizes) - last])
+    flags = inner.scatters or "scatter" in name, inner.sharded or "shard" in name
+    return Survey(1 + inner.size, max(inner.widest, *sizes), work, usual, *flags)
+
+
+def runs_once(loop: JaxprEqn) -> bool:
+    """Whether the body sets the condition to false, as that of `run_if` does."""
+    test, body = (loop.params[name].jaxpr for name in ("cond_jaxpr", "body_jaxpr"))
+    carried = test.invars[loop.params["cond_nconsts"] :]
+    if test.eqns or test.outvars[0] not in carried:
+        return False
+    last = body.outvars[carried.index(test.outvars[0])]
+    for equation in body.eqns:
+        if last in equation.outvars and equation.primitive.name == "broadcast_in_dim":
+            last = equation.invars[0]
+    return isinstance(last, Literal) and not last.val

@@ -1,0 +1,1 @@
+"""`check_contract`: one test of the rules that every problem keeps."""

@@ -1,0 +1,5 @@
+"""Sharing independent work among cores and devices."""
+
+from .failures import failing_together, first_message
+
+__all__ = ["failing_together", "first_message"]

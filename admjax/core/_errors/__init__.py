@@ -1,0 +1,32 @@
+"""Errors that name their cause, on the host and on the device."""
+
+from .arguments import (
+    ROW_TOLERANCE,
+    as_count,
+    as_factor,
+    as_real,
+    check_keywords,
+    counted,
+    is_distribution,
+    name_of,
+    name_of_pair,
+    suggestion,
+)
+from .extras import require_extra
+from .raising import message_of, raise_if
+
+__all__ = [
+    "ROW_TOLERANCE",
+    "as_count",
+    "as_factor",
+    "as_real",
+    "check_keywords",
+    "counted",
+    "is_distribution",
+    "message_of",
+    "name_of",
+    "name_of_pair",
+    "raise_if",
+    "require_extra",
+    "suggestion",
+]

@@ -1,0 +1,42 @@
+"""Raising failures that only show on the device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool
+
+from ..._numerics.arrays import is_traced, stop_gradients
+from ..._numerics.control import on_host
+from ..._numerics.xla.mesh import on_each_device
+
+# What is traced under `holding(function)` gives its messages to that function and does not raise.
+holding = jax.make_user_context(None)
+
+
+def raise_if(
+    failed: Bool[Array, ""], describe: Callable[..., str], *details: Any, mesh: Mesh | None = None
+) -> None:
+    """Raise `RuntimeError(describe(*details))` if `failed`, also under `jit`, `vmap` and `grad`.
+
+    What was computed on a `mesh` raises on all of its devices, so that none waits for another.
+    """
+    hold = holding.value if is_traced(failed, details) else None
+
+    def fail(*details: Any) -> None:
+        message = describe(*jax.tree.map(np.asarray, details))
+        if hold is None:
+            raise RuntimeError(message)
+        hold(message)
+
+    if mesh is not None and is_traced(stop_gradients((failed, details))):
+        on_each_device(lambda own: on_host(own[0], fail, *own[1]), mesh, (failed, details))
+    else:
+        on_host(failed, fail, *details)
+
+
+def message_of(error: BaseException) -> str:
+    """What an error says. One raised on the device comes back wrapped in a traceback."""
+    return str(error).rpartition("RuntimeError: ")[2].strip()

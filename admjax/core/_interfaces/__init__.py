@@ -1,0 +1,55 @@
+"""What a problem, an agent and a space are."""
+
+from .agent import Available, require_one_run
+from .finite import (
+    Lattice,
+    Outcomes,
+    action_mask,
+    given_start,
+    listed_outcomes,
+    settled_outcomes,
+    start_distribution,
+)
+from .network import centre_and_radius, scaled, split_parameters
+from .noise import Key, choice_noise, declared_parts, draw, from_key, noise_size
+from .players import agent_for, per_player, players_of
+from .policies import NO_ACTION, FunctionPolicy, Policy, as_agent, check_table_fits
+from .problem import horizon_reward, require_problem, require_spaces, reward_shape
+from .spaces import Space, blank
+from .state_types import state_type
+
+__all__ = [
+    "NO_ACTION",
+    "Available",
+    "FunctionPolicy",
+    "Key",
+    "Lattice",
+    "Outcomes",
+    "Policy",
+    "Space",
+    "action_mask",
+    "agent_for",
+    "as_agent",
+    "blank",
+    "centre_and_radius",
+    "check_table_fits",
+    "choice_noise",
+    "declared_parts",
+    "draw",
+    "from_key",
+    "given_start",
+    "horizon_reward",
+    "listed_outcomes",
+    "noise_size",
+    "per_player",
+    "players_of",
+    "require_one_run",
+    "require_problem",
+    "require_spaces",
+    "reward_shape",
+    "scaled",
+    "settled_outcomes",
+    "split_parameters",
+    "start_distribution",
+    "state_type",
+]

@@ -1,0 +1,300 @@
+"""The loop behind `learn`. It steps all runs together or, on a CPU, makes them in turn."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from ..._numerics.arrays import take
+from ..._numerics.control import depends_on_first, run_if, select
+from ..._numerics.random.threefry import Words
+from ..._numerics.xla.backend import backend_of
+from ..._numerics.xla.one_kernel import as_one_kernel, fits_one_kernel
+from .._interfaces import noise as _noise
+from .._interfaces.agent import Agent
+from .._interfaces.finite import FiniteProblem, settled_outcomes
+from .._interfaces.problem import Problem, horizon_reward
+from .._iteration.progress import close_progress, show_progress
+from .._pytrees.carry import absorbed, like
+from .._pytrees.module import Module
+from .._pytrees.stored import stored_as
+from .._pytrees.subclassing import overrides
+from .interaction import Draws, Episode, Interaction, is_listable
+from .mishaps import Mishap, first_mishap, with_step_limit
+
+# A run that waits for the others has its memory copied at every step, if it is no larger.
+_MOST_WAITING_NUMBERS = 4096
+# Stepping runs together pays for an operation's overhead only if there are more than this.
+_FEW_RUNS = 8
+
+
+class Checkpoints(Module):
+    """The running totals of `Learning` at each checkpoint."""
+
+    total_reward: Float[Array, "run checkpoint"]
+    expected_reward: Float[Array, "run checkpoint"] | None
+    steps: Int[Array, "run checkpoint"]
+    episodes: Int[Array, "run checkpoint"]
+
+
+@stored_as("core.Spacing")
+class Spacing(NamedTuple):
+    """The steps between checkpoints: how many to take in loops of fixed length, and the most."""
+
+    fixed: int
+    most: int
+
+    @classmethod
+    def of(cls, marks: np.ndarray) -> "Spacing":
+        gaps = np.diff(marks, prepend=0)
+        return cls(int(gaps.min()) if backend_of().fixed_loops else 0, int(gaps.max()))
+
+
+class _Rewards(NamedTuple):
+    """`mean` is kept only where it is known and may differ from what is paid."""
+
+    paid: Float[Array, ""]
+    mean: Float[Array, ""] | None
+
+
+class _Run(NamedTuple):
+    episode: Episode
+    memory: PyTree
+    mishap: Mishap
+    steps: Int[Array, ""]
+    episodes: Int[Array, ""]
+    total: _Rewards
+    # What `total` has not absorbed yet, so that long float32 runs lose nothing.
+    pending: _Rewards
+
+
+def make_runs(
+    members: Int[Array, " run"],
+    problem: Problem,
+    agent: Agent,
+    key: PRNGKeyArray,
+    memory: PyTree,
+    marks: Int[Array, " checkpoint"],
+    cap: Int[Array, ""] | None,
+    spacing: Spacing | None,
+    progress: bool,
+) -> tuple[tuple[PyTree, ...], Mishap]:
+    """`spacing` is `None` on a budget of episodes."""
+    runner = _Runner(Interaction(problem, agent), marks, cap, spacing, progress)
+    streams = runner.loop.streams(key, members)
+    memory = jax.tree.map(lambda leaf: jnp.asarray(leaf)[members], memory)
+    first = jax.vmap(runner.start)(streams, memory)
+    way = runner.in_turn if runner.prefers_turns(streams, first) else runner.to_the_end
+    last, history = way(streams, first)
+    if progress:
+        close_progress(last.steps[0])
+    if isinstance(problem, FiniteProblem) and runner.mean_reward is None:
+        history = Checkpoints(
+            history.total_reward, history.total_reward, history.steps, history.episodes
+        )
+    totals = jax.tree.map(lambda leaf: leaf[:, -1], history)
+    summary = totals.total_reward, totals.expected_reward, last.steps, last.episodes
+    return (*summary, history, last.memory), with_step_limit(last.mishap, last.steps)
+
+
+class _Runner:
+    """Its loops take one run, or several along a first axis."""
+
+    def __init__(
+        self,
+        loop: Interaction,
+        marks: Array,
+        cap: Array | None,
+        spacing: Spacing | None,
+        progress: bool,
+    ) -> None:
+        self.loop, self.marks, self.cap, self.spacing = loop, marks, cap, spacing
+        self.by_episode, self.progress = spacing is None, progress
+        self.mean_reward = _mean_reward(loop)
+
+    def start(self, stream: Words, memory: PyTree) -> _Run:
+        if memory is None:
+            memory = self.loop.init(stream)
+        else:
+            _, fresh = jax.eval_shape(
+                lambda: self.loop.first_episode(stream, self.loop.init(stream))
+            )
+            wanted, given = (jax.tree.map(jnp.shape, each) for each in (fresh, memory))
+            if wanted != given:
+                raise ValueError(
+                    "memory is not from this agent on this problem: each run's should have the "
+                    f"shapes {wanted}, not {given}."
+                )
+        count, zero = jnp.int32(0), jnp.zeros(self.loop.reward_shape, self.loop.dtype)
+        rewards = _Rewards(zero, self.mean_reward and zero)
+        return _Run(*self.loop.settle(stream, memory), count, count, rewards, rewards)
+
+    def step(self, old: _Run, noise: Draws, time: Int[Array, ""], alone: bool = True) -> _Run:
+        loop, problem, budget = self.loop, self.loop.problem, self.marks[-1]
+        capped = jnp.bool_(False) if self.cap is None else old.episode.time + 1 >= self.cap
+        goes_on = (old.episodes if self.by_episode else time) + 1 < budget
+        cut = capped if self.by_episode else capped | ~goes_on
+        moved, memory, transition, mishap = loop.step(noise, old.episode, old.memory, cut)
+        ended = transition.terminated | capped
+        now = like((moved, memory), (old.episode, old.memory))
+
+        def restart(now: tuple[Episode, PyTree]) -> tuple[Episode, PyTree]:
+            return like(loop.restart(noise, now[1]), now)
+
+        due = ended & goes_on
+        episode, memory = run_if(due, restart, now) if alone else select(due, restart(now), now)
+        mean = self.mean_reward and self.mean_reward(old.episode.state, transition.action)
+        if mean is not None and overrides(problem, Problem, "final_reward") and problem.horizon:
+            expired = (moved.time >= problem.horizon) & ~jnp.asarray(
+                problem.is_terminal(moved.state)
+            )
+            mean += loop.gamma * horizon_reward(problem, moved.state, expired)
+        new = old._replace(
+            episode=episode,
+            memory=memory,
+            mishap=first_mishap(old.mishap, mishap),
+            steps=old.steps + 1 if self.by_episode else old.steps,
+            episodes=old.episodes + ended,
+            pending=jax.tree.map(jnp.add, old.pending, _Rewards(transition.reward, mean)),
+        )
+        return like(new, old)
+
+    def prefers_turns(self, streams: Words, runs: _Run) -> bool:
+        if not backend_of().whole_loop:
+            return False
+        stream, run = jax.tree.map(lambda leaf: leaf[0], (streams, runs))
+        bulky = sum(leaf.size for leaf in jax.tree.leaves(run.memory)) > _MOST_WAITING_NUMBERS
+        if len(runs.steps) == 1 or (bulky and (self.by_episode or self.loop.agent._runs_in_turn)):
+            return True
+        if not self.loop.agent._runs_in_turn:
+            return False
+        return len(runs.steps) <= _FEW_RUNS or fits_one_kernel(
+            lambda run: self.step(run, self.loop.noise(stream, 0, run.memory), run.steps), run
+        )
+
+    def in_turn(self, streams: Words, runs: _Run) -> tuple[_Run, Checkpoints]:
+        count = len(runs.steps)
+
+        def one(member: tuple[Words, _Run, Array]) -> tuple[_Run, Checkpoints]:
+            stream, run, turn = member
+            return self.to_the_end(stream, run, lambda share: (turn + share) / count)
+
+        each = functools.partial(lax.map, one)
+        return self._compiled(each, (streams, runs, jnp.arange(count)), not self.progress)
+
+    def to_the_end(
+        self, streams: Words, runs: _Run, overall: Callable[[Array], Array] = lambda share: share
+    ) -> tuple[_Run, Checkpoints]:
+        """`overall` turns the share of the budget that is spent into the share of all work."""
+        together = runs.steps.ndim == 1
+        example = jax.tree.map(lambda leaf: leaf[0], runs.memory) if together else runs.memory
+        fixed, most = self.spacing or (0, None)
+        longest = self.loop.block_steps(example, runs.steps.size, most)
+        fixed_blocks = -(-fixed // longest)
+        fixed_length = fixed // max(fixed_blocks, 1)
+
+        def block(old: _Run, mark: Array, full: bool) -> _Run:
+            length = fixed_length if full else longest
+            advance = functools.partial(self._block, streams, mark, length, full)
+            new = self._compiled(advance, old, self.progress and not together)
+            if self.progress:
+                shares = (overall(self._spent(run) / self.marks[-1]) for run in (old, new))
+                show_progress("learn", *shares)
+            return new
+
+        def until(run: _Run, mark: Array) -> tuple[_Run, Checkpoints]:
+            if fixed:
+                run = lax.fori_loop(0, fixed_blocks, lambda _, run: block(run, mark, True), run)
+            if fixed_blocks * fixed_length != most:
+                run = lax.while_loop(
+                    # A count of steps that has passed its limit is negative.
+                    lambda run: (self._spent(run) < mark) & (run.steps.min() >= 0),
+                    lambda run: block(run, mark, False),
+                    run,
+                )
+            return run, Checkpoints(run.total.paid, run.total.mean, run.steps, run.episodes)
+
+        last, history = lax.scan(until, runs, self.marks)
+        return last, jax.tree.map(lambda leaf: leaf.swapaxes(0, runs.steps.ndim), history)
+
+    def _block(self, streams: Words, mark: Array, length: int, full: bool, old: _Run) -> _Run:
+        """Draw the noise of `length` steps and take them. Unless it is `full`, stop at `mark`."""
+        loop, together = self.loop, old.steps.ndim == 1
+        example = jax.tree.map(lambda leaf: leaf[0], old.memory) if together else old.memory
+        offsets, began = jnp.arange(length, dtype=jnp.int32), old.steps.ravel()[0]
+        if together:
+            noise = loop.block_noise(streams, old.steps[None] + offsets[:, None], example)
+        else:
+            noise = jax.vmap(loop.noise, (None, 0, None))(streams, began + offsets, example)
+
+        def step_or_wait(run: _Run, noise: Draws, time: Array) -> _Run:
+            # On a budget of episodes, a run that has reached the checkpoint waits for the others.
+            new = self.step(run, noise, time, alone=False)
+            return select(run.episodes < mark, new, run) if self.by_episode else new
+
+        def advance(carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
+            run, index = carry
+            now = jax.tree.map(
+                lambda x: lax.dynamic_index_in_dim(
+                    x, index, keepdims=False, allow_negative_indices=False
+                ),
+                noise,
+            )
+            step = jax.vmap(step_or_wait, (0, 0, None)) if together else self.step
+            return step(run, now, began + index), index + 1
+
+        def due(carry: tuple[_Run, Array]) -> Array:
+            run, index = carry
+            return ((self._spent(run) if self.by_episode else began + index) < mark) & (
+                index < length
+            )
+
+        first = old, jnp.int32(0)
+        if full:
+            new, taken = lax.fori_loop(0, length, lambda _, carry: advance(carry), first)
+        else:
+            new, taken = lax.while_loop(due, advance, first)
+        if not self.by_episode:
+            new = new._replace(steps=old.steps + taken)
+        total, pending = absorbed(new.total, new.pending)
+        return new._replace(total=total, pending=pending)
+
+    def _spent(self, runs: _Run) -> Int[Array, ""]:
+        return (runs.episodes if self.by_episode else runs.steps).min()
+
+    def _compiled(self, function: Callable[[Any], Any], argument: PyTree, whole: bool) -> Any:
+        if whole and self.loop.agent._runs_in_turn:
+            return as_one_kernel(function, argument)
+        return function(argument)
+
+
+def _mean_reward(loop: Interaction) -> Callable[[Array, Array], Float[Array, ""]] | None:
+    """`R[s, a]` as a function, for a finite problem whose rewards depend on its noise."""
+    problem, first = loop.problem, jnp.int32(0)
+    if not isinstance(problem, FiniteProblem):
+        return None
+
+    def paid(word: Array, index: Array) -> Array:
+        noise = _noise.draw(loop.move_noise, (word, word), 0, loop.dtype)
+        return loop.move(index, index, noise)[1]
+
+    if not depends_on_first(paid, jnp.uint32(0), first):
+        return None
+
+    def mean(state: Array, action: Array) -> Float[Array, ""]:
+        probs, _, rewards = settled_outcomes(problem, state, action)
+        return ((probs * rewards).sum() / probs.sum()).astype(loop.dtype)
+
+    n_states, n_actions = problem.n_states, problem.n_actions
+    if not is_listable(problem):
+        return mean
+    # The problem stores its outcomes, so a table of their means is small beside it.
+    table = jax.vmap(mean)(
+        *jnp.divmod(jnp.arange(n_states * n_actions, dtype=jnp.int32), n_actions)
+    )
+    return lambda state, action: take(table, state * n_actions + jnp.clip(action, 0, n_actions - 1))

@@ -1,0 +1,190 @@
+"""Acting on a filter's belief."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+
+from ..._numerics.arrays import float_dtype
+from ...core import Agent, Box, Discrete, Spec, Transition
+from ...core._errors import counted, raise_if
+from ...core._interfaces import Available, Space, as_agent, blank
+from ...core._pytrees import as_function, like, stored_as
+from .. import _discrete
+from .filter import Belief, Fault, Filter, Update, split
+from .particles import Particles
+
+
+@stored_as("filters.Tracked")
+class Tracked(NamedTuple):
+    """A belief within an episode, and the last step that led to it."""
+
+    belief: Belief
+    fault: Int[Array, ""]
+    action: Array
+    observation: Array
+
+
+@stored_as("filters.Tracker")
+class Tracker(NamedTuple):
+    """Keeps a filter's belief up to date for an agent.
+
+    A loop may take idle steps past an episode's end, whose observations fit no belief. It discards
+    the memory that they give, so a fault is kept there and raised only when the agent next acts.
+    """
+
+    filter: Filter
+    throw: bool = True
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> Tracked:
+        """Check that the problem fits the filter's model."""
+        model = self.filter.model
+        for name, own, met in (
+            ("action", model.action_space, spec.action_space),
+            ("observation", model.observation_space, spec.observation_space),
+        ):
+            if _outline(own, name) != _outline(met, name):
+                raise ValueError(
+                    f"The filter's model has {_outline(own, name)}, but the problem has "
+                    f"{_outline(met, name)}."
+                )
+        blanks = blank(model.action_space), blank(model.observation_space)
+        return Tracked(self.filter.init(key), jnp.int32(Fault.NONE), *blanks)
+
+    def begin(self, key: PRNGKeyArray, old: Tracked, observation: Array) -> Tracked:
+        """The belief at the start of an episode, with any first reading."""
+        starting, reading = split(key, 2)
+        belief = self.filter._start(starting)
+        if not self.filter.model.observes_start:
+            return old._replace(belief=belief, fault=jnp.int32(Fault.NONE))
+        observation = jnp.asarray(observation, old.observation.dtype)
+        update = self.filter._corrector()(reading, belief, None, observation)
+        return self._noted(old, update, None, observation)
+
+    def update(self, key: PRNGKeyArray, old: Tracked, transition: Transition) -> Tracked:
+        """The belief after a step."""
+        action = jnp.asarray(transition.action, old.action.dtype)
+        observation = jnp.asarray(transition.next_observation, old.observation.dtype)
+        update = self.filter._updater()(key, old.belief, action, observation)
+        new = self._noted(old, update, action, observation)
+        return new._replace(fault=jnp.where(transition.terminated, Fault.NONE, new.fault))
+
+    def belief(self, tracked: Tracked) -> Belief:
+        """The belief to act on."""
+        failed = tracked.fault > (Fault.NONE if self.throw else Fault.IMPOSSIBLE)
+        describe = self.filter._describer()
+        raise_if(failed, describe, tracked.fault, tracked.action, tracked.observation)
+        return tracked.belief
+
+    def _noted(self, old: Tracked, update: Update, action: Any, observation: Array) -> Tracked:
+        fault = self.filter._judged(update, action, observation)[1]
+        action = jnp.zeros_like(old.action) if action is None else action
+        return like(Tracked(update.belief, fault, action, observation), old)
+
+
+@stored_as("filters.Memory")
+class Memory(NamedTuple):
+    """What an agent that tracks a belief remembers."""
+
+    tracked: Tracked
+    inner: PyTree
+
+    @property
+    def belief(self) -> Belief:
+        """The current belief."""
+        return self.tracked.belief
+
+
+class BeliefAgent(Agent):
+    """Tracks a belief with any filter, and acts on it by any policy.
+
+    The problem that it runs on may differ from the filter's model. The memory has the `belief`.
+
+    Args:
+        filter: Turns the agent's actions and observations into a belief.
+        agent: A function `(key, belief) -> action`, an agent whose observation is the belief, or a
+            policy with a method `action(belief)`, such as `pomdps.AlphaVectorPolicy`.
+        throw: Whether an impossible observation raises a `RuntimeError`. Otherwise the agent goes
+            on from its prediction.
+    """
+
+    filter: Filter
+    agent: Agent
+    throw: bool = eqx.field(static=True)
+
+    def __init__(self, filter: Filter, agent: Any, *, throw: bool = True) -> None:
+        if not isinstance(filter, Filter):
+            raise TypeError(f"BeliefAgent needs a filter first, not {type(filter).__name__}.")
+        self.filter, self.agent, self.throw = filter, on_beliefs(agent), bool(throw)
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> Memory:
+        own, inner = split(key, 2)
+        shown = dataclasses.replace(spec, observation_space=belief_space(self.filter))
+        return Memory(self._tracker.init(own, spec), self.agent.init(inner, shown))
+
+    def begin(self, key: PRNGKeyArray, memory: Memory, observation: PyTree) -> Memory:
+        own, inner = split(key, 2)
+        tracked = self._tracker.begin(own, memory.tracked, observation)
+        return Memory(tracked, self.agent.begin(inner, memory.inner, tracked.belief))
+
+    def act(
+        self, key: PRNGKeyArray, memory: Memory, observation: PyTree, available: Available
+    ) -> tuple[Any, Memory]:
+        belief = self._tracker.belief(memory.tracked)
+        action, inner = self.agent.act(key, memory.inner, belief, available)
+        return action, memory._replace(inner=inner)
+
+    def update(self, key: PRNGKeyArray, memory: Memory, transition: Transition) -> Memory:
+        own, inner = split(key, 2)
+        tracked = self._tracker.update(own, memory.tracked, transition)
+        believed = transition._replace(observation=memory.belief, next_observation=tracked.belief)
+        return Memory(tracked, self.agent.update(inner, memory.inner, believed))
+
+    def policy(self, memory: Memory) -> Agent:
+        """The same filter, with what the inner agent has learned."""
+        return BeliefAgent(self.filter, self.agent.policy(memory.inner), throw=self.throw)
+
+    @property
+    def _tracker(self) -> Tracker:
+        return Tracker(self.filter, self.throw)
+
+
+@stored_as("filters.ByAction")
+class _ByAction(Agent):
+    """Shows a policy that would track a belief of its own the one that is observed."""
+
+    rule: Any
+
+    def choose(
+        self, memory: PyTree, observation: Belief, available: Available, noise: PyTree
+    ) -> tuple[Array, PyTree]:
+        if isinstance(observation, Particles) and hasattr(self.rule, "pomdp"):
+            observation = observation.histogram(self.rule.pomdp.n_states)
+        return self.rule.action(observation), memory
+
+
+def on_beliefs(policy: Any) -> Agent:
+    """The agent whose observation is a belief."""
+    if callable(getattr(policy, "action", None)):
+        return _ByAction(policy)
+    if isinstance(policy, Agent | type):
+        return as_agent(policy)
+    if not callable(policy):
+        raise TypeError(
+            "A policy on beliefs is a function (key, belief) -> action or an agent, not "
+            f"{type(policy).__name__}."
+        )
+    return as_agent(as_function("policy", policy))
+
+
+def belief_space(filter: Filter) -> Space:
+    """The box of a vector of probabilities. Other beliefs are pytrees, and get an empty one."""
+    size = filter.model.n_states if isinstance(filter, _discrete.Discrete) else 0
+    return Box(*np.array([0, 1], float_dtype(filter.model.gamma)), shape=(size,))
+
+
+def _outline(space: Space, noun: str) -> str:
+    return counted(space.n, noun) if isinstance(space, Discrete) else f"real {space.shape} {noun}s"

@@ -1,0 +1,84 @@
+"""Actions and readings as a filter takes them, with nothing of what was given lost in silence."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..._numerics.arrays import float_dtype, is_traced
+from ...core import Discrete, Problem
+from ...core._interfaces import Space
+from ...models._checks import HARMLESS, as_array, refuse_rounding, rounding
+from ...models._continuous import StateSpace
+from ...models._network import refuse_misread
+
+
+def as_members(kind: str, given: Any, model: Problem, *, many: bool = False) -> Any:
+    """An action or an observation, or `many` along a first axis. Real ones keep their precision.
+
+    A number will do for a vector of one.
+    """
+    name, space = kind + "s" * many, getattr(model, f"{kind}_space")
+    array = as_array(name, _unmasked(name, given, space, may_miss=kind == "observation"))
+    if space.shape == (1,) and array.ndim == many:
+        array = array[..., None]
+    if array.ndim < many or array.shape[many:] != space.shape:
+        wanted = ", ".join(["steps"] * many + [str(size) for size in space.shape])
+        hint = " For several sequences, use jax.vmap." * (
+            many and array.shape[2:] == space.shape and array.ndim > 1
+        )
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(array.shape)}.{hint}")
+    if not isinstance(space, Discrete):
+        return array
+    if array.dtype.kind not in "biu" and array.size:
+        raise ValueError(f"{name} must be given by index, as integers, not {array.dtype}.")
+    if not (is_traced(array) or isinstance(given, jax.Array)):
+        refuse_misread(name, array, getattr(model, f"{kind}s", None))
+    # A huge index must not wrap round into the space.
+    return (
+        array.clip(-(2**31), 2**31 - 1).astype(np.int32)
+        if array.itemsize > 4
+        else array.astype(np.int32)
+    )
+
+
+def narrowed(model: Problem, action: Any, observation: Any, *, many: bool = False) -> Any:
+    """Both in the model's precision. Readings that this would ruin are refused."""
+    dtype = float_dtype(model.gamma)
+    if observation is not None and not isinstance(model.observation_space, Discrete):
+        readings = observation if many else observation[None]
+        refuse_rounding(
+            ruined(model, readings),
+            dtype,
+            lambda *at: f"{f'reading {at[0]}' if many else 'the reading'}, {readings[at]}",
+        )
+    return tuple(
+        value if value is None or isinstance(space, Discrete) else value.astype(dtype)
+        for value, space in ((action, model.action_space), (observation, model.observation_space))
+    )
+
+
+def ruined(model: Problem, readings: Any) -> Any:
+    """Which entries of a sequence the model's precision would round by much of their noise."""
+    errors = abs(rounding(readings, float_dtype(model.gamma)))
+    if not errors.any():
+        return False
+    if isinstance(model, StateSpace) and (spread := model._reading_spread(errors)) is not None:
+        return errors > HARMLESS * spread
+    # With the noise unknown, it is at most about the usual change from one reading to the next.
+    changes = np.ma.masked_equal(np.ma.masked_invalid(abs(np.diff(readings, axis=0))), 0)
+    return len(changes) > 0 and errors > HARMLESS * changes.mean(0, keepdims=True).filled(np.inf)
+
+
+def _unmasked(name: str, given: Any, space: Space, *, may_miss: bool) -> Any:
+    """A masked entry of a real reading is missing, as NaN is. No other can be."""
+    if isinstance(given, list | tuple) and np.ma.MaskedArray in map(type, given):
+        given = np.ma.stack(given)
+    if not np.ma.is_masked(given):
+        return given.data if isinstance(given, np.ma.MaskedArray) else given
+    if isinstance(space, Discrete) or not may_miss:
+        raise ValueError(
+            f"{name} has masked entries, but only a real reading can be missing. For a step with "
+            "no reading, call the filter's predict."
+        )
+    return np.ma.asarray(given, float).filled(np.nan)

@@ -1,0 +1,1 @@
+"""Finite models on the host, for graph algorithms and sparse linear algebra."""

@@ -1,0 +1,189 @@
+"""Where undiscounted values diverge, found on the host.
+
+An end component is a set of states, with some of their actions, that a policy can stay in for
+ever and visit all of. Values diverge upwards in one whose best mean reward, its gain, is positive.
+They diverge downwards in states that reach no terminal state and only negative gains.
+"""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from .._mdp.entries import Entries
+from .graph import StateGraph
+
+MOST_SECONDS = 20
+_MOST_SWEEPS = 100
+# A gain this small beside the component's largest reward is taken as 0, even in float64.
+_LEAST_GAIN = 1e-9
+
+
+class _Choices(NamedTuple):
+    """State-action pairs in state order: the state, successors and expected reward of each."""
+
+    states: Int[np.ndarray, " n"]
+    P: Any
+    R: Float[np.ndarray, " n"]
+
+    def where(self, keep: Bool[np.ndarray, " n"]) -> "_Choices":
+        return _Choices(self.states[keep], self.P[keep], self.R[keep])
+
+
+def diverging_states(
+    outcomes: Entries, n_actions: int, can_end: Bool[np.ndarray, " s"]
+) -> tuple[Bool[np.ndarray, " s"], Bool[np.ndarray, " s"]]:
+    """The states on cycles that gain reward for ever, and those that can only lose it for ever.
+
+    Args:
+        outcomes: Every possible outcome at the states that are not terminal, with its reward.
+        n_actions: The number of actions.
+        can_end: Which states can reach a terminal state.
+
+    Raises:
+        TimeoutError: After `MOST_SECONDS`.
+    """
+    deadline = time.monotonic() + MOST_SECONDS
+    rounding = 8 * float(np.finfo(outcomes.probs.dtype).eps)
+    choices = _as_choices(outcomes, n_actions, len(can_end), rounding)
+    gaining, free = np.zeros_like(can_end), np.zeros_like(can_end)
+
+    # Without costs, signs settle the gain however rarely its reward comes round.
+    costless = choices.where(choices.R >= 0)
+    loops, labels = _end_components(
+        costless, (costless.R > 0) | ~can_end[costless.states], deadline
+    )
+    free[loops.states] = True
+    gaining[loops.states] = np.isin(labels, labels[loops.R > 0])
+
+    loops, labels = _end_components(choices, choices.R > 0, deadline)
+    mixed = ~np.isin(labels, labels[gaining[loops.states]])
+    if mixed.any():
+        loops = loops.where(mixed)
+        signs = _gain_signs(loops, labels[mixed], max(rounding, _LEAST_GAIN), deadline)
+        gaining[loops.states[signs > 0]] = free[loops.states[signs >= 0]] = True
+
+    graph = StateGraph(can_end | free, len(outcomes.states))
+    graph.add(range(len(can_end)), outcomes.states, outcomes.successors)
+    return gaining, ~graph.reaching_exit()
+
+
+def _as_choices(outcomes: Entries, n_actions: int, n_states: int, rounding: float) -> _Choices:
+    from scipy.sparse import csr_array
+
+    pairs = outcomes.states.astype(np.int64) * n_actions + outcomes.actions
+    pairs, rows = np.unique(pairs, return_inverse=True)
+    probs = outcomes.probs / np.bincount(rows, outcomes.probs)[rows]
+    paid = probs * outcomes.rewards
+    R = np.bincount(rows, paid)
+    # A fair bet pays 0, whichever way its terms round.
+    R = np.where(abs(R) <= rounding * np.bincount(rows, abs(paid)), 0, R)
+    P = csr_array((probs, (rows, outcomes.successors)), shape=(len(pairs), n_states))
+    return _Choices(pairs // n_actions, P, R)
+
+
+def _end_components(
+    choices: _Choices, wanted: Bool[np.ndarray, " n"], deadline: float
+) -> tuple[_Choices, Int[np.ndarray, " m"]]:
+    """The choices in maximal end components that hold a `wanted` one, and a label for each."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    while wanted.any():
+        _seconds_left(deadline)
+        rows, successors = choices.P.tocoo().coords
+        sources, n_states = choices.states[rows], choices.P.shape[1]
+        graph = csr_array((np.ones(len(rows)), (sources, successors)), shape=(n_states, n_states))
+        _, components = connected_components(graph, connection="strong")
+        labels, keep = components[choices.states], np.ones_like(wanted)
+        keep[rows[components[sources] != components[successors]]] = False
+        keep &= np.isin(labels, labels[keep & wanted])
+        if keep.all():
+            return choices, labels
+        choices, wanted = choices.where(keep), wanted[keep]
+        keep = _without_one_way_trips(choices)
+        choices, wanted = choices.where(keep), wanted[keep]
+    return choices.where(wanted), np.zeros(0, int)
+
+
+def _without_one_way_trips(choices: _Choices) -> Bool[np.ndarray, " n"]:
+    """Which choices remain once those that may enter a state with no way out are dropped in turn.
+
+    Strong components alone would take a round for each state of a long corridor.
+    """
+    rows, successors = choices.P.tocoo().coords
+    moves = np.zeros(len(choices.R), bool)
+    moves[rows[choices.states[rows] != successors]] = True
+    ways_out = np.bincount(choices.states[moves], minlength=choices.P.shape[1])
+    entering = choices.P.tocsc()
+    stuck = np.flatnonzero((ways_out == 0) & (np.diff(entering.indptr) > 0)).tolist()
+    ways_out, owners, keep = ways_out.tolist(), choices.states.tolist(), [True] * len(moves)
+    for state in stuck:
+        for row in entering.indices[entering.indptr[state] : entering.indptr[state + 1]].tolist():
+            if keep[row] and (owner := owners[row]) != state:
+                keep[row] = False
+                ways_out[owner] -= 1
+                if ways_out[owner] == 0:
+                    stuck.append(owner)
+    return np.array(keep, bool)
+
+
+def _gain_signs(
+    loops: _Choices, labels: Int[np.ndarray, " n"], tol: float, deadline: float
+) -> Float[np.ndarray, " n"]:
+    """The sign of the gain of each choice's end component."""
+
+    def sign(gains: np.ndarray) -> np.ndarray:
+        return np.sign(gains) * (abs(gains) > tol)
+
+    labels = np.unique(labels, return_inverse=True)[1]
+    loops = loops._replace(R=loops.R / _largest(abs(loops.R), labels)[labels])
+    states, firsts = np.unique(loops.states, return_index=True)
+    U, signs = np.zeros(loops.P.shape[1]), np.full(len(labels), np.nan)
+    for _ in range(_MOST_SWEEPS):
+        _seconds_left(deadline)
+        # The gain lies between the least and the largest change. Half steps damp periodic chains.
+        change = np.maximum.reduceat(loops.R + loops.P @ U, firsts) - U[states]
+        U[states] += change / 2
+        low, high = -_largest(-change, labels[firsts]), _largest(change, labels[firsts])
+        signs = np.where(sign(low) == sign(high), sign(low), np.nan)[labels]
+        if not np.isnan(signs).any():
+            return signs
+    undecided = np.isnan(signs)
+    signs[undecided] = sign(_exact_gains(loops.where(undecided), labels[undecided], deadline))
+    return signs
+
+
+def _exact_gains(
+    loops: _Choices, labels: Int[np.ndarray, " n"], deadline: float
+) -> Float[np.ndarray, " n"]:
+    """The gain of each choice's end component, by the linear program over steady flows."""
+    from scipy.optimize import linprog
+    from scipy.sparse import csr_array, vstack
+
+    _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    ones, columns = np.ones(len(labels)), np.arange(len(labels))
+    balance = csr_array((ones, (loops.states, columns)), shape=loops.P.T.shape) - loops.P.T
+    # Flows of mean 1, and not of sum 1, stay clear of the solver's absolute tolerances.
+    result = linprog(
+        -loops.R,
+        A_eq=vstack([balance, csr_array((ones, (labels, columns)))]),
+        b_eq=np.append(np.zeros(loops.P.shape[1]), sizes),
+        options={"time_limit": _seconds_left(deadline)},
+    )
+    if not result.success:
+        raise TimeoutError(result.message)
+    return (np.bincount(labels, result.x * loops.R) / sizes)[labels]
+
+
+def _largest(values: Float[np.ndarray, " n"], labels: Int[np.ndarray, " n"]) -> np.ndarray:
+    largest = np.full(labels.max() + 1, -np.inf)
+    np.maximum.at(largest, labels, values)
+    return largest
+
+
+def _seconds_left(deadline: float) -> float:
+    if (left := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left

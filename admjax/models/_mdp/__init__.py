@@ -1,0 +1,37 @@
+"""Finite MDPs, and the ways to build and convert them."""
+
+from .convert import require_finite
+from .entries import (
+    MOST_PAIRS,
+    Entries,
+    from_entries,
+    is_stored,
+    outcome_shape,
+    outcome_tables,
+    refuse_huge_sparse,
+    state_flags,
+    to_entries,
+    with_endings,
+)
+from .grid import move
+from .sparse import Overflow
+from .tabular import MOST_DENSE_ENTRIES, TabularMDP, refuse_huge_dense
+
+__all__ = [
+    "MOST_DENSE_ENTRIES",
+    "MOST_PAIRS",
+    "Entries",
+    "Overflow",
+    "TabularMDP",
+    "from_entries",
+    "is_stored",
+    "move",
+    "outcome_shape",
+    "outcome_tables",
+    "refuse_huge_dense",
+    "refuse_huge_sparse",
+    "require_finite",
+    "state_flags",
+    "to_entries",
+    "with_endings",
+]

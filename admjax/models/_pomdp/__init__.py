@@ -1,0 +1,6 @@
+"""The finite POMDP and its belief update."""
+
+from .bayes_rule import corrected, predicted
+from .products import backward, forward
+
+__all__ = ["backward", "corrected", "forward", "predicted"]

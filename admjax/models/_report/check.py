@@ -1,0 +1,245 @@
+"""A report on everything that is wrong or suspect in a model."""
+
+import collections
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Bool
+
+from ..._numerics.arrays import is_traced
+from ...core import FiniteProblem, Problem
+from ...core._errors import ROW_TOLERANCE, name_of, name_of_pair
+from ...core._interfaces import given_start
+from .._checks.validation import row_sums
+from .._continuous.linear_quadratic import LinearQuadratic
+from .._game.game import FiniteGame
+from .._host import end_components as _cycles
+from .._host.graph import StateGraph
+from .._host.scan import Scan
+from .._mdp.convert import require_finite
+from .._mdp.entries import Entries
+from .._network.bayes_net import BayesNet
+from .._network.gaussian import Gaussian
+from .._pomdp.pomdp import DiscretePOMDP
+from .check_network import check_network
+from .report import MOST_NAMED, Finding, Report, listing
+
+# The graph of a table-free problem takes up to four bytes for each outcome that it lists.
+MOST_OUTCOMES = 5 * 10**8
+# The search for reward cycles holds every outcome at once.
+MOST_CYCLE_OUTCOMES = 10**7
+
+_HEADLINES = {
+    "probability": "Probabilities are negative or not finite",
+    "sum": "Probabilities do not sum to 1",
+    "successor": "Successors are out of range",
+    "reward": "Rewards are not finite",
+}
+_REMEDY = " Solve with average=True or horizon=, or lower gamma."
+
+
+def check(
+    model: FiniteProblem | DiscretePOMDP | FiniteGame | LinearQuadratic | BayesNet | Gaussian,
+) -> Report:
+    """Report a model's faults without raising. It runs on the host.
+
+    Errors make the model invalid: a bad `gamma` or `start`, a state with no action, rows that do
+    not sum to 1, numbers that are negative or not finite, and successors out of range. Rows of
+    terminal states and of unavailable actions are never used, so they are not read.
+
+    Warnings are for states and goals that the start cannot reach, for dead ends (reachable states
+    that lead to no terminal state, in a model that has one) and, at `gamma=1` with no horizon, for
+    cycles that make the optimal values infinite.
+
+    A POMDP has the findings of its MDP, and errors for rows of `O` that are no distribution.
+
+    Any other model has an error for what its constructor would refuse, as may come of a gradient
+    step.
+
+    Raises:
+        ValueError: If the problem is traced, or has no table and lists over 5e8 outcomes.
+
+    Example:
+        >>> import admjax as adm
+        >>> report = adm.check(adm.models.from_grid("S.#G", 0.9))
+        >>> report.ok, [finding.kind for finding in report.warnings]
+        (True, ['unreachable goal', 'dead end'])
+        >>> print(report.warnings[0])
+        Terminal states are unreachable from the start: state 2 (0, 3).
+    """
+    if is_traced(model):
+        raise ValueError("check runs on the host, so call it outside jit, vmap and grad.")
+    if isinstance(model, BayesNet | Gaussian | FiniteGame | LinearQuadratic):
+        return check_network(model)
+    if isinstance(model, DiscretePOMDP):
+        hidden = check(model.mdp)
+        return Report((*hidden.errors, *_sensor_errors(model)), hidden.warnings)
+    if isinstance(model, Problem) and not isinstance(model, FiniteProblem):
+        raise TypeError(f"{type(model).__name__} has no tables. Use admjax.check_contract.")
+    require_finite(model)
+    return _check_finite(model)
+
+
+def _check_finite(problem: FiniteProblem) -> Report:
+    try:
+        model = Scan(problem)
+    except ValueError as error:
+        return Report((Finding("shape", str(error)),))
+    if not model.stored and model.size > MOST_OUTCOMES:
+        raise ValueError(
+            f"The problem lists {model.size:.3g} outcomes, past the limit of "
+            f"{MOST_OUTCOMES:.0e} for check. Check a smaller instance of it."
+        )
+
+    gamma, start = np.asarray(problem.gamma), given_start(problem)
+    endless = gamma.shape == () and gamma == 1 and problem.horizon is None
+    with np.errstate(invalid="ignore", over="ignore"):
+        start_errors = _start_errors(problem, start)
+        row_errors, graph, outcomes = _read_rows(problem, model, keep=bool(endless))
+    no_action = ~model.terminal & ~model.used.any(1)
+    errors = (
+        *_gamma_errors(gamma),
+        *start_errors,
+        *_at(problem, no_action, "no action", "States have no action and are not terminal"),
+        *row_errors,
+    )
+
+    can_end, warnings = graph.reaching_exit(), []
+    if not start_errors:
+        warnings += _reach_warnings(problem, model.terminal, graph.reached_from(start > 0), can_end)
+    if endless and not errors:
+        warnings += _cycle_warnings(problem, outcomes, can_end)
+    return Report(errors, tuple(warnings))
+
+
+class _Faults:
+    """The places of one kind of error, gathered block by block."""
+
+    def __init__(self, problem: FiniteProblem) -> None:
+        self.problem, self.count, self.named = problem, 0, list[str]()
+        self.states = np.zeros(problem.n_states, bool)
+
+    def add(self, states: np.ndarray, actions: np.ndarray, values: np.ndarray) -> None:
+        labels = self.problem.states, self.problem.actions
+        for i in range(min(len(states), MOST_NAMED - len(self.named))):
+            self.named.append(f"{values[i]:.8g} at {name_of_pair(*labels, states[i], actions[i])}")
+        self.count += len(states)
+        self.states[states] = True
+
+    def finding(self, kind: str) -> Finding:
+        message = f"{_HEADLINES[kind]}: {listing(self.named, self.count)}."
+        message += " Those of probability 0 must exist too." * (kind == "successor")
+        return Finding(kind, message, tuple(np.flatnonzero(self.states).tolist()))
+
+
+def _read_rows(
+    problem: FiniteProblem, model: Scan, *, keep: bool
+) -> tuple[list[Finding], StateGraph, Entries | None]:
+    """The errors in the rows, their graph and, if asked and they fit, their possible outcomes."""
+    faults = collections.defaultdict[str, _Faults](lambda: _Faults(problem))
+    graph, kept, count = StateGraph(model.terminal, model.size), [], 0
+    for block, entries in model:
+        states, actions, successors, probs, rewards = entries
+        outside = (successors < 0) | (successors >= problem.n_states)
+        for kind, bad, values in (
+            ("probability", ~np.isfinite(probs) | (probs < 0), probs),
+            ("successor", outside, successors),
+            ("reward", ~np.isfinite(rewards), rewards),
+        ):
+            if bad.any():
+                faults[kind].add(states[bad], actions[bad], values[bad])
+
+        used = model.used[block.start : block.stop]
+        rows = (states - block.start) * problem.n_actions + actions
+        sums = np.bincount(rows, probs, used.size).reshape(used.shape)
+        at = np.nonzero(used & (abs(sums - 1) > ROW_TOLERANCE))
+        if len(at[0]):
+            faults["sum"].add(block.start + at[0], at[1], sums[at])
+
+        possible = (probs > 0) & ~outside
+        graph.add(block, states[possible], successors[possible])
+        count += np.count_nonzero(possible)
+        if keep := keep and int(count) <= MOST_CYCLE_OUTCOMES:
+            kept.append([column[possible] for column in entries])
+    errors = [faults[kind].finding(kind) for kind in _HEADLINES if kind in faults]
+    return errors, graph, Entries(*map(np.concatenate, zip(*kept, strict=True))) if keep else None
+
+
+def _sensor_errors(pomdp: DiscretePOMDP) -> Iterator[Finding]:
+    sensor, shape = np.asarray(pomdp.O), (pomdp.n_actions, pomdp.n_states, pomdp.n_observations)
+    if sensor.shape != shape:
+        yield Finding("shape", f"O must have shape {shape}, not {sensor.shape}.")
+        return
+    sums = row_sums(sensor)
+    for kind, bad, values in (
+        ("probability", ~np.isfinite(sensor) | (sensor < 0), sensor),
+        ("sum", abs(sums - 1) > ROW_TOLERANCE, sums),
+    ):
+        if len(places := np.argwhere(bad)):
+            named = (f"{values[*at]:.8g} at {pomdp._place(*at)}" for at in places[:MOST_NAMED])
+            message = f"{_HEADLINES[kind]} in O: {listing(named, len(places))}."
+            yield Finding(kind, message, tuple(np.unique(places[:, 1]).tolist()))
+
+
+def _gamma_errors(gamma: np.ndarray) -> list[Finding]:
+    if gamma.shape == () and 0 <= gamma <= 1:
+        return []
+    return [Finding("gamma", f"gamma must be one number in [0, 1], not {gamma}.")]
+
+
+def _start_errors(problem: FiniteProblem, start: np.ndarray) -> list[Finding]:
+    if start.shape != (problem.n_states,):
+        return [
+            Finding("start", f"start must have shape ({problem.n_states},), not {start.shape}.")
+        ]
+    if (bad := ~np.isfinite(start) | (start < 0)).any():
+        return _at(problem, bad, "start", "Probabilities in start are negative or not finite")
+    if abs((total := start.sum(dtype=float)) - 1) > ROW_TOLERANCE:
+        return [Finding("start", f"The probabilities in start sum to {total:.6g}, not 1.")]
+    return []
+
+
+def _reach_warnings(
+    problem: FiniteProblem, terminal: np.ndarray, reached: np.ndarray, can_end: np.ndarray
+) -> Iterator[Finding]:
+    missed = "are unreachable from the start"
+    yield from _at(problem, ~reached & ~terminal, "unreachable", f"States {missed}")
+    yield from _at(problem, ~reached & terminal, "unreachable goal", f"Terminal states {missed}")
+    if terminal.any():
+        headline = "States are dead ends, from which no terminal state can be reached"
+        yield from _at(problem, reached & ~can_end, "dead end", headline)
+
+
+def _cycle_warnings(
+    problem: FiniteProblem, outcomes: Entries | None, can_end: np.ndarray
+) -> list[Finding]:
+    def unchecked(limit: str) -> list[Finding]:
+        return [
+            Finding("unchecked", f"The search for reward cycles at gamma=1 stopped at {limit}.")
+        ]
+
+    if outcomes is None:
+        return unchecked(f"its limit of {MOST_CYCLE_OUTCOMES:.0e} outcomes")
+    try:
+        gaining, losing = _cycles.diverging_states(outcomes, problem.n_actions, can_end)
+    except TimeoutError:
+        return unchecked(f"its limit of {_cycles.MOST_SECONDS} seconds")
+    diverge = "At gamma=1, values diverge where"
+    return [
+        *_at(problem, gaining, "cycle", f"{diverge} a cycle gains reward for ever", _REMEDY),
+        *_at(problem, losing, "cycle", f"{diverge} every path ends in a costly cycle", _REMEDY),
+    ]
+
+
+def _at(
+    problem: FiniteProblem,
+    where: Bool[np.ndarray, " s"],
+    kind: str,
+    headline: str,
+    remedy: str = "",
+) -> list[Finding]:
+    """A finding that names the states `where` it holds, or none if it holds nowhere."""
+    states = tuple(np.flatnonzero(where).tolist())
+    names = (name_of("state", problem.states, state) for state in states[:MOST_NAMED])
+    message = f"{headline}: {listing(names, len(states))}.{remedy}"
+    return [Finding(kind, message, states)] if states else []

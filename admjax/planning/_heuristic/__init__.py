@@ -1,0 +1,1 @@
+"""Searches that are guided by bounds."""

@@ -1,0 +1,1 @@
+"""Searches to a fixed depth."""

@@ -1,0 +1,363 @@
+"""What all planners share: their answer, their checks, and how they act as agents."""
+
+import abc
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from ..._numerics.arrays import is_traced, largest, stop_gradients, unit_roundoff
+from ..._numerics.random.threefry import Words, key_words
+from ..._numerics.xla.backend import backend_of
+from ..._numerics.xla.programs import filter_jit
+from ...core import Agent, Discrete, FiniteProblem, Problem, Spec, Transition
+from ...core._errors import as_count, name_of, raise_if
+from ...core._interfaces import Available, require_problem
+from ...core._pytrees import stored_as, summary
+from ...core._simulation import has_outcomes, lists_outcomes
+from ...filters._interface import Memory
+from ...models._checks import as_flags
+from .beliefs import BeliefMDP, as_searched
+from .dynamics import Dynamics, StepsLeft
+from .values import Values, as_values, value_of
+
+_Result = TypeVar("_Result")
+
+
+class Plan(eqx.Module):
+    """What a search found. Fields that a planner does not give are `None`.
+
+    Attributes:
+        action: The action to take now. Ties, up to rounding, go to the lowest.
+        value: The search's estimate of that action's value; 0 at a terminal state.
+        Q: The estimate for each discrete action, or each of the `candidates`. It is minus infinity
+            for one that is unavailable, or that the search did not try or ruled out.
+        standard_error: Of each entry of `Q`, from `RolloutLookahead`.
+        nodes: How many states `BranchAndBound` visited, with the root and the leaves.
+        visits: How often `MCTS` took each action from this state.
+        candidates: The actions that `MCTS` drew from a `Box`.
+        sequence: The actions that `MPC` means to take, of which `action` is the first.
+        error_bound: How far the optimum may lie above the `value` of `GapHeuristicSearch`, if the
+            bounds that it was given hold.
+        simulations: How many `GapHeuristicSearch` or `LabeledHeuristicSearch` ran.
+        converged: Whether either met its tolerance.
+    """
+
+    action: Array
+    value: Float[Array, ""]
+    Q: Float[Array, " a"] | None
+    standard_error: Float[Array, " a"] | None = None
+    nodes: Int[Array, ""] | None = None
+    visits: Int[Array, " a"] | None = None
+    candidates: Float[Array, " a *shape"] | None = None
+    sequence: Array | None = None
+    error_bound: Float[Array, ""] | None = None
+    simulations: Int[Array, ""] | None = None
+    converged: Bool[Array, ""] | None = None
+
+    __repr__ = summary
+
+
+class Root(NamedTuple):
+    """Where a search starts. `allowed` is `None` for a `Box` of actions."""
+
+    stream: Words
+    state: PyTree
+    allowed: Any
+    left: StepsLeft
+
+
+class Fault(enum.IntEnum):
+    """Why a search has no answer."""
+
+    NONE = 0
+    NOT_FINITE = enum.auto()
+    BAD_STATE = enum.auto()
+    BAD_BELIEF = enum.auto()
+    BAD_GAMMA = enum.auto()
+    NO_STEPS = enum.auto()
+    NO_ACTION = enum.auto()
+    BAD_BOUND = enum.auto()
+    MAX_NODES = enum.auto()
+    MAX_STATES = enum.auto()
+    MAX_SIMULATIONS = enum.auto()
+    REAL_READINGS = enum.auto()
+    DEAD_END = enum.auto()
+    ENDLESS = enum.auto()
+
+
+_EXPLANATIONS = {
+    Fault.NOT_FINITE: (
+        "it met a reward, leaf value, bound or derivative that is not finite, probabilities or "
+        "next states that are not valid, a state with no available action that is not terminal, "
+        "or an action of rollout_policy that is not available"
+    ),
+    Fault.BAD_STATE: "the model has no such state",
+    Fault.BAD_BELIEF: "the belief or the model is not valid",
+    Fault.BAD_GAMMA: "gamma must be in [0, 1]",
+    Fault.NO_STEPS: "steps_left must be at least 1",
+    Fault.NO_ACTION: "no action is available there, and it is not terminal",
+    Fault.BAD_BOUND: "an action was worth more than upper_bound allows; check any leaf_value too",
+    Fault.MAX_NODES: "it visited max_nodes states; lower depth, tighten the bounds or allow more",
+    Fault.MAX_STATES: "it met more than max_states states; tighten upper_bound or allow more",
+    Fault.MAX_SIMULATIONS: "it did not converge in max_simulations; allow more, or set throw=False",
+    Fault.REAL_READINGS: (
+        "its observations are real numbers that do not recur, so the search cannot learn from "
+        "them. Use MCTS or SparseSampling on the filter, or round the readings in observe"
+    ),
+    Fault.DEAD_END: (
+        "every action is worth minus infinity, as it may meet a reward, leaf value or bound of "
+        "that size, or a state with no available action that is not terminal"
+    ),
+    Fault.ENDLESS: (
+        "at gamma=1 its best policy circles for ever, and never collects what upper_bound "
+        "promises. Give the model a discount, a horizon or a cost for each step"
+    ),
+}
+
+
+@stored_as("planning.Clock")
+class _Clock(NamedTuple):
+    """An agent's memory on a problem that has a horizon."""
+
+    horizon: Int[Array, ""]
+    left: Int[Array, ""]
+
+
+class Planner(Agent):
+    """The base of the planners: an agent that searches its own `model` before every action.
+
+    The problem that it runs on may differ from the model, but must show it the model's states.
+    It looks no further than `depth`, the model's horizon or the end of the episode.
+
+    Given a POMDP or a filter for a model, it searches over beliefs: `plan` takes a belief for the
+    state, and the agent tracks one from its observations.
+    """
+
+    model: Problem
+    _: dataclasses.KW_ONLY
+    depth: int = eqx.field(static=True)
+
+    def __post_init__(self) -> None:
+        self.model = as_searched(self.model)
+        require_problem(self.model)
+        self.depth = as_count("depth", self.depth)
+
+    def plan(
+        self,
+        key: PRNGKeyArray,
+        state: PyTree,
+        *,
+        available: ArrayLike | Sequence[bool] | None = None,
+        steps_left: ArrayLike | None = None,
+    ) -> Plan:
+        """Search from `state`. The answer depends on the arguments alone.
+
+        Args:
+            key: The source of all randomness.
+            state: A state of the model, or the belief for a POMDP.
+            available: Narrows the model's actions in this state.
+            steps_left: How many steps the episode still has. Defaults to the model's horizon.
+
+        Raises:
+            RuntimeError: If the search meets a value that is not finite or a model that is not
+                valid, also under `jit` and `vmap`.
+        """
+        if isinstance(self.model, BeliefMDP):
+            state = self.model.filter._as_belief(state)
+        state = jax.tree.map(_as_array, state)
+        labels = self.model.states if isinstance(self.model, FiniteProblem) else range(0)
+        is_index = len(labels) and isinstance(state, np.ndarray) and state.shape == ()
+        if is_index and not 0 <= state < len(labels):
+            raise ValueError(f"state {state} is outside 0 to {len(labels) - 1}.")
+        left: Any = steps_left
+        if left is not None and not is_traced(left):
+            left = np.int32(as_count("steps_left", left))
+        if available is not None and not isinstance(self.model.action_space, Discrete):
+            raise ValueError("available is for Discrete actions; a Box has no mask.")
+        mask = None if available is None else as_flags("available", available, np.shape(available))
+        plan, fault, failed = _plan(self, key, state, mask, left)
+        raise_if(failed, functools.partial(_describe, type(self).__name__, labels), fault, state)
+        return plan
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
+        spaces = {"actions": (self.model.action_space, spec.action_space)}
+        if isinstance(self.model, FiniteProblem):
+            spaces["states"] = Discrete(self.model.n_states), spec.observation_space
+        for name, (own, met) in spaces.items():
+            if _outline(own) != _outline(met):
+                raise ValueError(
+                    f"The planner's model has {_outline(own)} {name}, but the problem shows it "
+                    f"{_outline(met)} {name}."
+                )
+        clock = None if spec.horizon is None else _Clock(*[jnp.int32(spec.horizon)] * 2)
+        return Memory(self._tracker and self._tracker.init(key, spec), clock)
+
+    def begin(self, key: PRNGKeyArray, memory: PyTree, observation: PyTree) -> PyTree:
+        tracked, clock = memory or (None, None)
+        tracked = self._tracker and self._tracker.begin(key, tracked, observation)
+        return Memory(tracked, clock and clock._replace(left=clock.horizon))
+
+    def act(
+        self, key: PRNGKeyArray, memory: PyTree, observation: PyTree, available: Available
+    ) -> tuple[Array, PyTree]:
+        parts: Any = memory or (None, None)
+        tracked, clock = parts
+        # A loop may take idle steps past the end, and discard them.
+        left = clock and jnp.maximum(clock.left, 1)
+        state = self._tracker.belief(tracked) if self._tracker else observation
+        action = self.plan(key, state, available=available, steps_left=left).action
+        return action, memory and Memory(tracked, clock and clock._replace(left=left - 1))
+
+    def update(self, key: PRNGKeyArray, memory: PyTree, transition: Transition) -> PyTree:
+        if self._tracker is None:
+            return memory
+        return memory._replace(tracked=self._tracker.update(key, memory.tracked, transition))
+
+    def policy(self, memory: PyTree) -> Agent:
+        # Frozen, it would no longer follow its belief.
+        return self if self._tracker else super().policy(memory)
+
+    @property
+    def _tracker(self) -> Any:
+        return self.model.tracker if isinstance(self.model, BeliefMDP) else None
+
+    @property
+    def _levels(self) -> int:
+        """The most steps that a search looks ahead."""
+        return min(self.depth, self.model.horizon or self.depth)
+
+    @abc.abstractmethod
+    def _search(self, root: Root) -> tuple[Plan, ArrayLike]:
+        """The plan from a state that is not terminal, and its `Fault`."""
+
+    def _require_discrete(self) -> None:
+        if not isinstance(self.model.action_space, Discrete):
+            raise TypeError(
+                f"{type(self).__name__} needs Discrete actions. For a Box, use MCTS or MPC."
+            )
+
+    def _require_outcomes(self) -> None:
+        self._require_discrete()
+        if not has_outcomes(self.model):
+            raise TypeError(
+                f"{type(self).__name__} needs a model with outcomes(state, action), which "
+                f"{type(self.model).__name__} lacks. SparseSampling and MCTS need only its steps."
+            )
+        if not lists_outcomes(self.model):
+            raise TypeError(
+                f"A step of {type(self.model).__name__} can end the episode, so it must define "
+                f"is_terminal(state) for {type(self).__name__} to know which outcomes do."
+            )
+
+
+class LeafPlanner(Planner):
+    """A planner that takes `leaf_value` for the worth of the states where it stops looking."""
+
+    _: dataclasses.KW_ONLY
+    leaf_value: Values = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.leaf_value = as_values("leaf_value", self.leaf_value, self.model, ())
+
+    def _leaf(self, dynamics: Dynamics, state: PyTree) -> Float[Array, ""]:
+        return value_of("leaf_value", self.leaf_value, state, dynamics.dtype, ())
+
+
+def tie_slack(best: Float[Array, ""]) -> Float[Array, ""]:
+    """How far below the best value another still ties with it."""
+    return max(8 * unit_roundoff(best.dtype), 1e-11) * jnp.where(jnp.isinf(best), 0, abs(best))
+
+
+def greedy(Q: Float[Array, " a"], **details: Any) -> Plan:
+    """The plan that takes the lowest of the best actions."""
+    best = largest(Q)
+    return Plan(jax.lax.argmax(best - tie_slack(best) <= Q, 0, jnp.int32), best, Q, **details)
+
+
+def in_turn(search: Callable[[], _Result]) -> _Result:
+    """`search()`, with no derivative. On a CPU, `vmap` runs its members one after another.
+
+    A batch of loops of unequal lengths would wait for the longest, and copy its tables each trip.
+    """
+    arrays, rest = eqx.partition(eqx.filter_closure_convert(search), eqx.is_array)
+
+    def run(arrays: PyTree) -> _Result:
+        return eqx.combine(arrays, rest)()
+
+    return (jax.custom_batching.sequential_vmap(run) if backend_of().members_in_turn else run)(
+        stop_gradients(arrays)
+    )
+
+
+@filter_jit
+def _plan(
+    planner: Planner, key: PRNGKeyArray, state: PyTree, available: Available, left: StepsLeft
+) -> tuple[Plan, Int[Array, ""], Bool[Array, ""]]:
+    dynamics, horizon = Dynamics(planner.model), planner.model.horizon
+    state = dynamics.as_state(state)
+    if left is not None and (left.shape or not jnp.issubdtype(left.dtype, jnp.integer)):
+        raise ValueError(f"steps_left must be one integer, not {left.dtype}{list(left.shape)}.")
+    if left is not None or horizon is not None:
+        left = jnp.min(jnp.array([n for n in (left, horizon) if n is not None], jnp.int32))
+
+    terminal, allowed = dynamics.is_terminal(state), None
+    if isinstance(dynamics.space, Discrete):
+        allowed = dynamics.available(state)
+        if available is not None and available.shape != allowed.shape:
+            raise ValueError(f"available must have shape {allowed.shape}, not {available.shape}.")
+        offered = True if available is None else available
+        allowed = (allowed | terminal & ~(allowed & offered).any()) & offered
+
+    checks = {
+        Fault.BAD_STATE: dynamics.n_states is None or (state >= 0) & (state < dynamics.n_states),
+        Fault.BAD_BELIEF: not planner._tracker or planner._tracker.filter._can_start(state),
+        Fault.BAD_GAMMA: (dynamics.gamma >= 0) & (dynamics.gamma <= 1),
+        Fault.NO_STEPS: left is None or left >= 1,
+        Fault.NO_ACTION: allowed is None or allowed.any() | terminal,
+    }
+    # The search must end even where a check has failed.
+    left = None if left is None else jnp.maximum(left, 1)
+    state = state if dynamics.n_states is None else jnp.clip(state, 0, dynamics.n_states - 1)
+    plan, fault = planner._search(Root(key_words(key), state, allowed, left))
+    unsound = jnp.where(plan.value == -jnp.inf, Fault.DEAD_END, Fault.NOT_FINITE)
+    fault = jnp.where((fault == 0) & ~jnp.isfinite(plan.value), unsound, fault)
+    fault = jnp.where(terminal, Fault.NONE, fault)
+    for kind, passed in reversed(checks.items()):
+        fault = jnp.where(passed, fault, kind)
+
+    plan = dataclasses.replace(plan, value=jnp.where(terminal, 0, plan.value))
+    if allowed is not None and plan.Q is not None:
+        action = jnp.where(terminal, allowed.argmax().astype(jnp.int32), plan.action)
+        Q = jnp.where(terminal & allowed, 0, plan.Q)
+        plan = dataclasses.replace(plan, action=action, Q=Q)
+    return plan, fault, fault != Fault.NONE
+
+
+def _as_array(part: Any) -> Any:
+    """Python numbers would be compiled in as constants."""
+    array = part if isinstance(part, jax.Array) else np.asarray(part)
+    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
+        raise ValueError(f"A state is made of numbers, not {part!r}. For a label, give its index.")
+    if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
+        held = jax.dtypes.canonicalize_dtype(array.dtype)
+        if (array.astype(held) != array).any():
+            raise ValueError(f"The state {part!r} is outside the range of {held}.")
+    return array
+
+
+def _outline(space: Any) -> str:
+    return str(space.n) if isinstance(space, Discrete) else f"real {space.shape}"
+
+
+def _describe(planner: str, labels: Sequence[Hashable], fault: Any, state: Any) -> str:
+    place = name_of("state", labels, state) if len(labels) else f"state {state}"
+    return f"{planner} cannot plan from {place}: {_EXPLANATIONS[Fault(int(fault))]}."

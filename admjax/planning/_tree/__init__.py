@@ -1,0 +1,5 @@
+"""Monte Carlo tree search."""
+
+from .simulations import Simulations
+
+__all__ = ["Simulations"]

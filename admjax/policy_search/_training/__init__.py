@@ -1,0 +1,40 @@
+"""The training loop, and the parts that its methods share."""
+
+from .critic import joined, joined_space
+from .experience import Experience, Scalar, Score, whole_episodes
+from .proximal import Passes, Proximal
+from .surrogate import Batch, Sampler, log_probs
+from .training import Method, State, episode_cap, train, trainable
+from .updates import (
+    Optimizer,
+    adam_in_units,
+    ascend_in_turn,
+    chosen_optimizer,
+    fading_adam,
+    first_state,
+)
+
+__all__ = [
+    "Batch",
+    "Experience",
+    "Method",
+    "Optimizer",
+    "Passes",
+    "Proximal",
+    "Sampler",
+    "Scalar",
+    "Score",
+    "State",
+    "adam_in_units",
+    "ascend_in_turn",
+    "chosen_optimizer",
+    "episode_cap",
+    "fading_adam",
+    "first_state",
+    "joined",
+    "joined_space",
+    "log_probs",
+    "train",
+    "trainable",
+    "whole_episodes",
+]

@@ -1,0 +1,303 @@
+"""The one compiled loop that runs every method, and what it returns."""
+
+import abc
+import functools
+import inspect
+from typing import Any, ClassVar, NamedTuple, TypedDict
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from ..._numerics.arrays import floats_as_arrays
+from ..._numerics.control import run_if, select
+from ..._numerics.random.threefry import key_words, to_key
+from ..._numerics.xla.programs import filter_jit
+from ...core import Agent, Problem, TablePolicy, TimedPolicy
+from ...core._errors import as_count, check_keywords, raise_if
+from ...core._interfaces import split_parameters
+from ...core._iteration import close_progress, show_progress
+from ...core._pytrees import overrides, summary
+from ...core._simulation import Mishap, mishap_describer
+from .experience import Score
+from .policies import default_policy, require_one_agent
+
+# The cap on an episode's length while training, where the problem has no horizon.
+DEFAULT_STEPS = 500
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every training method takes.
+
+    Attributes:
+        record: Whether `history.policy` keeps the policy of every iteration.
+        progress: Whether to show a progress bar.
+        throw: Whether a failure raises a `RuntimeError` that names the iteration. If not, `failed`
+            is set and the result holds the last sound policy, which suits a sweep under `vmap`.
+    """
+
+    record: bool
+    progress: bool
+    throw: bool
+
+
+class History(eqx.Module):
+    """One row for each iteration, from before its update. After a stop the last row repeats.
+
+    Attributes:
+        value: The mean discounted return of the iteration's episodes. In a search, that of its
+            best candidate; in an exact method, the exact value. Where episodes run on between
+            iterations, it is that of the latest to end, and the row is NaN until one has.
+        standard_error: The standard error of `value`.
+        length: The mean length of those episodes, where there are any.
+        policy: With `record=True`, the policies, stacked along a first axis.
+    """
+
+    value: Float[Array, " iteration"]
+    standard_error: Float[Array, " iteration"]
+    length: Float[Array, " iteration"] | None
+    policy: PyTree = None
+
+    __repr__ = summary
+
+
+class Training(eqx.Module):
+    """A training run.
+
+    Attributes:
+        policy: The last policy, in the form that the first was given.
+        critic: The last critic, if the method has one.
+        history: How each iteration went.
+        iterations: How many were completed.
+        failed: With `throw=False`, whether the run would have raised an error.
+        converged: From `hooke_jeeves`, whether the step shrank to `tol`. The other methods have no
+            tolerance, and give `None`.
+    """
+
+    policy: Any
+    critic: Any
+    history: History
+    iterations: Int[Array, ""]
+    failed: Bool[Array, ""]
+    converged: Bool[Array, ""] | None = None
+
+    __repr__ = summary
+
+
+class State(NamedTuple):
+    """What a method carries from one iteration to the next."""
+
+    policy: Any
+    critic: Any = None
+    memory: PyTree = None
+
+
+class Method(eqx.Module):
+    """One way to improve a policy. Its fields are its settings."""
+
+    # The hidden layers of the default policy, and whether a policy must have `log_prob`.
+    hidden: ClassVar[tuple[int, ...]] = (64, 64)
+    needs_log_prob: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
+        """The state before the first iteration."""
+
+    @abc.abstractmethod
+    def step(
+        self, problem: Problem, state: State, key: PRNGKeyArray
+    ) -> tuple[State, Score, Mishap | None]:
+        """One iteration: the next state, the old policy's score, and any mishap."""
+
+    def is_done(self, state: State) -> Bool[Array, ""]:
+        """Whether to stop before the budget is spent."""
+        return jnp.bool_(False)
+
+
+class Episodic(Method):
+    """A method that runs fresh episodes in each iteration. Its first fields are `episode_sizes`."""
+
+    episodes: int = eqx.field(static=True)
+    steps: int = eqx.field(static=True)
+
+
+class _Failure(NamedTuple):
+    iteration: Int[Array, ""]
+    mishap: Mishap | None
+    policy_broke: Bool[Array, ""]
+    value_broke: Bool[Array, ""]
+
+
+def train(
+    method: Method,
+    problem: Problem,
+    policy: Any,
+    key: PRNGKeyArray,
+    iterations: int,
+    options: Options,
+) -> Training:
+    """Run a method from `policy`, or from the default one if that is `None`."""
+    return train_to_state(method, problem, policy, key, iterations, options)[0]
+
+
+def train_to_state(
+    method: Method,
+    problem: Problem,
+    policy: Any,
+    key: PRNGKeyArray,
+    iterations: int,
+    options: Options,
+) -> tuple[Training, State]:
+    """`train`, with the method's last state too."""
+    require_one_agent(problem)
+    check_keywords(options, Options.__annotations__)
+    if policy is not None:
+        policy = trainable(policy, needs_log_prob=method.needs_log_prob)
+    flags = bool(options.get("record")), bool(options.get("progress"))
+    iterations = as_count("iterations", iterations)
+    result, state, failure = _train(method, problem, policy, key, iterations, *flags)
+    if options.get("throw", True):
+        describe = mishap_describer(problem)
+
+        def explain(failure: _Failure) -> str:
+            if failure.mishap is not None and failure.mishap.kind != 0:
+                return (
+                    f"Training failed at iteration {failure.iteration}. {describe(failure.mishap)}"
+                )
+            if failure.mishap is None and failure.value_broke:
+                return (
+                    f"The policy has no finite value at iteration {failure.iteration}. Take "
+                    "smaller steps or, at iteration 0, see what evaluate says of the first policy."
+                )
+            return (
+                f"The {'policy' if failure.policy_broke else 'critic'}'s parameters became NaN or "
+                f"infinite at iteration {failure.iteration}. Take smaller steps."
+            )
+
+        raise_if(result.failed, explain, failure)
+    return result, state
+
+
+def trainable(policy: Any, *, needs_log_prob: bool) -> Any:
+    """`policy`, if it has parameters and can be used as the method needs."""
+    name = getattr(policy, "__name__", type(policy).__name__)
+    if isinstance(policy, Partial | eqx.Partial):
+        policy = floats_as_arrays(policy)
+    if isinstance(policy, type):
+        raise TypeError(f"The policy is the class {name}; call it to make an instance.")
+    if isinstance(policy, Training):
+        raise TypeError("This is a whole training run. Pass its policy.")
+    if isinstance(policy, TablePolicy | TimedPolicy) or not (
+        isinstance(policy, Agent) or callable(policy)
+    ):
+        raise TypeError(
+            f"A table or array ({name}) is no policy to train. Use TabularSoftmax(logits), "
+            "LinearGaussian(gain, sd) or another module with parameters."
+        )
+    if needs_log_prob and not (isinstance(policy, Agent) and hasattr(policy, "log_prob")):
+        raise TypeError(
+            f"This method needs an Agent with log_prob, which {name} is not. Wrap a network in "
+            "CategoricalNetwork or GaussianNetwork, or subclass StochasticPolicy."
+        )
+    if not isinstance(policy, Agent | Partial):
+        try:
+            inspect.signature(policy).bind("key", "observation")
+        except TypeError:
+            raise TypeError(
+                f"A policy is called with (key, observation), which {name} does not take. Wrap a "
+                "network in CategoricalNetwork or GaussianNetwork."
+            ) from None
+    if not jax.tree.leaves(split_parameters(policy)[0]):
+        raise TypeError(
+            f"The policy {name} has no parameters. They are the floating arrays of a module, or "
+            "of a jax.tree_util.Partial(function, parameters)."
+        )
+    return policy
+
+
+def episode_cap(problem: Problem, steps: int | None, name: str = "steps") -> int:
+    """The most steps that a training episode may take."""
+    require_one_agent(problem)
+    if steps is None:
+        return problem.horizon or DEFAULT_STEPS
+    return min(as_count(name, steps), problem.horizon or steps)
+
+
+def episode_sizes(problem: Problem, episodes: int, steps: int | None) -> tuple[int, int]:
+    """The checked number of episodes, and their cap."""
+    return as_count("episodes", episodes), episode_cap(problem, steps)
+
+
+@filter_jit
+def _train(
+    method: Method,
+    problem: Problem,
+    policy: Any,
+    key: PRNGKeyArray,
+    iterations: int,
+    record: bool,
+    progress: bool,
+) -> tuple[Training, State, _Failure]:
+    keys = jax.random.split(to_key(key_words(key)), iterations + 2)
+    if policy is None:
+        policy = default_policy(problem, key=keys[0], hidden=method.hidden)
+    first, static = eqx.partition(method.start(problem, policy, keys[1]), eqx.is_array)
+
+    def iterate(carry: tuple[State, Array, Array], inputs: Any) -> tuple[Any, Any]:
+        (arrays, completed, failed), (key, index) = carry, inputs
+        old = eqx.combine(arrays, static)
+        new, score, mishap = _step_unless_done(method, problem, old, key)
+        broke = _broke(old.policy, new.policy), _broke(old.critic, new.critic)
+        running = ~failed & ~method.is_done(old)
+        failed |= running & (broke[0] | broke[1] | (mishap is not None and mishap.kind != 0))
+        if progress:
+            show_progress("train", index / iterations, (index + 1) / iterations)
+        # Under `vmap` a `cond` would copy the problem for every member, so a stopped run idles.
+        kept = select(running & ~failed, eqx.filter(new, eqx.is_array), arrays)
+        row = History(*score, arrays.policy if record else None)
+        return (kept, completed + (running & ~failed), failed), (
+            row,
+            _Failure(index, mishap, broke[0], ~jnp.isfinite(score.value)),
+        )
+
+    indices = jnp.arange(iterations, dtype=jnp.int32)
+    (last, completed, failed), (rows, failures) = lax.scan(
+        iterate, (first, jnp.int32(0), jnp.bool_(False)), (keys[2:], indices)
+    )
+    if progress:
+        close_progress(completed)
+    stop = jnp.clip(completed - 1 + failed, 0, iterations - 1)
+    history = jax.tree.map(lambda leaf: leaf[jnp.minimum(indices, stop)], rows)
+    if record:
+        history = eqx.tree_at(
+            lambda h: h.policy, history, eqx.combine(history.policy, static.policy)
+        )
+    last = eqx.combine(last, static)
+    result = Training(last.policy, last.critic, history, completed, failed)
+    return result, last, jax.tree.map(lambda leaf: leaf[stop], failures)
+
+
+def _step_unless_done(
+    method: Method, problem: Problem, state: State, key: PRNGKeyArray
+) -> tuple[State, Score, Mishap | None]:
+    if not overrides(method, Method, "is_done"):
+        return method.step(problem, state, key)
+    step = functools.partial(method.step, problem, key=key)
+    shapes, rest = eqx.partition(eqx.filter_eval_shape(step, state), lambda x: hasattr(x, "dtype"))
+    _, score, mishap = jax.tree.map(jnp.zeros_like, shapes)
+
+    # The state passes through `run_if`, or XLA would hoist the step out of it and always run it.
+    def advance(old: tuple[State, Any, Any]) -> tuple[State, Any, Any]:
+        return eqx.filter(step(eqx.combine(old[0], rest[0])), eqx.is_array)
+
+    idle = eqx.filter(state, eqx.is_array), score, mishap
+    return eqx.combine(run_if(~method.is_done(state), advance, idle), rest)
+
+
+def _broke(old: PyTree, new: PyTree) -> Bool[Array, ""]:
+    """Whether a parameter is no longer finite. A logit that was minus infinity may stay so."""
+    pairs = zip(*(jax.tree.leaves(split_parameters(tree)[0]) for tree in (old, new)), strict=True)
+    return jnp.array([(~jnp.isfinite(b) & (a != b)).any() for a, b in pairs], bool).any()

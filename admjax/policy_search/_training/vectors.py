@@ -1,0 +1,87 @@
+"""A policy's parameters as one vector, and the returns of many such vectors on shared noise."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from ...core import Problem
+from ...core._interfaces import split_parameters
+from ...core._simulation import Mishap, worst_mishap
+from .experience import discounted_return, episode_streams, one_episode
+
+Vector = Float[Array, " parameter"]
+
+# Work is done in chunks of about this many steps, which bounds its memory.
+_CHUNK_STEPS = 2**19
+
+
+def as_vector(policy: Any) -> tuple[Vector, Callable[[Vector], Any]]:
+    """The parameters, and the function from such a vector to a policy."""
+    parameters, rebuild = split_parameters(policy)
+    vector, unravel = ravel_pytree(parameters)
+    return vector, lambda vector: rebuild(unravel(vector))
+
+
+def as_parameters(policy: Any, vector: Vector) -> PyTree:
+    """A vector in the structure of the policy, with `None` for whatever is not a parameter."""
+    return ravel_pytree(split_parameters(policy)[0])[1](vector)
+
+
+def along_axes(theta: Vector, step: Array, index: Array) -> Vector:
+    """`theta` for index 0, and then `theta` moved by `step` up and down each axis in turn."""
+    move = jnp.where(index % 2 == 1, step, -step).astype(theta.dtype)
+    return theta + jnp.where(jnp.arange(len(theta)) == (index - 1) // 2, move, 0)
+
+
+def map_in_chunks(function: Callable[[Array], PyTree], inputs: Array, cost: int) -> PyTree:
+    """`vmap(function)(inputs)`, a chunk at a time. `cost` is the steps that one call takes."""
+    size = len(inputs)
+    chunks = min(-(-size * cost // _CHUNK_STEPS), size)
+    if chunks == 1:
+        return jax.vmap(function)(inputs)
+    # Equal chunks trace the function once, so the last input is repeated to fill them.
+    order = jnp.minimum(jnp.arange(size + -size % chunks), size - 1).reshape(chunks, -1)
+    results = lax.map(lambda rows: jax.vmap(function)(inputs[rows]), order)
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:size], results)
+
+
+def shared_returns(
+    problem: Problem,
+    policy_of: Callable[[Array], Any],
+    candidates: Array,
+    key: PRNGKeyArray,
+    episodes: int,
+    steps: int,
+    *,
+    may_overflow: bool = False,
+) -> tuple[Float[Array, "candidate episode"], Array, Mishap]:
+    """Each candidate's returns and lengths, on common random numbers, and the first mishap.
+
+    With `may_overflow`, a candidate whose costs grow until they overflow is just a very bad one,
+    unless all are.
+    """
+    example = policy_of(candidates[0])
+    streams = episode_streams(problem, example, key, episodes)
+
+    def run(candidate: Array) -> tuple[Array, Array, Mishap]:
+        policy = policy_of(candidate)
+        seen, mishaps = jax.vmap(lambda stream: one_episode(problem, policy, stream, steps))(
+            streams
+        )
+        returns = discounted_return(seen, problem.gamma)
+        vast = (seen.reward < -(float(jnp.finfo(returns.dtype).max) ** 0.5)).any(-1)
+        return jnp.where(vast & (mishaps.kind != 0), -jnp.inf, returns), seen.taken.sum(-1), mishaps
+
+    cost = episodes * steps + len(as_vector(example)[0])
+    returns, lengths, mishaps = map_in_chunks(run, candidates, cost)
+    if may_overflow:
+        overflowed = returns == -jnp.inf
+        excused = overflowed & ~overflowed.any(1).all()
+        mishaps = mishaps._replace(kind=jnp.where(excused, 0, mishaps.kind))
+    mishaps = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), mishaps)
+    return returns, lengths, worst_mishap(mishaps)[1]

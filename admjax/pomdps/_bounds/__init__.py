@@ -1,0 +1,1 @@
+"""Offline bounds on the optimal values."""

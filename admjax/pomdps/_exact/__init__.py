@@ -1,0 +1,5 @@
+"""Exact value iteration over alpha vectors."""
+
+from .envelope import Envelope
+
+__all__ = ["Envelope"]

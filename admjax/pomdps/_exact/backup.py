@@ -1,0 +1,228 @@
+"""The backup of a whole set of alpha vectors, by incremental pruning. It runs on the host.
+
+The sets change size at every step, so the arithmetic is NumPy's, in float64.
+"""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from ..._numerics.arrays import is_traced, to_device, unit_roundoff
+from ...models import DiscretePOMDP
+from ...models._mdp import to_entries
+from .._bounds.sweeps import as_positive, check_model
+from .._policies.solution import Solution
+from .envelope import Vectors
+from .pruning import Pruned
+
+Pruner = Callable[[Vectors], Pruned]
+
+# The most numbers that the candidates of one pruning may hold.
+MOST_CANDIDATE_ENTRIES = 2**26
+# The default tolerance as a share of the values, and the most that rounding may widen it to.
+_RELATIVE_TOLERANCE, _WIDEST_TOLERANCE = 1e-8, 1e-4
+# States get units of their own once the rewards that they can reach differ by this factor.
+_UNIT_STEP = 64
+
+
+class Layer(NamedTuple):
+    """Vectors, how each is earned from the layer before, and what pruning may have cost."""
+
+    alphas: Vectors
+    actions: Int[np.ndarray, " n"]
+    successors: Int[np.ndarray, "n o"]
+    loss: float
+
+
+class HostModel:
+    """A concrete POMDP's tables, with a SciPy matrix for each action, for up to `steps` steps.
+
+    Attributes:
+        units: What each state's rewards and values are counted in, so that one tolerance suits
+            all. With a `tol`, which is absolute, they are 1.
+    """
+
+    def __init__(
+        self,
+        pomdp: DiscretePOMDP,
+        *,
+        discounted: bool,
+        steps: float = math.inf,
+        tol: float | None = None,
+    ) -> None:
+        from scipy import sparse
+
+        if is_traced(pomdp):
+            raise ValueError(
+                "This solver runs on the host, so call it outside jit, vmap and grad. For a "
+                "derivative, pass its plan or controller to policy_evaluation."
+            )
+        check_model(pomdp, discounted=discounted)
+        states, actions, reached, probs, rewards = to_entries(pomdp.mdp)
+        n_states, n_actions, probs = pomdp.n_states, pomdp.n_actions, probs.astype(float)
+        rows, shape = actions * n_states + states, (n_actions * n_states, n_states)
+        if rewards.ndim == 1:
+            rewards = np.bincount(rows, probs * rewards, shape[0]).reshape(n_actions, n_states).T
+        rewards = np.where(np.asarray(pomdp.terminal)[:, None], 0, rewards.astype(float))
+        self.gamma, self.dtype = float(pomdp.gamma), pomdp.gamma.dtype
+        moves, units = (states[probs > 0], reached[probs > 0]), np.ones(n_states)
+        if not tol:
+            # The penalty of an action that no plan takes must not set a state's unit.
+            span = 1 / (1 - self.gamma) if discounted else 2 * steps
+            units = _units(rewards[:, _useful_actions(rewards, *moves, span)], *moves)
+        stacked = sparse.csr_array((probs * units[reached] / units[states], (rows, reached)), shape)
+        self.T = [stacked[a * n_states : (a + 1) * n_states] for a in range(n_actions)]
+        self.O, self.start = np.asarray(pomdp.O, float), np.asarray(pomdp.start, float) * units
+        self.R, self.units = rewards / units[:, None], units
+        # Stored rows miss 1 by their rounding, so a step discounts by one of a range of rates.
+        masses = np.array([T @ O.sum(1) for T, O in zip(self.T, self.O, strict=True)])
+        self.rates = self.gamma * np.array([masses.min(), masses.max()])
+        self._terms = np.diff(stacked.indptr).max() + self.O.shape[2] + n_states + 4
+        if discounted and self.rates[1] >= 1:
+            raise ValueError(f"gamma is too close to 1 for {self.dtype}. Solve with horizon=.")
+        span = 1 / (1 - self.rates[1]) if discounted else 2 * steps
+        self._useful = _useful_actions(self.R, *moves, span)
+        paid = abs(self.R[:, self._useful])
+        self._largest, self._least = paid.max(), paid[paid > 0].min(initial=paid.max())
+
+    def backup(self, alphas: Vectors, prune: Pruner) -> Layer:
+        """Every action, followed by every choice of a vector for each observation, pruned."""
+        layers = [self._action_backup(action, alphas, prune) for action in self._useful]
+        *tables, losses = zip(*layers, strict=True)
+        return _pruned(Layer(*map(np.concatenate, tables), max(losses)), prune)  # pyright: ignore[reportCallIssue]
+
+    def rounding(self, alphas: Vectors) -> float:
+        """The most that rounding changes in a backup that takes or gives such vectors."""
+        return self._terms * unit_roundoff(np.float64) * (abs(alphas).max() + self._largest)
+
+    def size(self, alphas: Vectors) -> float:
+        """The size of the values, without huge ones that some states or actions avoid."""
+        corners = np.maximum(abs(alphas.max(0)), self._least)
+        return min(abs(alphas).max(), 10 * corners[corners <= _UNIT_STEP * corners.min()].max())
+
+    def tolerance(self, tol: float | None, alphas: Vectors) -> float:
+        """The gap to reach: `tol` less the error of storing, or else a share of the values."""
+        if tol is not None:
+            return tol - self._storing(alphas).max()
+        relative = max(_RELATIVE_TOLERANCE, 12 * unit_roundoff(self.dtype))
+        floor = 64 * self.rounding(alphas) / (1 - self.rates[1])
+        return max(relative * self.size(alphas), min(floor, self.widest(alphas)))
+
+    def widest(self, alphas: Vectors) -> float:
+        """A wider gap is not close, whatever rounding is to blame."""
+        return _WIDEST_TOLERANCE * max(self.size(alphas), self._least)
+
+    def solution(
+        self, alphas: Vectors, gap: float, goal: float, actions: Any, policy: Any, iterations: int
+    ) -> Solution:
+        """The result for vectors that are at most `gap` below the optimum, and never above."""
+        if not abs(alphas * self.units).max() < np.finfo(self.dtype).max / 2:
+            raise RuntimeError(
+                f"The values are too large for {self.dtype}. Scale the rewards down."
+            )
+        storing = self._storing(alphas)
+        stored = alphas - storing / 2
+        return Solution(
+            to_device((stored @ self.start).max(), self.dtype),
+            to_device(((gap + storing) * self.units).max(), self.dtype),
+            policy,
+            to_device(stored * self.units, self.dtype),
+            to_device(actions, np.int32),
+            to_device(iterations, np.int32),
+            to_device(gap <= goal, bool),
+        )
+
+    def _storing(self, alphas: Vectors) -> Vectors:
+        """What the model's own type adds to the error of each entry."""
+        return 4 * unit_roundoff(self.dtype) * abs(alphas)
+
+    def _action_backup(self, action: int, alphas: Vectors, prune: Pruner) -> Layer:
+        n_states, n_observations = self.O.shape[1:]
+        first = np.zeros((1, n_observations), int)
+        total = Layer(self.R[None, :, action], np.array([action]), first, 0.0)
+        for observation in np.flatnonzero(self.O[action].any(0)):
+            seen = self.O[action, :, observation, None] * alphas.T
+            projected = self.gamma * (self.T[action] @ seen).T
+            chosen, loss = prune(projected)
+            if (count := len(total.alphas) * len(chosen)) * n_states > MOST_CANDIDATE_ENTRIES:
+                raise TooManyVectors(f"A backup needs {count:,} vectors of {n_states:,} entries")
+            old, new = np.indices((len(total.alphas), len(chosen))).reshape(2, -1)
+            successors = total.successors[old]
+            successors[:, observation] = chosen[new]
+            sums = total.alphas[old] + projected[chosen[new]]
+            # Adding one vector to each of a pruned set leaves it pruned.
+            mixes = min(len(total.alphas), len(chosen)) > 1
+            total = Layer(sums, total.actions[old], successors, total.loss + loss)
+            total = _pruned(total, prune) if mixes else total
+        return total
+
+
+class TooManyVectors(Exception):
+    """A set has outgrown the limit on memory."""
+
+
+class Limits:
+    """The options that end a host solver, and the error that says which one did."""
+
+    def __init__(self, tol: Any, max_seconds: Any, throw: bool) -> None:
+        self.tol = None if tol is None else as_positive("tol", tol)
+        seconds = math.inf if max_seconds is None else as_positive("max_seconds", max_seconds)
+        self.deadline = time.monotonic() + seconds
+        self.throw = throw and max_seconds is None
+        self.remedy = "Raise max_iterations"
+
+    def pruner(self, method: Callable[..., Pruned], tol: float, *, timed: bool) -> Pruner:
+        """`method` at this tolerance, which raises `TimeoutError` past the deadline if `timed`."""
+        return functools.partial(method, tol=tol, deadline=self.deadline if timed else math.inf)
+
+    def stopped_by(self, error: Exception) -> None:
+        """Note that a backup was given up."""
+        self.remedy = f"{error}, past the limit of an exact method. Use solve"
+
+    def stalled(self, model: HostModel) -> None:
+        """Note that more iterations would not help."""
+        self.remedy = f"Rounding in {model.dtype} keeps it from shrinking. Loosen tol"
+        if self.tol is None:
+            self.remedy = "The rewards span too many orders of magnitude for pruning. Use solve"
+
+    def checked(self, solution: Solution) -> Solution:
+        """`solution`, unless it has not converged and that is an error."""
+        if self.throw and not solution.converged:
+            raise RuntimeError(
+                f"Not converged: the error bound is still {float(solution.error_bound):.3g}. "
+                f"{self.remedy}, or pass throw=False and read .converged."
+            )
+        return solution
+
+
+def _units(R: Vectors, states: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    """For each state, about how many times larger than the least the rewards that it can reach are.
+
+    No move leads to a larger unit, so a backup stays a contraction.
+    """
+    sizes = np.ldexp(R.any(1) * 1.0, np.frexp(abs(R).max(1))[1])
+    while (rising := sizes[reached] > sizes[states]).any():
+        np.maximum.at(sizes, states[rising], sizes[reached[rising]])
+    ratios = sizes / (sizes[sizes > 0].min(initial=sizes.max()) or 1)
+    return np.where(ratios >= _UNIT_STEP, ratios, 1)
+
+
+def _useful_actions(R: Vectors, states: np.ndarray, reached: np.ndarray, span: float) -> list[int]:
+    """All but the actions that lose more to another, in each state, than any future repays."""
+    # Where a state is never left and its actions pay alike, all plans are equal.
+    matters = np.ptp(R, axis=1) > 0
+    matters[states[reached != states]] = True
+    live, later = R[matters], R[np.unique(reached[matters[states]])]
+    future = span * float(later.max(initial=0) - later.min(0, initial=0).max())
+    losses = [(live.T - own).min(1).max() if len(live) else 0 for own in live.T]
+    return [action for action, loss in enumerate(losses) if not loss > future]
+
+
+def _pruned(layer: Layer, prune: Pruner) -> Layer:
+    kept, loss = prune(layer.alphas)
+    return Layer(layer.alphas[kept], layer.actions[kept], layer.successors[kept], layer.loss + loss)

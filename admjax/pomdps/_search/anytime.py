@@ -1,0 +1,191 @@
+"""The anytime solver behind `admjax.solve` for a `DiscretePOMDP`."""
+
+import contextlib
+import itertools
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..._numerics.arrays import is_traced, to_device, unit_roundoff
+from ...core import Agent
+from ...core._errors import as_count, check_keywords
+from ...models import DiscretePOMDP
+from .._bounds.sweeps import as_positive, rounded
+from .._policies.belief_policies import AlphaVectorPolicy, require_pomdp
+from .._policies.plans import ConditionalPlan
+from .._policies.solution import History, Solution
+from . import policy, search
+from .display import Display
+from .meter import Meter, Stopped
+from .tables import Tables
+
+# The default tolerances, as shares of the value, without and with a horizon.
+_DEFAULT_TOL, _EXACT_TOL = 1e-4, 1e-9
+DEFAULT_SECONDS = 60
+
+
+def anytime_search(
+    pomdp: DiscretePOMDP,
+    *,
+    horizon: int | None = None,
+    tol: float | None = None,
+    max_iterations: int | None = None,
+    max_seconds: float | None = None,
+    progress: bool = False,
+    throw: bool = True,
+) -> Solution:
+    """Tighten a lower and an upper bound at the start belief. It is the method of `admjax.solve`.
+
+    It runs on the host. Whenever it stops, the optimum lies in `[value, value + error_bound]`, and
+    the policy earns at least `value`. Ctrl-C returns the answer so far.
+
+    Args:
+        pomdp: The model.
+        horizon: The number of steps; by default the model's own, or unlimited.
+        tol: The `error_bound` to reach. By default 1e-4 of the value or, with a horizon, 1e-9.
+        max_iterations: A cap on rounds. Unlike one on time, it gives the same answer every time.
+        max_seconds: A cap on running time. With it, falling short of `tol` is no error: read
+            `.converged`. With none of `tol`, `max_seconds` and `max_iterations`, it stops after
+            a minute with a warning.
+        progress: Whether to show both bounds as they tighten.
+        throw: Whether falling short of `tol` raises a `RuntimeError`. Ctrl-C never does.
+
+    Example:
+        >>> import admjax as adm
+        >>> round(float(anytime_search(adm.problems.tiger(), tol=1e-3).value), 2)
+        19.37
+    """
+    caps = {"tol": tol, "max_iterations": max_iterations, "max_seconds": max_seconds}
+    return solve_anytime(pomdp, horizon=horizon, progress=progress, throw=throw, **caps)
+
+
+def solve_anytime(
+    pomdp: DiscretePOMDP, stop: threading.Event | None = None, /, **options: Any
+) -> Solution:
+    """`anytime_search`, which also ends once `stop` is set."""
+    require_pomdp(pomdp)
+    check_keywords(options, anytime_search.__kwdefaults__ or {})
+    given = {name: value for name, value in options.items() if value is not None}
+    tol, max_seconds = (
+        as_positive(name, given[name]) if name in given else None for name in ("tol", "max_seconds")
+    )
+    horizon, most = (
+        as_count(name, given[name]) if name in given else None
+        for name in ("horizon", "max_iterations")
+    )
+    unlimited = tol is None and max_seconds is None and most is None
+    meter = Meter(DEFAULT_SECONDS if unlimited else max_seconds, stop)
+    tables = host_tables(pomdp, meter, horizon or pomdp.horizon)
+    dtype = np.dtype(pomdp.gamma.dtype)
+
+    known, history = search.first_bounds(tables), []
+    try:
+        with (
+            # The products are small. BLAS threads gain little, and on a busy machine their waits
+            # for each other make the search ten times slower.
+            threadpool_limits(1, "blas"),
+            Display(options.get("progress", False)) as display,
+            contextlib.suppress(Stopped),
+        ):
+            for known in itertools.islice(search.rounds(tables), most):
+                history.append((meter.seconds, known.lower, known.upper))
+                display.update(*history[-1])
+                if _gap(known[:2], dtype) <= _goal(tables, known, tol, dtype):
+                    break
+                if known.upper - known.lower <= _rounding(known, dtype, 0.1):
+                    break
+    except KeyboardInterrupt:
+        meter.stop.set()
+
+    gap, rounds = _gap(known[:2], dtype), len(history)
+    converged = gap <= _goal(tables, known, tol, dtype)
+    if not (converged or meter.stop.is_set()) and options.get("throw", True):
+        bounds = f"The optimum is between {known.lower:.7g} and {known.upper:.7g}"
+        if unlimited:
+            message = f"{bounds} after {meter.seconds:.0f} s. Pass max_seconds= or tol= to go on."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        elif max_seconds is None:
+            raise RuntimeError(
+                f"{bounds}, {gap:.2g} apart. {_remedy(known, dtype, rounds == most)}"
+            )
+
+    vectors = AlphaVectorPolicy(pomdp, *policy.alpha_vectors(tables, known, dtype))
+    agent = ConditionalPlan(*policy.plan(tables, known)) if tables.horizon else vectors
+    history.append((meter.seconds, known.lower, known.upper))
+    return as_solution(agent, vectors, history, rounds, converged)
+
+
+def host_tables(pomdp: DiscretePOMDP, meter: Meter, horizon: int | None) -> Tables:
+    """The tables of a model that a search can take."""
+    require_pomdp(pomdp)
+    if is_traced(pomdp) or np.ndim(pomdp.gamma):
+        raise ValueError(
+            "This search runs on the host, so it takes one POMDP, outside jit, vmap and grad. "
+            "pomdps.point_based_value_iteration and the value of a Controller work inside them."
+        )
+    if horizon is None and np.asarray(pomdp.gamma) == 1:
+        raise ValueError("A POMDP needs gamma < 1 or horizon=.")
+    tables = Tables(pomdp, meter, horizon)
+    if float(abs(tables.R).max()) * tables.span > float(np.finfo(pomdp.gamma.dtype).max) / 8:
+        raise ValueError(f"The values may not fit in {pomdp.gamma.dtype}. Scale the rewards down.")
+    return tables
+
+
+def as_solution(
+    agent: Agent, vectors: AlphaVectorPolicy, history: list[Any], iterations: int, converged: bool
+) -> Solution:
+    """The result in the model's type. `history` holds seconds and both bounds, the best last."""
+    dtype = np.dtype(vectors.alphas.dtype)
+    seconds, lower, upper = np.array(history).T
+    columns = seconds, rounded(lower, dtype, -1), rounded(upper, dtype, 1)
+    return Solution(
+        value=to_device(columns[1][-1], dtype),
+        error_bound=to_device(_gap(history[-1][1:], dtype), dtype),
+        policy=agent,
+        alphas=vectors.alphas,
+        actions=vectors.actions,
+        iterations=to_device(iterations, np.int32),
+        converged=to_device(converged, bool),
+        history=History(*(to_device(column, dtype) for column in columns)),
+    )
+
+
+def value_size(tables: Tables, lower: float, upper: float) -> float:
+    """The size of a value between these bounds, which a default tolerance is a share of.
+
+    Near zero it counts as a small share of a reward, and an offset in the rewards does not count.
+    """
+    return max(min(abs(lower), abs(upper), tables.stake), tables.slight)
+
+
+def _goal(tables: Tables, known: search.Bounds, tol: float | None, dtype: np.dtype) -> float:
+    """`tol`, or a share of the value."""
+    size = value_size(tables, known.lower, known.upper)
+    return tol or max(
+        size * (_EXACT_TOL if tables.horizon else _DEFAULT_TOL), _rounding(known, dtype)
+    )
+
+
+def _rounding(known: search.Bounds, dtype: np.dtype, roundings: float = 6) -> float:
+    """A gap this narrow may be due to the search's rounding, and so many more in `dtype`."""
+    return known.rounding + roundings * unit_roundoff(dtype) * min(
+        abs(known.lower), abs(known.upper)
+    )
+
+
+def _gap(bounds: Sequence[Any], dtype: np.dtype) -> float:
+    """The gap between two bounds, as the model's type can hold them."""
+    lower, upper = rounded(bounds[0], dtype, -1), rounded(bounds[1], dtype, 1)
+    return float(rounded(float(upper) - float(lower), dtype, 1))
+
+
+def _remedy(known: search.Bounds, dtype: np.dtype, capped: bool) -> str:
+    if capped:
+        return "Raise max_iterations, or pass throw=False and read .converged."
+    if _gap(known[:2], dtype) <= _rounding(known, dtype):
+        return f"Rounding in {dtype} leaves that much: loosen tol=."
+    return "The search gains no more: loosen tol=, or pass max_seconds= for the answer so far."
