@@ -9,8 +9,10 @@ import jax
 
 from ..._numerics.arrays import floats_as_arrays
 from ..._numerics.xla.captures import holds_bare_function
+from .stored import stored_as
 
 
+@stored_as("core.BareFunction")
 class BareFunction(eqx.Module):
     """A bare function as a pytree with no leaves, so that its model passes through `jax.jit`."""
 

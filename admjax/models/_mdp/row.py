@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core._interfaces import Outcomes
+from ...core._pytrees import stored_as
 
 
+@stored_as("models.Outcome")
 class Outcome(NamedTuple):
     """A next state's label, its probability, and the mean reward on reaching it."""
 
