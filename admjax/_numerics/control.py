@@ -7,10 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Bool
-
-from .arrays import is_traced
 
 Tree = TypeVar("Tree")
 
@@ -48,40 +45,3 @@ def scan_modules(
 
     arrays, outputs = lax.scan(array_step, arrays, inputs, length)
     return eqx.combine(arrays, static), outputs
-
-
-def depends_on_first(function: Callable[..., Any], *arguments: Any) -> bool:
-    """Whether the result is computed from the first argument, which is one array."""
-    jaxpr = jax.make_jaxpr(lambda *arguments: function(*arguments))(*arguments).jaxpr
-    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][0]
-
-
-def on_host(condition: Bool[Array, ""], function: Callable[..., None], *values: Any) -> None:
-    """Call `function(*values)` in Python if `condition` holds.
-
-    The call is an effect, so the compiler never drops it. Under `vmap` it happens once, with the
-    values of the first member for which `condition` holds.
-    """
-    if is_traced(condition, values):
-        condition, values = lax.stop_gradient((condition, values))
-    if not is_traced(condition, values):
-        if condition:
-            function(*values)
-        return
-
-    @jax.custom_batching.custom_vmap
-    def call(condition: Bool[Array, ""], values: tuple[Any, ...]) -> tuple[()]:
-        lax.cond(condition, lambda: jax.debug.callback(function, *values), lambda: None)
-        return ()
-
-    @call.def_vmap
-    def call_once(size: int, batched: list[Any], *arguments: Any) -> tuple[tuple[()], tuple[()]]:
-        if size:
-            member = jnp.argmax(arguments[0]) if batched[0] else 0
-            condition, values = jax.tree.map(
-                lambda leaf, has_axis: leaf[member] if has_axis else leaf, list(arguments), batched
-            )
-            on_host(condition, function, *values)
-        return (), ()
-
-    call(condition, values)

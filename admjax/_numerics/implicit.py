@@ -7,11 +7,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Bool, Float, PyTree
 
 from .arrays import dot, unit_roundoff
+from .xla.primitives import refuse_derivative
 
 Vector = Float[Array, " n"]
 Linear = Callable[[Vector], Vector]
@@ -39,25 +38,10 @@ def with_derivatives(
     Only `inputs` vary, and `expression` is not even traced unless a derivative is taken. The
     derivative is NaN unless `trusted`.
     """
+    # This body is differentiated only where JAX has dropped the rule below, as a `scan` does
+    # before 0.12, and the second derivative would silently be wrong.
     varying = jax.tree.leaves(eqx.filter(inputs, eqx.is_inexact_array))
-    return jax.tree.map(lambda x: _guard.bind(x, *varying) if eqx.is_array(x) else x, values)
-
-
-def _refuse(*_: Any) -> Any:
-    raise NotImplementedError(
-        f"JAX {jax.__version__} cannot differentiate a reverse derivative of a solution found "
-        "inside lax.scan, lax.map or batch. Use jax.vmap, jax.jacfwd twice, or JAX 0.12.2 or later."
-    )
-
-
-# The identity on its first argument. It is differentiated only where JAX has dropped the rule
-# below, as a `scan` does before 0.12, and the second derivative would silently be wrong.
-_guard = Primitive("solution")
-_guard.def_impl(lambda value, *_: value)
-_guard.def_abstract_eval(lambda value, *_: value)
-mlir.register_lowering(_guard, lambda context, value, *_: [value])
-ad.primitive_jvps[_guard] = _refuse
-batching.primitive_batchers[_guard] = lambda arguments, axes: (_guard.bind(*arguments), axes[0])
+    return jax.tree.map(lambda x: refuse_derivative(x, *varying) if eqx.is_array(x) else x, values)
 
 
 @with_derivatives.def_jvp

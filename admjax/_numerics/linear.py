@@ -2,18 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Float
 
 from .arrays import dot, stop_gradients
-from .xla.backend import backend_of
+from .xla.batching import one_at_a_time
+from .xla.primitives import primitive
 from .xla.programs import jit
 
 
@@ -43,37 +40,29 @@ def pseudo_inverse(
     matrix: Float[Array, "m n"], rtol: float | None = None, hermitian: bool = False
 ) -> Float[Array, "n m"]:
     """`jnp.linalg.pinv`."""
-    return _pseudo_inverse.bind(matrix, rtol=rtol, hermitian=hermitian)
+    return _pseudo_inverse(matrix, rtol=rtol, hermitian=hermitian)
 
 
-def _inverses(matrices: Array, **options: Any) -> Array:
-    one = one_at_a_time(functools.partial(jnp.linalg.pinv, **options))
+@jit(static_argnames=("rtol", "hermitian"))
+def _inverses(matrices: Array, rtol: float | None, hermitian: bool) -> Array:
+    one = one_at_a_time(functools.partial(jnp.linalg.pinv, rtol=rtol, hermitian=hermitian))
     return jnp.vectorize(one, signature="(m,n)->(n,m)")(matrices)
 
 
-def _inverse_change(change: Array, P: Array, A: Array, **_: Any) -> Array:
+def _inverse_change(change: Array, P: Array, A: Array) -> Array:
     """At constant rank (Golub and Pereyra, 1973). No product is as large as `m` by `m`."""
     outside, free = dot(dot(P, P.mT), change.mT), dot(dot(change.mT, P.mT), P)
     inside = dot(dot(P, change) + dot(outside, A), P) + dot(dot(P, A), free)
     return outside + free - inside
 
 
-# A `scan` would drop a `custom_jvp` before a second derivative.
-_pseudo_inverse = Primitive("pseudo_inverse")
-_pseudo_inverse.def_impl(jit(_inverses, static_argnames=("rtol", "hermitian")))
-_pseudo_inverse.def_abstract_eval(
-    lambda A, **_: A.update(shape=(*A.shape[:-2], A.shape[-1], A.shape[-2]), weak_type=False)
+_pseudo_inverse = primitive(
+    "pseudo_inverse",
+    _inverses,
+    shape=lambda A: (*A[:-2], A[-1], A[-2]),
+    derivative=_inverse_change,
+    batched=lambda matrices, axes, **options: (
+        _pseudo_inverse(jnp.moveaxis(matrices[0], axes[0], 0), **options),
+        0,
+    ),
 )
-mlir.register_lowering(_pseudo_inverse, mlir.lower_fun(_inverses, multiple_results=False))
-ad.defjvp2(_pseudo_inverse, _inverse_change)
-batching.primitive_batchers[_pseudo_inverse] = lambda matrices, axes, **options: (
-    _pseudo_inverse.bind(jnp.moveaxis(matrices[0], axes[0], 0), **options),
-    0,
-)
-
-
-def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Batched LAPACK calls wait for XLA's threads, and two at once can hold them all for ever."""
-    if backend_of().platform != "cpu":
-        return function
-    return jax.custom_batching.sequential_vmap(lambda *arguments: function(*arguments))

@@ -18,7 +18,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from .._numerics import implicit
 from .._numerics.arrays import dot
 from .._numerics.control import select
-from .._numerics.linear import one_at_a_time
+from .._numerics.xla.batching import one_at_a_time
 from ._tables import Profile, Tables, action_values, stage
 
 Unknowns = Float[Array, "s k"]

@@ -7,10 +7,10 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import is_traced
 from .._numerics.random import sampling
+from .._numerics.xla.batching import in_turn
 from ..core import Agent, Discrete, Spec, TablePolicy, Transition, Uniform, learn
 from ..core._interfaces import Available, Policy
 from ..core._pytrees import stored_as
-from ..planning._planner import in_turn
 from ._evaluation import answer, checked_tol
 from ._solution import TabularSolution
 from ._tables import (

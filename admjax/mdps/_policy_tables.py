@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._numerics.control import depends_on_first
+from .._numerics.xla.tracing import depends_on_first
 from ..core import Agent, FiniteProblem, Problem, Spec, TablePolicy, TimedPolicy
 from ..core._interfaces import Policy, as_agent
 from ..core._pytrees import overrides

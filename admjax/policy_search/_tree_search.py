@@ -10,13 +10,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.random import sampling
 from .._numerics.random.threefry import key_words
+from .._numerics.xla.batching import in_turn
 from ..core import Discrete, FiniteProblem, Problem, Uniform
 from ..core._errors import as_count, as_real
 from ..core._interfaces import from_key
 from ..core._simulation import Mishap, _rollout, worst_mishap
 from ..models._checks import refuse
 from ..planning import MCTS
-from ..planning._planner import Dynamics, Root, StepsLeft, in_turn
+from ..planning._planner import Dynamics, Root, StepsLeft
 from ..planning._tree import Simulations
 from ._training import critic as _critic
 from ._training.experience import Scalar, Score, score_of

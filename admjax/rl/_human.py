@@ -9,10 +9,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
-from .._numerics.arrays import is_traced
+from .._numerics.xla.callbacks import from_host
 from ..core import Agent, Box, Discrete, Problem, Spec, Transition
 from ..core._errors import name_of, suggestion
 from ..core._interfaces import Available, Space
@@ -78,7 +77,7 @@ class Human(Agent):
             print("Nothing is observed yet." if blind else self._describe(observation))
             return np.asarray(_read_action(space, self._actions, available), dtype)
 
-        action = _on_host(ask, blank, memory, self._space, observation, available)
+        action = from_host(ask, blank, memory, self._space, observation, available)
         return action, memory._replace(first=jnp.bool_(False))
 
     def update(self, key: PRNGKeyArray, memory: Turn, transition: Transition) -> Turn:
@@ -88,7 +87,7 @@ class Human(Agent):
             return np.asarray(bool(playing) and not ended)
 
         ended = transition.terminated | transition.truncated
-        playing = _on_host(tell, np.asarray(True), memory.playing, transition.reward, ended)
+        playing = from_host(tell, np.asarray(True), memory.playing, transition.reward, ended)
         return memory._replace(playing=playing)
 
     def _describe(self, observation: PyTree) -> str:
@@ -107,12 +106,6 @@ def _labels(problem: Problem, name: str, default: Any) -> Any:
     if not isinstance(labels, Sequence):
         return default
     return labels if isinstance(labels, Hashable) else tuple(labels)
-
-
-def _on_host(function: Callable[..., np.ndarray], like: np.ndarray, *values: Any) -> Array:
-    if is_traced(values):
-        return io_callback(function, like, *values)
-    return jnp.asarray(function(*values))
 
 
 def _read_action(space: Space, labels: Sequence[Hashable], available: Any) -> Any:

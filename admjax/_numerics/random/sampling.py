@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from ..arrays import take
 from ..xla.backend import backend_of
+from ..xla.barriers import prevent_folding
 
 Draw = Float[Array, ""] | Float[Array, " 2"]
 
@@ -134,8 +135,7 @@ def compacted(
 
 def sampler(weights: Float[Array, " k"]) -> Callable[[Draw], Int[Array, ""]]:
     """`pick` for weights that serve many draws."""
-    # XLA would work through constant weights as it compiles, and slowly.
-    weights = lax.optimization_barrier(lax.stop_gradient(weights))
+    weights = prevent_folding(lax.stop_gradient(weights))
     whole = _row_sampler(weights[None])
     if len(weights) <= WIDE:
         return lambda u: whole(0, u)

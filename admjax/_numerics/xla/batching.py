@@ -1,10 +1,21 @@
-"""Conditions that hold for a whole batch at once."""
+"""What `vmap` should do where working on all the members at once is slow or unsafe."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
 import jax
-from jaxtyping import Array, Bool
+from jax import lax
+from jax.custom_batching import custom_vmap, sequential_vmap
+from jaxtyping import Array, Bool, PyTree
+
+from ..arrays import stop_gradients
+from .backend import backend_of
+
+_Result = TypeVar("_Result")
 
 
-@jax.custom_batching.custom_vmap
+@custom_vmap
 def in_any_member(flag: Bool[Array, ""]) -> Bool[Array, ""]:
     """`flag` or, under `vmap`, whether it holds for any member.
 
@@ -17,3 +28,39 @@ def in_any_member(flag: Bool[Array, ""]) -> Bool[Array, ""]:
 @in_any_member.def_vmap
 def _in_any(size: int, batched: list[bool], flags: Array) -> tuple[Bool[Array, ""], bool]:
     return in_any_member(flags.any()), False
+
+
+def in_turn(search: Callable[[], _Result]) -> _Result:
+    """`search()`, with no derivative. On a CPU, `vmap` runs its members one after another.
+
+    A batch of loops of unequal lengths would wait for the longest, and copy its tables each trip.
+    """
+    arrays, rest = eqx.partition(eqx.filter_closure_convert(search), eqx.is_array)
+
+    def run(arrays: PyTree) -> _Result:
+        return eqx.combine(arrays, rest)()
+
+    return (sequential_vmap(run) if backend_of().members_in_turn else run)(stop_gradients(arrays))
+
+
+def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which calls LAPACK, with the members of a `vmap` in turn on a CPU.
+
+    Batched LAPACK calls wait for XLA's threads, and two at once can hold them all for ever. So
+    the choice is left to the compiler, which knows the platform for certain.
+    """
+
+    def plain(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    guarded = custom_vmap(plain)
+
+    @guarded.def_vmap
+    def by_platform(size: int, batched: list[Any], *arguments: Any) -> tuple[Any, Any]:
+        axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, tuple(batched))
+        results = lax.platform_dependent(
+            *arguments, cpu=jax.vmap(sequential_vmap(plain), axes), default=jax.vmap(plain, axes)
+        )
+        return results, jax.tree.map(lambda _: True, results)
+
+    return guarded

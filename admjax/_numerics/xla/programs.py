@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 import equinox as eqx
 import jax
 from jax.core import eval_jaxpr
-from jax.extend.core import Jaxpr, find_top_trace
+from jax.extend.core import Jaxpr
 from jaxtyping import PyTree
 
 from . import room
@@ -26,6 +26,7 @@ from .captures import fingerprint, holds_bare_function
 from .interrupts import Flag, can_interrupt, interruptibly
 from .stoppable import replay
 from .survey import survey
+from .tracing import is_outermost
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -240,11 +241,6 @@ def _evaluator(jaxpr: Jaxpr, name: str) -> Callable[..., Any]:
 
     flat.__name__ = name
     return flat
-
-
-def is_outermost() -> bool:
-    """Whether this code runs outside every JAX transformation."""
-    return type(find_top_trace(())).__name__ == "EvalTrace"
 
 
 def _on_one_device(arrays: Sequence[Any]) -> bool:

@@ -14,10 +14,10 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree
 
-from ..._numerics.arrays import is_traced
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.mesh import joined, on_each_device
-from ..._numerics.xla.programs import Program, is_outermost, jit
+from ..._numerics.xla.programs import Program, jit
+from ..._numerics.xla.tracing import is_outermost, under_jit
 from .failures import failing_together, raise_held, with_errors_held
 
 
@@ -72,7 +72,7 @@ def _on_devices(
     function: Callable[..., PyTree], size: int, arguments: PyTree, mesh: Mesh
 ) -> PyTree:
     # The user's own callbacks may raise too, so all devices finish before any waits for another.
-    with failing_together(None if is_traced(jax.device_put(0)) else mesh):
+    with failing_together(None if under_jit() else mesh):
         members = _filling(mesh.size, size)
         parts, messages = jax.block_until_ready(_compiled(members, function, arguments, mesh))
     raise_held(joined(messages, mesh.size, mesh), mesh)

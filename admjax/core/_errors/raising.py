@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool
 
 from ..._numerics.arrays import is_traced, stop_gradients
-from ..._numerics.control import on_host
+from ..._numerics.xla.callbacks import on_host
 from ..._numerics.xla.mesh import on_each_device
 
 # What is traced under `holding(function)` gives its messages to that function and does not raise.

@@ -9,19 +9,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
-from ..._numerics.xla.backend import backend_of
+from ..._numerics.xla.primitives import layer_product
 from .._errors.arguments import as_count
 from .spaces import Box, Discrete, Space
 
 _Module = TypeVar("_Module")
-
-# In a smaller batch, a transposed copy costs more than it saves.
-_LARGE_BATCH = 128
 
 
 class Network(eqx.Module):
@@ -89,48 +84,11 @@ class Network(eqx.Module):
         if isinstance(self.space, Discrete):
             layer = first.at[member].get(mode="fill", wrap_negative_indices=False)
         else:
-            layer = _product(scaled(self.space, member).astype(first.dtype), first)
+            layer = layer_product(scaled(self.space, member).astype(first.dtype), first)
         layer += self.biases[0]
         for weights, biases in zip(self.weights[1:], self.biases[1:], strict=True):
-            layer = _product(self.activation(layer), weights) + biases
+            layer = layer_product(self.activation(layer), weights) + biases
         return layer
-
-
-def _product(inputs: Float[Array, " m"], weights: Float[Array, "m n"]) -> Float[Array, " n"]:
-    """`inputs @ weights`, in a form whose gradient over a batch is fast.
-
-    That gradient is `inputs.T @ slopes`. XLA's fast CPU kernels take no transposed left side, so
-    the derivative works on a transposed copy.
-    """
-    plain = (
-        not backend_of().copies_transposes or 1 in weights.shape or inputs.dtype != weights.dtype
-    )
-    return inputs @ weights if plain else _batch_friendly_product(inputs, weights)
-
-
-_batch_friendly_product = jax.custom_jvp(lambda inputs, weights: inputs @ weights)
-_batch_friendly_product.defjvps(
-    lambda change, _, inputs, weights: change @ weights,
-    lambda change, _, inputs, weights: _batch_last.bind(inputs, weights) @ change,
-)
-
-
-def _lay_out(arguments: Sequence[Array], axes: Sequence[int | None]) -> tuple[Array, int | None]:
-    """A large batch that shares its weights is copied, with the batch last in memory."""
-    inputs, (axis, weights_axis) = arguments[0], axes
-    if axis is None or weights_axis is not None or inputs.shape[axis] < _LARGE_BATCH:
-        return inputs, axis
-    return lax.optimization_barrier(jnp.moveaxis(inputs, axis, 1)).T, 0
-
-
-# The identity on `inputs`. A `custom_vmap` has no reverse derivative, and a `scan` would drop a
-# `custom_jvp` around it before a second derivative.
-_batch_last = Primitive("batch_last")
-_batch_last.def_impl(lambda inputs, weights: inputs)
-_batch_last.def_abstract_eval(lambda inputs, weights: inputs)
-mlir.register_lowering(_batch_last, lambda context, inputs, weights: [inputs])
-ad.defjvp(_batch_last, lambda change, inputs, weights: change, None)
-batching.primitive_batchers[_batch_last] = _lay_out
 
 
 def centre_and_radius(box: Box) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:

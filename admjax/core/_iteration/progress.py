@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from ..._numerics.control import on_host
+from ..._numerics.xla.callbacks import on_host
 from ..._numerics.xla.interrupts import cleanups
 
 if TYPE_CHECKING:

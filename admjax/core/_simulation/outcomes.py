@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
-from ..._numerics.control import depends_on_first
 from ..._numerics.xla.programs import filter_jit
+from ..._numerics.xla.tracing import depends_on_first
 from .._errors.arguments import is_distribution
 from .._interfaces.finite import FiniteProblem, listed_outcomes, settled_outcomes
 from .._interfaces.problem import Problem

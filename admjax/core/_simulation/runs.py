@@ -11,10 +11,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import take
-from ..._numerics.control import depends_on_first, run_if, select
+from ..._numerics.control import run_if, select
 from ..._numerics.random.threefry import Words
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.one_kernel import as_one_kernel, fits_one_kernel
+from ..._numerics.xla.tracing import depends_on_first
 from .._interfaces import noise as _noise
 from .._interfaces.agent import Agent
 from .._interfaces.finite import FiniteProblem, settled_outcomes

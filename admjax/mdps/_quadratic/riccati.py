@@ -12,8 +12,9 @@ from jaxtyping import Array, Bool, Float
 
 from ..._numerics import implicit
 from ..._numerics.arrays import dot, stop_gradients, unit_roundoff
-from ..._numerics.linear import one_at_a_time, pseudo_inverse
+from ..._numerics.linear import pseudo_inverse
 from ..._numerics.triangles import symmetric
+from ..._numerics.xla.batching import one_at_a_time
 from ...models import LinearQuadratic
 from ...models._continuous import Matrix
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from ..._numerics.arrays import to_device, unit_roundoff
 from ..._numerics.control import run_if
 from ..._numerics.random import sampling
+from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count, as_real
 from ...core._interfaces import choice_noise, draw
@@ -27,7 +28,7 @@ from .._planner.dynamics import (
     with_entry,
 )
 from .._planner.index import Keys, StateIndex
-from .._planner.planner import Fault, Plan, Planner, Root, greedy, in_turn
+from .._planner.planner import Fault, Plan, Planner, Root, greedy
 from .._planner.values import Values, as_values, exceeds, value_of
 
 # A state's mark is one of these, or the number of the last check that queued it.

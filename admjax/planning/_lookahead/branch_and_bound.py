@@ -12,9 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from ..._numerics.arrays import to_device
 from ..._numerics.control import select
+from ..._numerics.xla.batching import in_turn
 from ...core._errors import as_count
 from .._planner.dynamics import Dynamics, after, entry, refuse_large, repeated, with_entry
-from .._planner.planner import Fault, LeafPlanner, Plan, Root, greedy, in_turn, tie_slack
+from .._planner.planner import Fault, LeafPlanner, Plan, Root, greedy, tie_slack
 from .._planner.values import Values, as_values, exceeds, value_of
 
 

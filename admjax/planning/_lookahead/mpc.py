@@ -15,12 +15,13 @@ from jaxtyping import Array, Float, PyTree
 from ..._numerics.arrays import largest
 from ..._numerics.control import select
 from ..._numerics.random import sampling
+from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.programs import jit
 from ...core import Box, Discrete, Normal, Uniform
 from ...core._errors import as_count, suggestion
 from ...core._interfaces import centre_and_radius, draw
 from .._planner.dynamics import Dynamics, after, entry, refuse_large, repeated, substreams
-from .._planner.planner import Fault, LeafPlanner, Plan, Root, greedy, in_turn
+from .._planner.planner import Fault, LeafPlanner, Plan, Root, greedy
 
 Form = Literal["deterministic", "robust", "multi_forecast", "hindsight"]
 Method = Literal["gradient", "cross_entropy"]

@@ -1,6 +1,6 @@
 """What all planners share."""
 
 from .dynamics import Dynamics, StepsLeft
-from .planner import Root, in_turn
+from .planner import Root
 
-__all__ = ["Dynamics", "Root", "StepsLeft", "in_turn"]
+__all__ = ["Dynamics", "Root", "StepsLeft"]

@@ -4,8 +4,8 @@ import abc
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,9 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from ..._numerics.arrays import is_traced, largest, stop_gradients, unit_roundoff
+from ..._numerics.arrays import is_traced, largest, unit_roundoff
 from ..._numerics.random.threefry import Words, key_words
-from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.programs import filter_jit
 from ...core import Agent, Discrete, FiniteProblem, Problem, Spec, Transition
 from ...core._errors import as_count, name_of, raise_if
@@ -27,8 +26,6 @@ from ...models._checks import as_flags
 from .beliefs import BeliefMDP, as_searched
 from .dynamics import Dynamics, StepsLeft
 from .values import Values, as_values, value_of
-
-_Result = TypeVar("_Result")
 
 
 class Plan(eqx.Module):
@@ -281,21 +278,6 @@ def greedy(Q: Float[Array, " a"], **details: Any) -> Plan:
     """The plan that takes the lowest of the best actions."""
     best = largest(Q)
     return Plan(jax.lax.argmax(best - tie_slack(best) <= Q, 0, jnp.int32), best, Q, **details)
-
-
-def in_turn(search: Callable[[], _Result]) -> _Result:
-    """`search()`, with no derivative. On a CPU, `vmap` runs its members one after another.
-
-    A batch of loops of unequal lengths would wait for the longest, and copy its tables each trip.
-    """
-    arrays, rest = eqx.partition(eqx.filter_closure_convert(search), eqx.is_array)
-
-    def run(arrays: PyTree) -> _Result:
-        return eqx.combine(arrays, rest)()
-
-    return (jax.custom_batching.sequential_vmap(run) if backend_of().members_in_turn else run)(
-        stop_gradients(arrays)
-    )
 
 
 @filter_jit

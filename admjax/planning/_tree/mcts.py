@@ -8,12 +8,13 @@ import equinox as eqx
 from jaxtyping import Array, ArrayLike
 
 from ..._numerics.arrays import unit_roundoff
+from ..._numerics.xla.batching import in_turn
 from ...core import Discrete, RandomPolicy
 from ...core._errors import as_count, as_real
 from ...core._interfaces import Policy
 from .._planner.dynamics import Dynamics, refuse_large
 from .._planner.index import StateIndex
-from .._planner.planner import Fault, LeafPlanner, Plan, Root, in_turn
+from .._planner.planner import Fault, LeafPlanner, Plan, Root
 from .._planner.values import Values, as_policy, as_values
 from .simulations import Simulations
 

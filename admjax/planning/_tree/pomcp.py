@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.random import sampling
 from ..._numerics.random.threefry import to_key
+from ..._numerics.xla.batching import in_turn
 from ...core import Discrete, Problem, Step
 from ...core._errors import as_count
 from ...core._interfaces import Key, Policy, Space, blank, choice_noise, draw
@@ -19,7 +20,7 @@ from ...models import DiscretePOMDP
 from .._planner.beliefs import BeliefMDP, View, as_beliefs
 from .._planner.dynamics import Dynamics, after, entry, substreams, with_entry
 from .._planner.index import Keys, StateIndex, _bits
-from .._planner.planner import Fault, Plan, Planner, Root, in_turn
+from .._planner.planner import Fault, Plan, Planner, Root
 from .._planner.readings import never_recur, reads_reals
 from .._planner.values import Values, as_policy, as_values, may_be_infinite, value_of
 from .mcts import MCTS

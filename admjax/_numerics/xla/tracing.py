@@ -1,0 +1,29 @@
+"""Questions about the present trace, and about that of a function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend.core import find_top_trace
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from ..arrays import is_traced
+
+
+def is_outermost() -> bool:
+    """Whether this code runs outside every JAX transformation."""
+    return type(find_top_trace(())).__name__ == "EvalTrace"
+
+
+def under_jit() -> bool:
+    """Whether operations on concrete arrays are traced too, as they are under `jit` or `scan`.
+
+    Under `grad` or `vmap` alone they run at once, and the host can read their results.
+    """
+    return is_traced(jax.device_put(0))
+
+
+def depends_on_first(function: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether the result is computed from the first argument, which is one array."""
+    jaxpr = jax.make_jaxpr(lambda *arguments: function(*arguments))(*arguments).jaxpr
+    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][0]
