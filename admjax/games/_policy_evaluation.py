@@ -6,10 +6,10 @@ from typing import Any, overload
 import jax.numpy as jnp
 
 from ..models import POMG, MarkovGame, SimpleGame
-from ._evaluation import answer
-from ._joint_values import Evaluation, evaluate_controllers
-from ._solution import TabularSolution
-from ._tables import horizon_of, profile_of, tables_of
+from ._common.arguments import horizon_of, profile_of, tables_of
+from ._common.evaluation import checked_solution
+from ._common.solution import TabularSolution
+from ._plans.evaluation import Evaluation, evaluate_controllers
 
 
 @overload
@@ -62,4 +62,4 @@ def policy_evaluation(
         return evaluate_controllers(game, policy, horizon=horizon, throw=throw)
     horizon = horizon_of(game, horizon)
     tables, profile = tables_of(game, horizon), profile_of(game, policy, horizon)
-    return answer(tables, profile, jnp.inf, horizon=horizon, throw=throw)
+    return checked_solution(tables, profile, jnp.inf, horizon=horizon, throw=throw)

@@ -8,7 +8,7 @@ import scipy.optimize
 
 import admjax as adm
 from admjax import games
-from admjax.games import _host, _joint_values, _plan_games
+from admjax.games._plans import dynamic_programming, evaluation, host_game
 from admjax.pomdps import ConditionalPlan, Controller
 from tests.games.teams import normal_form, random_game, tree_of, tree_values, trees
 
@@ -71,7 +71,7 @@ def test_pruning_agrees_with_a_program_for_each_plan(seed):
         ).fun
 
     expected = [margin(vector) > -1e-9 for vector in vectors]
-    assert _plan_games._undominated(vectors, 1e-9).tolist() == expected
+    assert dynamic_programming._undominated(vectors, 1e-9).tolist() == expected
 
 
 def test_evaluation_and_responses_for_three_players():
@@ -108,8 +108,8 @@ def test_a_mixture_of_plans_is_a_controller_with_the_same_value_and_regret():
 
 @pytest.mark.parametrize("direct", [256, 0])
 def test_controller_values_and_derivatives_solve_the_linear_system(direct, monkeypatch):
-    monkeypatch.setattr(_joint_values, "_MOST_DIRECT", direct)
-    monkeypatch.setattr(_joint_values, "_BATCH_NUMBERS", 2**13 * direct)
+    monkeypatch.setattr(evaluation, "_MOST_DIRECT", direct)
+    monkeypatch.setattr(evaluation, "_BATCH_NUMBERS", 2**13 * direct)
     # Each way has its own shapes, so that neither meets the other's compiled program.
     game = random_game(0, team=False, states=3 if direct else 2)
     one, two = policy = random_controllers(game, (2, 3))
@@ -182,7 +182,7 @@ def test_an_answer_that_is_no_equilibrium_says_so():
 
 
 def test_running_out_of_room_keeps_the_best_answer_so_far(monkeypatch):
-    monkeypatch.setattr(_host, "MOST_NUMBERS", 200)
+    monkeypatch.setattr(host_game, "MOST_NUMBERS", 200)
     with pytest.raises(ValueError, match="past the limit of 200"):
         adm.solve(zero_sum(0), horizon=3)
     early = adm.solve(zero_sum(0), horizon=3, throw=False)

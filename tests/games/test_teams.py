@@ -6,7 +6,7 @@ import pytest
 
 import admjax as adm
 from admjax import games
-from admjax.games import _team_search
+from admjax.games._teams import multiagent_a_star
 from admjax.problems import lost_hiker
 from tests.games.teams import dec_tiger, normal_form, random_game, tree_of, tree_values
 
@@ -56,9 +56,9 @@ def test_every_planner_brackets_the_optimum(actions, observations, horizon, seed
 @pytest.mark.parametrize("budget", [0, 1e6])
 def test_search_agrees_with_enumeration_however_weak_its_bound(seed, budget, monkeypatch):
     for name in ("_FIRST_BUDGET", "_LATER_BUDGET"):
-        monkeypatch.setattr(_team_search, name, budget)
-    monkeypatch.setattr(_team_search, "_BATCH", 3)
-    monkeypatch.setattr(_team_search, "_PATIENCE", 10)
+        monkeypatch.setattr(multiagent_a_star, name, budget)
+    monkeypatch.setattr(multiagent_a_star, "_BATCH", 3)
+    monkeypatch.setattr(multiagent_a_star, "_PATIENCE", 10)
     for sizes in ((2, 3), (2, 2)), ((2, 2, 2), (2, 1, 2)):
         team = random_game(seed, *sizes)
         best, found = (float(f(team, horizon=3).value) for f in (games.plan_enumeration, adm.solve))
@@ -96,7 +96,7 @@ def test_a_search_cut_short_keeps_a_plan_and_a_true_bound(monkeypatch):
         adm.solve(team, horizon=6, max_iterations=1)
     with pytest.raises(RuntimeError, match="cannot certify tol"):
         adm.solve(team, horizon=2, tol=1e-30)
-    monkeypatch.setattr(_team_search, "_MOST_BYTES", 10**4)
+    monkeypatch.setattr(multiagent_a_star, "_MOST_BYTES", 10**4)
     with pytest.raises(RuntimeError, match="ran out of memory"):
         adm.solve(team, horizon=6)
 

@@ -1,0 +1,1 @@
+"""Agents that adapt to the other players as a game goes on."""

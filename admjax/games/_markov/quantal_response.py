@@ -1,0 +1,113 @@
+"""Logit quantal response equilibria."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from ..._numerics.arrays import is_traced, stop_gradients
+from ..._numerics.implicit import with_derivatives
+from ..._numerics.xla.programs import jit
+from ...core._errors import as_count, as_real, raise_if
+from .._common.arguments import tables_of
+from .._common.continuation import Equations, PathState, follow_path, start_path
+from .._common.evaluation import Found, centred, checked_solution
+from .._common.solution import TabularSolution
+from .._common.tables import Game, Profile, Tables, in_float64
+
+
+def quantal_response_equilibrium(
+    game: Game, *, precision: ArrayLike, max_iterations: int = 10_000, throw: bool = True
+) -> TabularSolution:
+    """The joint policy in which each player's is `softmax(precision * its action values)`.
+
+    There may be several. This one is where the branch that starts at uniform play first reaches
+    `precision` (McKelvey and Palfrey, 1995). In a Markov game the action values are those of the
+    policy itself. It works under `jit` and `vmap`, and is differentiable in the game and in
+    `precision`, except at a point where the branch splits: there the derivative is NaN.
+    `.regret` is the distance from a Nash equilibrium, which shrinks as `1/precision`. Outside
+    `jit` and `vmap`, a branch that float32 loses is followed again in float64.
+
+    Args:
+        max_iterations: A cap on Newton steps along the branch.
+        throw: Whether to raise if the branch is lost. If not, `.converged` tells.
+
+    Example:
+        >>> import jax, admjax as adm
+        >>> def p_go(crash):
+        ...     game = adm.problems.intersection(crash=crash)
+        ...     return adm.games.quantal_response_equilibrium(game, precision=0.2).policy[0][0]
+        >>> round(float(p_go(-10.0)), 3)
+        0.412
+    """
+    tables, precision = tables_of(game), as_real("precision", precision, least=0)
+    cap = np.int32(as_count("max_iterations", max_iterations))
+    (profile, arrived, steps), _ = _follow_branch(tables, precision, cap)
+    inputs = stop_gradients((tables, precision))
+    if (
+        tables.R.dtype == np.float32
+        and not is_traced(inputs, stop_gradients(arrived))
+        and not arrived
+    ):
+        with jax.enable_x64(True):
+            wide = in_float64(inputs[0])
+            walk = jax.device_get(_follow_branch(wide, np.asarray(inputs[1], float), cap)[1])
+        (profile, arrived, steps), _ = _follow_branch(tables, precision, cap, walk)
+    solution = checked_solution(tables, profile, jnp.inf, throw=throw, iterations=steps)
+    if throw:
+        raise_if(~arrived, _describe, precision)
+    return dataclasses.replace(solution, converged=solution.converged & arrived)
+
+
+@jit
+def _follow_branch(
+    tables: Tables, precision: Any, max_iterations: ArrayLike, walk: PathState | None = None
+) -> tuple[Found, PathState]:
+    """The equilibrium and the walk to it, which is not made again if it is given."""
+    width, dtype = sum(tables.n_actions), tables.R.dtype
+    tables = centred(tables)
+    scale = stop_gradients(jnp.where(abs(tables.R).max() > 0, abs(tables.R).max(), 1))
+    tables, precision = tables._replace(R=tables.R / scale), (precision * scale).astype(dtype)
+
+    def equations(tables: Tables, precision_at: Callable[[Array], Array]) -> Equations:
+        # The unknowns are arcsinh(log x), which stays smooth as probabilities vanish.
+        def residual(y: Array, V: Array, Q: Callable, tau: Array, _: None) -> Array:
+            profile = probabilities(y)
+            earned = Q(profile)
+            logs = jnp.hstack([jax.nn.log_softmax(precision_at(tau) * own) for own in earned])
+            mean = jnp.stack([(x * own).sum() for x, own in zip(profile, earned, strict=True)])
+            return jnp.hstack([y - jnp.arcsinh(logs), V - mean])
+
+        return Equations(tables, residual)
+
+    def probabilities(y: Array) -> Profile:
+        return tuple(map(jax.nn.softmax, tables.split(jnp.sinh(y))))
+
+    def moved(inputs: tuple[Tables, Array], u: Array, _: None) -> Array:
+        return equations(inputs[0], lambda _: inputs[1]).root(u, 0.0)
+
+    goal = -jnp.log(jnp.maximum(stop_gradients(precision), jnp.finfo(dtype).tiny))
+    uniform = jnp.arcsinh(jnp.log(jnp.hstack(tables.uniform())))
+    first = jnp.hstack([uniform, jnp.zeros(tables.R.shape[:2], dtype)])
+    start = start_path(first, jnp.maximum(goal, jnp.log(100 / (1 - stop_gradients(tables.gamma)))))
+    branch = equations(stop_gradients(tables), lambda tau: jnp.exp(-tau))
+    if walk is None:
+        walk = follow_path(branch, start, goal, max_iterations)
+    walk = walk._replace(point=walk.point._replace(u=walk.point.u.astype(dtype)))
+    arrived = walk.arrived & (precision >= 0)
+    u = with_derivatives((tables, precision), walk.point.u, None, arrived, expression=moved)
+    # Newton's method cannot land on a branching point, which has a value but no derivative.
+    missed = abs(branch.by_state(lambda f: f, walk.point.u, goal)).max()
+    on_branching = (precision >= 0) & (missed < jnp.finfo(dtype).eps ** 0.5)
+    return Found(probabilities(u[:, :width]), arrived | on_branching, walk.iterations), walk
+
+
+def _describe(precision: np.ndarray) -> str:
+    return (
+        f"The branch of quantal response equilibria was lost before a precision of {precision:g}. "
+        "Lower it, raise max_iterations, or use float64."
+    )

@@ -1,0 +1,1 @@
+"""Solvers for simple games (book, chapter 24)."""

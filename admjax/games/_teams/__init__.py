@@ -1,0 +1,1 @@
+"""Solvers for players who share one reward (book, chapter 27)."""

@@ -1,0 +1,126 @@
+"""A good stochastic joint controller of a fixed size, by gradient ascent."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from ..._numerics.control import select
+from ..._numerics.xla.programs import jit
+from ...core._errors import as_count, as_real
+from ...models import DecPOMDP
+from ...pomdps import Controller
+from .._plans.evaluation import Machine, backup_size
+from .._plans.host_game import HostGame, concrete, require_size
+from .controllers import (
+    BATCH_NUMBERS,
+    Sizes,
+    controller_sizes,
+    controller_solution,
+    in_batches,
+    team_value,
+)
+from .solution import TeamSolution
+
+
+def controller_gradient_ascent(
+    team: DecPOMDP,
+    *,
+    key: PRNGKeyArray,
+    nodes: int | Sequence[int],
+    identical: bool = False,
+    horizon: int | None = None,
+    starts: int = 64,
+    iterations: int = 300,
+    learning_rate: ArrayLike = 0.2,
+) -> TeamSolution:
+    """A good stochastic joint controller, from the nonlinear program of section 27.6 of the book.
+
+    The Bellman constraints are solved exactly, and Adam climbs the value that is left from many
+    random starts at once. Each result is also tried with its likeliest choices made certain. The
+    optimum is local: `error_bound`, which is found on the host, compares it with every policy.
+
+    Args:
+        team: The model.
+        key: For the starts.
+        nodes: The number of nodes, for all players or for each.
+        identical: Whether all players use the same controller.
+        horizon: The number of steps; by default the model's own, or unlimited.
+        starts: How many climbs to make. The best is returned.
+        iterations: The steps of each climb.
+        learning_rate: About how far a step moves each log-probability.
+    """
+    sizes, horizon = controller_sizes(team, nodes, identical, horizon)
+    copies, starts = team.n_players // len(sizes), as_count("starts", starts)
+    iterations, rate = (
+        as_count("iterations", iterations),
+        as_real("learning_rate", learning_rate, above=0),
+    )
+    size = backup_size(team, [(x, a) for x, a, _ in sizes * copies])
+    require_size(size, "Evaluating controllers of this size", "Use fewer nodes.")
+    tables = HostGame(team, DecPOMDP)
+    unknowns = math.prod(x for x, _, _ in sizes * copies) * team.n_states
+    batch = max(1, BATCH_NUMBERS // (size + unknowns**2 + tables.O.size * team.n_states))
+    keys = jax.random.split(key, starts)
+    best = _optimize(concrete(team), keys, iterations, rate, sizes, horizon, min(batch, starts))
+    policy = tuple(Controller(*arrays) for arrays in best)
+    return controller_solution(team, tables, policy * copies, horizon, iterations)
+
+
+@functools.partial(jit, static_argnums=(4, 5, 6))
+def _optimize(
+    team: DecPOMDP,
+    keys: PRNGKeyArray,
+    iterations: int,
+    rate: Array,
+    sizes: Sizes,
+    horizon: int | None,
+    batch: int,
+) -> list[tuple[Array, Array]]:
+    dtype = team.gamma.dtype
+    shapes = [shape for x, a, o in sizes for shape in ((x, a), (x, a, o, x))]
+    ends = np.cumsum(list(map(math.prod, shapes)))
+    adam, least = optax.adam(rate.astype(dtype), b2=0.9), jnp.finfo(dtype).tiny
+
+    def controllers(logits: Array, certain: Array) -> list[tuple[Array, Array]]:
+        tables = map(jnp.reshape, jnp.split(logits, ends[:-1]), shapes)
+        rows = [
+            jnp.where(
+                certain, jax.nn.one_hot(t.argmax(-1), t.shape[-1], dtype=dtype), jax.nn.softmax(t)
+            )
+            for t in tables
+        ]
+        return list(zip(rows[::2], rows[1::2], strict=True))
+
+    def value(logits: Array, certain: Array) -> Array:
+        pairs = controllers(logits, certain)
+        machines = [Machine(psi, jnp.indices(psi.shape)[1], eta) for psi, eta in pairs]
+        return team_value(team, machines, horizon)
+
+    def step(count: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        # The last step values the rounded controller, so that one program serves for both.
+        logits, state, best, best_logits, best_certain = carry
+        certain = count == iterations
+        earned, slope = jax.value_and_grad(value)(logits, certain)
+        better = earned >= best
+        kept = select(better, (earned, logits, certain), (best, best_logits, best_certain))
+        # Slopes count against the present value, so that a penalty once shed slows nothing.
+        change, state = adam.update(
+            -slope / jnp.maximum(abs(earned), abs(slope).max() + least), state
+        )
+        return logits + change, state, *kept
+
+    def climb(key: PRNGKeyArray) -> tuple[Array, ...]:
+        logits = 2 * jax.random.normal(key, (ends[-1],), dtype)
+        first = logits, adam.init(logits), jnp.array(-jnp.inf, dtype), logits, jnp.bool_(False)
+        return lax.fori_loop(0, iterations + 1, step, first)[2:]
+
+    earned, logits, certain = in_batches(climb, keys, batch)
+    return controllers(logits[earned.argmax()], certain[earned.argmax()])

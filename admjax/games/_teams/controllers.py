@@ -1,0 +1,74 @@
+"""What the searches for a joint controller share."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from ..._numerics.arrays import to_device
+from ...core._errors import as_count
+from ...core._interfaces import require_problem
+from ...models import DecPOMDP
+from ...pomdps import Controller
+from .._plans.evaluation import (
+    Machine,
+    evaluate_controllers,
+    joint_values,
+    require_discount,
+    start_value,
+)
+from .._plans.host_game import HostGame, concrete
+from .shared_information import upper_bound
+from .solution import TeamSolution
+
+BATCH_NUMBERS = 2**20
+
+# The numbers of nodes, actions and observations of each controller that is searched.
+Sizes = tuple[tuple[int, int, int], ...]
+
+
+def controller_sizes(
+    team: DecPOMDP, nodes: Any, identical: bool, horizon: int | None
+) -> tuple[Sizes, int | None]:
+    require_problem(team, DecPOMDP)
+    horizon = team.horizon if horizon is None else as_count("horizon", horizon)
+    require_discount(concrete(team), horizon)
+    counts = [as_count("nodes", x) for x in (nodes if np.ndim(nodes) else [nodes] * team.n_players)]
+    if len(counts) != team.n_players:
+        raise ValueError(f"nodes must be one number, or one for each of {team.n_players} players.")
+    sizes = tuple(zip(counts, team.n_actions, team.n_observations, strict=True))
+    if identical and len(set(sizes)) > 1:
+        raise ValueError(
+            f"Identical controllers need equal numbers of nodes, actions and observations: {sizes}."
+        )
+    return sizes[:1] if identical else sizes, horizon
+
+
+def controller_solution(
+    team: DecPOMDP,
+    tables: HostGame,
+    policy: tuple[Controller, ...],
+    horizon: int | None,
+    count: int,
+) -> TeamSolution:
+    found = evaluate_controllers(team, policy, horizon=horizon)
+    value, error = concrete((found.value, found.error_bound))
+    gap = to_device(upper_bound(tables, horizon) - float(value) + float(error), tables.dtype)
+    return TeamSolution(policy, found.value, gap, to_device(count, np.int32), found.converged)
+
+
+def team_value(team: DecPOMDP, machines: list[Machine], horizon: int | None) -> Float[Array, ""]:
+    machines = machines * (team.n_players // len(machines))
+    return start_value(team, joint_values(team, machines, horizon))[0]
+
+
+def in_batches(function: Any, items: Array, batch: int) -> Any:
+    """`lax.map` over whole batches, so that no remainder is compiled on its own."""
+    count = len(items)
+    padded = items[jnp.arange(math.ceil(count / batch) * batch).reshape(-1, batch) % count]
+    results = lax.map(jax.vmap(function), padded)
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
