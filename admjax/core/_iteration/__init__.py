@@ -1,5 +1,18 @@
 """The one convergence loop, its budget, and how it ended."""
 
+from .budget import Budget, positive
+from .loop import iterate
 from .progress import close_progress, show_progress
+from .status import CONVERGED, FIRST_FAILURE, OUT_OF_ITERATIONS, Status
 
-__all__ = ["close_progress", "show_progress"]
+__all__ = [
+    "CONVERGED",
+    "FIRST_FAILURE",
+    "OUT_OF_ITERATIONS",
+    "Budget",
+    "Status",
+    "close_progress",
+    "iterate",
+    "positive",
+    "show_progress",
+]

@@ -12,7 +12,7 @@ from ...core import Problem
 from ...core._pytrees import overrides
 from ...models import SparseMDP
 from .local import Local
-from .sampled import Sampled, count_of, raise_fault, sampled
+from .sampled import Sampled, count_of, describe, sampled
 
 
 def discretize(
@@ -52,8 +52,8 @@ def discretize(
         raise ValueError(
             "A SparseMDP cannot hold the problem's final_reward. Use approximate_value_iteration."
         )
-    (successors, probs, R), keywords, fault = _tabulate(model, approximator, key)
-    raise_fault(fault)
+    (successors, probs, R), keywords, status = _tabulate(model, approximator, key)
+    status.raise_if_failed(describe)
     labels = getattr(problem, "actions", None) if actions is None else None
     return SparseMDP(
         successors, probs, R, problem.gamma, **keywords, actions=labels, horizon=problem.horizon
@@ -64,7 +64,7 @@ def discretize(
 def _tabulate(model: Sampled, approximator: Local, key: PRNGKeyArray) -> tuple[Any, ...]:
     points, (step_key, start_key) = approximator.points, jax.random.split(key)
     count = count_of(points)
-    tables, mask, fault = model.tables(step_key, points)
+    tables, mask, status = model.tables(step_key, points)
 
     def spread(states: Any, probs: Array, ended: Array) -> tuple[Array, Array]:
         """The points that each row leads to, then the terminal state, with their chances."""
@@ -86,4 +86,4 @@ def _tabulate(model: Sampled, approximator: Local, key: PRNGKeyArray) -> tuple[A
         "terminal": jnp.arange(count + 1) == count,
         "mask": jnp.pad(mask, ((0, 1), (0, 0)), constant_values=True),
     }
-    return tuple(map(by_state, rows)), keywords, fault
+    return tuple(map(by_state, rows)), keywords, status

@@ -1,5 +1,6 @@
 """One step of any problem from a set of states: what approximate solvers know of it."""
 
+import enum
 import functools
 from typing import Any
 
@@ -7,14 +8,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype, is_traced, to_device, unit_roundoff
 from ..._numerics.random.threefry import key_words
+from ..._numerics.ties import first_true
 from ..._numerics.xla.programs import filter_jit
 from ...core import Discrete, FiniteProblem, Problem
-from ...core._errors import as_count, raise_if
+from ...core._errors import as_count
 from ...core._interfaces import Available, horizon_reward, require_problem, state_type
+from ...core._iteration import FIRST_FAILURE, OUT_OF_ITERATIONS, Status
 from ...core._pytrees import overrides, stored_as
 from ...core._simulation import Successors, draws_steps, lists_outcomes, outcome_count, successors
 from ...models._checks import as_array, refuse
@@ -23,15 +26,42 @@ from .approximator import Approximator, refuse_huge
 _DEFAULT_SAMPLES, _STARTS = 16, 1024
 # A grid of whole numbers may be off by this many roundings of its largest.
 _GRID_ROUNDINGS = 16
-_FAULTS = (
-    "",
-    "The model is not valid: gamma must be in [0, 1].",
-    "The model is not valid: {place} has no available action and is not terminal.",
-    "The model is not valid: a step from {place} has a reward or a next state that is not "
-    "finite, or probabilities that are no distribution.",
-    "The approximator's {place} is no state of the problem. Where states are whole numbers, a "
-    "grid must keep to their range and have a whole spacing.",
-)
+
+
+class Failure(enum.IntEnum):
+    """Why an approximate solve has no answer."""
+
+    BAD_GAMMA = FIRST_FAILURE
+    NO_ACTION = enum.auto()
+    BAD_STEP = enum.auto()
+    NOT_A_STATE = enum.auto()
+    DIVERGED = enum.auto()
+
+
+_MESSAGES = {
+    Failure.BAD_GAMMA: "The model is not valid: gamma must be in [0, 1].",
+    Failure.NO_ACTION: (
+        "The model is not valid: point {point} has no available action and is not terminal."
+    ),
+    Failure.BAD_STEP: (
+        "The model is not valid: a step from point {point} has a reward or a next state that is "
+        "not finite, or probabilities that are no distribution."
+    ),
+    Failure.NOT_A_STATE: (
+        "The approximator's point {point} is no state of the problem. Where states are whole "
+        "numbers, a grid must keep to their range and have a whole spacing."
+    ),
+    Failure.DIVERGED: (
+        "The values diverge: after {sweeps} sweeps they are far beyond what the rewards could add "
+        "up to, as the fit amplifies its errors. Use other features or more points, or an "
+        "interpolation, which cannot do that."
+    ),
+    OUT_OF_ITERATIONS: (
+        "Not converged: the residual is still {residual:.3g} after {sweeps} sweeps. At gamma=1 the "
+        "values drift if some points never lead to an end, and a network never quite settles. "
+        "Raise max_iterations, or pass iterations= for a fixed number of sweeps."
+    ),
+}
 
 
 @stored_as("mdps.Sampled")
@@ -68,8 +98,8 @@ class Sampled(eqx.Module):
         each = functools.partial(successors, self.problem, key, state, samples=self.samples)
         return jax.vmap(each)(self.actions)
 
-    def tables(self, key: PRNGKeyArray, points: PyTree) -> tuple[Successors, Array, Array]:
-        """Successors by `[point, action, k]`, the mask, and any fault's kind and point.
+    def tables(self, key: PRNGKeyArray, points: PyTree) -> tuple[Successors, Array, Status]:
+        """Successors by `[point, action, k]`, the mask, and the first point's failure, if any.
 
         From a terminal state, or by an action that is not allowed, the episode ends unpaid.
         """
@@ -80,22 +110,23 @@ class Sampled(eqx.Module):
             mask = self.allowed(self.problem.available(state)) | over
             idle = (over | ~mask)[:, None]
             rewards, terminated = jnp.where(idle, 0, rewards), terminated | idle
-            lost = any_nan(states, 2) & ~terminated & (probs != 0)
+            lost = _not_finite(states) & ~terminated & (probs != 0)
             # What a problem lists there need not be a distribution.
             probs = jnp.where(idle, 1 / probs.shape[1], probs)
-            kind = jnp.where(jnp.isfinite(rewards).all() & ~lost.any(), 0, 3)
-            return (
-                Successors(probs, states, rewards, terminated),
-                mask,
-                jnp.where(mask.any(), kind, 2),
-            )
+            valid = jnp.isfinite(rewards).all() & ~lost.any()
+            return Successors(probs, states, rewards, terminated), mask, valid
 
         states, foreign = self._as_states(points)
-        tables, mask, kinds = jax.vmap(row)(jax.random.split(key, count_of(points)), states)
-        kinds = jnp.where(foreign, 4, kinds)
-        point = jnp.argmax(kinds > 0)
-        kind = jnp.where((self.gamma >= 0) & (self.gamma <= 1), kinds[point], 1)
-        return tables, mask, jnp.stack([kind, point])
+        tables, mask, valid = jax.vmap(row)(jax.random.split(key, count_of(points)), states)
+        point = first_true(foreign | ~mask.any(1) | ~valid)
+        status = (
+            Status.start(point=point)
+            .unless_decided(~((self.gamma >= 0) & (self.gamma <= 1)), Failure.BAD_GAMMA)
+            .unless_decided(foreign[point], Failure.NOT_A_STATE)
+            .unless_decided(~mask[point].any(), Failure.NO_ACTION)
+            .unless_decided(~valid[point], Failure.BAD_STEP)
+        )
+        return tables, mask, status
 
     def starts(self, key: PRNGKeyArray) -> tuple[PyTree, Bool[Array, " start"]]:
         """A sample of first states, and which of them are terminal."""
@@ -168,9 +199,9 @@ def sampled(
     return Sampled(problem, candidates, samples), key
 
 
-def raise_fault(fault: Int[Array, "2"]) -> None:
-    """Raise what `Sampled.tables` found, if anything."""
-    raise_if(fault[0] > 0, lambda at: _FAULTS[at[0]].format(place=f"point {at[1]}"), fault)
+def describe(status: Status) -> str:
+    """The message of a failure."""
+    return _MESSAGES[int(status.code)].format(**status.details)
 
 
 def count_of(points: PyTree) -> int:
@@ -178,9 +209,8 @@ def count_of(points: PyTree) -> int:
     return len(jax.tree.leaves(points)[0])
 
 
-def any_nan(states: PyTree, axes: int) -> Array:
-    """For each state along the first `axes` axes, whether some part of it is not finite."""
-    parts = [~jnp.isfinite(x).reshape(*x.shape[:axes], -1) for x in jax.tree.leaves(states)]
+def _not_finite(states: PyTree) -> Bool[Array, "a k"]:
+    parts = [~jnp.isfinite(x).reshape(*x.shape[:2], -1) for x in jax.tree.leaves(states)]
     return jnp.concatenate(parts, -1).any(-1)
 
 

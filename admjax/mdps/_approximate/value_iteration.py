@@ -21,15 +21,23 @@ from ..._numerics.control import run_if
 from ..._numerics.reductions import magnitude
 from ..._numerics.xla.programs import filter_jit
 from ...core import Agent, Problem
-from ...core._errors import as_count, raise_if
-from ...core._iteration import close_progress, show_progress
+from ...core._errors import as_count
+from ...core._iteration import (
+    CONVERGED,
+    FIRST_FAILURE,
+    OUT_OF_ITERATIONS,
+    Budget,
+    Status,
+    close_progress,
+    iterate,
+    positive,
+    show_progress,
+)
 from ...core._pytrees import overrides, summary
-from .._kernels import Scalar
-from .._run import positive
 from .approximator import Approximator, in_blocks, refuse_huge, weighted_sum
 from .greedy import GreedyPolicy, TimedGreedyPolicy
 from .local import Local
-from .sampled import Sampled, raise_fault, sampled
+from .sampled import Failure, Sampled, describe, sampled
 
 _DEFAULT_ITERATIONS = 10_000
 # This many times `1 / (1 - gamma)` sweeps leave nothing but rounding.
@@ -75,10 +83,8 @@ class ApproximateSolution(eqx.Module):
 class _Sweep(NamedTuple):
     arrays: Approximator
     targets: Float[Array, " point"]
-    residual: Scalar
+    residual: Float[Array, ""]
     iterations: Int[Array, ""]
-    converged: Bool[Array, ""]
-    diverged: Bool[Array, ""]
 
 
 def approximate_value_iteration(
@@ -138,7 +144,7 @@ def approximate_value_iteration(
             )
         size = sum(x.size for x in jax.tree.leaves(eqx.filter(approximator, eqx.is_array)))
         refuse_huge("An approximator for each step", problem.horizon * size)
-        fixed, (found, fault) = True, _induce(model, approximator, key, bool(progress))
+        fixed, (found, status) = True, _backward_induction(model, approximator, key, bool(progress))
     else:
         if iterations is not None and max_iterations is not None:
             raise ValueError("Give iterations or max_iterations, not both.")
@@ -147,12 +153,13 @@ def approximate_value_iteration(
         limit = as_count(name, _DEFAULT_ITERATIONS if limit is None else limit)
         if iterations is None and max_iterations is None:
             limit = _enough_sweeps(problem.gamma)
-        stop = positive("residual_tol", residual_tol), to_device(limit, np.int32), np.bool_(fixed)
-        found, fault = _iterate(model, approximator, key, *stop, bool(progress))
+        tol, limit = positive("residual_tol", residual_tol), to_device(limit, np.int32)
+        budget = Budget(tol, limit, progress=bool(progress))
+        found, status = _value_iteration(model, approximator, key, budget, np.bool_(fixed))
     if throw:
-        raise_fault(fault)
-        failed = found.diverged if fixed else ~found.converged
-        raise_if(failed, _describe, found.diverged, found.residual, found.iterations)
+        details = status.details | {"residual": found.residual, "sweeps": found.iterations}
+        least = FIRST_FAILURE if fixed else OUT_OF_ITERATIONS
+        Status(status.code, details).raise_if_failed(describe, least=least)
     return found
 
 
@@ -173,7 +180,7 @@ class _Backups:
     def __init__(self, model: Sampled, first: Approximator, key: PRNGKeyArray) -> None:
         self.model, self.points = model, first.points
         step_key, self.start_key = jax.random.split(key)
-        tables, mask, self.fault = model.tables(step_key, self.points)
+        tables, mask, self.status = model.tables(step_key, self.points)
         # With the action first, each action's rows lie together.
         probs, self.states, rewards, terminated = jax.tree.map(
             lambda table: lax.collapse(table.swapaxes(0, 1), 0, 2), tables
@@ -225,9 +232,9 @@ class _Backups:
         earnable = magnitude(initial) + self.largest_reward * reach
         return ~(jnp.isfinite(targets).all() & (magnitude(targets) <= _DIVERGED * earnable))
 
-    def solution(self, last: _Sweep, policy: Agent) -> tuple[ApproximateSolution, Array]:
+    def solution(self, last: _Sweep, status: Status, policy: Agent) -> ApproximateSolution:
         starts, over = self.model.starts(self.start_key)
-        solution = ApproximateSolution(
+        return ApproximateSolution(
             U=self.whole(last.arrays),
             policy=policy.policy(None),
             value=weighted_sum(~over, self.values(last.arrays, starts)) / len(over),
@@ -236,66 +243,58 @@ class _Backups:
                 stop_gradients(self.values(last.arrays, self.points) - last.targets)
             ),
             iterations=last.iterations,
-            converged=last.converged & (self.fault[0] == 0),
-            diverged=last.diverged,
+            converged=status.converged,
+            diverged=status.code == Failure.DIVERGED,
         )
-        return solution, self.fault
 
 
 @filter_jit
-def _iterate(
+def _value_iteration(
     model: Sampled,
     first: Approximator,
     key: PRNGKeyArray,
-    tol: Scalar | None,
-    limit: Int[ArrayLike, ""],
+    budget: Budget,
     fixed: Bool[ArrayLike, ""],
-    progress: bool,
-) -> tuple[ApproximateSolution, Array]:
-    backups = _Backups(model, first, key)
+) -> tuple[ApproximateSolution, Status]:
+    """Sweep in blocks. A `fixed` number of sweeps is tested for convergence only at its end."""
+    backups, limit = _Backups(model, first, key), budget.max_iterations
     initial, cheap = backups.values(backups.first, backups.points), isinstance(first, Local)
 
     def sweep(_: Any, carry: tuple[Approximator, Array, Array]) -> Any:
         return *backups.sweep(carry[0], backups.expect(carry[0])), carry[1]
 
-    def block(old: _Sweep) -> _Sweep:
+    def block(old: _Sweep, status: Status, _: Array) -> tuple[_Sweep, Status]:
         count = jnp.minimum(_BLOCK, limit - old.iterations)
         # Only the last two sweeps' targets matter, and copying them rivals a cheap sweep's work.
         early, new = jnp.maximum(count - 2, 0) * cheap, old.arrays
         if cheap:
             new = lax.fori_loop(0, early, lambda _, U: backups.sweep(U, backups.expect(U))[0], new)
         new, targets, before = lax.fori_loop(early, count, sweep, (new, old.targets, old.targets))
-        residual, iterations = magnitude(targets - before), old.iterations + count
-        diverged = backups.has_diverged(targets, initial, iterations)
-        if progress:
-            show_progress("solve", old.iterations / limit, iterations / limit)
-        last = _Sweep(new, targets, residual, iterations, no, diverged)
-        if tol is not None:
-            return last._replace(converged=(residual <= tol) & ~diverged)
+        last = _Sweep(new, targets, magnitude(targets - before), old.iterations + count)
+        diverged = backups.has_diverged(targets, initial, last.iterations)
+        status = status.unless_decided(diverged, Failure.DIVERGED)
+        may_stop = status.running & (jnp.logical_not(fixed) | (last.iterations == limit))
+        if budget.tol is not None:
+            return last, status.unless_decided(may_stop & (last.residual <= budget.tol), CONVERGED)
 
-        def tested(new: _Sweep) -> _Sweep:
-            return new._replace(converged=backups.has_settled(*stop_gradients((old, new, before))))
+        def tested(carry: tuple[_Sweep, Status]) -> tuple[_Sweep, Status]:
+            settled = backups.has_settled(*stop_gradients((old, carry[0], before)))
+            return carry[0], carry[1].unless_decided(settled, CONVERGED)
 
         # The test costs two sweeps, so it waits until the largest values are near their end.
-        near = residual <= _NEAR * jnp.maximum(magnitude(targets), backups.largest_reward)
-        wanted = near & ~diverged & (jnp.logical_not(fixed) | (iterations == limit))
-        return run_if(wanted, tested, last)
+        near = last.residual <= _NEAR * jnp.maximum(magnitude(targets), backups.largest_reward)
+        return run_if(may_stop & near, tested, (last, status))
 
-    def proceed(old: _Sweep) -> Array:
-        settled = old.converged & jnp.logical_not(fixed)
-        return (old.iterations < limit) & ~settled & ~old.diverged & (backups.fault[0] == 0)
-
-    no, far = jnp.bool_(False), jnp.asarray(jnp.inf, initial.dtype)
-    last = lax.while_loop(proceed, block, _Sweep(backups.first, initial, far, jnp.int32(0), no, no))
-    if progress:
-        close_progress(last.iterations)
-    return backups.solution(last, GreedyPolicy(model, backups.whole(last.arrays)))
+    start = _Sweep(backups.first, initial, jnp.asarray(jnp.inf, initial.dtype), jnp.int32(0))
+    blocks = Budget(max_iterations=(limit - 1) // _BLOCK + 1, progress=budget.progress)
+    last, status, _ = iterate(block, start, blocks, status=backups.status)
+    return backups.solution(last, status, GreedyPolicy(model, backups.whole(last.arrays))), status
 
 
 @filter_jit
-def _induce(
+def _backward_induction(
     model: Sampled, first: Approximator, key: PRNGKeyArray, progress: bool
-) -> tuple[ApproximateSolution, Array]:
+) -> tuple[ApproximateSolution, Status]:
     """Backward induction from the final reward, which is taken as it is and not fitted."""
     backups, horizon = _Backups(model, first, key), model.problem.horizon or 0
     final = weighted_sum(backups.weights, model.finals(backups.states))
@@ -313,19 +312,8 @@ def _induce(
     if progress:
         close_progress(targets[0])
     diverged = backups.has_diverged(targets, final, horizon)
-    last = _Sweep(new, targets, magnitude(targets - before), iterations, ~diverged, diverged)
-    return backups.solution(last, TimedGreedyPolicy(model, backups.whole(each)))
-
-
-def _describe(diverged: Any, residual: Any, iterations: Any) -> str:
-    if diverged:
-        return (
-            f"The values diverge: after {iterations} sweeps they are far beyond what the rewards "
-            "could add up to, as the fit amplifies its errors. Use other features or more points, "
-            "or an interpolation, which cannot do that."
-        )
-    return (
-        f"Not converged: the residual is still {residual:.3g} after {iterations} sweeps. At "
-        "gamma=1 the values drift if some points never lead to an end, and a network never quite "
-        "settles. Raise max_iterations, or pass iterations= for a fixed number of sweeps."
+    status = backups.status.unless_decided(diverged, Failure.DIVERGED).unless_decided(
+        True, CONVERGED
     )
+    last = _Sweep(new, targets, magnitude(targets - before), iterations)
+    return backups.solution(last, status, TimedGreedyPolicy(model, backups.whole(each))), status

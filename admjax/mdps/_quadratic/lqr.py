@@ -26,9 +26,7 @@ from ...core._pytrees import overrides, summary
 from ...models import LinearQuadratic
 from ...models._checks import Table, as_array
 from ...models._continuous import Matrix, is_valid
-from .riccati import Riccati
-
-Scalar = Float[Array, ""]
+from .riccati import Riccati, Scalar
 
 # A horizon's policy holds a gain for each step.
 _MOST_GAINS = 2**27
@@ -241,25 +239,25 @@ def _solve(
     gamma = jnp.ones_like(model.gamma) if average else model.gamma
     riccati = Riccati.of(model, gamma)
     noise = model.noise_cov + dot(model.Ta * variance[None], model.Ta.T)
-    jitter = dot(jnp.diag(model.Ra), variance)
+    action_noise_cost = dot(jnp.diag(model.Ra), variance)
 
     if horizon is None:
         V, slack, gains, settled = riccati.limit(L)
-        paid, doubt = gamma * _inner(noise, V) + jitter, gamma * _inner(noise, slack)
-        per_step = jnp.stack([paid, doubt])
+        paid, error = gamma * _inner(noise, V) + action_noise_cost, gamma * _inner(noise, slack)
+        per_step = jnp.stack([paid, error])
         # With gamma=1, noise that costs anything costs without end.
         share = jnp.where((gamma == 1) & (paid == 0), 1, 1 - gamma)
-        offset, doubt = (jnp.zeros_like(paid), doubt) if average else per_step / share
+        offset, error = (jnp.zeros_like(paid), error) if average else per_step / share
     else:
-        V, slack, gains, (offset, doubt) = riccati.steps(L, horizon, noise, jitter)
+        V, slack, gains, (offset, error) = riccati.steps(L, horizon, noise, action_noise_cost)
         paid, settled = offset, jnp.bool_(True)
 
     second_moment = model.start_cov + jnp.outer(model.start_mean, model.start_mean)
     value = paid if average else _inner(second_moment, V) + offset
-    doubt += 0 if average else _inner(second_moment, slack)
+    error += 0 if average else _inner(second_moment, slack)
     size = abs(value) + _inner(abs(second_moment) + abs(noise), abs(V))
-    doubt += (V.size + 2 * (horizon or 0) + 8) * unit_roundoff(V.dtype) * size
-    bound = jnp.maximum(abs(slack).max(), jnp.where(jnp.isfinite(value), doubt, 0))
+    error += (V.size + 2 * (horizon or 0) + 8) * unit_roundoff(V.dtype) * size
+    bound = jnp.maximum(abs(slack).max(), jnp.where(jnp.isfinite(value), error, 0))
 
     valid = is_valid(stop_gradients(original or model)) & ~jnp.isnan(variance).any()
     finite = settled & jnp.isfinite(V).all() & ~jnp.isnan(value)

@@ -15,6 +15,7 @@ from ..._numerics.arrays import dot, stop_gradients, unit_roundoff
 from ..._numerics.linear import pseudo_inverse
 from ..._numerics.triangles import symmetric
 from ..._numerics.xla.batching import one_at_a_time
+from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...models import LinearQuadratic
 from ...models._continuous import Matrix
 
@@ -37,12 +38,12 @@ class Riccati(NamedTuple):
     def backup(self, V: Matrix, L: Matrix | None) -> tuple[Matrix, Matrix]:
         """The value with one more step, and its gain: the best one, unless `L` is given."""
         if L is None:
-            L = self.gamma * _product(self._freedom(V), self.Ta.T, V, self.Ts)
-        later = _sandwich(V, self._closed(L))
-        return symmetric(self.Rs + _sandwich(self.Ra, L) + self.gamma * later), L
+            L = self.gamma * _product(self._inverse_cost(V), self.Ta.T, V, self.Ts)
+        later = _congruence(V, self._closed_loop(L))
+        return symmetric(self.Rs + _congruence(self.Ra, L) + self.gamma * later), L
 
     def steps(
-        self, L: Array | None, horizon: int, noise: Matrix, jitter: Scalar
+        self, L: Array | None, horizon: int, noise: Matrix, action_noise_cost: Scalar
     ) -> tuple[Matrix, Matrix, Array, Float[Array, "2"]]:
         """`V`, its slack, each step's gain, and the noise's cost with its error."""
 
@@ -50,9 +51,9 @@ class Riccati(NamedTuple):
             V, slack, offsets = carry
             earlier, gain = self.backup(V, given)
             added = jnp.stack([(noise * V).sum(), (noise * slack).sum()])
-            offsets = (self.gamma * (offsets + added)).at[0].add(jitter)
-            fixed, V, frozen_gain = stop_gradients((self, V, gain))
-            linear, rest = fixed._spread(V, frozen_gain, slack, optimal=given is None)
+            offsets = (self.gamma * (offsets + added)).at[0].add(action_noise_cost)
+            fixed, V, fixed_gain = stop_gradients((self, V, gain))
+            linear, rest = fixed._slack_after(V, fixed_gain, slack, optimal=given is None)
             return (earlier, linear + rest, offsets), gain
 
         if L is not None:
@@ -73,58 +74,60 @@ class Riccati(NamedTuple):
         paid = jnp.outer(jnp.diag(V) != 0, jnp.diag(V) != 0)
         root = jnp.sqrt(fixed.gamma)
         earlier, gain = fixed.backup(V, given)
-        reach = fixed.gamma * _sandwich(fixed._freedom(V), fixed.Ta.T) if L is None else None
-        rest, settled = _doubled(paid * root * fixed._closed(gain), earlier - V, reach)
+        reach = fixed.gamma * _congruence(fixed._inverse_cost(V), fixed.Ta.T) if L is None else None
+        rest, settled = _doubling_limit(paid * root * fixed._closed_loop(gain), earlier - V, reach)
         V += rest
 
         earlier, gain = fixed.backup(V, given)
-        closed = root * fixed._closed(gain)
+        closed = root * fixed._closed_loop(gain)
         # Each step adds at most `each`, and twice their sum leaves room for second-order terms.
-        each = paid * _dominating(abs(earlier - V), abs(jnp.diag(V)))
-        each += paid * fixed._spread(V, gain, jnp.zeros_like(V), optimal=L is None)[1]
-        slack, bounded = _doubled(paid * closed, 2 * each, None)
-        rest = fixed._spread(V, gain, slack, optimal=L is None)[1]
+        each = paid * _diagonal_bound(abs(earlier - V), abs(jnp.diag(V)))
+        each += paid * fixed._slack_after(V, gain, jnp.zeros_like(V), optimal=L is None)[1]
+        slack, bounded = _doubling_limit(paid * closed, 2 * each, None)
+        rest = fixed._slack_after(V, gain, slack, optimal=L is None)[1]
         bounded &= (jnp.diag(paid * rest) <= 2 * jnp.diag(each)).all()
 
         def solve(_: Any, b: Matrix, transposed: bool) -> Matrix:
             A = paid * (closed.T if transposed else closed)
-            total, found = _doubled(A, symmetric(b), None)
+            total, found = _doubling_limit(A, symmetric(b), None)
             return jnp.where(found, symmetric(b) - b - total, jnp.nan)
 
         V = implicit.root(lambda V: self.backup(symmetric(V), L)[0] - V, V, solve)
         return V, jnp.where(bounded, slack, jnp.inf), self.backup(V, L)[1], settled
 
-    def _closed(self, L: Matrix) -> Matrix:
+    def _closed_loop(self, L: Matrix) -> Matrix:
         return self.Ts + dot(self.Ta, L)
 
-    def _freedom(self, V: Matrix) -> Matrix:
+    def _inverse_cost(self, V: Matrix) -> Matrix:
         """The inverse of the action's cost. An action that changes nothing is left at 0."""
         return _inverse(self._cost(V))
 
     def _cost(self, V: Matrix) -> Matrix:
-        return -symmetric(self.Ra + self.gamma * _sandwich(V, self.Ta))
+        return -symmetric(self.Ra + self.gamma * _congruence(V, self.Ta))
 
-    def _spread(self, V: Matrix, L: Matrix, slack: Matrix, optimal: bool) -> tuple[Matrix, Matrix]:
+    def _slack_after(
+        self, V: Matrix, L: Matrix, slack: Matrix, optimal: bool
+    ) -> tuple[Matrix, Matrix]:
         """The slack after a backup: what the old one becomes, and what the step adds to it."""
-        closed, n, m = self._closed(L), *self.Ta.shape
+        closed, n, m = self._closed_loop(L), *self.Ta.shape
         size = abs(self.Ts) + dot(abs(self.Ta), abs(L))
-        rounding = abs(self.Rs) + _sandwich(abs(self.Ra), abs(L)) + _sandwich(abs(V), size)
+        rounding = abs(self.Rs) + _congruence(abs(self.Ra), abs(L)) + _congruence(abs(V), size)
         added = (2 * (n + m) + 8) * unit_roundoff(V.dtype) * rounding
         if optimal:
             # The best gain for the true value differs from L, which gains this much at most.
-            freedom, pull = self._freedom(V), self.gamma * self.Ta.T
+            inverse_cost, pull = self._inverse_cost(V), self.gamma * self.Ta.T
             slope = abs(dot(self.Ra, L) + _product(pull, V, closed))
             slope += abs(_product(pull, slack, closed))
-            added += 2 * _sandwich(abs(freedom), slope)
-            softening = (freedom * _product(pull, slack, self.Ta)).sum()
+            added += 2 * _congruence(abs(inverse_cost), slope)
+            softening = (inverse_cost * _product(pull, slack, self.Ta)).sum()
             # An action with a cost of its own is never idle, though rounding may hide that.
-            rank = (freedom * self._cost(V)).sum() + 0.5
+            rank = (inverse_cost * self._cost(V)).sum() + 0.5
             sound = (softening <= 0.5) & (rank > (_inverse(-self.Ra) * -self.Ra).sum())
             added = jnp.where(sound, added, jnp.inf)
-        return self.gamma * _sandwich(slack, closed), _dominating(added, jnp.diag(rounding))
+        return self.gamma * _congruence(slack, closed), _diagonal_bound(added, jnp.diag(rounding))
 
 
-def _dominating(sizes: Matrix, weights: Float[Array, " n"]) -> Matrix:
+def _diagonal_bound(sizes: Matrix, weights: Float[Array, " n"]) -> Matrix:
     """A diagonal form above every symmetric one whose entries are within `sizes`.
 
     Any positive weights give one. With those of `V`, it does not depend on the state's units.
@@ -141,15 +144,17 @@ def _inverse(cost: Matrix) -> Matrix:
     return scale * pseudo_inverse(scale * cost, hermitian=True)
 
 
-def _doubled(A: Matrix, first: Matrix, reach: Matrix | None) -> tuple[Matrix, Bool[Array, ""]]:
+def _doubling_limit(
+    A: Matrix, first: Matrix, reach: Matrix | None
+) -> tuple[Matrix, Bool[Array, ""]]:
     """The limit of `X = first + A'X (I - reach X)^-1 A` from 0, and whether it has one.
 
     Each round doubles the number of steps that it stands for.
     """
     precision = jnp.finfo(A.dtype)
 
-    def double(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        A, X, reach, _, rounds = carry
+    def double(carry: tuple[Any, ...], status: Status, _: Array) -> tuple[Any, Status]:
+        A, X, reach = carry
         steered = A
         if reach is not None:
             # In units that give `X` a unit diagonal, the pivots suit every part of the state.
@@ -158,23 +163,20 @@ def _doubled(A: Matrix, first: Matrix, reach: Matrix | None) -> tuple[Matrix, Bo
             system = jnp.eye(len(A), dtype=A.dtype) - dot(reach, X) * (units / units.T)
             both = one_at_a_time(jnp.linalg.solve)(system, units * jnp.hstack([A, reach]))
             steered, narrowed = jnp.hsplit(both / units, 2)
-            reach += symmetric(_sandwich(narrowed, A.T))
+            reach += symmetric(_congruence(narrowed, A.T))
         added = symmetric(_product(A.T, X, steered))
         X += added
         sizes = jnp.sqrt(abs(jnp.diag(X)))
         settled = (abs(added) <= precision.eps * (abs(X) + jnp.outer(sizes, sizes))).all()
-        return dot(A, steered), X, reach, settled, rounds + 1
+        return (dot(A, steered), X, reach), status.unless_decided(settled, CONVERGED)
 
     # Any more rounds, and rounding alone could make a sum that grows for ever seem to settle.
-    _, X, _, settled, _ = lax.while_loop(
-        lambda carry: ~carry[3] & (carry[4] < precision.nmant - 3),
-        double,
-        (A, first, reach, jnp.bool_(False), 0),
-    )
-    return X, settled & jnp.isfinite(X).all()
+    budget = Budget(max_iterations=precision.nmant - 3)
+    (_, X, _), status, _ = iterate(double, (A, first, reach), budget)
+    return X, status.converged & jnp.isfinite(X).all()
 
 
-def _sandwich(middle: Matrix, side: Matrix) -> Matrix:
+def _congruence(middle: Matrix, side: Matrix) -> Matrix:
     return _product(side.T, middle, side)
 
 
