@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import admjax as adm
-from admjax.networks._plan import plan_for
+from admjax.networks._exact.plan import plan_for
 
 from ._race import Row, Timing, checked_errors, models_folder, race, timed
 

@@ -208,7 +208,7 @@ def _evidence_rows(rows: int) -> Call:
 
 def _query(variables: int) -> Call:
     """A chain of hidden variables with a reading of each, so that the factors stay as wide."""
-    from admjax.networks._plan import plan_for
+    from admjax.networks._exact.plan import plan_for
 
     times, table = range(variables // 2), np.array([[0.9, 0.1], [0.2, 0.8]])
     parents = {f"x{t}": [f"x{t - 1}"] for t in times[1:]} | {f"y{t}": [f"x{t}"] for t in times}

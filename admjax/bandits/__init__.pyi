@@ -1,7 +1,7 @@
+from ._backward_induction import BayesOptimal as BayesOptimal
+from ._backward_induction import Evaluation as Evaluation
+from ._backward_induction import policy_evaluation as policy_evaluation
 from ._belief import Belief as Belief
-from ._exact import BayesOptimal as BayesOptimal
-from ._exact import Evaluation as Evaluation
-from ._exact import policy_evaluation as policy_evaluation
 from ._strategies import UCB1 as UCB1
 from ._strategies import EpsilonGreedy as EpsilonGreedy
 from ._strategies import ExploreThenCommit as ExploreThenCommit

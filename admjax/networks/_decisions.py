@@ -16,11 +16,11 @@ from ..core._pytrees import summary
 from ..models import DecisionNetwork
 from ..models._checks import Table, as_array
 from ..models._network import Variables, listed, positions, reachable
-from ._arithmetic import long_sum
 from ._cases import Cases, Data, checked_tables, read_cases
-from ._engine import loop
-from ._inference import as_result, joint_posterior
-from ._plan import Scope
+from ._exact.arithmetic import long_sum
+from ._exact.engine import loop
+from ._exact.plan import Scope
+from ._exact.variable_elimination import as_result, joint_posterior
 
 # Computed numbers within this many roundings are equal.
 _TIE = 16

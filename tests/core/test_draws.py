@@ -8,7 +8,7 @@ from scipy import stats
 
 import admjax as adm
 from admjax.core._interfaces.noise import choice_noise, from_key
-from admjax.rl._buffer import Buffer
+from admjax.rl._model_free.buffer import Buffer
 
 pytestmark = pytest.mark.usefixtures("float32")
 WIDEST = 2**31 - 1

@@ -16,7 +16,7 @@ from sweeps import thorough_but
 
 import admjax as adm
 from admjax import networks as N
-from admjax.networks import _engine, _plan
+from admjax.networks._exact import engine, plan
 from tests.networks.examples import COMMUTE, draw_records, joint_table, random_network, summed_onto
 
 COPY = adm.BayesNet(
@@ -67,8 +67,8 @@ def test_traced_and_batched_answers_match_eager_ones(monkeypatch, compilations):
         return N.marginals(net, evidence), N.most_probable_explanation(net, evidence).log_prob
 
     whole = answers(net, evidence)
-    monkeypatch.setattr(_engine, "_HOST_BATCH", 100)
-    monkeypatch.setattr(_engine, "_DEVICE_BATCH", 100)
+    monkeypatch.setattr(engine, "_HOST_BATCH", 100)
+    monkeypatch.setattr(engine, "_DEVICE_BATCH", 100)
     compiled = jax.jit(answers)
     for found in answers(net, evidence), compiled(net, evidence):
         jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-13), found, whole)
@@ -143,7 +143,7 @@ def test_a_thousand_variables_have_their_derivative(float32):
     "seed", [1, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(2, 9))]
 )
 def test_a_plan_that_runs_as_a_loop_matches_the_joint_table(seed, monkeypatch):
-    monkeypatch.setattr(_engine, "is_repetitive", lambda plan: True)
+    monkeypatch.setattr(engine, "is_repetitive", lambda plan: True)
     net = random_network(seed, zeros=0.3)
     evidence, query = cases_for(net, seed, 2), ["v4", "v1"]
 
@@ -166,9 +166,9 @@ def test_a_plan_that_runs_as_a_loop_matches_the_joint_table(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", thorough_but(range(10, 15), [10]))
 def test_wide_arithmetic_in_one_loop_matches_the_joint_table(seed, monkeypatch):
-    monkeypatch.setattr(_engine, "_floor", lambda dtype: 1.0)
-    monkeypatch.setattr(_engine, "_DEVICE_BATCH", 2**24 if seed % 2 == 0 else 1)
-    monkeypatch.setattr(_engine, "run", None)
+    monkeypatch.setattr(engine, "_floor", lambda dtype: 1.0)
+    monkeypatch.setattr(engine, "_DEVICE_BATCH", 2**24 if seed % 2 == 0 else 1)
+    monkeypatch.setattr(engine, "run", None)
     net = random_network(seed, zeros=0.3)
     evidence = cases_for(net, seed, 2)
 
@@ -240,7 +240,7 @@ def test_a_query_that_cannot_fit_is_refused():
 
 def test_traced_evidence_must_be_complete_where_gaps_would_not_fit(monkeypatch):
     net = lattice(3)
-    monkeypatch.setattr(_plan, "MOST_ENTRIES", 4)
+    monkeypatch.setattr(plan, "MOST_ENTRIES", 4)
     compiled = jax.jit(lambda records: N.log_likelihood(net, records))
     assert_allclose(compiled(np.zeros((1, 9), int)), 9 * np.log(0.5))
     with pytest.raises(RuntimeError, match="With gaps"):
@@ -254,13 +254,13 @@ def test_a_constant_network_keeps_its_guard_against_underflow(float32):
 
 
 def test_a_derivative_outside_jit_is_guarded_only_if_it_must_be(float32, monkeypatch):
-    guarded, compiled = [], _engine._compiled
+    guarded, compiled = [], engine._compiled
 
     def spy(function, plan, *rest):
         guarded.append(plan.may_underflow)
         return compiled(function, plan, *rest)
 
-    monkeypatch.setattr(_engine, "_compiled", spy)
+    monkeypatch.setattr(engine, "_compiled", spy)
     for chance in 0.1, 1e-35:
         net = adm.BayesNet({}, {"x": [chance, 1 - chance]})
         slope = jax.grad(N.log_likelihood)(net, {"x": 0}).cpt["x"]

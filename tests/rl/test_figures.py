@@ -12,7 +12,7 @@ from jax import lax
 import admjax as adm
 from admjax import problems as P
 from admjax import rl
-from admjax.rl._imed import least_divergence
+from admjax.rl._model_based.imed_rl import least_divergence
 from tests.rl.by_hand import KEY, fed, spec, step
 
 SCRIPT = [step(0, 1, -1, 1), step(1, 0, 0, 0), step(0, 1, -1, 1), step(1, 1, 2, 2)]

@@ -9,9 +9,9 @@ import pytest
 
 import admjax as adm
 from admjax import rl
-from admjax.rl import _solving
 from admjax.rl._analysis.totals import running_totals
-from admjax.rl._average import best_rows
+from admjax.rl._model_based import solving
+from admjax.rl._model_based.ucrl2 import best_rows
 from tests.rl.by_hand import KEY, fed, spec, step
 
 pytestmark = pytest.mark.usefixtures("float32")
@@ -71,7 +71,7 @@ def chains(mask, *tables):
 
 @pytest.mark.parametrize("gamma", [0.0, 0.9, 0.995, 1 - 2.0**-20])
 def test_discounted_values_are_accurate_state_by_state(gamma):
-    solve, rng = jax.jit(_solving.discounted_values), np.random.default_rng(0)
+    solve, rng = jax.jit(solving.discounted_values), np.random.default_rng(0)
     for trial in range(40):
         T, mask = sticky_rows(rng, -9)
         # No state reaches a later one, whose rewards may be far larger.
@@ -103,7 +103,7 @@ def gain(P, r):
 def test_relative_values_give_the_best_gain_however_slow_the_mixing():
     @jax.jit
     def advantages(T, R, mask):
-        return _solving.exact_relative_values(lambda _: T, R, mask, jnp.zeros(S))[1]
+        return solving.exact_relative_values(lambda _: T, R, mask, jnp.zeros(S))[1]
 
     rng = np.random.default_rng(0)
     for _ in range(60):
@@ -123,7 +123,7 @@ def test_extended_value_iteration_waits_for_a_distant_prize():
     def rows(U):
         return best_rows(jnp.asarray(T), radius, U)
 
-    U = jax.jit(lambda U: _solving.relative_values(rows, R, R > -1, U, 1e-3))(jnp.zeros(2))
+    U = jax.jit(lambda U: solving.relative_values(rows, R, R > -1, U, 1e-3))(jnp.zeros(2))
     assert U[1] - U[0] == pytest.approx(1 / 1.01e-5, rel=1e-3)
 
 

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 import admjax as adm
 from admjax import rl
 from admjax._numerics.random.gamma import standard_gamma
-from admjax.rl._average import best_rows
+from admjax.rl._model_based.ucrl2 import best_rows
 from tests.rl.by_hand import KEY, fed, spec, step
 
 CASE = random_case(4, terminal=1)

@@ -11,7 +11,7 @@ from reference import S, optimal_values, random_case
 import admjax as adm
 from admjax import rl
 from admjax._numerics.xla.backend import ACCELERATOR
-from admjax.rl import _trees
+from admjax.rl._model_free import trees
 from tests.rl.by_hand import KEY, fed, shares, spec, step
 
 # With these, each makes one update for one step. Their sizes are those of the script's figures.
@@ -177,13 +177,13 @@ def test_priority_trees_find_the_first_largest_and_draw_in_proportion():
 
     def tree(combine):
         def put(index, tree):
-            return _trees.with_priority(tree, index, priorities[index], combine)
+            return trees.with_priority(tree, index, priorities[index], combine)
 
-        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(5), put, _trees.empty(5, float))
+        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(5), put, trees.empty(5, float))
 
-    assert _trees.largest(tree(jnp.maximum)) == 2
+    assert trees.largest(tree(jnp.maximum)) == 2
     grid = (jnp.indices((8, 7)).reshape(2, -1) + 0.5) / jnp.array([[8], [7]])
-    drawn = _trees.drawn(tree(jnp.add), jnp.append(grid, jnp.ones((2, 1)), 1))
+    drawn = trees.drawn(tree(jnp.add), jnp.append(grid, jnp.ones((2, 1)), 1))
     assert np.bincount(drawn).tolist() == [7, 0, 21, 21, 8]
 
 

@@ -1,0 +1,1 @@
+"""Inference by messages or by samples, for networks too large for exact answers."""

@@ -1,0 +1,1 @@
+"""Exact inference: variable elimination is planned on the host, and run in NumPy or compiled."""

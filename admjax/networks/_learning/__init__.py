@@ -1,0 +1,1 @@
+"""Learning the numbers of a given graph from data: the book's chapter 4."""

@@ -1,0 +1,290 @@
+"""Expectation-maximisation (book, section 4.4.2), sped up by Varadhan and Roland's SQUAREM."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from ..._numerics.arrays import is_traced, to_device
+from ..._numerics.bins import sums_by_index
+from ..._numerics.control import select
+from ...core._errors import as_count, as_real, raise_if
+from ...core._pytrees import summary
+from ...models import BayesNet
+from ...models._network import LabelsByVariable, Parents, with_tables
+from .._cases import Cases, Data, checked_tables, require_possible, without_derivative
+from .._exact.arithmetic import long_sum, namespace
+from .._exact.engine import execute, in_batches, loop, planned, posteriors
+from .._exact.inputs import Values, by_evidence
+from .._exact.plan import Plan, Scope
+from .._exact.variable_elimination import joint_posterior
+from .dirichlet import Pseudocount, prior_counts, random_tables
+from .maximum_likelihood import dtype_of, normalized, read_data
+
+# Once an iteration gains less than `_SLOW` for each record, the last of every `_CYCLE` leaps ahead.
+_SLOW, _CYCLE, _FURTHEST = 1e-4, 3, 1e6
+_QUIET_CYCLES = 3
+# The most that an iteration multiplies an entry by, once the tables have settled.
+_GROWTH = 1.01
+# By default, the cycles end on a gain in the whole log likelihood of at most this much.
+_NEGLIGIBLE = 1e-3
+
+Tables = dict[int, Any]
+
+
+class Fit(eqx.Module):
+    """What expectation-maximisation ends with.
+
+    Attributes:
+        network: The fitted network.
+        log_likelihood: `ln P(data)` under it.
+        history: The same after 0, 1, ... `max_iterations` iterations. Past the last, it repeats.
+        iterations: The number of iterations made.
+        converged: Whether the likelihood has stopped rising, by the measure of `tol`.
+    """
+
+    network: BayesNet
+    log_likelihood: Float[Array, ""]
+    history: Float[Array, " max_iterations+1"]
+    iterations: Int[Array, ""]
+    converged: Bool[Array, ""]
+
+    __repr__ = summary
+
+
+class _Point(NamedTuple):
+    """Tables, those that one iteration makes of them, and their objective for each record."""
+
+    tables: Tables
+    following: Tables
+    objective: Any
+    log_likelihood: Any
+
+
+class _State(NamedTuple):
+    """The search.
+
+    Attributes:
+        earlier: The tables before `point`.
+        mark: The objective when the cycle began.
+        reach: The longest leap to try.
+        phase: The next iteration's place in its cycle, from 1; 0 until progress is slow.
+        quiet: How many cycles in a row have gained less than the tolerance.
+    """
+
+    point: _Point
+    earlier: Tables
+    mark: Any
+    reach: Any
+    phase: Any
+    quiet: Any
+    history: Any
+    iterations: Any
+    converged: Any
+
+
+def expectation_maximization(
+    graph: BayesNet | Parents,
+    data: Data,
+    *,
+    labels: LabelsByVariable | None = None,
+    pseudocount: Pseudocount = 0.0,
+    key: PRNGKeyArray | None = None,
+    tol: Any = None,
+    max_iterations: int = 5000,
+    throw: bool = True,
+) -> Fit:
+    """Fit tables to data with values missing anywhere, at random.
+
+    Each iteration splits the records by their exact posterior and refits. Once progress is slow,
+    every third leaps ahead along the path, unless that loses ground. With no pseudocount the
+    likelihood never falls. It climbs to a local optimum, so `vmap` over `key` for several starts.
+
+    Args:
+        graph: A network to start from, or each variable's parents, to start from uniform tables.
+        data: As for `maximum_likelihood`. A gap is `None`, NaN or the index -1, and a variable
+            with no column is never observed.
+        labels: As for `maximum_likelihood`. A variable that is never observed needs them.
+        pseudocount: What to add to each expected count, as for `dirichlet_posterior`.
+        key: Start from random tables instead. Uniform ones teach nothing about a hidden variable.
+        tol: Stop once three leaps in a row, with the iterations between them, each gain less than
+            this for each record, in log likelihood plus log prior. By default it is 1e-7, and
+            less for more than 10,000 records.
+        max_iterations: The most iterations.
+        throw: Whether it is an error not to converge.
+
+    Example:
+        >>> import admjax as adm
+        >>> data = {"sky": ["clear", "grey", None, "grey"], "rain": ["no", "yes", "yes", None]}
+        >>> fit = adm.networks.expectation_maximization({"rain": ["sky"]}, data)
+        >>> round(float(fit.network.cpt["sky"][1]), 2)
+        0.75
+    """
+    structure, cases = read_data(graph, data, labels)
+    dtype, count = dtype_of(graph), len(structure.sizes)
+    tables = [np.ones(structure.shape(structure.family(v)), dtype) for v in range(count)]
+    if key is not None:
+        tables = random_tables(key, tables)
+    elif isinstance(graph, BayesNet) and graph._structure.sizes == structure.sizes:
+        tables = checked_tables(graph)
+    else:
+        for v in sorted(set(range(count)).difference(cases.observed)):
+            raise ValueError(
+                f"{structure.variables[v]!r} is never observed, so uniform tables cannot improve. "
+                "Pass key= for a random start, or a network to start from."
+            )
+        tables = [normalized(table, dtype).astype(dtype) for table in tables]
+
+    distinct, weights = _distinct(cases)
+    plan = planned(structure, "families", (), distinct)
+    prior = prior_counts(structure, pseudocount, None, or_zero=True)
+    default = _NEGLIGIBLE / max(cases.shape[0], 10_000)
+    tol = as_real("tol", default if tol is None else tol, least=0)
+    history = np.zeros(as_count("max_iterations", max_iterations) + 1)
+    rest = distinct.values, weights, prior, tol, history
+    end = execute(_maximize, plan, cases.observed, tables, *rest)
+
+    if is_traced(end):
+        raise_if(end.history[0] == -np.inf, lambda: "The start makes a record impossible.")
+    elif end.history[0] == -np.inf:
+        start = with_tables(structure, tables, dtype)
+        require_possible(structure, cases, joint_posterior(start, tables, (), cases)[1] > -np.inf)
+    if throw:
+        raise_if(
+            ~end.converged,
+            lambda: (
+                f"The likelihood is still rising after {max_iterations} iterations. "
+                "Raise max_iterations, or pass throw=False and read .converged."
+            ),
+        )
+    return Fit(
+        with_tables(structure, [end.point.tables[v] for v in range(count)], dtype),
+        to_device(end.history[-1], dtype),
+        to_device(end.history, dtype),
+        to_device(end.iterations, np.int32),
+        to_device(end.converged, bool),
+    )
+
+
+def _distinct(cases: Cases) -> tuple[Cases, Float[np.ndarray, " cases"]]:
+    """Each different record once, and how often it occurs."""
+    if is_traced(cases.values) or not cases.values.size:
+        return cases, np.ones(cases.values.shape[1])
+    rows = np.ascontiguousarray(cases.values.T)
+    _, first, times = np.unique(rows.view(f"V{rows.strides[0]}").ravel(), True, False, True)
+    return cases._replace(values=np.ascontiguousarray(rows[first].T)), times.astype(float)
+
+
+def _maximize(
+    plan: Plan,
+    observed: Scope,
+    tables: dict[int, Any],
+    values: Values,
+    weights: Any,
+    prior: list[Any],
+    tol: Any,
+    history: Any,
+) -> _State:
+    xp, dtype = namespace(values), tables[0].dtype
+    if xp is not np:
+        tables, prior = without_derivative((tables, prior))
+    weights, history = weights.astype(dtype), history.astype(dtype)
+
+    records = xp.maximum(weights.sum(), 1)
+
+    def measured(tables: Tables) -> _Point:
+        expect = functools.partial(_expected_counts, plan, observed, tables)
+        counts, log_likelihood = in_batches(expect, plan, values, weights)
+        objective = log_likelihood + sum(
+            (prior[v] * xp.log(xp.where(table > 0, table, 1))).sum().astype(dtype)
+            for v, table in tables.items()
+        )
+        following = {v: normalized(counts[v] + prior[v], dtype) for v in tables}
+        return _Point(tables, following, objective / records, log_likelihood)
+
+    def iterate(old: _State) -> _State:
+        last, leaps = old.point, old.phase == _CYCLE
+        ahead, length = _extrapolated(old.earlier, last.tables, last.following, old.reach)
+        new = measured(_chosen(leaps, ahead, last.following))
+        noise = 4 * np.finfo(dtype).eps * abs(last.objective)
+        refused = leaps & ~(new.objective >= last.objective - noise)
+        new = _chosen(refused, last, new)
+        reach = xp.where(refused, length / 4, xp.where(leaps, 4 * old.reach, old.reach))
+
+        # A small gain may only mean slow progress, so it is judged over cycles that end in a leap.
+        # An entry that is still multiplying may be too small as yet to gain anything.
+        rises = [(new.following[v] > _GROWTH * new.tables[v] + tiny).any() for v in tables]
+        flat = (abs(new.objective - old.mark) < tol + noise) & ~xp.stack(rises).any()
+        counted = leaps & (~refused | (length < _CYCLE))
+        quiet = xp.where(leaps & ~flat, 0, old.quiet + counted).astype(np.int32)
+        slow = abs(new.objective - last.objective) < xp.maximum(tol, _SLOW)
+        phase = xp.where(old.phase > 0, old.phase % _CYCLE + 1, slow).astype(np.int32)
+        fixed = xp.stack([(new.following[v] == new.tables[v]).all() for v in tables]).all()
+        done = old.iterations + 1
+        return _State(
+            new,
+            last.tables,
+            xp.where(phase <= 1, new.objective, old.mark),
+            reach.clip(1, _FURTHEST),
+            phase,
+            quiet,
+            xp.where(xp.arange(len(history)) >= done, new.log_likelihood, old.history),
+            done,
+            ((quiet >= _QUIET_CYCLES) | fixed) & (tol > 0),
+        )
+
+    def unfinished(state: _State) -> Any:
+        return (
+            ~state.converged & (state.iterations < len(history) - 1) & (state.history[0] > -np.inf)
+        )
+
+    first, zero, tiny = measured(tables), np.int32(0), np.finfo(dtype).tiny ** 0.5
+    reach, history = np.array(_FURTHEST, dtype), history + first.log_likelihood
+    start = _State(first, tables, first.objective, reach, zero, zero, history, zero, np.False_)
+    return loop(unfinished, iterate, start)
+
+
+def _chosen(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    if is_traced(condition):
+        return select(condition, chosen, otherwise)
+    return chosen if condition else otherwise
+
+
+def _expected_counts(
+    plan: Plan, observed: Scope, tables: dict[int, Any], values: Values, weights: Any
+) -> tuple[dict[int, Any], Any]:
+    xp, rows = namespace(values), dict(zip(observed, values, strict=True))
+    (_, *families), logs = posteriors(plan, observed, tables, values)
+    counts = {}
+    for v, shares in zip(plan.tables, families, strict=True):
+        axes, index = by_evidence(plan, v, rows)
+        shape = [tables[v].shape[axis] for axis in axes]
+        shares = shares.reshape(math.prod(shares.shape[:-1]), len(weights)) * weights[None]
+        if index is None:
+            totals = long_sum(shares)
+        else:
+            cells = (
+                index[None] + xp.arange(0, tables[v].size, tables[v].size // len(shares))[:, None]
+            )
+            add = np.bincount if xp is np else sums_by_index
+            totals = add(cells.ravel(), shares.ravel(), tables[v].size)
+        counts[v] = totals.reshape(shape).transpose(np.argsort(axes))
+    return counts, long_sum(weights * xp.where(weights > 0, logs, 0))
+
+
+def _extrapolated(first: Tables, second: Tables, third: Tables, reach: Any) -> tuple[Tables, Any]:
+    """Where three iterates in a row are heading, and the leap's length, from 1 to `reach`.
+
+    A length of 1 gives the third. No entry falls by more than a factor of 10, so none is lost.
+    """
+    xp = namespace(third[0])
+    steps = {v: second[v] - first[v] for v in first}
+    bends = {v: third[v] - second[v] - steps[v] for v in first}
+    step, bend = (xp.sqrt(sum((x**2).sum() for x in each.values())) for each in (steps, bends))
+    length = xp.maximum(step / xp.maximum(bend, step / reach + (step == 0)), 1)
+    ahead = {v: first[v] + 2 * length * steps[v] + length**2 * bends[v] for v in first}
+    tables = {v: normalized(xp.maximum(ahead[v], third[v] / 10), third[v].dtype) for v in first}
+    return tables, length

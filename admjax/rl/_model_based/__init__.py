@@ -1,0 +1,1 @@
+"""Agents that count their steps into a model and plan on it: the book's chapter 16."""

@@ -1,0 +1,1 @@
+"""Agents that learn action values straight from their steps: the book's chapter 17."""
