@@ -5,6 +5,7 @@ ever and visit all of. Values diverge upwards in one whose best mean reward, its
 They diverge downwards in states that reach no terminal state and only negative gains.
 """
 
+import math
 import time
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from .._mdp.entries import Entries
 from .graph import StateGraph
+from .tables import HostTables
 
 MOST_SECONDS = 20
 _MOST_SWEEPS = 100
@@ -21,14 +23,26 @@ _LEAST_GAIN = 1e-9
 
 
 class _Choices(NamedTuple):
-    """State-action pairs in state order: the state, successors and expected reward of each."""
+    """State-action pairs in state order: the successors and expected reward of each."""
 
     states: Int[np.ndarray, " n"]
+    actions: Int[np.ndarray, " n"]
     P: Any
     R: Float[np.ndarray, " n"]
 
     def where(self, keep: Bool[np.ndarray, " n"]) -> "_Choices":
-        return _Choices(self.states[keep], self.P[keep], self.R[keep])
+        return _Choices(*(part[keep] for part in self))
+
+
+def in_end_components(tables: HostTables) -> Bool[np.ndarray, "s a"]:
+    """The available actions that a policy can repeat for ever."""
+    at = states, actions = np.nonzero(tables.mask)
+    P = tables.transitions[actions * tables.n_states + states]
+    choices = _Choices(states, actions, P, tables.R[0][at])
+    loops, _ = _end_components(choices, np.ones(len(states), bool), math.inf)
+    inside = np.zeros_like(tables.mask)
+    inside[loops.states, loops.actions] = True
+    return inside
 
 
 def diverging_states(
@@ -80,7 +94,7 @@ def _as_choices(outcomes: Entries, n_actions: int, n_states: int, rounding: floa
     # A fair bet pays 0, whichever way its terms round.
     R = np.where(abs(R) <= rounding * np.bincount(rows, abs(paid)), 0, R)
     P = csr_array((probs, (rows, outcomes.successors)), shape=(len(pairs), n_states))
-    return _Choices(pairs // n_actions, P, R)
+    return _Choices(pairs // n_actions, pairs % n_actions, P, R)
 
 
 def _end_components(

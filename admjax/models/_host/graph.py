@@ -6,6 +6,18 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 
+def reached_from(moves: Any, sources: Bool[np.ndarray, " s"]) -> Bool[np.ndarray, " s"]:
+    """The states to which some path leads, in a CSR array `[s, s']` or in a stack of them."""
+    from scipy.sparse import csgraph, csr_array
+
+    if sources.all():
+        return sources
+    states = np.arange(moves.shape[0], dtype=moves.indices.dtype) % len(sources)
+    links = np.ones(moves.nnz), (states.repeat(np.diff(moves.indptr)), moves.indices)
+    graph, starts = csr_array(links, (len(sources),) * 2), np.flatnonzero(sources)
+    return np.isfinite(csgraph.dijkstra(graph, indices=starts, unweighted=True, min_only=True))
+
+
 class StateGraph:
     """The distinct moves between states, at four bytes each.
 

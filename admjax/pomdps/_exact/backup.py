@@ -14,7 +14,7 @@ from jaxtyping import Int
 
 from ..._numerics.arrays import is_traced, to_device, unit_roundoff
 from ...models import DiscretePOMDP
-from ...models._mdp import to_entries
+from ...models._host import HostTables
 from .._bounds.sweeps import as_positive, check_model
 from .._policies.solution import Solution
 from .envelope import Vectors
@@ -55,29 +55,23 @@ class HostModel:
         steps: float = math.inf,
         tol: float | None = None,
     ) -> None:
-        from scipy import sparse
-
         if is_traced(pomdp):
             raise ValueError(
                 "This solver runs on the host, so call it outside jit, vmap and grad. For a "
                 "derivative, pass its plan or controller to policy_evaluation."
             )
         check_model(pomdp, discounted=discounted)
-        states, actions, reached, probs, rewards = to_entries(pomdp.mdp)
-        n_states, n_actions, probs = pomdp.n_states, pomdp.n_actions, probs.astype(float)
-        rows, shape = actions * n_states + states, (n_actions * n_states, n_states)
-        if rewards.ndim == 1:
-            rewards = np.bincount(rows, probs * rewards, shape[0]).reshape(n_actions, n_states).T
-        rewards = np.where(np.asarray(pomdp.terminal)[:, None], 0, rewards.astype(float))
-        self.gamma, self.dtype = float(pomdp.gamma), pomdp.gamma.dtype
-        moves, units = (states[probs > 0], reached[probs > 0]), np.ones(n_states)
+        tables = HostTables(pomdp, rows="stored")
+        self.gamma, self.dtype, self.O = tables.gamma, tables.dtype, tables.O
+        stacked, rewards, n_states = tables.transitions, tables.R[0], tables.n_states
+        rows, reached = stacked.nonzero()
+        moves, units = (rows % n_states, reached), np.ones(n_states)
         if not tol:
             # The penalty of an action that no plan takes must not set a state's unit.
             span = 1 / (1 - self.gamma) if discounted else 2 * steps
             units = _units(rewards[:, _useful_actions(rewards, *moves, span)], *moves)
-        stacked = sparse.csr_array((probs * units[reached] / units[states], (rows, reached)), shape)
-        self.T = [stacked[a * n_states : (a + 1) * n_states] for a in range(n_actions)]
-        self.O, self.start = np.asarray(pomdp.O, float), np.asarray(pomdp.start, float) * units
+        stacked.data *= units[reached] / units[moves[0]]
+        self.T, self.start = tables.sparse_T, tables.start * units
         self.R, self.units = rewards / units[:, None], units
         # Stored rows miss 1 by their rounding, so a step discounts by one of a range of rates.
         masses = np.array([T @ O.sum(1) for T, O in zip(self.T, self.O, strict=True)])

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
-from ...core._errors import ROW_TOLERANCE
 from ...models import DiscretePOMDP
-from ...models._mdp import to_entries
+from ...models._host import HostTables, reached_from
 from .._policies.belief_policies import INVALID_MODEL
 from .meter import Meter
-from .rows import Indices, Numbers, Rows, lengths, normalised, row_numbers, rows_of, spread
+from .rows import Indices, Numbers, Rows, lengths, normalised, row_numbers, rows_of, spread, stack
 
 # Probabilities this small, far below rounding, are dropped, so that no product underflows.
 _NEGLIGIBLE = 1e-30
@@ -45,39 +43,19 @@ class Tables:
     """
 
     def __init__(self, pomdp: DiscretePOMDP, meter: Meter, horizon: int | None = None) -> None:
-        self.meter, self.horizon, self.gamma = meter, horizon, float(np.asarray(pomdp.gamma))
-        n, self.n_actions, self.n_observations = np.shape(pomdp.O)[1], *np.shape(pomdp.O)[::2]
-        steps = horizon or 1
-        self.n_states = n * steps
-        states, actions, reached, probs, rewards = to_entries(pomdp.mdp)
-        if horizon and horizon * (size := len(probs) + np.count_nonzero(pomdp.O)) > _MOST_ENTRIES:
-            raise ValueError(
-                f"{horizon} steps of a model with {size} nonzero probabilities are past the limit "
-                f"of {_MOST_ENTRIES:.0e} in all. Leave horizon= out, with gamma < 1."
-            )
-        rows, probs = actions * n + states, _flushed(probs)
-        probs /= _checked(np.bincount(rows, probs, self.n_actions * n), probs)[rows]
-        if rewards.ndim == 1:
-            rewards = np.bincount(rows, probs * rewards).reshape(-1, n).T
-        rewards = np.where(np.asarray(pomdp.terminal)[:, None], 0, rewards.astype(float))
-        self.R = np.tile(rewards, (steps, 1))
-
-        now = n * np.arange(steps - bool(horizon))[:, None]
-        at = (actions * self.n_states + states + now), (reached + now + n * bool(horizon))
-        entries = np.tile(probs, len(now)), tuple(part.ravel().astype(np.int32) for part in at)
-        self.T: Rows = sparse.csr_array(entries, (self.n_actions * self.n_states, self.n_states))
-        self.T.eliminate_zeros()
-        self.O = _flushed(pomdp.O)
-        self.O = self.O / _checked(self.O.sum(-1, keepdims=True), self.O)
-        self.untimed = np.tile(np.arange(n), steps)
+        model = HostTables(pomdp, negligible=_NEGLIGIBLE)
+        if not model.valid:
+            raise RuntimeError(INVALID_MODEL)
+        self.meter, self.horizon, self.gamma, self.O = meter, horizon, model.gamma, model.O
+        self.n_actions, n, self.n_observations = model.O.shape
+        self.n_states = n * (horizon or 1)
+        self.T: Rows = _unrolled(model, horizon) if horizon else model.transitions
+        self.untimed = np.arange(self.n_states) % n
+        self.R = model.R[0][self.untimed]
         emit: Rows = sparse.csr_array(self.O.reshape(-1, self.n_observations))
         self.emit: Rows = emit[(n * np.arange(self.n_actions)[:, None] + self.untimed).ravel()]
-        start = np.pad(_flushed(pomdp.start), (0, self.n_states - n))
-        _checked(start.sum(), start)
-        if not (np.isfinite(self.R).all() and 0 <= self.gamma <= 1):
-            raise RuntimeError(INVALID_MODEL)
-        self.start = normalised(sparse.csr_array(start[None]))
-        self.met = self._reachable()
+        start = np.pad(model.start, (0, self.n_states - n))
+        self.start, self.met = sparse.csr_array(start[None]), reached_from(self.T, start > 0)
         self.R = np.minimum(self.R, _MOST_PRIZE * abs(self.R[self.met]).max())
 
         self.span = min(horizon or np.inf, 1 / (1 - self.gamma) if self.gamma < 1 else np.inf)
@@ -140,13 +118,6 @@ class Tables:
             beliefs = rows_of(beliefs.data**0.25, beliefs.indices, beliefs.indptr, self.n_states)
         return np.rint((beliefs @ self.marks) * 2.0**44).astype(np.int64)
 
-    def _reachable(self) -> np.ndarray:
-        states = (row_numbers(self.T) % self.n_states).astype(self.T.indices.dtype)
-        links = np.ones(self.T.nnz), (states, self.T.indices)
-        graph = sparse.csr_array(links, (self.n_states,) * 2)
-        steps = csgraph.dijkstra(graph, indices=self.start.indices, unweighted=True, min_only=True)
-        return np.isfinite(steps)
-
     def _by_action(self, beliefs: Rows, actions: Indices) -> Rows:
         shift = spread((actions * self.n_states).astype(beliefs.indices.dtype), beliefs)
         return rows_of(beliefs.data, beliefs.indices + shift, beliefs.indptr, self.T.shape[0])
@@ -161,13 +132,13 @@ def sizes(results: Any, *inputs: Numbers) -> Any:
     return abs(2 * sum(each.max(initial=0) for each in inputs) - results)
 
 
-def _flushed(probs: Any) -> Numbers:
-    probs = np.asarray(probs, float)
-    return np.where(abs(probs) <= _NEGLIGIBLE, 0, probs)
-
-
-def _checked(sums: Numbers, probs: Numbers) -> Numbers:
-    """The constructor never saw the numbers of a model that was built under `jit`."""
-    if not ((abs(sums - 1) <= ROW_TOLERANCE).all() and (probs >= 0).all()):
-        raise RuntimeError(INVALID_MODEL)
-    return sums
+def _unrolled(model: HostTables, horizon: int) -> Rows:
+    """The transitions among the states of all steps."""
+    if horizon * (size := model.transitions.nnz + np.count_nonzero(model.O)) > _MOST_ENTRIES:
+        raise ValueError(
+            f"{horizon} steps of a model with {size} nonzero probabilities are past the limit "
+            f"of {_MOST_ENTRIES:.0e} in all. Leave horizon= out, with gamma < 1."
+        )
+    next_step = sparse.eye_array(horizon, k=1)
+    T = stack(*(sparse.kron(next_step, T, "csr") for T in model.sparse_T))
+    return rows_of(T.data.astype(float, copy=False), T.indices, T.indptr, T.shape[1])
