@@ -20,9 +20,10 @@ from ...core._errors import as_count, as_real
 from ...models import DiscretePOMDP
 from .._bounds.offline import fast_informed_bound
 from .._bounds.sweeps import check_endless, reachable
-from .._policies.plans import Controller, is_random
+from .._policies.plans import Controller, PolicyGraph, is_random
 from .._policies.solution import Solution
-from .evaluation import controller_values, errors, policy_evaluation
+from .chains import GraphChain
+from .evaluation import errors, policy_evaluation
 
 # `psi[x, a]` and `eta[x, a, o, x']`.
 Tables = tuple[Array, Array]
@@ -194,7 +195,7 @@ def _normalised(weights: Any) -> Any:
 
 
 def _value(tables: Tables, pomdp: DiscretePOMDP) -> Float[Array, ""]:
-    return dot(controller_values(pomdp, *tables, None)[0], pomdp.start)
+    return GraphChain(pomdp, [PolicyGraph(*tables)]).start_value()[0]
 
 
 @jit

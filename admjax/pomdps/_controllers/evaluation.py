@@ -1,6 +1,5 @@
 """The exact values of plans and controllers (book, sections 20.2 and 23.1)."""
 
-import functools
 import math
 
 import equinox as eqx
@@ -10,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..._numerics.arrays import take, unit_roundoff
+from ..._numerics.arrays import unit_roundoff
 from ..._numerics.implicit import nan_unless
 from ..._numerics.summation import accurate_dot
 from ..._numerics.xla.programs import filter_jit
@@ -18,16 +17,13 @@ from ...core import RandomPolicy
 from ...core._errors import as_count, raise_if
 from ...core._pytrees import summary
 from ...models import DiscretePOMDP
-from ...models._pomdp import backward
 from .._bounds.sweeps import roundings
 from .._policies.belief_policies import INVALID_MODEL, best_value, require_pomdp
 from .._policies.plans import END, ConditionalPlan, Controller, PolicyGraph, is_random
-from .chains import values_by_series, values_of_chain, values_over
+from .chains import GraphChain, Values
 
 Alphas = Float[Array, "x s"]
 
-# Up to this many pairs of node and state, a direct solve beats the series.
-_MOST_FACTORED = 512
 _FAULTS = (
     INVALID_MODEL,
     "The policy is not valid: it must hold distributions, or actions and nodes that exist.",
@@ -101,29 +97,10 @@ def policy_evaluation(
     return result
 
 
-def controller_values(
-    pomdp: DiscretePOMDP, actions: Array, successors: Array, horizon: int | None
-) -> Alphas:
-    """The values of a controller's tables, unchecked."""
-    rewards = _chosen(actions, pomdp.R.T[:, None])
-    if horizon is None:
-        return _summed(pomdp, actions, successors, rewards)
-    return values_over(functools.partial(_ahead, pomdp, actions, successors), rewards, horizon)
-
-
-def _summed(pomdp: DiscretePOMDP, actions: Array, successors: Array, rewards: Alphas) -> Alphas:
-    """The endless discounted sum of any rewards by node and state."""
-    if rewards.size > _MOST_FACTORED:
-        return values_by_series(functools.partial(_ahead, pomdp, actions, successors), rewards)
-    chain = _chain(pomdp, actions, successors)
-    return values_of_chain(chain, rewards.reshape(-1, 1)).reshape(rewards.shape)
-
-
 @filter_jit
 def _evaluate(
     pomdp: DiscretePOMDP, policy: PolicyGraph, horizon: int | None
 ) -> tuple[Evaluation, Bool[Array, " fault"]]:
-    actions, successors = _tables(pomdp, policy)
     if isinstance(policy, ConditionalPlan) and horizon in (None, policy.depth):
         alphas, steps = _plan_values(pomdp, policy), policy.depth
     else:
@@ -131,7 +108,7 @@ def _evaluate(
         # An undiscounted system is singular, and is reported below.
         gamma = jnp.where(steps is not None or pomdp.gamma < 1, pomdp.gamma, jnp.nan)
         model = eqx.tree_at(lambda model: model.mdp.gamma, pomdp, gamma)
-        alphas = controller_values(model, actions, successors, steps)
+        alphas = _chain_of(model, policy).values(steps)[..., 0]
     faults = jnp.stack(
         [
             ~pomdp._is_valid(),
@@ -141,17 +118,19 @@ def _evaluate(
         ]
     )
     fine = ~faults.any()
-    bound = _error_bound(*lax.stop_gradient((pomdp, actions, successors, alphas)), steps)
+    bound = _error_bound(*lax.stop_gradient((pomdp, policy, alphas)), steps)
     alphas = nan_unless(fine, alphas)
     return Evaluation(
         accurate_dot(alphas[0], pomdp.start), alphas, jnp.where(fine, bound, jnp.inf), fine
     ), faults
 
 
-def _tables(pomdp: DiscretePOMDP, policy: PolicyGraph) -> list[Array]:
-    """The actions and the successors, with any probabilities in the model's type."""
-    tables = policy.actions, policy.successors
-    return [table.astype(pomdp.gamma.dtype) if is_random(table) else table for table in tables]
+def _chain_of(pomdp: DiscretePOMDP, policy: PolicyGraph) -> GraphChain:
+    """The policy's chain, with any probabilities in the model's type."""
+    dtype = pomdp.gamma.dtype
+    return GraphChain(
+        pomdp, [jax.tree.map(lambda x: x.astype(dtype) if is_random(x) else x, policy)]
+    )
 
 
 def _plan_values(pomdp: DiscretePOMDP, plan: ConditionalPlan) -> Alphas:
@@ -165,83 +144,47 @@ def _plan_values(pomdp: DiscretePOMDP, plan: ConditionalPlan) -> Alphas:
     return lax.scan(back_up, zeros, jnp.arange(plan.n_nodes), reverse=True)[0][:END]
 
 
-def _chosen(actions: Array, by_action: Float[Array, "a x s"]) -> Alphas:
-    """What each node gets of the values of the actions."""
-    psi = actions if is_random(actions) else actions[:, None] == jnp.arange(len(by_action))[None]
-    return (psi.T[..., None] * by_action).sum(0)
-
-
-def _ahead(pomdp: DiscretePOMDP, actions: Array, successors: Array, U: Alphas) -> Alphas:
-    """The discounted expectation of `U` one step later, which is linear in `U`."""
-    if is_random(successors):
-        later = jnp.einsum("xaoy,ys,aso->asx", successors, U, pomdp.O, precision="highest")
-    else:
-        followed = jnp.where((successors != END)[..., None], take(U, successors.clip(0)), 0)
-        later = jnp.einsum("xos,aso->asx", followed, pomdp.O, precision="highest")
-    moved = jax.vmap(backward, (None, 0, 0))(pomdp.mdp, later, jnp.arange(pomdp.n_actions))
-    return pomdp.gamma * _chosen(actions, moved.swapaxes(1, 2))
-
-
-def _chain(pomdp: DiscretePOMDP, actions: Array, successors: Array) -> Float[Array, "n n"]:
-    """The matrix of `_ahead`, on pairs of node and state."""
-    n_nodes, dtype = len(actions), pomdp.gamma.dtype
-    if not is_random(successors):
-        successors = jax.nn.one_hot(successors, n_nodes, dtype=dtype)[:, None]
-    # Sums of products fuse, and unlike tiny matrix products they vectorise under `vmap`.
-    T, O = pomdp.T, pomdp.O[None]
-    if is_random(actions):
-        links = (successors[:, :, None] * O[..., None]).sum(3) * actions[..., None, None]
-        chain = (T[None, ..., None] * links[:, None]).sum(2)
-    else:
-        eta = successors[jnp.arange(n_nodes), actions.clip(0, successors.shape[1] - 1)]
-        links = (eta[:, None] * pomdp.O[actions][..., None]).sum(2)
-        chain = T.swapaxes(0, 1)[actions][..., None] * links[:, None]
-    return pomdp.gamma * chain.swapaxes(2, 3).reshape(n_nodes * pomdp.n_states, -1)
-
-
 def errors(pomdp: DiscretePOMDP, controller: Controller, alphas: Alphas) -> Alphas:
     """A bound on the error in each of a controller's endless values, on that value's own scale."""
-    actions, successors = _tables(pomdp, controller)
-    slips = _slips(pomdp, actions, successors, alphas)
+    slips = _slips(pomdp, controller, alphas[..., None])
     # The errors add up as rewards do. Doubling them covers this solve's own rounding.
-    return 2 * _summed(pomdp, actions, successors, slips) + _start_share(pomdp) * abs(alphas)
+    return 2 * _chain_of(pomdp, controller).total(slips)[..., 0] + _start_share(pomdp) * abs(alphas)
 
 
 def _error_bound(
-    pomdp: DiscretePOMDP, actions: Array, successors: Array, alphas: Alphas, steps: int | None
+    pomdp: DiscretePOMDP, policy: PolicyGraph, alphas: Alphas, steps: int | None
 ) -> Float[Array, ""]:
     """The rounding of one backup, and any residual, times the weight of all the steps."""
     rate, size = pomdp.gamma * (1 + 4 * unit_roundoff(alphas.dtype)), abs(alphas).max()
     weight = jnp.where(rate < 1, 1 / (1 - rate), jnp.inf)
     if steps is None:
-        slip = _slips(pomdp, actions, successors, alphas).max()
+        slip = _slips(pomdp, policy, alphas[..., None]).max()
     else:
         weight = jnp.minimum(weight, steps * jnp.maximum(rate, 1) ** steps)
-        paid = _paid(pomdp, actions).max()
+        paid = _reward_sizes(pomdp, policy).max()
         size = paid * weight
-        slip = _backup_share(pomdp, actions, successors) * (paid + size)
+        slip = _backup_share(pomdp, policy) * (paid + size)
     return (slip * weight + _start_share(pomdp) * size).astype(alphas.dtype)
 
 
-def _slips(pomdp: DiscretePOMDP, actions: Array, successors: Array, alphas: Alphas) -> Alphas:
+def _slips(pomdp: DiscretePOMDP, policy: PolicyGraph, U: Values) -> Values:
     """The most by which each value misses its equation."""
-    ahead = jax.vmap(functools.partial(_ahead, pomdp, actions, successors))
-    later, sizes = ahead(jnp.stack([alphas, abs(alphas)]))
-    residual = abs(_chosen(actions, pomdp.R.T[:, None]) + later - alphas)
-    return residual + _backup_share(pomdp, actions, successors) * (_paid(pomdp, actions) + sizes)
+    chain = _chain_of(pomdp, policy)
+    later, sizes = jax.vmap(chain.ahead)(jnp.stack([U, abs(U)]))
+    residual = abs(chain.rewards() + later - U)
+    return residual + _backup_share(pomdp, policy) * (_reward_sizes(pomdp, policy) + sizes)
 
 
-def _paid(pomdp: DiscretePOMDP, actions: Array) -> Alphas:
+def _reward_sizes(pomdp: DiscretePOMDP, policy: PolicyGraph) -> Values:
     """The mean size of each node's reward."""
-    unsigned = eqx.tree_at(lambda mdp: mdp.rewards, pomdp.mdp, replace_fn=abs)
-    return _chosen(actions, unsigned.R.T[:, None])
+    unsigned = eqx.tree_at(lambda model: model.mdp.rewards, pomdp, replace_fn=abs)
+    return _chain_of(unsigned, policy).rewards()
 
 
-def _backup_share(pomdp: DiscretePOMDP, *tables: Array) -> Float[Array, ""]:
+def _backup_share(pomdp: DiscretePOMDP, policy: PolicyGraph) -> Float[Array, ""]:
     """The share of its terms that a backup may lose to rounding."""
-    terms = roundings(pomdp) + sum(
-        (table != 0).sum(-1).max() for table in filter(is_random, tables)
-    )
+    random = filter(is_random, (policy.actions, policy.successors))
+    terms = roundings(pomdp) + sum((table != 0).sum(-1).max() for table in random)
     return terms * unit_roundoff(pomdp.gamma.dtype)
 
 
