@@ -9,6 +9,7 @@ from reference import A, S, optimal_values, policy_values, random_case
 from scipy import sparse
 
 import admjax as adm
+from admjax._numerics.xla.backend import ACCELERATOR, CPU
 from admjax.mdps import _kernels, _process
 
 thorough = pytest.mark.thorough
@@ -67,10 +68,10 @@ def test_runs_agree(mesh, key):
     assert np.ptp(agreed(learned, mesh).total_reward) > 0
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.parametrize("backend", [CPU, ACCELERATOR], ids=["cpu", "gpu"])
 @pytest.mark.parametrize("count", [1, 5, 8])
 def test_a_batch_is_split_and_keeps_its_order(mesh, monkeypatch, backend, count):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr("admjax.core._devices.batch.backend_of", lambda *_: backend)
     table = jax.device_put(np.arange(2.0 * count).reshape(2, count), jax.devices()[3])
     found = adm.batch(lambda column, x: column * x, (1, None), mesh=mesh)(table, 3.0)
     np.testing.assert_array_equal(found, 3 * np.asarray(table).T)

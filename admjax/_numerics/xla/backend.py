@@ -1,9 +1,15 @@
 """The choices that depend on the kind of device. None of them changes what an answer means."""
 
-from typing import NamedTuple
+import contextlib
+from typing import Any, NamedTuple
 
 import jax
+from jax.extend.backend import backends
+from jax.sharding import Mesh
 from jaxtyping import PyTree
+
+from ..arrays import is_traced
+from .tracing import under_jit
 
 
 class Backend(NamedTuple):
@@ -58,6 +64,44 @@ ACCELERATOR = Backend(
 
 
 def backend_of(*data: PyTree) -> Backend:
-    """The choices for the default device."""
+    """The choices for the device on which JAX would compute with `data`.
+
+    That is the device of a mesh or of a committed array, and otherwise the default one. A program
+    is traced `beside` its arguments, so the code in it need pass nothing.
+    """
+    device = _other_device(data)
+    return CPU if (device.platform if device else _default_platform()) == "cpu" else ACCELERATOR
+
+
+def beside(*data: PyTree) -> contextlib.AbstractContextManager[Any]:
+    """A context whose default device is of the kind that `data` is on.
+
+    The default device is in the key of all JAX's caches, so no trace serves another kind.
+    """
+    device = _other_device(data)
+    return jax.default_device(device) if device else contextlib.nullcontext()
+
+
+def _default_platform() -> str:
     chosen = jax.default_device.value or jax.default_backend()
-    return CPU if getattr(chosen, "platform", chosen) == "cpu" else ACCELERATOR
+    return getattr(chosen, "platform", chosen)
+
+
+def _other_device(data: PyTree) -> Any:
+    """The device that `data` is tied to, if it is not of the default kind."""
+    default = _default_platform()
+    if default == "cpu" and len(backends()) == 1:
+        return None
+    for leaf in jax.tree.leaves(data):
+        if isinstance(leaf, Mesh):
+            return _unless_on(default, leaf.local_devices)
+        if isinstance(leaf, jax.Array) and not is_traced(leaf) and leaf.committed:
+            device = _unless_on(default, leaf.sharding.addressable_devices)
+            # Under `jit` a concrete array is a constant, which goes wherever the program runs.
+            return None if device is None or under_jit() else device
+    return None
+
+
+def _unless_on(platform: str, devices: Any) -> Any:
+    device = next(iter(devices), None)
+    return device if device and device.platform != platform else None

@@ -11,6 +11,7 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionS
 from jaxtyping import Array, PyTree
 
 from ..arrays import is_traced
+from .backend import beside
 from .programs import jit
 
 
@@ -26,7 +27,8 @@ def on_mesh(function: Callable[..., PyTree], mesh: Mesh | None, *arguments: PyTr
     arrays, rest = eqx.partition(arguments, eqx.is_array)
 
     def call(arrays: PyTree) -> PyTree:
-        return function(automatic, *eqx.combine(arrays, rest))
+        with beside(automatic):
+            return function(automatic, *eqx.combine(arrays, rest))
 
     traced = (jax.typeof(leaf) for leaf in jax.tree.leaves(arrays) if is_traced(leaf))
     for callers in jax.sharding.get_abstract_mesh(), *(each.sharding.mesh for each in traced):

@@ -1,8 +1,9 @@
 """Compiled programs. The package compiles through `jit` and `filter_jit` alone.
 
-They differ from their namesakes in three ways. A call that is given a bare function is traced
-afresh, and reuses an executable only if the trace is the same. Ctrl-C stops a call's long loops.
-And the programs least recently used are dropped, so that a long process stays small.
+They differ from their namesakes in four ways. A call is traced for the device that its arguments
+are on. One that is given a bare function is traced afresh, and reuses an executable only if the
+trace is the same. Ctrl-C stops a call's long loops. And the programs least recently used are
+dropped, so that a long process stays small.
 """
 
 import functools
@@ -21,7 +22,7 @@ from jax.extend.core import Jaxpr
 from jaxtyping import PyTree
 
 from . import room
-from .backend import backend_of
+from .backend import backend_of, beside
 from .captures import fingerprint, holds_bare_function
 from .interrupts import Flag, can_interrupt, interruptibly
 from .stoppable import replay
@@ -137,22 +138,27 @@ class Program:
             _programs.add(self)
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
-        if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
-            arrays, static = self._arguments(positional, keywords)
-            results, rest = jax.jit(self._flat(static))(*map(jax.numpy.asarray, arrays))
-            return rest.around(results)
-        entry, arrays, rest = self._prepared(positional, keywords)
-        if is_outermost():
+        arrays, static = self._arguments(positional, keywords)
+        with beside(arrays):
+            if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
+                results, rest = jax.jit(self._flat(static))(*map(jax.numpy.asarray, arrays))
+                return rest.around(results)
+            entry, arrays, rest = self._prepared((positional, keywords), arrays, static)
+            if not is_outermost():
+                results, own = entry.inner(*arrays)
+                return (rest or own).around(results)
             results, own = entry.run(lambda flag: entry.outermost(flag, *arrays), arrays)
-            if self.filtered:
-                jax.block_until_ready(results[:1])  # so that a failure on the device is raised here
-        else:
-            results, own = entry.inner(*arrays)
+        if self.filtered:
+            jax.block_until_ready(results[:1])  # so that a failure on the device is raised here
         return (rest or own).around(results)
 
     def on_threads(self, shares: Sequence[Any], *others: Any) -> list[Any]:
-        """`[self(share, *others) for share in shares]` at once, for arrays of one shape."""
-        entry, arrays, rest = self._prepared((shares[0], *others), {})
+        """`[self(share, *others) for share in shares]` at once, for arrays of one shape.
+
+        The caller must be `beside` the arguments.
+        """
+        first = shares[0], *others
+        entry, arrays, rest = self._prepared(first, *self._arguments(first, {}))
         common, wide = jax.device_put(arrays[1:]), jax.enable_x64.value
 
         def call(flag: Flag | None) -> list[Any]:
@@ -197,10 +203,12 @@ class Program:
         flat.__name__ = getattr(function, "__name__", "function")
         return flat
 
-    def _prepared(self, positional: Any, keywords: Any) -> tuple[_Entry, list[Any], _Static | None]:
+    def _prepared(
+        self, arguments: PyTree, arrays: list[Any], static: Any
+    ) -> tuple[_Entry, list[Any], _Static | None]:
         """What to run, its inputs and, for a fresh trace, its results without their arrays."""
-        arrays, static = self._arguments(positional, keywords)
-        key = static, tuple(getattr(array, "shape", ()) for array in arrays)
+        platform = backend_of().platform
+        key = static, platform, tuple(getattr(array, "shape", ()) for array in arrays)
         try:
             entry = self.entries.get(key)
         except TypeError:  # A callable object need not have a hash.
@@ -209,7 +217,7 @@ class Program:
             entry.used = next(_clock)
             return entry, arrays, None
         flat = self._flat(static)
-        if not holds_bare_function((positional, keywords)):
+        if not holds_bare_function(arguments):
             return self._kept(key, flat, arrays), arrays, None
         if not is_outermost():
             # A transformation may yet call rules of differentiation that no trace shows.
@@ -217,7 +225,7 @@ class Program:
             return _Entry(flat, arrays, None), arrays, None
         traced = jax.jit(flat).trace(*arrays)
         jaxpr, inputs = traced.jaxpr.jaxpr, [*arrays, *traced.jaxpr.consts]
-        key = fingerprint(jaxpr)
+        key = fingerprint(jaxpr), platform
         entry = self.entries.get(key) or self._kept(key, _evaluator(jaxpr, flat.__name__), inputs)
         entry.used = next(_clock)
         return entry, inputs, traced.out_info[1]

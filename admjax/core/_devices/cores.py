@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree
 
-from ..._numerics.xla.backend import backend_of
+from ..._numerics.xla.backend import backend_of, beside
 from ..._numerics.xla.mesh import joined, on_each_device
 from ..._numerics.xla.programs import Program, jit
 from ..._numerics.xla.tracing import is_outermost, under_jit
@@ -37,14 +37,11 @@ def for_members(
     """
     if mesh is not None and size:
         return _on_devices(function, size, arguments, mesh)
-    shares = (
-        min(shares, size, _cores())
-        if backend_of(arguments).members_in_turn and is_outermost()
-        else 1
-    )
-    if shares > 1:
+    shares = min(shares, size, _cores())
+    if shares > 1 and backend_of(arguments).members_in_turn and is_outermost():
         members = _filling(shares, size).reshape(shares, -1)
-        return _joined(_compiled.on_threads(list(members), function, arguments, None), size)
+        with beside(arguments):
+            return _joined(_compiled.on_threads(list(members), function, arguments, None), size)
     return _compiled(np.arange(size, dtype=np.int32), function, arguments, None)
 
 
