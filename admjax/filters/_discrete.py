@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._numerics.arrays import is_traced
+from .._numerics.arrays import float_dtype, is_traced
 from .._numerics.wide import Wide, packed, unpacked
+from ..core import Box
 from ..core._errors import is_distribution
 from ..models import DiscretePOMDP
 from ..models._checks import as_array
 from ..models._pomdp import corrected, predicted
-from ._interface.filter import Corrector, Filter, Predictor, Update, drawn
+from ._interface.filter import Corrector, Filter, Predictor, Update, draw_indices
+from ._interface.inputs import sensing_action
 
 Probabilities = Float[Array, " s"]
 
@@ -44,22 +46,19 @@ class Discrete(Filter):
             raise ValueError(f"A belief must be non-negative and sum to 1, but it is {shown}.")
         return self.model._as_belief(given if isinstance(given, Array) else belief)
 
-    def _is_sound(self, belief: Probabilities) -> Bool[Array, ""]:
+    def _is_valid_belief(self, belief: Probabilities) -> Bool[Array, ""]:
         return is_distribution(belief)
 
     def _sample(
         self, key: PRNGKeyArray, belief: Probabilities, count: int, stratified: bool
     ) -> Int[Array, " n"]:
-        return drawn(key, belief, count, stratified)
+        return draw_indices(key, belief, count, stratified)
 
     def _predictor(self) -> Predictor:
         return lambda key, belief, action: self.model.predict(belief, action)
 
-    def _corrector(self) -> Corrector:
-        return self._on_beliefs(self._stepper(moves=False))
-
-    def _updater(self) -> Corrector:
-        return self._on_beliefs(self._stepper(moves=True))
+    def _belief_space(self) -> Box:
+        return Box(*np.array([0, 1], float_dtype(self.model.gamma)), shape=(self.model.n_states,))
 
     def _carried(self, belief: Probabilities) -> Wide:
         return unpacked(belief)
@@ -76,12 +75,3 @@ class Discrete(Filter):
             return Update(belief, chance.log())
 
         return step
-
-
-def sensing_action(model: Any, action: Any) -> Any:
-    """The action that a reading follows. A `DiscretePOMDP` has no sensor for the first state."""
-    if action is not None or not isinstance(model, DiscretePOMDP):
-        return action
-    if model.n_actions > 1:
-        raise ValueError("The model's observations depend on the action, so correct needs one.")
-    return 0

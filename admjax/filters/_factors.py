@@ -38,7 +38,7 @@ def of_covariance(cov: Float[Array, "n n"]) -> Factors:
 
 def triangular(wide: Factors) -> tuple[Factors, Float[Array, "n m"]]:
     """The same covariance with a triangular `L`, by Gram-Schmidt, and `L^-1 wide.L`."""
-    rows, dust = jnp.arange(len(wide.L)), 4 * jnp.finfo(wide.L.dtype).eps
+    rows, rounding = jnp.arange(len(wide.L)), 4 * jnp.finfo(wide.L.dtype).eps
 
     def eliminate(rest: Array, row: Array) -> tuple[Array, tuple[Array, Array]]:
         products = (rest * (rest[row] * wide.D)[None]).sum(1)
@@ -47,7 +47,10 @@ def triangular(wide: Factors) -> tuple[Factors, Float[Array, "n m"]]:
         column = jnp.where(used & (rows > row), products / jnp.where(used, pivot, 1), 0)
         reduced = rest - jnp.outer(column, rest[row])
         # What a cancellation leaves is rounding, which a large weight would pass off as variance.
-        return _zeroed(reduced, abs(reduced) <= dust * abs(rest)), (column + (rows == row), pivot)
+        return _zeroed(reduced, abs(reduced) <= rounding * abs(rest)), (
+            column + (rows == row),
+            pivot,
+        )
 
     reduced, (columns, D) = lax.scan(eliminate, wide.L, rows)
     return Factors(columns.T, D), reduced

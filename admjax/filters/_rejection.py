@@ -16,9 +16,15 @@ from .._numerics.random import sampling
 from .._numerics.random.threefry import key_words
 from ..core._errors import as_count
 from ..core._interfaces import Key, choice_noise, draw
-from ._discrete import sensing_action
 from ._interface.filter import Corrector, Update
-from ._interface.particles import Particles, SampledFilter, chosen, equal_weights, only_derivative
+from ._interface.inputs import sensing_action
+from ._interface.particles import (
+    Particles,
+    SampledFilter,
+    equal_weights,
+    only_derivative,
+    take_states,
+)
 
 
 class Rejection(SampledFilter):
@@ -46,13 +52,10 @@ class Rejection(SampledFilter):
         self.max_rounds = as_count("max_rounds", self.max_rounds)
         as_count("particles times max_rounds", self.particles * self.max_rounds)
 
-    def _corrector(self) -> Corrector:
-        return functools.partial(self._filtered, moves=False)
+    def _stepper(self, *, moves: bool) -> Corrector:
+        return functools.partial(self._step, moves=moves)
 
-    def _updater(self) -> Corrector:
-        return functools.partial(self._filtered, moves=True)
-
-    def _filtered(
+    def _step(
         self, key: PRNGKeyArray, belief: Particles, action: Any, observation: Array, *, moves: bool
     ) -> Update:
         """Find the trials that match, then repeat just those, which gives them derivatives."""
@@ -61,7 +64,7 @@ class Rejection(SampledFilter):
         fixed, *inputs = stop_gradients((self, belief, action))
 
         def matches(trials: Int[Array, " n"]) -> Bool[Array, " n"]:
-            states, scores, keys = fixed._tried(key, *inputs, trials, moves)
+            states, scores, keys = fixed._trials(key, *inputs, trials, moves)
             seen = jax.vmap(lambda key, state: fixed.model.observe(key, state, inputs[1]))(
                 keys, states
             )
@@ -83,7 +86,7 @@ class Rejection(SampledFilter):
             lambda carry: (carry[1] < count) & (carry[2] < self.max_rounds), simulate, first
         )
         trials = select(found > 0, kept[jnp.arange(count) % jnp.maximum(found, 1)], kept)
-        states, scores, _ = self._tried(key, belief, action, trials, moves)
+        states, scores, _ = self._trials(key, belief, action, trials, moves)
         if callable(getattr(model, "observation_log_prob", None)):
             fits = jax.vmap(lambda state: model.observation_log_prob(state, action, observation))
             scores += only_derivative(fits(states)).astype(scores.dtype)
@@ -91,7 +94,7 @@ class Rejection(SampledFilter):
         belief = dataclasses.replace(belief, states=states, log_weights=equal_weights(scores))
         return Update(belief, jnp.log(share) + scores.mean())
 
-    def _tried(
+    def _trials(
         self, key: PRNGKeyArray, belief: Particles, action: Any, trials: Array, moves: bool
     ) -> tuple[PyTree, Array, PRNGKeyArray]:
         """The state of each numbered trial, its score, and the key of its observation."""
@@ -101,10 +104,8 @@ class Rejection(SampledFilter):
             lambda trial: draw(declared, key_words(key), trial, dtype)
         )(trials)
         parents = jax.vmap(sampling.sampler(belief.weights))(picks)
-        states, scores = (
-            chosen(belief.states, parents),
-            only_derivative(belief.log_weights[parents]),
-        )
+        states = take_states(belief.states, parents)
+        scores = only_derivative(belief.log_weights[parents])
         if moves:
             states, gained = jax.vmap(self._move, (0, 0, None))(moving, states, action)
             scores += gained

@@ -8,17 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from .._numerics.arrays import is_traced, to_device
 from .._numerics.summation import accurate_sum
+from .._numerics.ties import first_true
 from .._numerics.xla.programs import filter_jit
 from ..core import Discrete
-from ..core._errors import raise_if
+from ..core._iteration import RUNNING, Status
 from ..core._pytrees import like, summary
 from ..models._checks import Table
-from ._interface.filter import Belief, Corrector, Fault, Filter, Key, Update, split
-from ._interface.inputs import as_members, narrowed, ruined
+from ._interface.filter import Belief, Corrector, Failure, Filter, Key, Update, split
+from ._interface.inputs import as_members, lost_to_rounding, narrowed
 
 
 class Track(eqx.Module):
@@ -90,26 +91,21 @@ def run(
             f"state, not {len(seen)}."
         )
     if not is_traced(filter, belief, taken, seen) and filter._widens(seen):
-        track, failed, details = _in_float64(filter, belief, taken, seen, bool(record))
+        track, status = _in_float64(filter, belief, taken, seen, bool(record))
     else:
         belief = None if belief is None else filter._as_belief(belief)
         taken, seen = narrowed(model, taken, seen, many=True)
-        track, failed, details = _run(filter, filter._key(key), belief, taken, seen, bool(record))
+        track, status = _run(filter, filter._key(key), belief, taken, seen, bool(record))
     if throw:
-        describe = filter._describer()
-
-        def explain(fault: Any, action: Any, observation: Any, step: Any, moved: Any) -> str:
-            return describe(fault, action if moved else None, observation, step)
-
-        raise_if(failed, explain, *details)
+        filter._raise_if_failed(status)
     return track
 
 
 def _in_float64(
     filter: Filter, belief: Belief, actions: Any, observations: Any, record: bool
-) -> tuple[Track, Any, Any]:
+) -> tuple[Track, Status]:
     """`_run` in float64, rounded to the model's precision unless the readings need more."""
-    dtype, keep = filter.model.gamma.dtype, np.any(ruined(filter.model, observations))
+    dtype, keep = filter.model.gamma.dtype, np.any(lost_to_rounding(filter.model, observations))
     observations = np.asarray(observations, float)
     if not isinstance(filter.model.action_space, Discrete):
         actions = np.asarray(actions, float)
@@ -117,8 +113,8 @@ def _in_float64(
     with jax.ensure_compile_time_eval(), jax.enable_x64(True):
         filter = jax.tree.map(_widened, filter)
         belief = None if belief is None else filter._as_belief(belief)
-        track, *rest = jax.device_get(_run(filter, None, belief, actions, observations, record))
-    return track if keep else jax.tree.map(lambda leaf: to_device(leaf, dtype), track), *rest
+        track, status = jax.device_get(_run(filter, None, belief, actions, observations, record))
+    return track if keep else jax.tree.map(lambda leaf: to_device(leaf, dtype), track), status
 
 
 def _widened(leaf: Any) -> Any:
@@ -128,7 +124,7 @@ def _widened(leaf: Any) -> Any:
 @filter_jit
 def _run(
     filter: Filter, key: Key, belief: Belief, actions: Array, observations: Array, record: bool
-) -> tuple[Track, Bool[Array, ""], tuple[Array, ...]]:
+) -> tuple[Track, Status]:
     extra = len(observations) - len(actions)
     keys = None if key is None else split(key, len(observations) + 1)
 
@@ -137,12 +133,14 @@ def _run(
 
     def advance(step: Corrector | None, old: Any, inputs: Any) -> tuple[Any, Any]:
         if step is None:
-            new, log_likelihood, fault = old, 0 * filter.model.gamma, jnp.int32(Fault.NONE)
+            new, log_likelihood, status = old, 0 * filter.model.gamma, Status.start()
         else:
             new, log_likelihood = step(inputs[0], old, *inputs[1:])
-            update, fault = filter._judged(Update(filter._shown(new), log_likelihood), *inputs[1:])
+            update, status = filter._checked(
+                Update(filter._shown(new), log_likelihood), *inputs[1:]
+            )
             new, log_likelihood = like(new, old), update.log_likelihood
-        return new, (filter._shown(new) if record else None, log_likelihood, fault)
+        return new, (filter._shown(new) if record else None, log_likelihood, status.code)
 
     belief = filter._start(part(keys, -1)) if belief is None else belief
     valid, carried, first = filter._can_start(belief), filter._carried(belief), None
@@ -154,17 +152,18 @@ def _run(
     if extra:
         path = jax.tree.map(lambda a, b: jnp.concatenate([jnp.asarray(a)[None], b]), first, path)
 
-    beliefs, log_likelihoods, faults = path
+    beliefs, log_likelihoods, codes = path
     last = filter._shown(carried)
     if (stalled := filter._has_stalled(belief, last, actions)) is not False:
-        faults = faults.at[-1].max(stalled * jnp.int32(Fault.STALLED))
+        codes = codes.at[-1].max(stalled * jnp.int32(Failure.STALLED))
         log_likelihoods = log_likelihoods.at[-1].add(jnp.where(stalled, jnp.nan, 0))
     log_likelihoods = jnp.where(valid, log_likelihoods, jnp.nan)
     track = Track(last, beliefs, accurate_sum(log_likelihoods), log_likelihoods)
     # The padding gives an empty sequence something to read.
-    faults, actions, observations = (
-        jnp.pad(x, [(0, 1)] + [(0, 0)] * (x.ndim - 1)) for x in (faults, actions, observations)
+    codes, actions, observations = (
+        jnp.pad(x, [(0, 1)] + [(0, 0)] * (x.ndim - 1)) for x in (codes, actions, observations)
     )
-    faults = jnp.where(valid, faults, Fault.NOT_VALID)
-    at = (faults != Fault.NONE).argmax()
-    return track, faults.any(), (faults[at], actions[at - extra], observations[at], at, at >= extra)
+    codes = jnp.where(valid, codes, Failure.NOT_VALID)
+    at = first_true(codes != RUNNING)
+    details = {"action": actions[at - extra], "observation": observations[at], "reading": at}
+    return track, Status(codes[at], details | {"moved": at >= extra})

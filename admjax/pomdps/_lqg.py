@@ -91,7 +91,7 @@ def _unseen(
     action, reading = jnp.zeros_like(pomdp.Ra[0]), jnp.zeros_like(pomdp.observation_cov[0])
     first = dataclasses.replace(kalman._start(None), mean=jnp.zeros_like(pomdp.start_mean))
     if pomdp.observes_start:
-        first = kalman._corrector()(None, first, None, reading).belief
+        first = kalman._updater(moves=False)(None, first, None, reading).belief
 
     def later(belief: GaussianBelief) -> GaussianBelief:
         return update(None, belief, action, reading).belief

@@ -3,12 +3,13 @@
 from .budget import Budget, positive
 from .loop import iterate
 from .progress import close_progress, show_progress
-from .status import CONVERGED, FIRST_FAILURE, OUT_OF_ITERATIONS, Status
+from .status import CONVERGED, FIRST_FAILURE, OUT_OF_ITERATIONS, RUNNING, Status
 
 __all__ = [
     "CONVERGED",
     "FIRST_FAILURE",
     "OUT_OF_ITERATIONS",
+    "RUNNING",
     "Budget",
     "Status",
     "close_progress",

@@ -5,22 +5,23 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from ..._numerics.arrays import float_dtype
-from ...core import Agent, Box, Discrete, Spec, Transition
-from ...core._errors import counted, raise_if
+from ...core import Agent, Discrete, Spec, Transition
+from ...core._errors import counted
 from ...core._interfaces import Available, Space, as_agent, blank
+from ...core._iteration import FIRST_FAILURE, Status
 from ...core._pytrees import as_function, like, stored_as
-from .. import _discrete
-from .filter import Belief, Fault, Filter, Update, split
+from .filter import Belief, Failure, Filter, Update, split
 from .particles import Particles
 
 
 @stored_as("filters.Tracked")
 class Tracked(NamedTuple):
-    """A belief within an episode, and the last step that led to it."""
+    """A belief within an episode, and the last step that led to it.
+
+    Saved files hold `fault`: the number of that step's `Failure`, counted from 1, or 0 for none.
+    """
 
     belief: Belief
     fault: Int[Array, ""]
@@ -33,7 +34,7 @@ class Tracker(NamedTuple):
     """Keeps a filter's belief up to date for an agent.
 
     A loop may take idle steps past an episode's end, whose observations fit no belief. It discards
-    the memory that they give, so a fault is kept there and raised only when the agent next acts.
+    the memory that they give, so a failure is kept there and raised only when the agent next acts.
     """
 
     filter: Filter
@@ -46,41 +47,44 @@ class Tracker(NamedTuple):
             ("action", model.action_space, spec.action_space),
             ("observation", model.observation_space, spec.observation_space),
         ):
-            if _outline(own, name) != _outline(met, name):
+            if outline(own, name) != outline(met, name):
                 raise ValueError(
-                    f"The filter's model has {_outline(own, name)}, but the problem has "
-                    f"{_outline(met, name)}."
+                    f"The filter's model has {outline(own, name)}, but the problem has "
+                    f"{outline(met, name)}."
                 )
         blanks = blank(model.action_space), blank(model.observation_space)
-        return Tracked(self.filter.init(key), jnp.int32(Fault.NONE), *blanks)
+        return Tracked(self.filter.init(key), jnp.int32(0), *blanks)
 
     def begin(self, key: PRNGKeyArray, old: Tracked, observation: Array) -> Tracked:
         """The belief at the start of an episode, with any first reading."""
         starting, reading = split(key, 2)
         belief = self.filter._start(starting)
         if not self.filter.model.observes_start:
-            return old._replace(belief=belief, fault=jnp.int32(Fault.NONE))
+            return old._replace(belief=belief, fault=jnp.int32(0))
         observation = jnp.asarray(observation, old.observation.dtype)
-        update = self.filter._corrector()(reading, belief, None, observation)
-        return self._noted(old, update, None, observation)
+        update = self.filter._updater(moves=False)(reading, belief, None, observation)
+        return self._tracked(old, update, None, observation)
 
     def update(self, key: PRNGKeyArray, old: Tracked, transition: Transition) -> Tracked:
         """The belief after a step."""
         action = jnp.asarray(transition.action, old.action.dtype)
         observation = jnp.asarray(transition.next_observation, old.observation.dtype)
         update = self.filter._updater()(key, old.belief, action, observation)
-        new = self._noted(old, update, action, observation)
-        return new._replace(fault=jnp.where(transition.terminated, Fault.NONE, new.fault))
+        new = self._tracked(old, update, action, observation)
+        return new._replace(fault=jnp.where(transition.terminated, 0, new.fault))
 
     def belief(self, tracked: Tracked) -> Belief:
         """The belief to act on."""
-        failed = tracked.fault > (Fault.NONE if self.throw else Fault.IMPOSSIBLE)
-        describe = self.filter._describer()
-        raise_if(failed, describe, tracked.fault, tracked.action, tracked.observation)
+        least = Failure.IMPOSSIBLE + (not self.throw)
+        status = Status(tracked.fault + (FIRST_FAILURE - 1), {})
+        self.filter._raise_if_failed(
+            status, least, action=tracked.action, observation=tracked.observation
+        )
         return tracked.belief
 
-    def _noted(self, old: Tracked, update: Update, action: Any, observation: Array) -> Tracked:
-        fault = self.filter._judged(update, action, observation)[1]
+    def _tracked(self, old: Tracked, update: Update, action: Any, observation: Array) -> Tracked:
+        code = self.filter._checked(update, action, observation)[1].code
+        fault = jnp.maximum(code - (FIRST_FAILURE - 1), 0)
         action = jnp.zeros_like(old.action) if action is None else action
         return like(Tracked(update.belief, fault, action, observation), old)
 
@@ -122,7 +126,7 @@ class BeliefAgent(Agent):
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Memory:
         own, inner = split(key, 2)
-        shown = dataclasses.replace(spec, observation_space=belief_space(self.filter))
+        shown = dataclasses.replace(spec, observation_space=self.filter._belief_space())
         return Memory(self._tracker.init(own, spec), self.agent.init(inner, shown))
 
     def begin(self, key: PRNGKeyArray, memory: Memory, observation: PyTree) -> Memory:
@@ -180,11 +184,6 @@ def on_beliefs(policy: Any) -> Agent:
     return as_agent(as_function("policy", policy))
 
 
-def belief_space(filter: Filter) -> Space:
-    """The box of a vector of probabilities. Other beliefs are pytrees, and get an empty one."""
-    size = filter.model.n_states if isinstance(filter, _discrete.Discrete) else 0
-    return Box(*np.array([0, 1], float_dtype(filter.model.gamma)), shape=(size,))
-
-
-def _outline(space: Space, noun: str) -> str:
+def outline(space: Space, noun: str) -> str:
+    """What a model and a problem must agree on, such as `3 actions`."""
     return counted(space.n, noun) if isinstance(space, Discrete) else f"real {space.shape} {noun}s"

@@ -11,12 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from ..._numerics.arrays import float_dtype
 from ..._numerics.random import sampling
 from ..._numerics.xla.programs import filter_jit
-from ...core import Discrete, Problem, Uniform
-from ...core._errors import as_count, name_of, raise_if
+from ...core import Box, Discrete, Problem, Uniform
+from ...core._errors import as_count, name_of
 from ...core._interfaces import Key as KeyNoise
 from ...core._interfaces import Space, choice_noise, from_key, require_problem, require_spaces
+from ...core._iteration import FIRST_FAILURE, Status
 from ...core._pytrees import Module, summary
 from .inputs import as_members, narrowed
 
@@ -43,11 +45,10 @@ Predictor = Callable[[Any, Belief, Array], Belief]
 Corrector = Callable[[Any, Belief, Any, Array], Update]
 
 
-class Fault(enum.IntEnum):
-    """Why a step has no posterior."""
+class Failure(enum.IntEnum):
+    """Why a step has no posterior. After the first, the prediction may stand in for one."""
 
-    NONE = 0
-    IMPOSSIBLE = enum.auto()
+    IMPOSSIBLE = FIRST_FAILURE
     BAD_ACTION = enum.auto()
     BAD_OBSERVATION = enum.auto()
     NOT_VALID = enum.auto()
@@ -79,8 +80,8 @@ class Filter(Module):
 
     def init(self, key: Key = None) -> Belief:
         """The belief about the first state, before any reading of it."""
-        belief, invalid = _started(self, self._key(key))
-        raise_if(invalid, functools.partial(self._describer(), Fault.NOT_VALID, None, None))
+        belief, status = _started(self, self._key(key))
+        self._raise_if_failed(status)
         return belief
 
     def predict(self, key: Key, belief: Belief, action: Any) -> Belief:
@@ -125,7 +126,7 @@ class Filter(Module):
         """A user's belief in the filter's own form and types."""
 
     @abc.abstractmethod
-    def _is_sound(self, belief: Belief) -> Bool[Array, ""]:
+    def _is_valid_belief(self, belief: Belief) -> Bool[Array, ""]:
         """Whether a belief is a distribution."""
 
     @abc.abstractmethod
@@ -137,17 +138,25 @@ class Filter(Module):
         """`predict`, unchecked. Ask for it outside a loop, as it may work something out first."""
 
     @abc.abstractmethod
-    def _corrector(self) -> Corrector:
-        """Likewise `correct`, which leaves the belief as it is after an impossible observation."""
+    def _stepper(self, *, moves: bool) -> Corrector:
+        """Likewise `update` or, with no move, `correct`, on beliefs in their `_carried` form.
 
-    def _updater(self) -> Corrector:
-        predict, correct = self._predictor(), self._corrector()
+        An impossible observation leaves the predicted belief.
+        """
 
-        def update(key: Any, belief: Belief, action: Array, observation: Array) -> Update:
-            first, second = split(key, 2) if self._is_random else (None, None)
-            return correct(second, predict(first, belief, action), action, observation)
+    def _updater(self, *, moves: bool = True) -> Corrector:
+        """The same on plain beliefs."""
+        stepper = self._stepper(moves=moves)
 
-        return update
+        def step(key: Any, belief: Belief, action: Any, observation: Array) -> Update:
+            carried, log_likelihood = stepper(key, self._carried(belief), action, observation)
+            return Update(self._shown(carried), log_likelihood)
+
+        return step
+
+    def _belief_space(self) -> Space:
+        """An empty box, for beliefs that are pytrees."""
+        return Box(*np.array([0, 1], float_dtype(self.model.gamma)), shape=(0,))
 
     def _widens(self, observations: Any) -> bool:
         """Whether `run` should take these concrete readings in float64."""
@@ -165,46 +174,35 @@ class Filter(Module):
         """The inverse of `_carried`."""
         return carried
 
-    def _stepper(self, *, moves: bool) -> Corrector:
-        """`update`, or with no move `correct`, on that form."""
-        return self._updater() if moves else self._corrector()
-
-    def _on_beliefs(self, stepper: Corrector) -> Corrector:
-        def step(key: Any, belief: Belief, action: Any, observation: Array) -> Update:
-            carried, log_likelihood = stepper(key, self._carried(belief), action, observation)
-            return Update(self._shown(carried), log_likelihood)
-
-        return step
-
-    def _judged(self, update: Update, action: Any, observation: Any) -> tuple[Update, Array]:
-        """The update, with a log-likelihood of NaN if it is not valid, and its `Fault`."""
-        checks = {
-            Fault.BAD_ACTION: action is None or _fits(self.model.action_space, action),
-            Fault.BAD_OBSERVATION: observation is None
-            or not isinstance(self.model.observation_space, Discrete)
-            or self.model.observation_space.contains(observation),
-            Fault.NOT_VALID: self._is_sound(update.belief) & (update.log_likelihood < jnp.inf),
-        }
-        fault = jnp.where(update.log_likelihood == -jnp.inf, Fault.IMPOSSIBLE, Fault.NONE)
-        for kind, passed in reversed(checks.items()):
-            fault = jnp.where(passed, fault, kind)
-        log_likelihood = jnp.where(fault > Fault.IMPOSSIBLE, jnp.nan, update.log_likelihood)
-        return Update(update.belief, log_likelihood), fault.astype(jnp.int32)
+    def _checked(self, update: Update, action: Any, observation: Any) -> tuple[Update, Status]:
+        """The update, with a log-likelihood of NaN if it is not valid, and its status."""
+        status, space = Status.start(), self.model.observation_space
+        if action is not None:
+            fits = _fits(self.model.action_space, action)
+            status = status.unless_decided(jnp.logical_not(fits), Failure.BAD_ACTION)
+        if observation is not None and isinstance(space, Discrete):
+            fits = space.contains(observation)
+            status = status.unless_decided(jnp.logical_not(fits), Failure.BAD_OBSERVATION)
+        valid = self._is_valid_belief(update.belief) & (update.log_likelihood < jnp.inf)
+        status = status.unless_decided(~valid, Failure.NOT_VALID)
+        update = Update(update.belief, jnp.where(status.running, update.log_likelihood, jnp.nan))
+        return update, status.unless_decided(update.log_likelihood == -jnp.inf, Failure.IMPOSSIBLE)
 
     def _can_start(self, belief: Belief) -> Bool[Array, ""]:
         """Whether the belief is valid, and the model too, whose numbers may have been traced."""
-        return self._is_sound(belief) & getattr(self.model, "_is_valid", lambda: True)()
+        return self._is_valid_belief(belief) & getattr(self.model, "_is_valid", lambda: True)()
 
     def _key(self, key: Key) -> Key:
         if key is None and self._is_random:
             raise TypeError(f"{type(self).__name__} draws at random, so it needs a key.")
         return key if self._is_random else None
 
-    def _describer(self) -> Callable[..., str]:
-        """What puts a fault into words, given the action, the observation and any step."""
+    def _raise_if_failed(self, status: Status, least: int = FIRST_FAILURE, **details: Any) -> None:
+        """The message may name the `details` called action, observation and reading."""
         labels = (getattr(self.model, name, None) for name in ("actions", "observations"))
         labels = (each if hasattr(each, "__len__") else range(0) for each in labels)
-        return functools.partial(_describe, type(self).__name__, self._remedy, *labels)
+        describe = functools.partial(_describe, type(self).__name__, self._remedy, *labels)
+        Status(status.code, status.details | details).raise_if_failed(describe, least=least)
 
     def _call(
         self, key: Key, belief: Belief, action: Any, observation: Any, *, moves: bool, throw: bool
@@ -218,9 +216,9 @@ class Filter(Module):
             observation = as_members("observation", observation, model)
         action, observation = narrowed(model, action, observation)
         belief = self._as_belief(belief)
-        update, fault, failed = _stepped(self, self._key(key), belief, action, observation, moves)
+        update, status = _stepped(self, self._key(key), belief, action, observation, moves)
         if throw:
-            raise_if(failed, self._describer(), fault, action, observation)
+            self._raise_if_failed(status, action=action, observation=observation)
         return update
 
 
@@ -229,77 +227,70 @@ def split(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
     return from_key(KeyNoise(count), key)
 
 
-def drawn(
+def draw_indices(
     key: PRNGKeyArray, weights: Float[Array, " k"], count: int, stratified: bool
 ) -> Int[Array, " n"]:
     """Indices by weight: independent, or evenly spaced from one random offset."""
     if stratified:
-        positions = evenly(from_key(Uniform(), key, weights.dtype), count, count)
+        positions = evenly_spaced(from_key(Uniform(), key, weights.dtype), count, count)
         return jax.vmap(sampling.quantile_function(weights))(positions)
     noise = from_key(choice_noise(len(weights), count), key, weights.dtype)
     return jax.vmap(sampling.sampler(weights))(noise)
 
 
-def evenly(offset: Float[Array, ""], count: int, used: Int[Array, ""] | int) -> Float[Array, " n"]:
+def evenly_spaced(
+    offset: Float[Array, ""], count: int, used: Int[Array, ""] | int
+) -> Float[Array, " n"]:
     """`count` numbers below 1, of which the first `used` are evenly spaced on [0, 1)."""
     spaced = (jnp.arange(count, dtype=offset.dtype) + offset) / jnp.maximum(used, 1)
     return jnp.minimum(spaced, 1 - jnp.finfo(offset.dtype).epsneg).astype(offset.dtype)
 
 
 @filter_jit
-def _started(filter: Filter, key: Key) -> tuple[Belief, Bool[Array, ""]]:
+def _started(filter: Filter, key: Key) -> tuple[Belief, Status]:
     belief = filter._start(key)
-    return belief, ~filter._can_start(belief)
+    return belief, Status.start().unless_decided(~filter._can_start(belief), Failure.NOT_VALID)
 
 
 @filter_jit
 def _stepped(
     filter: Filter, key: Key, belief: Belief, action: Any, observation: Any, moves: bool
-) -> tuple[Update, Int[Array, ""], Bool[Array, ""]]:
+) -> tuple[Update, Status]:
     if observation is None:
         update = Update(filter._predictor()(key, belief, action), 0 * filter.model.gamma)
     else:
-        step = filter._updater() if moves else filter._corrector()
-        update = step(key, belief, action, observation)
-    log_likelihood = jnp.where(filter._is_sound(belief), update.log_likelihood, jnp.nan)
-    update, fault = filter._judged(Update(update.belief, log_likelihood), action, observation)
-    return update, fault, fault != Fault.NONE
+        update = filter._updater(moves=moves)(key, belief, action, observation)
+    log_likelihood = jnp.where(filter._is_valid_belief(belief), update.log_likelihood, jnp.nan)
+    return filter._checked(Update(update.belief, log_likelihood), action, observation)
 
 
 def _fits(space: Space, action: Array) -> Bool[Array, ""]:
     return space.contains(action) if isinstance(space, Discrete) else jnp.isfinite(action).all()
 
 
-def _describe(
-    filter: str,
-    remedy: str,
-    actions: Any,
-    observations: Any,
-    fault: Any,
-    action: Any,
-    observation: Any,
-    step: Any = None,
-) -> str:
+def _describe(filter: str, remedy: str, actions: Any, observations: Any, status: Status) -> str:
     def name(kind: str, labels: Any, value: Any) -> str:
         indexed = np.asarray(value).dtype.kind == "i"
         return name_of(kind, labels, value) if indexed else f"{kind} {value}"
 
+    action, observation, step = map(status.details.get, ("action", "observation", "reading"))
+    moved = action is not None and status.details.get("moved", True)
     taken, seen = name("action", actions, action), name("observation", observations, observation)
     cause = {
-        Fault.IMPOSSIBLE: (
-            f"{seen} is impossible{'' if action is None else f' after {taken}'}, given the belief."
+        Failure.IMPOSSIBLE: (
+            f"{seen} is impossible{f' after {taken}' if moved else ''}, given the belief."
             f"{remedy} With throw=False, the belief stays at its prediction"
         ),
-        Fault.BAD_ACTION: f"the model cannot take {taken}",
-        Fault.BAD_OBSERVATION: f"the model has no {seen}",
-        Fault.NOT_VALID: (
+        Failure.BAD_ACTION: f"the model cannot take {taken}",
+        Failure.BAD_OBSERVATION: f"the model has no {seen}",
+        Failure.NOT_VALID: (
             "the belief or the model is not valid. Look for probabilities that are no "
             "distribution, a negative variance, an unavailable action, a value that is not "
             "finite, or an observation_log_prob that is no logarithm"
         ),
-        Fault.STALLED: (
+        Failure.STALLED: (
             "each reading changes a variance by less than float32's precision. Call run outside "
             "jit, vmap and grad, where it computes in float64, or set JAX_ENABLE_X64=1"
         ),
-    }[Fault(int(fault))]
+    }[Failure(int(status.code))]
     return f"The {filter} filter failed{'' if step is None else f' at reading {step}'}: {cause}."

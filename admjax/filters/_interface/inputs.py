@@ -8,6 +8,7 @@ import numpy as np
 from ..._numerics.arrays import float_dtype, is_traced
 from ...core import Discrete, Problem
 from ...core._interfaces import Space
+from ...models import DiscretePOMDP
 from ...models._checks import HARMLESS, as_array, refuse_rounding, rounding
 from ...models._continuous import StateSpace
 from ...models._network import refuse_misread
@@ -48,7 +49,7 @@ def narrowed(model: Problem, action: Any, observation: Any, *, many: bool = Fals
     if observation is not None and not isinstance(model.observation_space, Discrete):
         readings = observation if many else observation[None]
         refuse_rounding(
-            ruined(model, readings),
+            lost_to_rounding(model, readings),
             dtype,
             lambda *at: f"{f'reading {at[0]}' if many else 'the reading'}, {readings[at]}",
         )
@@ -58,7 +59,7 @@ def narrowed(model: Problem, action: Any, observation: Any, *, many: bool = Fals
     )
 
 
-def ruined(model: Problem, readings: Any) -> Any:
+def lost_to_rounding(model: Problem, readings: Any) -> Any:
     """Which entries of a sequence the model's precision would round by much of their noise."""
     errors = abs(rounding(readings, float_dtype(model.gamma)))
     if not errors.any():
@@ -68,6 +69,15 @@ def ruined(model: Problem, readings: Any) -> Any:
     # With the noise unknown, it is at most about the usual change from one reading to the next.
     changes = np.ma.masked_equal(np.ma.masked_invalid(abs(np.diff(readings, axis=0))), 0)
     return len(changes) > 0 and errors > HARMLESS * changes.mean(0, keepdims=True).filled(np.inf)
+
+
+def sensing_action(model: Any, action: Any) -> Any:
+    """The action that a reading follows. A `DiscretePOMDP` has no sensor for the first state."""
+    if action is not None or not isinstance(model, DiscretePOMDP):
+        return action
+    if model.n_actions > 1:
+        raise ValueError("The model's observations depend on the action, so correct needs one.")
+    return 0
 
 
 def _unmasked(name: str, given: Any, space: Space, *, may_miss: bool) -> Any:

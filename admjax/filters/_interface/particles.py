@@ -24,7 +24,7 @@ from ...core._errors import as_count
 from ...core._interfaces import settled_outcomes, start_distribution, state_type
 from ...core._pytrees import Module, like, overrides
 from ...models import DiscretePOMDP
-from .filter import Filter, Predictor, drawn, split
+from .filter import Filter, Predictor, draw_indices, split
 
 _MOST_BYTES = 2**32
 
@@ -137,7 +137,7 @@ class SampledFilter(Filter):
             given, states=states, log_weights=jax.nn.log_softmax(log_weights)
         )
 
-    def _is_sound(self, belief: Particles) -> Bool[Array, ""]:
+    def _is_valid_belief(self, belief: Particles) -> Bool[Array, ""]:
         reals = jax.tree.leaves(eqx.filter(belief.states, eqx.is_inexact_array))
         faults = [jnp.isnan(part).any() for part in (belief.log_weights, *reals)]
         if (finite := _finite_part(self.model)) is not None:
@@ -145,7 +145,7 @@ class SampledFilter(Filter):
         return ~jnp.stack(faults).any()
 
     def _sample(self, key: PRNGKeyArray, belief: Particles, count: int, stratified: bool) -> PyTree:
-        return chosen(belief.states, drawn(key, belief.weights, count, stratified))
+        return take_states(belief.states, draw_indices(key, belief.weights, count, stratified))
 
     def _predictor(self) -> Predictor:
         def predict(key: PRNGKeyArray, belief: Particles, action: Array) -> Particles:
@@ -178,7 +178,7 @@ def equal_weights(scores: Float[Array, " n"]) -> Float[Array, " n"]:
     return scores - scores.mean() - math.log(len(scores))
 
 
-def chosen(states: PyTree, indices: Array) -> PyTree:
+def take_states(states: PyTree, indices: Array) -> PyTree:
     """Some of the states."""
     return jax.tree.map(lambda part: part[indices], states)
 

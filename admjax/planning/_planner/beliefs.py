@@ -14,7 +14,7 @@ from ...core._interfaces import Space, horizon_reward, require_problem
 from ...core._pytrees import overrides, stored_as
 from ...core._simulation import has_outcomes
 from ...filters import Filter
-from ...filters._interface import Belief, Tracker, belief_space, split
+from ...filters._interface import Belief, Tracker, split
 from ...models import DiscretePOMDP, LinearGaussianPOMDP
 from ...models._checks import as_array
 from ...models._continuous import StateSpace
@@ -68,7 +68,7 @@ class BeliefMDP(View):
 
     @property
     def observation_space(self) -> Space:
-        return belief_space(self.filter)
+        return self.filter._belief_space()
 
     def reset(self, key: PRNGKeyArray) -> Belief:
         return self.filter._start(key)

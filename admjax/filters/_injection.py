@@ -1,8 +1,8 @@
-"""Particle filters that weigh each particle by the observation, with and without injection."""
+"""Particle filters that swap some particles for broad draws."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,86 +11,11 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import stop_gradients
 from .._numerics.control import select
-from .._numerics.random import sampling
-from ..core import Discrete, Uniform
-from ..core._errors import ROW_TOLERANCE, as_count, as_real, suggestion
-from ..core._interfaces import from_key
+from ..core._errors import as_count, as_real
 from ..core._pytrees import as_function, like, stored_as
-from ._discrete import sensing_action
-from ._interface.filter import Corrector, Update, drawn, evenly, split
-from ._interface.particles import Particles, SampledFilter, chosen, equal_weights
-
-_RESAMPLING = "systematic", "multinomial"
-
-
-class Particle(SampledFilter):
-    """Move each particle, weigh it by the observation, and resample (book, section 19.6).
-
-    A belief is `Particles`. The exponential of the log-likelihood is an unbiased estimate. The
-    derivative is consistent where the model's steps are differentiable, or it lists its outcomes.
-
-    Args:
-        model: Any problem with `observation_log_prob(state, action, observation)`.
-        particles: How many states a belief holds.
-        resampling: `"multinomial"` draws each particle on its own. `"systematic"` gives each its
-            share of the draws, up to rounding, which adds less noise.
-    """
-
-    _: dataclasses.KW_ONLY
-    resampling: Literal["systematic", "multinomial"] = eqx.field(static=True, default="systematic")
-
-    def __check_init__(self) -> None:
-        if not callable(getattr(self.model, "observation_log_prob", None)):
-            raise TypeError(
-                f"{type(self).__name__} needs observation_log_prob(state, action, observation), "
-                f"which {type(self.model).__name__} lacks. Rejection needs only observe."
-            )
-        if self.resampling not in _RESAMPLING:
-            hint = suggestion(str(self.resampling), _RESAMPLING)
-            raise ValueError(f"There is no resampling {self.resampling!r}. {hint}")
-
-    def _corrector(self) -> Corrector:
-        model: Any = self.model
-
-        def correct(
-            key: PRNGKeyArray, belief: Particles, action: Any, observation: Array
-        ) -> Update:
-            action, dtype = sensing_action(model, action), belief.log_weights.dtype
-            fits = jax.vmap(lambda state: model.observation_log_prob(state, action, observation))(
-                belief.states
-            )
-            if fits.ndim != 1:
-                raise ValueError(f"observation_log_prob must be one number, not {fits.shape[1:]}.")
-            if isinstance(model.observation_space, Discrete):
-                # Most likely a probability in place of its logarithm, which would blur the belief.
-                fits = jnp.where(fits > ROW_TOLERANCE, jnp.nan, fits)
-            logits = belief.log_weights + fits.astype(dtype)
-            impossible = (logits == -jnp.inf).all()
-            logits = jnp.where(impossible, belief.log_weights, logits)
-            log_likelihood = jnp.where(impossible, -jnp.inf, jax.nn.logsumexp(logits))
-            weighted = dataclasses.replace(belief, log_weights=logits)
-            return Update(self._renewed(key, weighted, log_likelihood, observation), log_likelihood)
-
-        return correct
-
-    def _renewed(
-        self, key: PRNGKeyArray, weighted: Particles, log_likelihood: Array, observation: Array
-    ) -> Particles:
-        """Particles of equal weight."""
-        return self._resampled(split(key, 2)[0], weighted, len(weighted.log_weights))
-
-    def _resampled(self, key: PRNGKeyArray, weighted: Particles, used: Any) -> Particles:
-        """Draw by weight. Only the first `used` of the draws need be a fair sample."""
-        count, dtype = len(weighted.log_weights), weighted.log_weights.dtype
-        if self.resampling == "systematic":
-            draws = evenly(from_key(Uniform(), key, dtype), count, used)
-            parents = jax.vmap(sampling.quantile_function(weighted.weights))(draws)
-        else:
-            parents = drawn(key, weighted.weights, count, stratified=False)
-        log_weights = equal_weights(weighted.log_weights[parents])
-        return dataclasses.replace(
-            weighted, states=chosen(weighted.states, parents), log_weights=log_weights
-        )
+from ._interface.filter import split
+from ._interface.particles import Particles, equal_weights
+from ._particle import Particle
 
 
 class _Injecting(Particle):
@@ -138,7 +63,7 @@ class Injection(_Injecting):
         if self.injected > self.particles:
             raise ValueError(f"injected is {self.injected}, but particles only {self.particles}.")
 
-    def _renewed(
+    def _next_particles(
         self, key: PRNGKeyArray, weighted: Particles, log_likelihood: Array, observation: Array
     ) -> Particles:
         return self._injected(key, weighted, self.injected)
@@ -198,7 +123,7 @@ class AdaptiveInjection(_Injecting):
             belief.states, belief.log_weights, log_averages=averages, readings=zero, injected=zero
         )
 
-    def _renewed(
+    def _next_particles(
         self, key: PRNGKeyArray, weighted: Any, log_likelihood: Array, observation: Array
     ) -> Particles:
         whole, old = ~jnp.isnan(observation).any(), weighted.log_averages

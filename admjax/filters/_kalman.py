@@ -1,7 +1,6 @@
-"""The Kalman filter and its two extensions, which differ only in how they pass on a Gaussian."""
+"""The Kalman filter, on a linear model or on the tangents of any other."""
 
 import abc
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -10,25 +9,24 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._numerics.arrays import dot, is_traced, stop_gradients
 from .._numerics.xla.programs import jit
 from ..core import Normal
-from ..core._errors import as_real
 from ..core._interfaces import blank, from_key
 from ..core._pytrees import summary
 from ..models import Gaussian, LinearGaussianPOMDP
 from ..models._continuous import StateSpace
 from ._factors import Factors, of_covariance, triangular
 from ._interface.filter import Corrector, Filter, Predictor, Update
-from ._interface.inputs import ruined
+from ._interface.inputs import lost_to_rounding
 
 # In this many steps, rounding to float32 adds up to little.
 _SHORT_RUN = 2**14
 
 # A function's mean; the state's and the function's deviations, in columns; and their weights.
-_Image = tuple[Float[Array, " k"], Float[Array, "n m"], Float[Array, "k m"], Float[Array, " m"]]
+Image = tuple[Float[Array, " k"], Float[Array, "n m"], Float[Array, "k m"], Float[Array, " m"]]
 
 
 class GaussianBelief(eqx.Module):
@@ -57,7 +55,9 @@ class GaussianBelief(eqx.Module):
 _Carried = tuple[GaussianBelief, Float[Array, " n"]]
 
 
-class _GaussianFilter(Filter):
+class GaussianFilter(Filter):
+    """The prediction and correction of a Gaussian, given its `_image` under a function."""
+
     model: StateSpace
 
     # A step must change a variance by this many roundings, for its own not to add up to much.
@@ -71,7 +71,7 @@ class _GaussianFilter(Filter):
             )
 
     @abc.abstractmethod
-    def _image(self, function: Callable[[Array], Array], belief: GaussianBelief) -> _Image:
+    def _image(self, function: Callable[[Array], Array], belief: GaussianBelief) -> Image:
         """The joint spread of the state and a function of it."""
 
     def _start(self, key: Any) -> GaussianBelief:
@@ -89,14 +89,14 @@ class _GaussianFilter(Filter):
             given = GaussianBelief(given.mean, *_factored(given.cov))
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, self.model.gamma.dtype), given)
 
-    def _is_sound(self, belief: GaussianBelief) -> Bool[Array, ""]:
+    def _is_valid_belief(self, belief: GaussianBelief) -> Bool[Array, ""]:
         return (jnp.isfinite(belief.mean) & jnp.isfinite(belief.D)).all()
 
     def _sample(
         self, key: PRNGKeyArray, belief: GaussianBelief, count: int, stratified: bool
     ) -> Float[Array, "samples n"]:
         noise = from_key(Normal((count, len(belief.D))), key, belief.D.dtype)
-        return belief.mean[None] + dot(noise, _root(belief).T)
+        return belief.mean[None] + dot(noise, cholesky_factor(belief).T)
 
     def _predictor(self) -> Predictor:
         noise = of_covariance(self.model.noise_cov)
@@ -108,15 +108,12 @@ class _GaussianFilter(Filter):
 
         return predict
 
-    def _corrector(self) -> Corrector:
-        return self._on_beliefs(self._stepper(moves=False))
-
     def _widens(self, observations: Any) -> bool:
         model = self.model
         if model.gamma.dtype == jnp.float64 or type(model) is LinearGaussianPOMDP:
             return model.gamma.dtype != jnp.float64
         # A user's functions are given the precision that they were written for, if that will do.
-        if len(observations) <= _SHORT_RUN and not np.any(ruined(model, observations)):
+        if len(observations) <= _SHORT_RUN and not np.any(lost_to_rounding(model, observations)):
             return False
         with jax.ensure_compile_time_eval():
             state = model._moved(model.start_mean, blank(model.action_space))
@@ -144,14 +141,14 @@ class _GaussianFilter(Filter):
         predict, correct = self._predictor() if moves else None, self._correction()
 
         def step(key: Any, carried: _Carried, action: Any, observation: Array) -> Update:
-            old, owed = carried
+            old, remainder = carried
             belief = old if predict is None else predict(key, old, action)
             shift, factors, log_likelihood = correct(belief, observation)
             # Where the state stands still, corrections too small to move the mean add up.
-            shift += jnp.where(belief.mean == old.mean, owed, 0)
+            shift += jnp.where(belief.mean == old.mean, remainder, 0)
             mean = belief.mean + shift
-            owed = stop_gradients(shift - (mean - belief.mean))
-            return Update((GaussianBelief(mean, *factors), owed), log_likelihood)
+            remainder = stop_gradients(shift - (mean - belief.mean))
+            return Update((GaussianBelief(mean, *factors), remainder), log_likelihood)
 
         return step
 
@@ -180,14 +177,14 @@ class _GaussianFilter(Filter):
         return correct
 
 
-class Extended(_GaussianFilter):
+class Extended(GaussianFilter):
     """The Kalman filter on the model's tangents, found by autodiff (book, section 19.4).
 
     The dynamics are linearised at the old mean, and the sensor at the predicted one. Beliefs and
     missing readings are as in `Kalman`.
     """
 
-    def _image(self, function: Callable[[Array], Array], belief: GaussianBelief) -> _Image:
+    def _image(self, function: Callable[[Array], Array], belief: GaussianBelief) -> Image:
         mean, tangent = jax.linearize(function, belief.mean)
         return mean, belief.L, jax.vmap(tangent, 1, 1)(belief.L), belief.D
 
@@ -214,48 +211,10 @@ class Kalman(Extended):
             )
 
 
-class Unscented(_GaussianFilter):
-    """The Kalman filter on `2n + 1` sigma points, with no derivative (book, section 19.5).
-
-    The points are the mean, with weight `spread / (n + spread)`, and the mean plus and minus each
-    column of the Cholesky factor of `(n + spread) cov`. They are placed anew after the prediction.
-    Beliefs and missing readings are as in `Kalman`.
-
-    Args:
-        model: A `GaussianPOMDP` or a `LinearGaussianPOMDP`.
-        spread: The book's lambda. It cannot be negative, as a covariance then could be.
-    """
-
-    _: dataclasses.KW_ONLY
-    spread: ArrayLike = 2.0
-
-    _roundings = 32
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.spread = as_real("spread", self.spread, least=0)
-
-    def _image(self, function: Callable[[Array], Array], belief: GaussianBelief) -> _Image:
-        n, spread = len(belief.D), jnp.asarray(self.spread, belief.D.dtype)
-        steps = jnp.sqrt(n + spread) * _root(belief)
-        moves = jnp.hstack([jnp.zeros_like(steps[:, :1]), steps, -steps])
-        weights = jnp.hstack([spread, jnp.full(2 * n, 0.5, spread.dtype)]) / (n + spread)
-        points = belief.mean[:, None] + moves
-        values = jax.vmap(function, 1, 1)(points)
-        # Measured from the middle point, a large mean loses nothing to the weights' rounding.
-        changes = values - values[:, :1]
-        if values.shape == points.shape:
-            # A part that stands still keeps its spread, which the points' rounding would change.
-            still = (values == points).all(1, keepdims=True)
-            changes += stop_gradients(jnp.where(still, moves - changes, 0))
-        shift = dot(changes, weights)
-        return values[:, 0] + shift, moves, changes - shift[:, None], weights
-
-
 _factored = jit(of_covariance)
 
 
-def _root(belief: GaussianBelief) -> Float[Array, "n n"]:
+def cholesky_factor(belief: GaussianBelief) -> Float[Array, "n n"]:
     """The Cholesky factor, with a finite derivative at a variance of 0."""
     known = belief.D == 0
     return belief.L * jnp.where(known, 0, jnp.sqrt(jnp.where(known, 1, belief.D)))[None]
