@@ -12,6 +12,7 @@ from .._front import solve
 from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, Problem
 from ..core._errors import as_count
+from ..core._interfaces import require_one_agent
 from ..core._pytrees import overrides
 from ..core._simulation import begin, move
 from ..experiments._models import build
@@ -19,7 +20,6 @@ from ..models import DiscretePOMDP
 from ..models._labels import FLOOR, sketch
 from ..problems._game_2048 import Game2048
 from ..rl import Human
-from ..rl._wrapping import require_one_player
 from ._arguments import Play
 from ._drawing import ASCII
 from ._page import Page, counted
@@ -36,7 +36,7 @@ def play(command: Play) -> int:
     It prints as it goes, and sees Ctrl-C only on the main thread.
     """
     problem = build(command.model, command.settings())
-    require_one_player(problem, "play")
+    require_one_agent(problem, "play")
     cap = None if command.steps is None else as_count("steps", command.steps)
     seed = secrets.randbelow(2**31) if command.seed is None else command.seed
     key = jax.random.key(as_count("seed", seed, least=0))

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from ..core import Box, Discrete, Network, Problem
 from ..core._errors import as_count, as_real
 from ..core._interfaces import Space, split_parameters
-from ..core._simulation import Mishap
+from ..core._iteration import Status
 from ..policy_search import Options, Training
 from ..policy_search._training import (
     Batch,
@@ -172,7 +172,7 @@ class _Adversarial(Method):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap]:
+    ) -> tuple[State, Score, Status]:
         (moments, streams, judge, judge_moments), keys = state.memory, jax.random.split(key, 3)
         expert_ends = self.expert.ended.sum() / self.expert.examples.taken.sum()
         sampler = eqx.tree_at(
@@ -181,7 +181,7 @@ class _Adversarial(Method):
             (judge, expert_ends),
             is_leaf=lambda node: node is None,
         )
-        batch, critic, streams, score, mishap = sampler.gather(
+        batch, critic, streams, score, status = sampler.gather(
             problem, state.policy, state.critic, streams, keys[0]
         )
         policy, critic, moments = self.proximal.improve(
@@ -202,7 +202,7 @@ class _Adversarial(Method):
         judge, judge_moments, _ = ascend_in_turn(
             self.optimizer, judge, judge_moments, objective, jax.random.split(keys[2], _UPDATES)
         )
-        return State(policy, critic, (moments, streams, judge, judge_moments)), score, mishap
+        return State(policy, critic, (moments, streams, judge, judge_moments)), score, status
 
 
 def _logits(discriminator: Any, observations: Array, actions: Array) -> Float[Array, " step"]:

@@ -15,11 +15,10 @@ from .._numerics.bins import paired_sums_by_index
 from .._numerics.xla.programs import filter_jit
 from ..core import Discrete, FiniteProblem, Problem, Rollouts
 from ..core._errors import as_count, raise_if, suggestion
-from ..core._interfaces import Space, require_problem, settled_outcomes
+from ..core._interfaces import Space, require_one_agent, require_problem, settled_outcomes
 from ..core._pytrees import overrides
 from ..models._checks import HARMLESS, as_array, refuse, refuse_rounding, rounding
 from ..rl._analysis import Log, Logs
-from ..rl._wrapping import require_one_player
 
 
 class Examples(NamedTuple):
@@ -65,7 +64,7 @@ class Demonstrations(NamedTuple):
 
 def read(problem: Problem, given: Logs) -> Demonstrations:
     """The one conversion. It refuses a step that the problem does not allow."""
-    require_one_player(problem, "Imitation")
+    require_one_agent(problem, "Imitation")
     spaces, dtype = (problem.observation_space, problem.action_space), float_dtype(problem.gamma)
     if any(map(np.ma.is_masked, jax.tree.leaves(given))):
         raise ValueError(

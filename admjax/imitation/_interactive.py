@@ -12,9 +12,10 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from .._numerics.random import sampling
 from ..core import Agent, Discrete, Problem, Spec, Transition, Uniform
 from ..core._errors import as_count, as_real
-from ..core._interfaces import Available, Key, Policy, as_agent
+from ..core._interfaces import Available, Key, Policy, as_agent, require_one_agent
+from ..core._iteration import Status
 from ..core._pytrees import like, stored_as
-from ..core._simulation import Interaction, Mishap, check_timed_policy
+from ..core._simulation import Interaction, check_timed_policy
 from ..policy_search import Options, Training
 from ..policy_search._training import (
     Experience,
@@ -28,7 +29,6 @@ from ..policy_search._training import (
     whole_episodes,
 )
 from ..rl._analysis import Logs
-from ..rl._wrapping import require_one_player
 from ._cloning import Cloner
 from ._demonstrations import Examples, read
 
@@ -182,7 +182,7 @@ class _Lesson(eqx.Module):
     def __init__(
         self, problem: Problem, expert: Any, rounds: int, episodes: int, steps: int | None
     ) -> None:
-        require_one_player(problem, "Imitation")
+        require_one_agent(problem, "Imitation")
         self.expert = as_agent(expert)
         self.rounds, self.episodes = as_count("iterations", rounds), as_count("episodes", episodes)
         self.steps = episode_cap(problem, steps)
@@ -190,14 +190,14 @@ class _Lesson(eqx.Module):
 
     def gather(
         self, problem: Problem, learner: Agent, share: Scalar, key: PRNGKeyArray
-    ) -> tuple[Examples, Score, Mishap]:
+    ) -> tuple[Examples, Score, Status]:
         key, label_key = jax.random.split(key)
         guided = _Guided(self.expert, learner, share)
-        seen, score, mishap = whole_episodes(problem, guided, key, self.episodes, self.steps)
+        seen, score, status = whole_episodes(problem, guided, key, self.episodes, self.steps)
         label = functools.partial(self._labels, Interaction(problem, self.expert).spec)
         labels = jax.vmap(label)(seen, jax.random.split(label_key, self.episodes))
         examples = Examples(seen.observation, labels, seen.available, seen.taken)
-        return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), examples), score, mishap
+        return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), examples), score, status
 
     def _labels(self, spec: Spec, seen: Experience, key: PRNGKeyArray) -> Array:
         """The expert follows the episode from its start, as it may have a memory."""
@@ -239,17 +239,17 @@ class _Dagger(Method):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap]:
+    ) -> tuple[State, Score, Status]:
         (kept, done), (key, fit_key) = state.memory, jax.random.split(key)
         share = ((done == 0) & (self.given is None)).astype(float)
-        new, score, mishap = self.lesson.gather(problem, state.policy, share, key)
+        new, score, status = self.lesson.gather(problem, state.policy, share, key)
         kept = jax.tree.map(
             lambda old, new: lax.dynamic_update_slice_in_dim(old, new, done * len(new), 0),
             kept,
             like(new, kept),
         )
         policy, _ = self.cloner.fit(state.policy, kept, fit_key)
-        return State(policy, None, (kept, done + 1)), score, mishap
+        return State(policy, None, (kept, done + 1)), score, status
 
 
 class _Smile(Method):
@@ -263,16 +263,16 @@ class _Smile(Method):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap]:
+    ) -> tuple[State, Score, Status]:
         mixture, done, (key, fit_key) = state.policy, state.memory, jax.random.split(key)
-        new, score, mishap = self.lesson.gather(problem, mixture, (1 - self.beta) ** done, key)
+        new, score, status = self.lesson.gather(problem, mixture, (1 - self.beta) ** done, key)
         clone, _ = self.cloner.fit(mixture.component(jnp.maximum(done - 1, 0)), new, fit_key)
         components = jax.tree.map(
             lambda stack, one: stack.at[done].set(one) if eqx.is_array(stack) else stack,
             mixture.components,
             clone,
         )
-        return State(Mixture(components, self._weights(done + 1)), None, done + 1), score, mishap
+        return State(Mixture(components, self._weights(done + 1)), None, done + 1), score, status
 
     def _weights(self, count: ArrayLike) -> Float[Array, " component"]:
         order = jnp.arange(self.lesson.rounds)

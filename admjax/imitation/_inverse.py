@@ -13,11 +13,11 @@ from .._numerics.arrays import float_dtype, stop_gradients, to_device
 from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, Problem
 from ..core._pytrees import overrides
+from ..core._simulation import FiniteWrapper
 from ..mdps import lookahead
 from ..models import to_sparse
 from ..models._checks import Table, as_array, refuse
 from ..models._mdp import is_stored, state_flags
-from ..rl._wrapping import FiniteWrapper
 from ._demonstrations import Demonstrations, occupancy_of, read
 
 Counts = Float[Array, "s a"]
@@ -95,7 +95,8 @@ def stored(mdp: FiniteProblem) -> Any:
 
 
 class _Unpaid(FiniteWrapper):
-    size = 1
+    problem: FiniteProblem
+
     observe, final_reward = Problem.observe, vars(Problem)["final_reward"]
 
 

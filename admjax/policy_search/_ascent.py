@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 from ..core import Agent, Box, Normal, Problem, Spec
 from ..core._errors import as_count, as_real
 from ..core._interfaces import Available, as_agent, centre_and_radius
-from ..core._simulation import Mishap
+from ..core._iteration import Status
 from ._estimators import Estimator, baseline_subtraction
 from ._training import critic as _critic
 from ._training.experience import Experience, Scalar, Score, discounts, sums_to_go, whole_episodes
@@ -161,7 +161,7 @@ class _Estimated(Episodic):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap | None]:
+    ) -> tuple[State, Score, Status | None]:
         sampling: Any = {"key": key, "episodes": self.episodes, "steps": self.steps}
         # The loop reports a failure itself, with its iteration.
         takes = inspect.signature(self.estimator).parameters
@@ -175,7 +175,7 @@ class _Estimated(Episodic):
             self.optimizer, state.policy, state.memory, estimate.value, estimate.gradient, value
         )
         score = estimate._score or Score(estimate.value, jnp.asarray(jnp.inf), None)
-        return State(policy, memory=moments), score, estimate._mishap
+        return State(policy, memory=moments), score, estimate._status
 
 
 class _Criticised(Episodic):
@@ -208,8 +208,8 @@ class _ActorCritic(_Criticised):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap]:
-        seen, score, mishap = whole_episodes(problem, state.policy, key, self.episodes, self.steps)
+    ) -> tuple[State, Score, Status]:
+        seen, score, status = whole_episodes(problem, state.policy, key, self.episodes, self.steps)
         values, advantages, surplus = _critic.advantages(
             state.critic, seen, self.gamma, self.lam, 1
         )
@@ -224,7 +224,7 @@ class _ActorCritic(_Criticised):
         policy, moments = ascend(self.optimizer, state.policy, state.memory[0], objective)
         critic = _critic.rescaled(state.critic, targets, seen)
         critic, fitted = self._fitted(critic, state.memory[1], errors, seen)
-        return State(policy, critic, (moments, fitted)), score, mishap
+        return State(policy, critic, (moments, fitted)), score, status
 
 
 class _Deterministic(_Criticised):
@@ -239,10 +239,10 @@ class _Deterministic(_Criticised):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap]:
+    ) -> tuple[State, Score, Status]:
         spec = Spec(problem.action_space, problem.observation_space, self.gamma, problem.horizon)
         explorer = _Exploring(as_agent(state.policy), self.action_sd, spec)
-        seen, score, mishap = whole_episodes(problem, explorer, key, self.episodes, self.steps)
+        seen, score, status = whole_episodes(problem, explorer, key, self.episodes, self.steps)
 
         def on_policy(policy: Any, critic: Any, time: Array, observations: PyTree) -> Array:
             act = _Exploring(as_agent(policy), self.action_sd, spec).intended
@@ -261,7 +261,7 @@ class _Deterministic(_Criticised):
         returns = sums_to_go(seen.reward, seen.ended, self.gamma)
         critic = _critic.rescaled(state.critic, returns, seen)
         critic, fitted = self._fitted(critic, state.memory[1], errors, seen)
-        return State(policy, critic, (moments, fitted)), score, mishap
+        return State(policy, critic, (moments, fitted)), score, status
 
 
 class _Exploring(Agent):

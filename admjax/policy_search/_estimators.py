@@ -11,8 +11,9 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 from .._numerics.xla.programs import filter_jit
 from ..core import Problem
 from ..core._errors import as_count, as_real, raise_if
+from ..core._iteration import Status
 from ..core._pytrees import summary
-from ..core._simulation import Mishap, mishap_describer, step_cap
+from ..core._simulation import failure_describer, step_cap
 from . import _terms
 from ._training.experience import Scalar, Score
 from ._training.training import trainable
@@ -32,7 +33,7 @@ class GradientEstimate(eqx.Module):
     standard_error: PyTree
     value: Scalar
     _score: Score | None = eqx.field(default=None, repr=False)
-    _mishap: Mishap | None = eqx.field(default=None, repr=False)
+    _status: Status | None = eqx.field(default=None, repr=False)
 
     __repr__ = summary
 
@@ -184,9 +185,9 @@ def _estimate(
     policy = trainable(policy, needs_log_prob=function is _terms.by_scores)
     estimate, failed = _compiled(function, settings, problem, policy, key, *sizes)
     if throw:
-        describe = mishap_describer(problem)
+        describe = failure_describer(problem)
         unsound = "The gradient is not finite, though every reward is."
-        raise_if(failed, lambda it: describe(it) if it.kind else unsound, estimate._mishap)
+        raise_if(failed, lambda it: describe(it) if it.failed else unsound, estimate._status)
     return estimate
 
 
@@ -198,9 +199,9 @@ def _compiled(
     policy: Any,
     *sampling: Any,
 ) -> tuple[GradientEstimate, Array]:
-    terms, score, mishap = function(problem, policy, *sampling, **settings)
-    terms = jnp.where(mishap.kind == 0, terms, jnp.nan).astype(as_vector(policy)[0].dtype)
+    terms, score, status = function(problem, policy, *sampling, **settings)
+    terms = jnp.where(status.running, terms, jnp.nan).astype(as_vector(policy)[0].dtype)
     gradient, count = terms.mean(0), len(terms)
     spread = lax.stop_gradient(terms).std(0, ddof=1) if count > 1 else jnp.inf + 0 * gradient
     parts = as_parameters(policy, gradient), as_parameters(policy, spread / count**0.5)
-    return GradientEstimate(*parts, score.value, score, mishap), ~jnp.isfinite(gradient).all()
+    return GradientEstimate(*parts, score.value, score, status), ~jnp.isfinite(gradient).all()

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .._numerics.arrays import dot
 from ..core import Problem
 from ..core._errors import as_count, as_real
-from ..core._simulation import Mishap
+from ..core._iteration import Status
 from ._search import Outcome, Population, Search
 from ._training.experience import Scalar, Score
 from ._training.training import Options, State, Training, episode_sizes, train
@@ -85,15 +85,15 @@ class _Strategy(Search):
 
     def _weighted(
         self, problem: Problem, policy: Any, sd: Array, draws: Population, key: PRNGKeyArray
-    ) -> tuple[Float[Array, " sample"], Score, Mishap]:
+    ) -> tuple[Float[Array, " sample"], Score, Status]:
         """Each draw's rank weight. They sum to 0."""
         theta, policy_of = as_vector(policy)
         candidates = theta[None] + (sd * jnp.ones_like(theta)).astype(theta.dtype)[None] * draws
-        order, score, mishap = self._ranked(problem, policy_of, candidates, key)
+        order, score, status = self._ranked(problem, policy_of, candidates, key)
         ranks = np.arange(1, self.samples + 1)
         weights = np.maximum(np.log(self.samples / 2 + 1) - np.log(ranks), 0)
         weights = jnp.asarray(weights / weights.sum() - 1 / self.samples, theta.dtype)
-        return weights[jnp.argsort(order)], score, mishap
+        return weights[jnp.argsort(order)], score, status
 
 
 class _Evolution(_Strategy):
@@ -105,14 +105,14 @@ class _Evolution(_Strategy):
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (log_sd, mean_moments, sd_moments), (key, draw_key) = state.memory, jax.random.split(key)
         draws = jax.random.normal(draw_key, (self.samples, len(log_sd)), log_sd.dtype)
-        weights, score, mishap = self._weighted(problem, state.policy, jnp.exp(log_sd), draws, key)
+        weights, score, status = self._weighted(problem, state.policy, jnp.exp(log_sd), draws, key)
         shift = as_parameters(state.policy, jnp.exp(log_sd) * dot(weights, draws))
         policy, mean_moments = follow(
             self.optimizer, state.policy, mean_moments, score.value, shift
         )
         growth = dot(weights, draws**2 - 1) / 2
         log_sd, sd_moments = follow(self.optimizer, log_sd, sd_moments, score.value, growth)
-        return State(policy, memory=(log_sd, mean_moments, sd_moments)), score, mishap
+        return State(policy, memory=(log_sd, mean_moments, sd_moments)), score, status
 
 
 class _Isotropic(_Strategy):
@@ -123,7 +123,7 @@ class _Isotropic(_Strategy):
         (theta, _), (key, draw_key) = as_vector(state.policy), jax.random.split(key)
         half = jax.random.normal(draw_key, (self.samples // 2, len(theta)), theta.dtype)
         draws = jnp.concatenate([half, -half])
-        weights, score, mishap = self._weighted(problem, state.policy, self.sd, draws, key)
+        weights, score, status = self._weighted(problem, state.policy, self.sd, draws, key)
         shift = as_parameters(state.policy, (dot(weights, draws) / self.sd).astype(theta.dtype))
         policy, moments = follow(self.optimizer, state.policy, state.memory, score.value, shift)
-        return State(policy, memory=moments), score, mishap
+        return State(policy, memory=moments), score, status

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .._numerics.arrays import dot
 from ..core import Problem
 from ..core._errors import as_count, as_real
-from ..core._simulation import Mishap
+from ..core._iteration import Status
 from ._terms import baseline_terms, summed_scores
 from ._training.experience import Scalar, Score, whole_episodes
 from ._training.proximal import Passes, fit_critic
@@ -151,13 +151,13 @@ class _Natural(Episodic):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap]:
-        seen, score, mishap = whole_episodes(problem, state.policy, key, self.episodes, self.steps)
+    ) -> tuple[State, Score, Status]:
+        seen, score, status = whole_episodes(problem, state.policy, key, self.episodes, self.steps)
         theta, policy_of = as_vector(state.policy)
         scores = summed_scores(state.policy, seen, seen.taken)
         gradient = baseline_terms(state.policy, seen, problem.gamma).mean(0)
         step = self.region.step(lambda v: dot(dot(scores, v), scores) / self.episodes, gradient)
-        return State(policy_of(theta + step)), score, mishap
+        return State(policy_of(theta + step)), score, status
 
 
 class _TrustRegion(Method):
@@ -173,15 +173,15 @@ class _TrustRegion(Method):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap]:
+    ) -> tuple[State, Score, Status]:
         (moments, streams), (key, order_key) = state.memory, jax.random.split(key)
-        batch, critic, streams, score, mishap = self.sampler.gather(
+        batch, critic, streams, score, status = self.sampler.gather(
             problem, state.policy, state.critic, streams, key
         )
         if critic is not None:
             fit = functools.partial(fit_critic, self.critic_optimizer)
             critic, moments = self.passes.run(fit, (critic, moments), batch, order_key)
-        return State(self._improved(state.policy, batch), critic, (moments, streams)), score, mishap
+        return State(self._improved(state.policy, batch), critic, (moments, streams)), score, status
 
     def _improved(self, policy: Any, batch: Batch) -> Any:
         theta, policy_of = as_vector(policy)

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from .._numerics.arrays import dot, is_traced
 from ..core import Problem
 from ..core._errors import as_count, as_real, raise_if
-from ..core._simulation import Mishap
+from ..core._iteration import Status
 from ._training.experience import Scalar, Score, score_of
 from ._training.training import (
     Episodic,
@@ -26,7 +26,7 @@ from ._training.training import (
 from ._training.vectors import along_axes, as_vector, shared_returns
 
 Population = Float[Array, "sample parameter"]
-Outcome = tuple[State, Score, Mishap]
+Outcome = tuple[State, Score, Status]
 
 
 def hooke_jeeves(
@@ -158,13 +158,13 @@ class Search(Episodic):
 
     def _ranked(
         self, problem: Problem, policy_of: Any, candidates: Array, key: PRNGKeyArray
-    ) -> tuple[Array, Score, Mishap]:
+    ) -> tuple[Array, Score, Status]:
         """The candidates' indices from the best down, and the best one's score."""
-        returns, lengths, mishap = shared_returns(
+        returns, lengths, status = shared_returns(
             problem, policy_of, candidates, key, self.episodes, self.steps, may_overflow=True
         )
         order = jnp.argsort(-returns.mean(1), stable=True)
-        return order, score_of(returns[order[0]], lengths[order[0]]), mishap
+        return order, score_of(returns[order[0]], lengths[order[0]]), status
 
 
 class _HookeJeeves(Search):
@@ -185,9 +185,9 @@ class _HookeJeeves(Search):
             return policy_of(along_axes(theta, size, index))
 
         indices = jnp.arange(2 * len(theta) + 1)
-        order, score, mishap = self._ranked(problem, moved, indices, key)
+        order, score, status = self._ranked(problem, moved, indices, key)
         smaller = jnp.where(order[0] == 0, size * self.shrink, size).astype(size.dtype)
-        return State(moved(order[0]), memory=(smaller, key)), score, mishap
+        return State(moved(order[0]), memory=(smaller, key)), score, status
 
 
 class _Breeding(Search):
@@ -207,17 +207,17 @@ class _Genetic(_Breeding):
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (_, policy_of), keys = as_vector(state.policy), jax.random.split(key, 3)
-        order, score, mishap = self._ranked(problem, policy_of, state.memory, keys[0])
+        order, score, status = self._ranked(problem, policy_of, state.memory, keys[0])
         best = state.memory[order[0]]
         parents = state.memory[order[jax.random.randint(keys[1], (self.samples,), 0, self.elites)]]
         children = _around(parents, self.sd, keys[2], self.samples).at[0].set(best)
-        return State(policy_of(best), memory=children), score, mishap
+        return State(policy_of(best), memory=children), score, status
 
 
 class _CrossEntropy(_Breeding):
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (theta, policy_of), (key, draw_key) = as_vector(state.policy), jax.random.split(key)
-        order, score, mishap = self._ranked(problem, policy_of, state.memory, key)
+        order, score, status = self._ranked(problem, policy_of, state.memory, key)
         best = state.memory[order[: self.elites]]
         mean = best.mean(0, keepdims=True)
         if self.elites > len(theta):
@@ -226,7 +226,7 @@ class _CrossEntropy(_Breeding):
             population = mean + dot(mixes, best - mean) / math.sqrt(self.elites)
         else:
             population = _around(mean, best.std(0, keepdims=True), draw_key, self.samples)
-        return State(policy_of(mean[0]), memory=population), score, mishap
+        return State(policy_of(mean[0]), memory=population), score, status
 
 
 def _around(centres: Population, sd: Array, key: PRNGKeyArray, samples: int) -> Population:

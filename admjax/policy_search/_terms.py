@@ -12,7 +12,8 @@ from .._numerics.arrays import dot, unit_roundoff
 from .._numerics.linear import pseudo_inverse
 from .._numerics.random.threefry import Words, key_words, to_key
 from ..core import Discrete, Problem
-from ..core._simulation import Mishap, worst_mishap
+from ..core._iteration import Status
+from ..core._simulation import first_failure
 from ._training.experience import (
     Experience,
     Scalar,
@@ -29,7 +30,7 @@ from ._training.surrogate import log_probs
 from ._training.vectors import Vector, along_axes, as_vector, shared_returns
 
 Terms = Float[Array, "episode parameter"]
-Outcome = tuple[Terms, Score, Mishap]
+Outcome = tuple[Terms, Score, Status]
 
 # Least squares takes time in the cube of the number of parameters.
 _MOST_REGRESSED = 2000
@@ -46,9 +47,9 @@ def by_differences(
         return policy_of(along_axes(theta, delta, index))
 
     indices = jnp.arange(2 * len(theta) + 1)
-    returns, lengths, mishap = shared_returns(problem, moved, indices, key, episodes, steps)
+    returns, lengths, status = shared_returns(problem, moved, indices, key, episodes, steps)
     terms = (returns[1::2] - returns[2::2]).T / (2 * delta[None])
-    return terms, score_of(returns[0], lengths[0]), mishap
+    return terms, score_of(returns[0], lengths[0]), status
 
 
 def by_regression(
@@ -74,10 +75,10 @@ def by_regression(
     delta = _resolved(theta, delta)[None]
     moves = delta * directions
     candidates = jnp.concatenate([theta[None], theta[None] + moves])
-    returns, lengths, mishap = shared_returns(problem, policy_of, candidates, key, episodes, steps)
+    returns, lengths, status = shared_returns(problem, policy_of, candidates, key, episodes, steps)
     inverse = pseudo_inverse(directions, samples * float(jnp.finfo(theta.dtype).eps))
     terms = dot(inverse, returns[1:] - returns[:1]).T / delta
-    return terms, score_of(returns[0], lengths[0]), mishap
+    return terms, score_of(returns[0], lengths[0]), status
 
 
 def _resolved(theta: Vector, delta: Scalar) -> Vector:
@@ -97,14 +98,14 @@ def by_paths(
         )
     theta, policy_of = as_vector(policy)
 
-    def earned(theta: Vector, stream: Words) -> tuple[Scalar, tuple[Array, Mishap]]:
-        seen, mishap = one_episode(problem, policy_of(theta), stream, steps)
-        return discounted_return(seen, problem.gamma), (seen.taken.sum(), mishap)
+    def earned(theta: Vector, stream: Words) -> tuple[Scalar, tuple[Array, Status]]:
+        seen, status = one_episode(problem, policy_of(theta), stream, steps)
+        return discounted_return(seen, problem.gamma), (seen.taken.sum(), status)
 
-    streams = episode_streams(problem, policy, key, episodes)
+    streams = episode_streams(key, episodes)
     slopes = jax.vmap(jax.value_and_grad(earned, has_aux=True), (None, 0))
-    (returns, (lengths, mishaps)), terms = slopes(theta, streams)
-    return terms, score_of(returns, lengths), worst_mishap(mishaps)[1]
+    (returns, (lengths, statuses)), terms = slopes(theta, streams)
+    return terms, score_of(returns, lengths), first_failure(statuses)
 
 
 def by_scores(
@@ -117,8 +118,8 @@ def by_scores(
     terms: Callable[[Any, Experience, Scalar], Terms],
 ) -> Outcome:
     """One of the likelihood-ratio estimates below, on fresh episodes."""
-    seen, score, mishap = whole_episodes(problem, policy, key, episodes, steps)
-    return terms(policy, seen, problem.gamma), score, mishap
+    seen, score, status = whole_episodes(problem, policy, key, episodes, steps)
+    return terms(policy, seen, problem.gamma), score, status
 
 
 def summed_scores(policy: Any, seen: Experience, weights: Float[Array, "episode step"]) -> Terms:

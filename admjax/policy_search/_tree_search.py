@@ -14,7 +14,8 @@ from .._numerics.xla.batching import in_turn
 from ..core import Discrete, FiniteProblem, Problem, Uniform
 from ..core._errors import as_count, as_real
 from ..core._interfaces import from_key
-from ..core._simulation import Mishap, _rollout, worst_mishap
+from ..core._iteration import Status
+from ..core._simulation import first_failure, run_episodes
 from ..models._checks import refuse
 from ..planning import MCTS
 from ..planning._planner import Dynamics, Root, StepsLeft
@@ -122,10 +123,10 @@ class _TreeSearch(Episodic):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap]:
+    ) -> tuple[State, Score, Status]:
         play_key, root_key, search_key = jax.random.split(key, 3)
         members = jnp.arange(self.episodes, dtype=jnp.int32)
-        (returns, lengths, _, visited, *_), mishaps = _rollout(
+        (returns, lengths, _, visited, *_), statuses = run_episodes(
             members, problem, state.policy, play_key, self.steps, True, False
         )
         roots, times = self._roots(visited, lengths, root_key)
@@ -149,7 +150,7 @@ class _TreeSearch(Episodic):
         )
         critic, fitted, _ = ascend_in_turn(self.critic_optimizer, critic, fitted, fit, epochs)
         score = score_of(returns, lengths)
-        return State(policy, critic, (moments, fitted)), score, worst_mishap(mishaps)[1]
+        return State(policy, critic, (moments, fitted)), score, first_failure(statuses)
 
     def _roots(
         self, visited: PyTree, lengths: Int[Array, " episode"], key: PRNGKeyArray

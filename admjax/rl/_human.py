@@ -14,9 +14,8 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 from .._numerics.xla.callbacks import from_host
 from ..core import Agent, Box, Discrete, Problem, Spec, Transition
 from ..core._errors import name_of, suggestion
-from ..core._interfaces import Available, Space
+from ..core._interfaces import Available, Space, require_one_agent
 from ..core._pytrees import overrides, stored_as
-from ._wrapping import require_one_player
 
 _MOST_LISTED = 20
 
@@ -50,7 +49,7 @@ class Human(Agent):
     _runs_in_turn: ClassVar[bool] = True
 
     def __init__(self, problem: Problem, *, show: Callable[[Any], str] | None = None) -> None:
-        require_one_player(problem, "A human")
+        require_one_agent(problem, "A human")
         self._space, self._show = problem.action_space, show
         self._hidden = overrides(problem, Problem, "observe")
         self._observes_start = bool(problem.observes_start)

@@ -15,10 +15,10 @@ from ..core._errors import as_count, name_of
 from ..core._interfaces import Space, per_player, require_problem, reward_shape
 from ..core._pytrees import as_function, overrides, stored_as
 from ..models._checks import Table, as_array, refuse
-from ._wrapping import Field, FiniteWrapper, Tracked, Wrapper
+from ._wrapping import Field, FiniteTracking, Tracked, Tracking
 
 
-class Shaped(Wrapper):
+class Shaped(Tracking):
     """`problem` with `gamma * potential(s') - potential(s)` added to each reward (book, 17.5).
 
     The potential counts as 0 once an episode ends, so every return falls by the potential of its
@@ -54,15 +54,8 @@ class Shaped(Wrapper):
         else:
             self.potential = as_function("potential", potential)
 
-    @property
-    def observation_space(self) -> Space:
-        return self.problem.observation_space
-
-    def observe(self, key: PRNGKeyArray, state: Any, action: Any = None) -> PyTree:
-        return self.problem.observe(key, self._parts(state).state, action)
-
     def final_reward(self, state: Any) -> Float[Array, ""]:
-        return super().final_reward(state) - self._potential_of(self._parts(state).state)
+        return super().final_reward(state) - self._potential_of(self._inner(state))
 
     def _bonus(self, old: Tracked, new: Tracked) -> Float[Array, ""]:
         later = jnp.where(new.ended, 0, self._potential_of(new.state))
@@ -77,7 +70,7 @@ class Shaped(Wrapper):
         return value
 
 
-class Augmented(Wrapper):
+class Augmented(Tracking):
     """`problem` with a finite field of history appended to what the agent sees.
 
     A discrete observation becomes `size * observation + field`. A `Box` is flattened, and the
@@ -169,7 +162,7 @@ class Augmented(Wrapper):
 
 
 @stored_as("rl.HiddenShaped")
-class _HiddenShaped(FiniteWrapper, Shaped):
+class _HiddenShaped(FiniteTracking, Shaped):
     """A shaped finite problem whose agents do not see its state."""
 
     # Equinox would otherwise generate one, as it did for the first base.
@@ -182,7 +175,7 @@ class _FiniteShaped(_HiddenShaped):
 
 
 @stored_as("rl.HiddenAugmented")
-class _HiddenAugmented(FiniteWrapper, Augmented):
+class _HiddenAugmented(FiniteTracking, Augmented):
     """An augmented finite problem whose agents do not see its state."""
 
     __init__ = Augmented.__init__  # pyright: ignore[reportAssignmentType]

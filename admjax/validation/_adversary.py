@@ -6,7 +6,7 @@ from .._numerics.arrays import stop_gradients
 from ..core import FiniteProblem, Problem
 from ..core._errors import as_count, as_real
 from ..core._interfaces import Key, Policy, as_agent
-from ..core._simulation import check_timed_policy, step_cap
+from ..core._simulation import Dynamics, check_timed_policy, step_cap
 from ..mdps._approximate import refuse_huge
 from ..mdps._policy_tables import as_table
 from ..mdps._verdict import raise_failure
@@ -14,7 +14,6 @@ from ._metrics import Measured
 from ._scenario import Objective, Scenario
 from ._worst_noise import script_size, worst_noise
 from ._worst_path import worst_path
-from ._wrapper import noise_of
 
 
 def most_likely_failure(
@@ -106,7 +105,7 @@ def _search(
         raise_failure(problem, outcome, scenario.value.dtype, anytime=False)
         return scenario
 
-    if isinstance(noise_of(problem), Key):
+    if isinstance(Dynamics(problem).noise, Key):
         raise ValueError(
             "The search chooses the problem's noise, so the problem must declare it: define noise "
             "and transition in place of step."

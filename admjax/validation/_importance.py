@@ -20,16 +20,14 @@ from ..core._interfaces import (
     Policy,
     as_agent,
     choice_noise,
-    horizon_reward,
     require_problem,
     start_distribution,
     state_type,
 )
 from ..core._pytrees import as_function
-from ..core._simulation import lists_outcomes, successors
+from ..core._simulation import Dynamics, Wrapper, lists_outcomes, steps_until
 from ..mdps import policy_evaluation
 from ._monte_carlo import Estimate, as_confidence, summarise, with_error
-from ._wrapper import Observed, passed_on
 
 Guide = Callable[[Any, Int[Array, ""]], ArrayLike]
 
@@ -58,7 +56,7 @@ class _Table(eqx.Module):
         return self.U[jnp.maximum(len(self.U) - 1 - time, 0), state]
 
 
-class _Steered(Observed):
+class _Steered(Wrapper):
     """Draws among a step's successors by what they promise, and weights the rewards to make up.
 
     Attributes:
@@ -66,12 +64,12 @@ class _Steered(Observed):
         samples: How many successors to draw, or `None` to list them.
     """
 
+    problem: Problem
     guide: Guide
     trust: Float[Array, ""]
     floor: Float[Array, ""]
     samples: int | None = eqx.field(static=True)
 
-    gamma = passed_on("gamma")
     noise = Uniform(), Key()  # pyright: ignore[reportAssignmentType]
 
     @property
@@ -80,14 +78,10 @@ class _Steered(Observed):
         return choice_noise(self.problem.n_states if listed else self.samples or 1), Key()
 
     def transition(self, state: _Weighted, action: Any, noise: tuple[Array, Array]) -> Step:
-        problem, time = self.problem, state.time + 1
-        probs, states, rewards, ended = successors(
-            problem, noise[1], state.state, action, self.samples
+        left, time = steps_until(self.horizon, state.time), state.time + 1
+        probs, states, rewards, ended = Dynamics(self.problem).outcomes(
+            state.state, action, left, key=noise[1], samples=self.samples
         )
-        if problem.horizon is not None:
-            expired = (time >= problem.horizon) & ~ended
-            rewards += self.gamma * jax.vmap(horizon_reward, (None, 0, 0))(problem, states, expired)
-            ended |= expired
         later = jnp.where(ended | (probs == 0), 0, self._promise(states, time))
         tilt = stop_gradients(abs(rewards) + self.gamma * later + state.floor)
         drawn = sampling.pick(probs * tilt, noise[0])

@@ -1,6 +1,5 @@
 """Counting something other than the reward (book, section 14.1)."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,44 +13,30 @@ from ..core import FiniteProblem, Problem, Step
 from ..core._errors import as_count, as_real
 from ..core._interfaces import Lattice, Outcomes, require_problem
 from ..core._pytrees import as_function, overrides, stored_as
-from ..core._simulation import lists_outcomes, outcomes_of
+from ..core._simulation import FiniteWrapper, Wrapper, lists_outcomes, outcomes_of
 from ..models._checks import Table, as_array
-from ._wrapper import Observed, Wrapper, mover, noise_of, passed_on, reset_noise_of, starter
 
 
 @stored_as("validation.Measured")
 class Measured(Wrapper):
     """What `with_metric` returns."""
 
+    problem: Any
     step_metric: Callable[..., ArrayLike] | None
     final_metric: Callable[..., ArrayLike] | None
     gamma: Float[Array, ""]
     horizon: int | None = eqx.field(static=True)
 
-    noise = property(lambda self: noise_of(self.problem))  # pyright: ignore[reportAssignmentType]
-    reset_noise = property(lambda self: reset_noise_of(self.problem))  # pyright: ignore[reportAssignmentType]
+    observe = Problem.observe
     outcomes = property(lambda self: self._outcomes if lists_outcomes(self.problem) else None)
-
-    def initial(self, noise: PyTree) -> PyTree:
-        return starter(self.problem, in_loop=False)(noise)
-
-    def transition(self, state: Any, action: Any, noise: PyTree) -> Step:
-        return self._move(mover(self.problem, in_loop=False), state, action, noise)
 
     def final_reward(self, state: Any) -> Float[Array, ""]:
         return self._measure("final", self.final_metric, state)
 
-    def _prepared_initial(self) -> Callable[[PyTree], PyTree]:
-        return starter(self.problem, in_loop=True)
-
-    def _prepared_transition(self) -> Callable[[Any, Any, PyTree], Step]:
-        return functools.partial(self._move, mover(self.problem, in_loop=True))
-
-    def _move(self, move: Callable[..., Step], state: Any, action: Any, noise: PyTree) -> Step:
-        step = Step(*move(state, action, noise))
-        counted = jnp.where(self.is_terminal(state), 0, self._count(state, action, step))
+    def _move(self, state: Any, action: Any, inner: Step) -> Step:
+        counted = jnp.where(self.is_terminal(state), 0, self._count(state, action, inner))
         # A problem reports a step that is not valid by its reward.
-        return step._replace(reward=jnp.where(jnp.isfinite(step.reward), counted, jnp.nan))
+        return inner._replace(reward=jnp.where(jnp.isfinite(inner.reward), counted, jnp.nan))
 
     def _outcomes(self, state: Any, action: Any) -> tuple[Array, PyTree, Array]:
         probs, reached, rewards = outcomes_of(self.problem, state, action)
@@ -74,19 +59,15 @@ class Measured(Wrapper):
 
 
 @stored_as("validation.HiddenMeasured")
-class _Observed(Measured, Observed):
+class _Observed(Measured):
     """The same for a problem that hides its state."""
+
+    observe = Wrapper.observe
 
 
 @stored_as("validation.FiniteMeasured")
-class _Finite(Measured, FiniteProblem):
+class _Finite(Measured, FiniteWrapper):
     """The same for a problem that lists its outcomes."""
-
-    n_states = passed_on("n_states")
-    n_actions = passed_on("n_actions")
-    start = passed_on("start")
-    states = passed_on("states")
-    actions = passed_on("actions")
 
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
         return self._outcomes(state, action)

@@ -15,9 +15,9 @@ from .._numerics.arrays import float_dtype
 from .._numerics.control import select
 from .._numerics.xla.programs import filter_jit
 from ..core import Agent, Problem, Rollouts, Step, Uniform, rollout
-from ..core._interfaces import Key, declared_parts, horizon_reward, noise_size
+from ..core._interfaces import Key, declared_parts, noise_size
+from ..core._simulation import Dynamics, Wrapper
 from ._scenario import Objective, Scenario
-from ._wrapper import Observed, mover, noise_of, passed_on, reset_noise_of, starter
 
 _ELITE_SHARE = 1 / 8
 # The spread falls to this share of itself over the search, and grows while nothing has failed.
@@ -29,28 +29,25 @@ class _Timed(NamedTuple):
     time: Int[Array, ""]
 
 
-class _Scripted(Observed):
+class _Scripted(Wrapper):
     """A problem whose noise is read from standard normal numbers: the start's, then each step's."""
 
+    problem: Problem
     normals: Float[Array, " n"]
 
-    gamma = passed_on("gamma")
-    reset_noise = Key()  # pyright: ignore[reportAssignmentType]
+    noise, reset_noise = None, Key()  # pyright: ignore[reportAssignmentType]
 
     def initial(self, noise: PRNGKeyArray) -> _Timed:
-        if not isinstance(declared := reset_noise_of(self.problem), Key):
-            noise = _filled(declared, self.normals)
-        return _Timed(starter(self.problem, in_loop=False)(noise), jnp.int32(0))
+        dynamics = Dynamics(self.problem)
+        if not isinstance(dynamics.reset_noise, Key):
+            noise = _filled(dynamics.reset_noise, self.normals)
+        return _Timed(dynamics.reset(noise), jnp.int32(0))
 
     def transition(self, state: _Timed, action: Any, noise: PyTree) -> Step:
-        first, each = _sizes(self.problem)
+        (first, each), dynamics = _sizes(self.problem), Dynamics(self.problem)
         normals = lax.dynamic_slice_in_dim(self.normals, first + each * state.time, each)
-        noise = _filled(noise_of(self.problem), normals)
-        step = Step(*mover(self.problem, in_loop=False)(state.state, action, noise))
+        step = Step(*dynamics.transition(state.state, action, _filled(dynamics.noise, normals)))
         return step._replace(state=_Timed(step.state, state.time + 1))
-
-    def final_reward(self, state: _Timed) -> Float[Array, ""]:
-        return horizon_reward(self.problem, state.state, True)
 
     def _inner(self, state: _Timed) -> PyTree:
         return state.state
@@ -127,7 +124,8 @@ def _scenario(run: Rollouts, normals: Array, drives: Array, objective: Objective
 
 def _sizes(problem: Problem) -> tuple[int, int]:
     """The declared numbers behind the start, and behind each step."""
-    first, each = reset_noise_of(problem), noise_of(problem)
+    dynamics = Dynamics(problem)
+    first, each = dynamics.reset_noise, dynamics.noise
     return 0 if isinstance(first, Key) else noise_size(first), noise_size(each)
 
 

@@ -14,7 +14,13 @@ from .network import centre_and_radius, scaled, split_parameters
 from .noise import Key, choice_noise, declared_parts, draw, from_key, noise_size
 from .players import agent_for, per_player, players_of
 from .policies import NO_ACTION, FunctionPolicy, Policy, as_agent, check_table_fits
-from .problem import horizon_reward, require_problem, require_spaces, reward_shape
+from .problem import (
+    horizon_reward,
+    require_one_agent,
+    require_problem,
+    require_spaces,
+    reward_shape,
+)
 from .spaces import Space, blank
 from .state_types import state_type
 
@@ -43,6 +49,7 @@ __all__ = [
     "noise_size",
     "per_player",
     "players_of",
+    "require_one_agent",
     "require_one_run",
     "require_problem",
     "require_spaces",

@@ -172,6 +172,16 @@ def require_problem(problem: Any, kind: type[Problem] = Problem) -> None:
             )
 
 
+def require_one_agent(problem: Any, user: str = "This method") -> None:
+    """Refuse a game, and whatever is not a problem."""
+    require_problem(problem)
+    if reward_shape(problem):
+        raise TypeError(
+            f"{user} is for one agent, but {type(problem).__name__} is a game. It needs a problem "
+            "with one player; see admjax.games for more."
+        )
+
+
 def require_spaces(problem: Problem) -> None:
     """Refuse a number, or another library's space, in place of one of ours."""
     for name in ("action_space", "observation_space"):

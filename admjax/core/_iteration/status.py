@@ -10,11 +10,13 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from ..._numerics.arrays import array_module
 from ..._numerics.control import select
 from .._errors.raising import raise_if
+from .._pytrees.stored import stored_as
 
 # The codes that all share. Each family numbers its own failures from `FIRST_FAILURE`.
 RUNNING, CONVERGED, OUT_OF_ITERATIONS, OUT_OF_TIME, FIRST_FAILURE = range(5)
 
 
+@stored_as("core.Status")
 class Status(NamedTuple):
     """A code, with the places and numbers that its message names. The first code to be set stays.
 

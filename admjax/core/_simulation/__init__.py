@@ -1,48 +1,43 @@
 """Running an agent on a problem."""
 
-from .interaction import _SPLIT, Draws, Episode, Interaction
-from .mishaps import (
-    Mishap,
-    describe_unforeseen_reward,
-    first_mishap,
-    mishap_describer,
-    worst_mishap,
-)
-from .outcomes import (
-    Successors,
-    draws_steps,
-    has_outcomes,
-    lists_outcomes,
-    outcome_count,
-    outcomes_of,
-    successors,
-)
-from .rollout import _rollout, step_cap
+from .dynamics import Dynamics, Successors, steps_until
+from .episodes import Visit, collect
+from .failures import NEXT_FAILURE, describe_unforeseen_reward, failure_describer, first_failure
+from .interaction import _SPLIT, Draws, Episode, Interaction, Position, substreams
+from .outcomes import draws_steps, has_outcomes, lists_outcomes, outcome_count, outcomes_of
+from .rollout import run_episodes, step_cap
 from .simulate import check_timed_policy
 from .stepping import Moment, Payment, begin, move
+from .wrapper import FiniteWrapper, Wrapper
 
 __all__ = [
+    "NEXT_FAILURE",
     "_SPLIT",
     "Draws",
+    "Dynamics",
     "Episode",
+    "FiniteWrapper",
     "Interaction",
-    "Mishap",
     "Moment",
     "Payment",
+    "Position",
     "Successors",
-    "_rollout",
+    "Visit",
+    "Wrapper",
     "begin",
     "check_timed_policy",
+    "collect",
     "describe_unforeseen_reward",
     "draws_steps",
-    "first_mishap",
+    "failure_describer",
+    "first_failure",
     "has_outcomes",
     "lists_outcomes",
-    "mishap_describer",
     "move",
     "outcome_count",
     "outcomes_of",
+    "run_episodes",
     "step_cap",
-    "successors",
-    "worst_mishap",
+    "steps_until",
+    "substreams",
 ]

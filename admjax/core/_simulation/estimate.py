@@ -15,7 +15,8 @@ from .._interfaces.agent import Agent
 from .._interfaces.finite import FiniteProblem, settled_outcomes, start_distribution
 from .._interfaces.problem import Problem
 from .._pytrees.subclassing import overrides
-from .interaction import Interaction, is_listable
+from .interaction import Interaction
+from .outcomes import is_listable
 
 # A problem with no table is looked through if it has no more outcomes than this.
 _MOST_LISTED = 2**16

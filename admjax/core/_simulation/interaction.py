@@ -1,28 +1,27 @@
-"""An agent, or a game's players, meeting a problem: the step that `rollout` and `learn` share."""
+"""An agent, or a game's players, meeting a problem: the step that all loops share."""
 
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
-from ..._numerics.random.threefry import Words, key_words, threefry
+from ..._numerics.random.threefry import Words, threefry
 from .._interfaces import noise as _noise
 from .._interfaces.agent import Agent, Available, Spec, Transition, choose, declared_noise
-from .._interfaces.finite import FiniteProblem, settled_outcomes
 from .._interfaces.noise import Key
 from .._interfaces.players import Players, per_player
-from .._interfaces.problem import Problem, as_step, horizon_reward, require_spaces, reward_shape
+from .._interfaces.problem import Problem, require_one_agent, require_spaces, reward_shape
 from .._interfaces.spaces import Discrete, Space, as_mask
+from .._iteration.status import RUNNING, Status
 from .._pytrees.carry import as_arrays, promoted
-from .._pytrees.subclassing import overrides
 from .._pytrees.summaries import brief
-from .mishaps import Mishap, kind_at_start, kind_of_step
+from .dynamics import Dynamics, steps_until
+from .failures import code_at_start, code_of_step
 
 # Noise is drawn for a block of steps at once, of about this many numbers, to stay in cache.
 _BLOCK_NUMBERS = 2**19
@@ -51,43 +50,41 @@ class Episode(NamedTuple):
     time: Int[Array, ""]
 
 
-def is_listable(problem: FiniteProblem, allowance: int = 0) -> bool:
-    """Whether all its outcomes take no more room than its own arrays, or than `allowance`."""
-    first = jnp.int32(0)
-    width = len(jax.eval_shape(lambda: settled_outcomes(problem, first, first))[0])
-    stored = sum(leaf.size for leaf in jax.tree.leaves(problem) if eqx.is_array(leaf))
-    return problem.n_states * problem.n_actions * width <= max(stored, allowance)
+class Position(NamedTuple):
+    """Where a stream of steps stands. `status` holds the first step that went wrong, if any did."""
+
+    episode: Episode
+    memory: PyTree
+    status: Status
+    terminated: Bool[Array, ""]
+
+
+def substreams(stream: Words, members: int | Int[Array, " n"]) -> Words:
+    """An independent stream for each of these numbers, or for so many, along a first axis."""
+    numbers = jnp.arange(members, dtype=jnp.uint32) if isinstance(members, int) else members
+    return threefry(stream, (jnp.asarray(_SPLIT), numbers.astype(jnp.uint32)))
 
 
 class Interaction:
-    """Binds an agent to a problem while a loop is traced, choosing the fast path of each."""
+    """Binds an agent to a problem while a loop is traced, choosing the fast path of each.
 
-    def __init__(self, problem: Problem, agent: Agent) -> None:
+    Args:
+        problem: A problem, or its `Dynamics` where they are prepared already.
+        horizon: The time at which episodes end, if that is not the problem's horizon.
+    """
+
+    def __init__(self, problem: Problem | Dynamics, agent: Agent, horizon: Any = None) -> None:
+        dynamics = problem if isinstance(problem, Dynamics) else Dynamics(problem).prepared()
+        self.dynamics, self.problem, self.agent = dynamics, dynamics.problem, agent
+        self.dtype, self.gamma, problem = dynamics.dtype, dynamics.gamma, dynamics.problem
         require_spaces(problem)
-        self.problem, self.agent, self.reward_shape = problem, agent, reward_shape(problem)
-        if self.reward_shape and not isinstance(agent, Players):
-            raise TypeError(
-                f"This method is for one agent, but {type(problem).__name__} is a game."
-            )
-        self.dtype = float_dtype(problem.gamma)
-        self.gamma = jnp.asarray(problem.gamma, self.dtype)
+        if not isinstance(agent, Players):
+            require_one_agent(problem)
+        self.reward_shape = reward_shape(problem)
+        self.horizon = problem.horizon if horizon is None else horizon
         self.spec = Spec(
             problem.action_space, problem.observation_space, self.gamma, problem.horizon
         )
-
-        if overrides(problem, Problem, "reset"):
-            self.reset_noise, self.reset = Key(), problem.reset
-        else:
-            self.reset_noise, self.reset = problem._initial_noise(), problem._prepared_initial()
-        if overrides(problem, Problem, "step"):
-            self.move_noise = Key()
-            self.move = lambda state, action, key: problem.step(key, state, action)
-        else:
-            self.move_noise, self.move = problem._transition_noise(), problem._prepared_transition()
-
-    def streams(self, key: PRNGKeyArray, members: Int[Array, " n"]) -> Words:
-        """An independent random stream for each episode or run, given by its number."""
-        return threefry(key_words(key), (jnp.asarray(_SPLIT), members.astype(jnp.uint32)))
 
     def init(self, stream: Words) -> PyTree:
         """The agent's first memory."""
@@ -97,6 +94,10 @@ class Interaction:
     def noise(self, stream: Words, time: Any, memory: PyTree) -> Draws:
         """The noise at `time` in a stream."""
         return _noise.draw(self._declared_noise(memory), stream, time, self.dtype)
+
+    def noise_at(self, stream: Words, times: Int[Array, " t"], memory: PyTree) -> Draws:
+        """The noise of one stream at many times."""
+        return jax.vmap(self.noise, (None, 0, None))(stream, times, memory)
 
     def block_noise(self, streams: Words, times: Int[Array, "t n"], memory: PyTree) -> Draws:
         """The noise of many streams at many times, with time as the first axis."""
@@ -114,7 +115,10 @@ class Interaction:
 
     def restart(self, noise: Draws, memory: PyTree) -> tuple[Episode, PyTree]:
         """Start an episode."""
-        state = as_arrays(self.reset(noise.reset), "state")
+        return self.begin(noise, as_arrays(self.dynamics.reset(noise.reset), "state"), memory)
+
+    def begin(self, noise: Draws, state: PyTree, memory: PyTree) -> tuple[Episode, PyTree]:
+        """Start an episode in this state."""
         try:
             observation = self._observe(noise.observe_start, state, None)
         except (TypeError, ValueError, AttributeError) as error:
@@ -125,54 +129,46 @@ class Interaction:
 
     def step(
         self, noise: Draws, episode: Episode, memory: PyTree, cut: Bool[Array, ""]
-    ) -> tuple[Episode, PyTree, Transition, Mishap]:
+    ) -> tuple[Episode, PyTree, Transition, Status]:
         """Act, move and update. `cut` says that a step cap ends the episode here."""
         problem, agent = self.problem, self.agent
-        available = self._available(episode.state)
+        available = self.available(episode.state)
         action, memory = choose(agent, memory, episode.observation, available, noise.act)
         action = per_player(self._as_action, self.spec.action_space, action)
-
-        state, reward, terminated = as_step(self.move(episode.state, action, noise.move))
-        state, reward = as_arrays(state), jnp.asarray(reward, self.dtype)
-        terminated = jnp.asarray(terminated, bool)
-        if reward.shape != self.reward_shape or terminated.shape:
-            raise ValueError(
-                f"step must return one reward{' per player' * len(self.reward_shape)} and one "
-                f"termination flag, but their shapes are {reward.shape} and {terminated.shape}."
-            )
-        time = episode.time + 1
-        if problem.horizon is not None:
-            if overrides(problem, Problem, "final_reward"):
-                expired = (time >= problem.horizon) & ~terminated
-                reward += self.gamma * horizon_reward(problem, state, expired)
-            terminated |= time >= problem.horizon
+        left = steps_until(self.horizon, episode.time)
+        state, reward, terminated = self.dynamics.step(episode.state, action, noise.move, left)
         observation = self._observe(noise.observe, state, action)
         transition = Transition(
             episode.observation,
             action,
             reward,
             observation,
-            self._available(state),
+            self.available(state),
             terminated,
             cut & ~terminated,
         )
         memory = as_arrays(agent._update_in_loop(noise.update, memory, transition))
 
-        kind = kind_of_step(problem, agent, episode.state, action, available, reward)
-        mishap = Mishap(kind, episode.observation, action)
-        return Episode(state, observation, time), memory, transition, mishap
+        code = code_of_step(problem, agent, episode.state, action, available, reward)
+        status = Status(code, {"observation": episode.observation, "action": action})
+        return Episode(state, observation, episode.time + 1), memory, transition, status
 
-    def settle(self, stream: Words, memory: PyTree) -> tuple[Episode, PyTree, Mishap]:
-        """The first episode, memory and an empty mishap, in the types that steps give them.
+    def start(self, stream: Words, memory: PyTree) -> Position:
+        """The position before a stream's first step. It has failed if the problem is not valid."""
+        first = self.position(stream, *self.first_episode(stream, memory))
+        return first._replace(status=first.status._replace(code=code_at_start(self.problem)))
+
+    def position(self, stream: Words, episode: Episode, memory: PyTree) -> Position:
+        """A position to go on from, in the types that steps give it.
 
         A loop's types cannot change, yet `reset` may well return 0 for a real state.
         """
-        first = self.first_episode(stream, memory)
+        first = episode, memory
 
         def trial(episode: Episode, memory: PyTree) -> tuple[Any, ...]:
             return self.step(self.noise(stream, 0, memory), episode, memory, jnp.bool_(False))
 
-        *later, _, mishap = jax.eval_shape(trial, *first)
+        *later, _, status = jax.eval_shape(trial, *first)
         parts = ((*episode[:2], memory) for episode, memory in (first, later))
         for name, before, after in zip(("state", "observation", "memory"), *parts, strict=True):
             if jax.tree.map(jnp.shape, before) != jax.tree.map(jnp.shape, after):
@@ -184,24 +180,25 @@ class Interaction:
                     f"{jax.tree.map(jnp.shape, before)} to {jax.tree.map(jnp.shape, after)}.{hint}"
                 )
         episode, memory = jax.tree.map(promoted, first, tuple(later))
-        mishap = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), mishap)
-        return (
-            episode,
-            memory,
-            Mishap(kind_at_start(self.problem), episode.observation, mishap.action),
-        )
+        action = jax.tree.map(jnp.zeros_like, status.details["action"])
+        status = Status(jnp.int32(RUNNING), {"observation": episode.observation, "action": action})
+        terminal = jnp.asarray(self.problem.is_terminal(episode.state), bool)
+        return Position(episode, memory, status, terminal)
+
+    def available(self, state: PyTree) -> Available:
+        """The mask of actions or, in a game, each player's."""
+        return per_player(as_mask, self.spec.action_space, self.problem.available(state))
 
     def _declared_noise(self, memory: PyTree) -> Draws:
         # The agent's noise comes last, so two agents given one key meet the same problem noise.
         act = declared_noise(self.agent, memory)
-        return Draws(self.reset_noise, self.move_noise, Key(), Key(), Key(), Key(), act)
+        return Draws(
+            self.dynamics.reset_noise, self.dynamics.noise, Key(), Key(), Key(), Key(), act
+        )
 
     def _observe(self, key: PRNGKeyArray, state: PyTree, action: Any) -> PyTree:
         seen = self.problem.observe(key, state, action)
         return per_player(lambda _, own: as_arrays(own), self.spec.action_space, seen)
-
-    def _available(self, state: PyTree) -> Available:
-        return per_player(as_mask, self.spec.action_space, self.problem.available(state))
 
     def _as_action(self, space: Space, action: Any) -> Array:
         if isinstance(action, str | Mapping | None):

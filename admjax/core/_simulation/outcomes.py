@@ -1,49 +1,19 @@
-"""Where an action may lead in any problem: its listed outcomes, or a few drawn ones."""
+"""Whether a problem lists its outcomes, how many, and whether its steps are random."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
 from ..._numerics.arrays import float_dtype
 from ..._numerics.xla.programs import filter_jit
 from ..._numerics.xla.tracing import depends_on_first
-from .._errors.arguments import is_distribution
 from .._interfaces.finite import FiniteProblem, listed_outcomes, settled_outcomes
 from .._interfaces.problem import Problem
 from .._interfaces.state_types import some_action, state_type
 from .._pytrees.subclassing import overrides
-
-
-class Successors(NamedTuple):
-    """Outcomes along the last axis of `probs`. The reward is NaN if they are not valid."""
-
-    probs: Float[Array, "... k"]
-    states: PyTree
-    rewards: Float[Array, "... k"]
-    terminated: Bool[Array, "... k"]
-
-
-def successors(
-    problem: Problem, key: PRNGKeyArray, state: PyTree, action: Array, samples: int | None
-) -> Successors:
-    """So many draws or, if `samples` is `None`, the outcomes that the problem lists."""
-    dtype = float_dtype(problem.gamma)
-    if samples is not None:
-        keys = jax.random.split(key, samples)
-        states, rewards, terminated = jax.vmap(lambda key: problem.step(key, state, action))(keys)
-        probs = jnp.full(samples, 1 / samples, dtype)
-        return Successors(probs, states, rewards.astype(dtype), terminated.astype(bool))
-
-    if isinstance(problem, FiniteProblem):
-        probs, states, rewards = settled_outcomes(problem, state.astype(jnp.int32), action)
-        valid = ((probs == 0) | (states >= 0) & (states < problem.n_states)).all()
-    else:
-        (probs, states, rewards), valid = outcomes_of(problem, state, action), True
-    rewards = jnp.where(valid & is_distribution(probs), jnp.where(probs == 0, 0, rewards), jnp.nan)
-    return Successors(probs, states, rewards, jax.vmap(problem.is_terminal)(states).astype(bool))
 
 
 def outcomes_of(problem: Any, state: PyTree, action: Array) -> tuple[Array, PyTree, Array]:
@@ -79,6 +49,14 @@ def lists_outcomes(problem: Problem) -> bool:
 def outcome_count(problem: Problem) -> int:
     """How many outcomes the problem lists for an action."""
     return eqx.filter_eval_shape(_some_probs, problem, state_type(problem)).shape[0]
+
+
+def is_listable(problem: FiniteProblem, allowance: int = 0) -> bool:
+    """Whether all its outcomes take no more room than its own arrays, or than `allowance`."""
+    first = jnp.int32(0)
+    width = len(jax.eval_shape(lambda: settled_outcomes(problem, first, first))[0])
+    stored = sum(leaf.size for leaf in jax.tree.leaves(problem) if eqx.is_array(leaf))
+    return problem.n_states * problem.n_actions * width <= max(stored, allowance)
 
 
 def draws_steps(problem: Problem) -> bool:

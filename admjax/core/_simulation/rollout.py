@@ -1,6 +1,6 @@
 """Simulating many episodes at once."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,19 +9,19 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from ..._numerics.control import select
-from ..._numerics.random.threefry import Words
+from ..._numerics.random.threefry import key_words
 from .._errors.arguments import as_count
 from .._interfaces.agent import Agent
 from .._interfaces.players import agent_for
 from .._interfaces.policies import Policy
 from .._interfaces.problem import Problem, require_problem
 from .._iteration.progress import close_progress, show_progress
-from .._pytrees.carry import absorbed, like
+from .._iteration.status import Status
+from .._pytrees.carry import absorbed
 from .._pytrees.summaries import summary
+from .episodes import Visit, add_reward, collect
 from .estimate import estimate
-from .interaction import Draws, Episode, Interaction
-from .mishaps import Mishap, first_mishap
+from .interaction import Draws, Episode, Interaction, Position, substreams
 from .simulate import check_timed_policy, simulate
 
 
@@ -57,15 +57,6 @@ class Rollouts(eqx.Module):
     rewards: Float[Array, "episode step"] | None = None
 
     __repr__ = summary
-
-
-class _Carry(NamedTuple):
-    episode: Episode
-    memory: PyTree
-    mishap: Mishap
-    terminated: Bool[Array, ""]
-    # The part of the return that the total over earlier blocks has not absorbed.
-    pending: Float[Array, ""]
 
 
 def rollout(
@@ -113,7 +104,7 @@ def rollout(
     episodes = as_count("episodes", episodes)
     arguments = problem, agent, key, steps, bool(record)
     returns, lengths, terminated, *records, truncated = simulate(
-        _rollout, episodes, *arguments, progress=progress, mesh=mesh
+        run_episodes, episodes, *arguments, progress=progress, mesh=mesh
     )
     value, error = estimate(problem, agent, returns)
     return Rollouts(returns, lengths, terminated, truncated, value, error, *records)
@@ -127,7 +118,7 @@ def step_cap(problem: Problem, steps: int | None) -> int:
     return as_count("steps", problem.horizon if steps is None else steps)
 
 
-def _rollout(
+def run_episodes(
     members: Int[Array, " episode"],
     problem: Problem,
     agent: Agent,
@@ -135,54 +126,31 @@ def _rollout(
     steps: int,
     record: bool,
     progress: bool,
-) -> tuple[tuple[PyTree, ...], Mishap]:
+) -> tuple[tuple[PyTree, ...], Status]:
+    """The fields of `Rollouts` for these episodes, and their statuses. Noise comes in blocks."""
     loop, episodes = Interaction(problem, agent), len(members)
-    streams = loop.streams(key, members)
-
-    def start(stream: Words) -> _Carry:
-        episode, memory, mishap = loop.settle(stream, loop.init(stream))
-        over = jnp.asarray(problem.is_terminal(episode.state), bool)
-        return _Carry(episode, memory, mishap, over, jnp.zeros(loop.reward_shape, loop.dtype))
-
-    def step(
-        old: _Carry, origin: Episode, noise: Draws, time: Array, discount: Array
-    ) -> tuple[_Carry, Any]:
-        running = ~old.terminated & (time < steps)
-        # An idle step is discarded, but one from the last state could put NaN in the gradient.
-        episode = select(running, old.episode, origin)
-        episode, memory, transition, mishap = loop.step(
-            noise, episode, old.memory, time == steps - 1
-        )
-        pending = old.pending + discount * transition.reward
-        new = _Carry(
-            episode, memory, first_mishap(old.mishap, mishap), transition.terminated, pending
-        )
-        new = select(running, like(new, old), old)
-        if not record:
-            return new, None
-        taken = jax.tree.map(
-            lambda x: jnp.where(running, x, 0), (transition.action, transition.reward)
-        )
-        return new, (new.episode.state, new.episode.observation, *taken)
-
-    first = jax.vmap(start)(streams)
+    streams = substreams(key_words(key), members)
+    first = jax.vmap(lambda stream: loop.start(stream, loop.init(stream)))(streams)
+    fold = _add_and_record if record else add_reward
     memory = jax.tree.map(lambda leaf: leaf[0], first.memory)
     block_steps = loop.block_steps(memory, episodes, steps)
     blocks = -(-steps // block_steps)
 
-    def block(totals: tuple[_Carry, Array], index: Int[Array, ""]) -> tuple[Any, Any]:
-        (carry, total), began = totals, index * block_steps
+    def block(totals: tuple[Position, Array, Array], index: Int[Array, ""]) -> tuple[Any, Any]:
+        # `pending` is the part of the return that the total over earlier blocks has not absorbed.
+        (positions, total, pending), began = totals, index * block_steps
         # The last block may reach past `steps`, and so past the largest integer.
         times = began + jnp.minimum(jnp.arange(block_steps, dtype=jnp.int32), steps - began)
         noise = loop.block_noise(streams, times[:, None].repeat(episodes, 1), memory)
-        step_all = jax.vmap(step, (0, 0, 0, None, None))
-        new, path = lax.scan(
-            lambda carry, inputs: step_all(carry, first.episode, *inputs),
-            carry,
-            (noise, times, loop.gamma**times),
-        )
-        total, pending = absorbed(total, new.pending)
-        return (new._replace(pending=pending), total), path
+
+        def one(at: Position, noise: Draws, pending: Array, origin: Episode) -> Any:
+            return collect(
+                loop, at, noise, times, cap=steps, total=pending, fold=fold, idle_from=origin
+            )
+
+        each = jax.vmap(one, (0, 1, 0, 0), (0, 0, 1))
+        positions, pending, path = each(positions, noise, pending, first.episode)
+        return (positions, *absorbed(total, pending)), path
 
     def block_if_running(state: tuple[Any, Array], _: None) -> tuple[Any, Any]:
         totals, index = state
@@ -195,13 +163,19 @@ def _rollout(
             totals, path = lax.cond(over, lambda same, _: (same, None), block, totals, index)
         return (totals, index + 1), path
 
-    state = (first, first.pending), jnp.int32(0)
-    ((last, returns), _), path = lax.scan(block_if_running, state, length=blocks)
+    nothing = jnp.zeros((episodes, *loop.reward_shape), loop.dtype)
+    state = (first, nothing, nothing), jnp.int32(0)
+    ((last, returns, _), _), path = lax.scan(block_if_running, state, length=blocks)
     if progress:
         close_progress(last.terminated[0])
 
     records = _by_episode(first.episode, path, steps) if record else ()
-    return (returns, last.episode.time, last.terminated, *records, ~last.terminated), last.mishap
+    return (returns, last.episode.time, last.terminated, *records, ~last.terminated), last.status
+
+
+def _add_and_record(total: Array, visit: Visit) -> tuple[Array, tuple[PyTree, ...]]:
+    action, reward = jax.tree.map(lambda x: jnp.where(visit.taken, x, 0), visit.transition[1:3])
+    return add_reward(total, visit)[0], (*visit.after[:2], action, reward)
 
 
 def _by_episode(first: Episode, path: Any, steps: int) -> tuple[Any, ...]:

@@ -12,21 +12,23 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import take
 from ..._numerics.control import run_if, select
-from ..._numerics.random.threefry import Words
+from ..._numerics.random.threefry import Words, key_words
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.one_kernel import as_one_kernel, fits_one_kernel
 from ..._numerics.xla.tracing import depends_on_first
 from .._interfaces import noise as _noise
 from .._interfaces.agent import Agent
 from .._interfaces.finite import FiniteProblem, settled_outcomes
-from .._interfaces.problem import Problem, horizon_reward
+from .._interfaces.problem import Problem
 from .._iteration.progress import close_progress, show_progress
+from .._iteration.status import Status
 from .._pytrees.carry import absorbed, like
 from .._pytrees.module import Module
 from .._pytrees.stored import stored_as
-from .._pytrees.subclassing import overrides
-from .interaction import Draws, Episode, Interaction, is_listable
-from .mishaps import Mishap, first_mishap, with_step_limit
+from .dynamics import steps_until
+from .failures import with_step_limit
+from .interaction import Draws, Episode, Interaction, substreams
+from .outcomes import is_listable
 
 # A run that waits for the others has its memory copied at every step, if it is no larger.
 _MOST_WAITING_NUMBERS = 4096
@@ -66,7 +68,7 @@ class _Rewards(NamedTuple):
 class _Run(NamedTuple):
     episode: Episode
     memory: PyTree
-    mishap: Mishap
+    status: Status
     steps: Int[Array, ""]
     episodes: Int[Array, ""]
     total: _Rewards
@@ -84,10 +86,10 @@ def make_runs(
     cap: Int[Array, ""] | None,
     spacing: Spacing | None,
     progress: bool,
-) -> tuple[tuple[PyTree, ...], Mishap]:
+) -> tuple[tuple[PyTree, ...], Status]:
     """`spacing` is `None` on a budget of episodes."""
     runner = _Runner(Interaction(problem, agent), marks, cap, spacing, progress)
-    streams = runner.loop.streams(key, members)
+    streams = substreams(key_words(key), members)
     memory = jax.tree.map(lambda leaf: jnp.asarray(leaf)[members], memory)
     first = jax.vmap(runner.start)(streams, memory)
     way = runner.in_turn if runner.prefers_turns(streams, first) else runner.to_the_end
@@ -100,7 +102,7 @@ def make_runs(
         )
     totals = jax.tree.map(lambda leaf: leaf[:, -1], history)
     summary = totals.total_reward, totals.expected_reward, last.steps, last.episodes
-    return (*summary, history, last.memory), with_step_limit(last.mishap, last.steps)
+    return (*summary, history, last.memory), with_step_limit(last.status, last.steps)
 
 
 class _Runner:
@@ -133,14 +135,14 @@ class _Runner:
                 )
         count, zero = jnp.int32(0), jnp.zeros(self.loop.reward_shape, self.loop.dtype)
         rewards = _Rewards(zero, self.mean_reward and zero)
-        return _Run(*self.loop.settle(stream, memory), count, count, rewards, rewards)
+        return _Run(*self.loop.start(stream, memory)[:3], count, count, rewards, rewards)
 
     def step(self, old: _Run, noise: Draws, time: Int[Array, ""], alone: bool = True) -> _Run:
         loop, problem, budget = self.loop, self.loop.problem, self.marks[-1]
         capped = jnp.bool_(False) if self.cap is None else old.episode.time + 1 >= self.cap
         goes_on = (old.episodes if self.by_episode else time) + 1 < budget
         cut = capped if self.by_episode else capped | ~goes_on
-        moved, memory, transition, mishap = loop.step(noise, old.episode, old.memory, cut)
+        moved, memory, transition, status = loop.step(noise, old.episode, old.memory, cut)
         ended = transition.terminated | capped
         now = like((moved, memory), (old.episode, old.memory))
 
@@ -150,15 +152,13 @@ class _Runner:
         due = ended & goes_on
         episode, memory = run_if(due, restart, now) if alone else select(due, restart(now), now)
         mean = self.mean_reward and self.mean_reward(old.episode.state, transition.action)
-        if mean is not None and overrides(problem, Problem, "final_reward") and problem.horizon:
-            expired = (moved.time >= problem.horizon) & ~jnp.asarray(
-                problem.is_terminal(moved.state)
-            )
-            mean += loop.gamma * horizon_reward(problem, moved.state, expired)
+        if mean is not None:
+            step = moved.state, mean, problem.is_terminal(moved.state)
+            mean = loop.dynamics.settled(step, steps_until(loop.horizon, old.episode.time)).reward
         new = old._replace(
             episode=episode,
             memory=memory,
-            mishap=first_mishap(old.mishap, mishap),
+            status=old.status.or_else(like(status, old.status)),
             steps=old.steps + 1 if self.by_episode else old.steps,
             episodes=old.episodes + ended,
             pending=jax.tree.map(jnp.add, old.pending, _Rewards(transition.reward, mean)),
@@ -231,7 +231,7 @@ class _Runner:
         if together:
             noise = loop.block_noise(streams, old.steps[None] + offsets[:, None], example)
         else:
-            noise = jax.vmap(loop.noise, (None, 0, None))(streams, began + offsets, example)
+            noise = loop.noise_at(streams, began + offsets, example)
 
         def step_or_wait(run: _Run, noise: Draws, time: Array) -> _Run:
             # On a budget of episodes, a run that has reached the checkpoint waits for the others.
@@ -281,8 +281,8 @@ def _mean_reward(loop: Interaction) -> Callable[[Array, Array], Float[Array, ""]
         return None
 
     def paid(word: Array, index: Array) -> Array:
-        noise = _noise.draw(loop.move_noise, (word, word), 0, loop.dtype)
-        return loop.move(index, index, noise)[1]
+        noise = _noise.draw(loop.dynamics.noise, (word, word), 0, loop.dtype)
+        return loop.dynamics.transition(index, index, noise)[1]
 
     if not depends_on_first(paid, jnp.uint32(0), first):
         return None

@@ -9,12 +9,12 @@ from jaxtyping import PRNGKeyArray
 
 from ..._numerics.xla.mesh import on_mesh
 from .._devices.cores import for_members
-from .._errors.raising import raise_if
 from .._interfaces.agent import Agent
 from .._interfaces.players import players_of
 from .._interfaces.policies import TimedPolicy
 from .._interfaces.problem import Problem
-from .mishaps import Mishap, mishap_describer, worst_mishap
+from .._iteration.status import Status
+from .failures import failure_describer, first_failure
 
 _Result = TypeVar("_Result")
 
@@ -34,7 +34,7 @@ def check_timed_policy(agent: Agent, *caps: int | None) -> None:
 
 
 def simulate(
-    loop: Callable[..., tuple[_Result, Mishap]],
+    loop: Callable[..., tuple[_Result, Status]],
     count: int,
     problem: Problem,
     agent: Agent,
@@ -44,17 +44,17 @@ def simulate(
     least_share: int = _LEAST_SHARE,
     mesh: Mesh | None = None,
 ) -> _Result:
-    """Run `loop(members, problem, agent, key, *rest, progress)` compiled, and raise its mishaps."""
+    """Run `loop(members, problem, agent, key, *rest, progress)` compiled, and raise any failure."""
     shares = 1 if progress else count // least_share
     names = tuple(type(player).__name__ for player in players_of(agent))
-    describe = functools.partial(mishap_describer(problem), agents=names)
+    describe = functools.partial(failure_describer(problem), agents=names)
 
     def checked(mesh: Mesh | None, assumed: Any, *arguments: Any) -> _Result:
-        result, mishaps = for_members(
+        result, statuses = for_members(
             loop, count, *arguments, bool(progress), shares=shares, mesh=mesh
         )
-        failed, mishap = worst_mishap(mishaps)
-        raise_if(failed, describe, mishap, assumed, mesh=mesh)
+        code, details = first_failure(statuses)
+        Status(code, details | {"assumed": assumed}).raise_if_failed(describe, mesh=mesh)
         return result
 
     return on_mesh(checked, mesh, agent._reward_range(), problem, agent, key, *rest)

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from .._interfaces.finite import FiniteProblem, settled_outcomes
+from .._interfaces.finite import FiniteProblem
 from .._interfaces.players import per_player
-from .._interfaces.problem import Problem, horizon_reward
+from .._interfaces.problem import Problem
 from .._interfaces.spaces import as_mask, blank
 from .._pytrees.carry import as_arrays, like, promoted
+from .dynamics import Dynamics, steps_until
 
 
 class Moment(NamedTuple):
@@ -49,20 +50,13 @@ def move(problem: Problem, key: PRNGKeyArray, now: Moment, action: Any) -> tuple
 
 def _moved(problem: Problem, key: PRNGKeyArray, now: Moment, action: Any) -> tuple[Moment, Payment]:
     key, seeing = jax.random.split(key)
-    state, reward, terminated = problem.step(key, now.state, action)
-    last = jnp.bool_(problem.horizon is not None and now.time + 1 >= problem.horizon)
-
-    def closing(state: PyTree, terminated: Any) -> Array:
-        return problem.gamma * horizon_reward(problem, state, last & ~jnp.bool_(terminated))
-
+    dynamics, left = Dynamics(problem), steps_until(problem.horizon, now.time)
+    state, reward, terminated = dynamics.settled(problem.step(key, now.state, action), left)
     mean = None
     if isinstance(problem, FiniteProblem):
-        probs, states, rewards = settled_outcomes(problem, now.state, action)
-        closings = jax.vmap(lambda state: closing(state, problem.is_terminal(state)))(states)
-        mean = (probs * (rewards + closings)).sum()
-    state = as_arrays(state)
-    then = _moment(problem, seeing, state, action, now.time + 1, jnp.bool_(terminated) | last)
-    return then, Payment(jnp.asarray(reward) + closing(state, terminated), mean)
+        outcomes = dynamics.outcomes(now.state, action, left)
+        mean = (outcomes.probs * outcomes.rewards).sum()
+    return _moment(problem, seeing, state, action, now.time + 1, terminated), Payment(reward, mean)
 
 
 def _moment(

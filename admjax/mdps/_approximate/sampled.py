@@ -19,7 +19,7 @@ from ...core._errors import as_count
 from ...core._interfaces import Available, horizon_reward, require_problem, state_type
 from ...core._iteration import FIRST_FAILURE, OUT_OF_ITERATIONS, Status
 from ...core._pytrees import overrides, stored_as
-from ...core._simulation import Successors, draws_steps, lists_outcomes, outcome_count, successors
+from ...core._simulation import Dynamics, Successors, draws_steps, lists_outcomes, outcome_count
 from ...models._checks import as_array, refuse
 from .approximator import Approximator, refuse_huge
 
@@ -95,7 +95,9 @@ class Sampled(eqx.Module):
 
     def branch(self, key: PRNGKeyArray, state: PyTree) -> Successors:
         """The successors by `[action, k]`. The actions share their draws."""
-        each = functools.partial(successors, self.problem, key, state, samples=self.samples)
+        each = functools.partial(
+            Dynamics(self.problem).outcomes, state, key=key, samples=self.samples
+        )
         return jax.vmap(each)(self.actions)
 
     def tables(self, key: PRNGKeyArray, points: PyTree) -> tuple[Successors, Array, Status]:

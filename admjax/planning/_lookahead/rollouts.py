@@ -98,7 +98,7 @@ def follower(
     """
     assert isinstance(policy, Agent)
     loop = Interaction(dynamics.model, policy)
-    loop.move = lambda state, action, noise: move(state, action, *noise)
+    loop.dynamics.step = lambda state, action, noise, _: move(state, action, *noise)
 
     def follow(stream: Words, state: PyTree, ended: Array, level: Any, left: StepsLeft) -> Array:
         def act(noise: Draws, episode: Episode, memory: PyTree) -> tuple[Any, ...]:
@@ -107,8 +107,8 @@ def follower(
 
         def step(carry: Any, inputs: tuple[Draws, Array]) -> tuple[Any, None]:
             (episode, memory, ended, total), (noise, discount) = carry, inputs
-            *moved, transition, mishap = act(noise, episode, memory)
-            reward = jnp.where(mishap.kind == 0, transition.reward, jnp.nan)
+            *moved, transition, status = act(noise, episode, memory)
+            reward = jnp.where(status.running, transition.reward, jnp.nan)
             new = *moved, transition.terminated, total + discount * reward
             return select(~ended & (episode.time <= length), like(new, carry), carry), None
 

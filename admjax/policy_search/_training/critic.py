@@ -13,9 +13,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from ..._numerics.arrays import float_dtype
 from ...core import Box, Discrete, Network, Problem
 from ...core._errors import as_real
-from ...core._interfaces import Space, scaled, split_parameters
+from ...core._interfaces import Space, require_one_agent, scaled, split_parameters
 from .experience import Experience, Scalar, sums_to_go
-from .policies import require_one_agent
 
 Steps = Float[Array, "episode step"]
 

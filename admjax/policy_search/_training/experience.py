@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from ..._numerics.control import select
-from ..._numerics.random.threefry import Words
+from ..._numerics.random.threefry import Words, key_words
 from ...core import Problem
 from ...core._interfaces import Policy, as_agent
-from ...core._pytrees import like, stored_as
-from ...core._simulation import Episode, Interaction, Mishap, first_mishap, worst_mishap
+from ...core._iteration import Status
+from ...core._pytrees import stored_as
+from ...core._simulation import Interaction, Position, Visit, collect, first_failure, substreams
 
 Scalar = Float[Array, ""]
 
@@ -47,89 +47,72 @@ class Score(NamedTuple):
     length: Scalar | None
 
 
-class Position(NamedTuple):
-    """Where one stream of episodes stands, and what its present episode has earned."""
-
-    episode: Episode
-    memory: PyTree
-    mishap: Mishap
-    earned: Scalar
-
-
-def episode_streams(problem: Problem, policy: Policy, key: PRNGKeyArray, episodes: int) -> Words:
-    """The random stream of each episode. They are those of `rollout` with the same key."""
-    members = jnp.arange(episodes, dtype=jnp.int32)
-    return Interaction(problem, as_agent(policy)).streams(key, members)
-
-
 def one_episode(
     problem: Problem, policy: Policy, stream: Words, steps: int
-) -> tuple[Experience, Mishap]:
-    """An episode padded to `steps`. It stops at a mishap, and is differentiable along its path."""
-    loop = Interaction(problem, as_agent(policy))
-    first = _start(loop, stream)
+) -> tuple[Experience, Status]:
+    """An episode padded to `steps`. It stops at a failure, and is differentiable along its path."""
+    loop, times = Interaction(problem, as_agent(policy)), jnp.arange(steps, dtype=jnp.int32)
+    first = loop.start(stream, loop.init(stream))
 
-    def step(carry: tuple[Position, Array], inputs: Any) -> tuple[Any, Experience]:
-        (old, running), (noise, time) = carry, inputs
-        # An idle step is discarded, but one from the last state could put NaN in the gradient.
-        at = old._replace(episode=select(running, old.episode, first.episode))
-        new, seen = _step(loop, at, noise, time == steps - 1)
-        seen = seen._replace(
-            reward=jnp.where(running, seen.reward, 0), ended=seen.ended | ~running, taken=running
-        )
-        return (select(running, new, old), ~seen.ended & (new.mishap.kind == 0)), seen
+    def record(_: None, visit: Visit) -> tuple[None, Experience]:
+        return None, _as_experience(loop, visit)
 
-    times = jnp.arange(steps, dtype=jnp.int32)
-    noise = jax.vmap(lambda time: loop.noise(stream, time, first.memory))(times)
-    running = ~jnp.asarray(problem.is_terminal(first.episode.state), bool)
-    (last, _), seen = lax.scan(step, (first, running), (noise, times))
-    return seen, last.mishap
+    noise = loop.noise_at(stream, times, first.memory)
+    last, _, seen = collect(
+        loop, first, noise, times, cap=steps, fold=record, idle_from=first.episode
+    )
+    return seen, last.status
+
+
+def episode_streams(key: PRNGKeyArray, episodes: int) -> Words:
+    """The random stream of each episode. They are those of `rollout` with the same key."""
+    return substreams(key_words(key), episodes)
 
 
 def whole_episodes(
     problem: Problem, policy: Policy, key: PRNGKeyArray, episodes: int, steps: int
-) -> tuple[Experience, Score, Mishap]:
-    """Fresh episodes of at most `steps`, their score, and the first mishap among them."""
+) -> tuple[Experience, Score, Status]:
+    """Fresh episodes of at most `steps`, their score, and the first failure among them."""
     run = functools.partial(one_episode, problem, policy, steps=steps)
-    seen, mishaps = jax.vmap(run)(episode_streams(problem, policy, key, episodes))
+    seen, statuses = jax.vmap(run)(episode_streams(key, episodes))
     score = score_of(discounted_return(seen, problem.gamma), seen.taken.sum(-1))
-    return seen, score, worst_mishap(mishaps)[1]
+    return seen, score, first_failure(statuses)
 
 
-def first_positions(problem: Problem, policy: Policy, key: PRNGKeyArray, episodes: int) -> Position:
-    """The start of this many streams, for `advance`."""
-    start = functools.partial(_start, Interaction(problem, as_agent(policy)))
-    return jax.vmap(start)(episode_streams(problem, policy, key, episodes))
+def first_positions(
+    problem: Problem, policy: Policy, key: PRNGKeyArray, episodes: int
+) -> tuple[Position, Float[Array, " episode"]]:
+    """The start of this many streams, and what their episodes have earned, for `advance`."""
+    loop = Interaction(problem, as_agent(policy))
+    start = jax.vmap(lambda stream: loop.start(stream, loop.init(stream)))
+    return start(episode_streams(key, episodes)), jnp.zeros(episodes, loop.dtype)
 
 
 def advance(
     problem: Problem,
     policy: Policy,
     positions: Position,
+    earned: Float[Array, " episode"],
     key: PRNGKeyArray,
     steps: int,
     cap: int,
-) -> tuple[Position, Experience, Float[Array, "episode step"]]:
+) -> tuple[Position, Float[Array, " episode"], tuple[Experience, Float[Array, "episode step"]]]:
     """Take `steps` in each stream, restarting an episode that terminates or reaches `cap`.
 
-    The last result is the discounted return of each step's episode so far.
+    With each step comes the discounted return of its episode so far.
     """
-    loop = Interaction(problem, as_agent(policy))
+    loop, times = Interaction(problem, as_agent(policy)), jnp.arange(steps, dtype=jnp.int32)
 
-    def step(old: Position, noise: Any) -> tuple[Position, tuple[Experience, Scalar]]:
-        new, seen = _step(loop, old, noise, old.episode.time + 1 >= cap)
-        earned = old.earned + loop.gamma**seen.time * seen.reward
-        fresh = Position(*loop.restart(noise, new.memory), new.mishap, jnp.zeros_like(earned))
-        return like(select(seen.ended, fresh, new._replace(earned=earned)), old), (seen, earned)
+    def record(earned: Scalar, visit: Visit) -> tuple[Scalar, tuple[Experience, Scalar]]:
+        seen = _as_experience(loop, visit)
+        earned += loop.gamma**seen.time * seen.reward
+        return jnp.where(seen.ended, 0, earned), (seen, earned)
 
-    def walk(first: Position, stream: Words) -> tuple[Position, Any]:
-        times = jnp.arange(steps, dtype=jnp.int32)
-        noise = jax.vmap(lambda time: loop.noise(stream, time, first.memory))(times)
-        return lax.scan(step, first, noise)
+    def walk(first: Position, earned: Scalar, stream: Words) -> Any:
+        noise = loop.noise_at(stream, times, first.memory)
+        return collect(loop, first, noise, times, cap=cap, total=earned, fold=record, resets=True)
 
-    streams = loop.streams(key, jnp.arange(len(positions.earned), dtype=jnp.int32))
-    positions, (seen, earned) = jax.vmap(walk)(positions, streams)
-    return positions, seen, earned
+    return jax.vmap(walk)(positions, earned, episode_streams(key, len(earned)))
 
 
 def discounts(seen: Experience, gamma: Scalar) -> Float[Array, "*episode step"]:
@@ -164,23 +147,16 @@ def score_of(returns: Array, lengths: Array, counted: Array | None = None) -> Sc
     return Score(returns.mean(where=counted), error, lengths.mean(where=counted, dtype=error.dtype))
 
 
-def _start(loop: Interaction, stream: Words) -> Position:
-    return Position(*loop.settle(stream, loop.init(stream)), jnp.zeros((), loop.dtype))
-
-
-def _step(
-    loop: Interaction, old: Position, noise: Any, cut: Bool[Array, ""]
-) -> tuple[Position, Experience]:
-    episode, memory, step, mishap = loop.step(noise, old.episode, old.memory, cut)
-    seen = Experience(
+def _as_experience(loop: Interaction, visit: Visit) -> Experience:
+    step = visit.transition
+    return Experience(
         observation=step.observation,
-        available=loop._available(old.episode.state),
+        available=loop.available(visit.before.state),
         action=step.action,
-        reward=step.reward,
+        reward=jnp.where(visit.taken, step.reward, 0),
         next_observation=step.next_observation,
-        time=old.episode.time,
+        time=visit.before.time,
         terminated=step.terminated,
-        ended=step.terminated | step.truncated,
-        taken=jnp.bool_(True),
+        ended=step.terminated | step.truncated | ~visit.taken,
+        taken=visit.taken,
     )
-    return like(Position(episode, memory, first_mishap(old.mishap, mishap), old.earned), old), seen

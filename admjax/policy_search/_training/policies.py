@@ -18,7 +18,7 @@ from ...core._interfaces import (
     check_table_fits,
     choice_noise,
     from_key,
-    require_problem,
+    require_one_agent,
 )
 from ...core._pytrees import stored_as
 from ...models._checks import Table, as_array
@@ -225,17 +225,6 @@ class GaussianNetwork(StochasticPolicy):
         return DiagonalGaussian(mean, radius * jnp.exp(self.log_sd))
 
 
-def require_one_agent(problem: Problem | Spec) -> None:
-    """Refuse a game, and whatever is not a problem."""
-    if not isinstance(problem, Spec):
-        require_problem(problem)
-    if isinstance(problem.action_space, tuple):
-        raise TypeError(
-            f"This method is for one agent, but {type(problem).__name__} is a game. "
-            "See admjax.games."
-        )
-
-
 @filter_jit
 def default_policy(
     problem: Problem | Spec, *, key: PRNGKeyArray, hidden: Sequence[int] = (64, 64)
@@ -251,7 +240,8 @@ def default_policy(
         >>> type(adm.policy_search.default_policy(pole, key=key)).__name__
         'CategoricalNetwork'
     """
-    require_one_agent(problem)
+    if not isinstance(problem, Spec):
+        require_one_agent(problem)
     observations, actions = problem.observation_space, problem.action_space
     if isinstance(observations, Discrete) and isinstance(actions, Discrete):
         return TabularSoftmax(jnp.zeros((observations.n, actions.n), float_dtype(problem.gamma)))

@@ -15,7 +15,7 @@ from ..._numerics.control import scan_modules, select
 from ...core import Problem, Uniform
 from ...core._errors import as_count, as_real
 from ...core._interfaces import from_key
-from ...core._simulation import Mishap
+from ...core._iteration import Status
 from . import critic as _critic
 from .experience import Scalar, Score
 from .surrogate import Batch, Sampler, ratios_and_entropies
@@ -154,13 +154,13 @@ class Proximal(Method):
 
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap]:
+    ) -> tuple[State, Score, Status]:
         (moments, streams), (key, order_key) = state.memory, jax.random.split(key)
-        batch, critic, streams, score, mishap = self.sampler.gather(
+        batch, critic, streams, score, status = self.sampler.gather(
             problem, state.policy, state.critic, streams, key
         )
         policy, critic, moments = self.improve(state.policy, critic, moments, batch, order_key)
-        return State(policy, critic, (moments, streams)), score, mishap
+        return State(policy, critic, (moments, streams)), score, status
 
     def first_moments(self, policy: Any, critic: Any) -> PyTree:
         """The state of both optimisers."""

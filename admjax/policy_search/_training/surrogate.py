@@ -11,11 +11,11 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from ..._numerics.control import select
 from ...core import Problem
 from ...core._errors import as_count, as_real
-from ...core._simulation import Mishap, worst_mishap
+from ...core._iteration import Status
+from ...core._simulation import Position, first_failure
 from . import critic as _critic
 from .experience import (
     Experience,
-    Position,
     Scalar,
     Score,
     advance,
@@ -53,9 +53,10 @@ class Batch(NamedTuple):
 
 
 class Streams(NamedTuple):
-    """Episodes under way, and the score of the last that ended, which is NaN until one has."""
+    """Episodes under way, and their returns so far. `score` is of the last to end, or NaN."""
 
     positions: Position
+    earned: Float[Array, " episode"]
     score: Score
 
 
@@ -98,24 +99,31 @@ class Sampler(eqx.Module):
         if self.critic is None:
             return None, None
         critic_key, key = jax.random.split(key)
-        positions = first_positions(problem, policy, key, self.episodes)
-        nothing = Score(*jnp.full(3, jnp.nan, positions.earned.dtype))
-        return _critic.first_critic(self.critic, problem, critic_key), Streams(positions, nothing)
+        positions, earned = first_positions(problem, policy, key, self.episodes)
+        nothing = Score(*jnp.full(3, jnp.nan, earned.dtype))
+        critic = _critic.first_critic(self.critic, problem, critic_key)
+        return critic, Streams(positions, earned, nothing)
 
     def gather(
         self, problem: Problem, policy: Any, critic: Any, streams: Streams | None, key: PRNGKeyArray
-    ) -> tuple[Batch, Any, Streams | None, Score, Mishap]:
+    ) -> tuple[Batch, Any, Streams | None, Score, Status]:
         """A batch, the critic rescaled to its targets, and the streams after it."""
         if streams is None:
-            seen, score, mishap = whole_episodes(problem, policy, key, self.episodes, self.steps)
-            return episode_batch(policy, seen, self.gamma), critic, streams, score, mishap
+            seen, score, status = whole_episodes(problem, policy, key, self.episodes, self.steps)
+            return episode_batch(policy, seen, self.gamma), critic, streams, score, status
 
-        positions, seen, earned = advance(
-            problem, policy, streams.positions, key, self.steps, self.cap
+        positions, earned, (seen, sums) = advance(
+            problem, policy, *streams[:2], key, self.steps, self.cap
         )
-        score = select(seen.ended.any(), score_of(earned, seen.time + 1, seen.ended), streams.score)
+        score = select(seen.ended.any(), score_of(sums, seen.time + 1, seen.ended), streams.score)
         batch, critic = self.critic_batch(policy, critic, seen)
-        return batch, critic, Streams(positions, score), score, worst_mishap(positions.mishap)[1]
+        return (
+            batch,
+            critic,
+            Streams(positions, earned, score),
+            score,
+            first_failure(positions.status),
+        )
 
     def critic_batch(self, policy: Any, critic: Any, seen: Experience) -> tuple[Batch, Any]:
         """A batch with standardised generalised advantages, and the rescaled critic."""

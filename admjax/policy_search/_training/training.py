@@ -3,6 +3,7 @@
 import abc
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
 import equinox as eqx
@@ -17,16 +18,17 @@ from ..._numerics.control import run_if, select
 from ..._numerics.random.threefry import key_words, to_key
 from ..._numerics.xla.programs import filter_jit
 from ...core import Agent, Problem, TablePolicy, TimedPolicy
-from ...core._errors import as_count, check_keywords, raise_if
-from ...core._interfaces import split_parameters
-from ...core._iteration import close_progress, show_progress
+from ...core._errors import as_count, check_keywords
+from ...core._interfaces import require_one_agent, split_parameters
+from ...core._iteration import RUNNING, Status, close_progress, show_progress
 from ...core._pytrees import overrides, summary
-from ...core._simulation import Mishap, mishap_describer
+from ...core._simulation import NEXT_FAILURE, failure_describer
 from .experience import Score
-from .policies import default_policy, require_one_agent
+from .policies import default_policy
 
 # The cap on an episode's length while training, where the problem has no horizon.
 DEFAULT_STEPS = 500
+_NO_VALUE, _BAD_POLICY, _BAD_CRITIC = range(NEXT_FAILURE, NEXT_FAILURE + 3)
 
 
 class Options(TypedDict, total=False):
@@ -109,8 +111,8 @@ class Method(eqx.Module):
     @abc.abstractmethod
     def step(
         self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Mishap | None]:
-        """One iteration: the next state, the old policy's score, and any mishap."""
+    ) -> tuple[State, Score, Status | None]:
+        """One iteration: the next state, the old policy's score, and the status of its episodes."""
 
     def is_done(self, state: State) -> Bool[Array, ""]:
         """Whether to stop before the budget is spent."""
@@ -122,13 +124,6 @@ class Episodic(Method):
 
     episodes: int = eqx.field(static=True)
     steps: int = eqx.field(static=True)
-
-
-class _Failure(NamedTuple):
-    iteration: Int[Array, ""]
-    mishap: Mishap | None
-    policy_broke: Bool[Array, ""]
-    value_broke: Bool[Array, ""]
 
 
 def train(
@@ -158,27 +153,25 @@ def train_to_state(
         policy = trainable(policy, needs_log_prob=method.needs_log_prob)
     flags = bool(options.get("record")), bool(options.get("progress"))
     iterations = as_count("iterations", iterations)
-    result, state, failure = _train(method, problem, policy, key, iterations, *flags)
+    result, state, status = _train(method, problem, policy, key, iterations, *flags)
     if options.get("throw", True):
-        describe = mishap_describer(problem)
-
-        def explain(failure: _Failure) -> str:
-            if failure.mishap is not None and failure.mishap.kind != 0:
-                return (
-                    f"Training failed at iteration {failure.iteration}. {describe(failure.mishap)}"
-                )
-            if failure.mishap is None and failure.value_broke:
-                return (
-                    f"The policy has no finite value at iteration {failure.iteration}. Take "
-                    "smaller steps or, at iteration 0, see what evaluate says of the first policy."
-                )
-            return (
-                f"The {'policy' if failure.policy_broke else 'critic'}'s parameters became NaN or "
-                f"infinite at iteration {failure.iteration}. Take smaller steps."
-            )
-
-        raise_if(result.failed, explain, failure)
+        status.raise_if_failed(functools.partial(_describe, failure_describer(problem)))
     return result, state
+
+
+def _describe(describe_step: Callable[[Status], str], status: Status) -> str:
+    iteration = status.details["iteration"]
+    if status.code == _NO_VALUE:
+        return (
+            f"The policy has no finite value at iteration {iteration}. Take "
+            "smaller steps or, at iteration 0, see what evaluate says of the first policy."
+        )
+    if status.code in (_BAD_POLICY, _BAD_CRITIC):
+        return (
+            f"The {'policy' if status.code == _BAD_POLICY else 'critic'}'s parameters became NaN "
+            f"or infinite at iteration {iteration}. Take smaller steps."
+        )
+    return f"Training failed at iteration {iteration}. {describe_step(status)}"
 
 
 def trainable(policy: Any, *, needs_log_prob: bool) -> Any:
@@ -240,32 +233,29 @@ def _train(
     iterations: int,
     record: bool,
     progress: bool,
-) -> tuple[Training, State, _Failure]:
+) -> tuple[Training, State, Status]:
     keys = jax.random.split(to_key(key_words(key)), iterations + 2)
     if policy is None:
         policy = default_policy(problem, key=keys[0], hidden=method.hidden)
     first, static = eqx.partition(method.start(problem, policy, keys[1]), eqx.is_array)
 
-    def iterate(carry: tuple[State, Array, Array], inputs: Any) -> tuple[Any, Any]:
+    def iteration(carry: tuple[State, Array, Array], inputs: Any) -> tuple[Any, Any]:
         (arrays, completed, failed), (key, index) = carry, inputs
         old = eqx.combine(arrays, static)
-        new, score, mishap = _step_unless_done(method, problem, old, key)
-        broke = _broke(old.policy, new.policy), _broke(old.critic, new.critic)
+        new, score, status = _step_unless_done(method, problem, old, key)
+        status = _checked(status, old, new, score)
         running = ~failed & ~method.is_done(old)
-        failed |= running & (broke[0] | broke[1] | (mishap is not None and mishap.kind != 0))
+        failed |= running & status.failed
         if progress:
             show_progress("train", index / iterations, (index + 1) / iterations)
         # Under `vmap` a `cond` would copy the problem for every member, so a stopped run idles.
         kept = select(running & ~failed, eqx.filter(new, eqx.is_array), arrays)
         row = History(*score, arrays.policy if record else None)
-        return (kept, completed + (running & ~failed), failed), (
-            row,
-            _Failure(index, mishap, broke[0], ~jnp.isfinite(score.value)),
-        )
+        return (kept, completed + (running & ~failed), failed), (row, status)
 
     indices = jnp.arange(iterations, dtype=jnp.int32)
-    (last, completed, failed), (rows, failures) = lax.scan(
-        iterate, (first, jnp.int32(0), jnp.bool_(False)), (keys[2:], indices)
+    (last, completed, failed), (rows, statuses) = lax.scan(
+        iteration, (first, jnp.int32(0), jnp.bool_(False)), (keys[2:], indices)
     )
     if progress:
         close_progress(completed)
@@ -277,24 +267,34 @@ def _train(
         )
     last = eqx.combine(last, static)
     result = Training(last.policy, last.critic, history, completed, failed)
-    return result, last, jax.tree.map(lambda leaf: leaf[stop], failures)
+    code, details = jax.tree.map(lambda leaf: leaf[stop], statuses)
+    return result, last, Status(jnp.where(failed, code, RUNNING), details | {"iteration": stop})
 
 
 def _step_unless_done(
     method: Method, problem: Problem, state: State, key: PRNGKeyArray
-) -> tuple[State, Score, Mishap | None]:
+) -> tuple[State, Score, Status | None]:
     if not overrides(method, Method, "is_done"):
         return method.step(problem, state, key)
     step = functools.partial(method.step, problem, key=key)
     shapes, rest = eqx.partition(eqx.filter_eval_shape(step, state), lambda x: hasattr(x, "dtype"))
-    _, score, mishap = jax.tree.map(jnp.zeros_like, shapes)
+    _, score, status = jax.tree.map(jnp.zeros_like, shapes)
 
     # The state passes through `run_if`, or XLA would hoist the step out of it and always run it.
     def advance(old: tuple[State, Any, Any]) -> tuple[State, Any, Any]:
         return eqx.filter(step(eqx.combine(old[0], rest[0])), eqx.is_array)
 
-    idle = eqx.filter(state, eqx.is_array), score, mishap
+    idle = eqx.filter(state, eqx.is_array), score, status
     return eqx.combine(run_if(~method.is_done(state), advance, idle), rest)
+
+
+def _checked(status: Status | None, old: State, new: State, score: Score) -> Status:
+    """The status of an iteration's episodes, if it ran any, or else what its update broke."""
+    policy, critic = _broke(old.policy, new.policy), _broke(old.critic, new.critic)
+    if status is None:
+        valueless = (policy | critic) & ~jnp.isfinite(score.value)
+        status = Status.start().unless_decided(valueless, _NO_VALUE)
+    return status.unless_decided(policy, _BAD_POLICY).unless_decided(critic, _BAD_CRITIC)
 
 
 def _broke(old: PyTree, new: PyTree) -> Bool[Array, ""]:

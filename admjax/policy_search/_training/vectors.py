@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from ...core import Problem
 from ...core._interfaces import split_parameters
-from ...core._simulation import Mishap, worst_mishap
+from ...core._iteration import RUNNING, Status
+from ...core._simulation import first_failure
 from .experience import discounted_return, episode_streams, one_episode
 
 Vector = Float[Array, " parameter"]
@@ -59,29 +60,29 @@ def shared_returns(
     steps: int,
     *,
     may_overflow: bool = False,
-) -> tuple[Float[Array, "candidate episode"], Array, Mishap]:
-    """Each candidate's returns and lengths, on common random numbers, and the first mishap.
+) -> tuple[Float[Array, "candidate episode"], Array, Status]:
+    """Each candidate's returns and lengths, on common random numbers, and the first failure.
 
     With `may_overflow`, a candidate whose costs grow until they overflow is just a very bad one,
     unless all are.
     """
     example = policy_of(candidates[0])
-    streams = episode_streams(problem, example, key, episodes)
+    streams = episode_streams(key, episodes)
 
-    def run(candidate: Array) -> tuple[Array, Array, Mishap]:
+    def run(candidate: Array) -> tuple[Array, Array, Status]:
         policy = policy_of(candidate)
-        seen, mishaps = jax.vmap(lambda stream: one_episode(problem, policy, stream, steps))(
+        seen, statuses = jax.vmap(lambda stream: one_episode(problem, policy, stream, steps))(
             streams
         )
         returns = discounted_return(seen, problem.gamma)
         vast = (seen.reward < -(float(jnp.finfo(returns.dtype).max) ** 0.5)).any(-1)
-        return jnp.where(vast & (mishaps.kind != 0), -jnp.inf, returns), seen.taken.sum(-1), mishaps
+        return jnp.where(vast & statuses.failed, -jnp.inf, returns), seen.taken.sum(-1), statuses
 
     cost = episodes * steps + len(as_vector(example)[0])
-    returns, lengths, mishaps = map_in_chunks(run, candidates, cost)
+    returns, lengths, statuses = map_in_chunks(run, candidates, cost)
     if may_overflow:
         overflowed = returns == -jnp.inf
         excused = overflowed & ~overflowed.any(1).all()
-        mishaps = mishaps._replace(kind=jnp.where(excused, 0, mishaps.kind))
-    mishaps = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), mishaps)
-    return returns, lengths, worst_mishap(mishaps)[1]
+        statuses = statuses._replace(code=jnp.where(excused, RUNNING, statuses.code))
+    statuses = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), statuses)
+    return returns, lengths, first_failure(statuses)
