@@ -13,8 +13,8 @@ from ...core import Discrete, RandomPolicy
 from ...core._errors import as_count, as_real
 from ...core._interfaces import Policy
 from .._planner.dynamics import Dynamics, refuse_large
-from .._planner.index import StateIndex
 from .._planner.planner import Fault, LeafPlanner, Plan, Root
+from .._planner.state_index import StateIndex
 from .._planner.values import Values, as_policy, as_values
 from .simulations import Simulations
 

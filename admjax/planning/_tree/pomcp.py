@@ -19,11 +19,11 @@ from ...core._pytrees import method, overrides
 from ...models import DiscretePOMDP
 from .._planner.beliefs import BeliefMDP, View, as_beliefs
 from .._planner.dynamics import Dynamics, after, entry, substreams, with_entry
-from .._planner.index import Keys, StateIndex, _bits
 from .._planner.planner import Fault, Plan, Planner, Root
-from .._planner.readings import never_recur, reads_reals
+from .._planner.state_index import Keys, StateIndex, _bits
 from .._planner.values import Values, as_policy, as_values, may_be_infinite, value_of
 from .mcts import MCTS
+from .observations import never_recur, reads_reals
 from .simulations import Simulations
 
 # The most places in a table of children. A larger tree is hashed.

@@ -28,10 +28,10 @@ from ..._numerics.xla.one_kernel import as_one_kernel
 from ...core import Spec, Uniform
 from ...core._interfaces import draw
 from ...core._simulation import has_outcomes
-from .._lookahead.rollouts import follower
+from .._lookahead.rollout_lookahead import follower
 from .._planner.dynamics import Dynamics, StepsLeft, after, entry, substreams, with_entry
-from .._planner.index import Keys, StateIndex, scrambled
 from .._planner.planner import Plan, Root, greedy
+from .._planner.state_index import Keys, StateIndex, scrambled
 from .._planner.values import may_be_infinite, value_of
 
 if TYPE_CHECKING:

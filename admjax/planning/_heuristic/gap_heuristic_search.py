@@ -15,8 +15,8 @@ from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count, as_real
 from .._planner.dynamics import Children, Dynamics, after, entry, refuse_large, repeated, with_entry
-from .._planner.index import Keys, StateIndex
 from .._planner.planner import Fault, Plan, Planner, Root, greedy
+from .._planner.state_index import Keys, StateIndex
 from .._planner.values import Values, as_values, exceeds, value_of
 
 _LOWER, _UPPER = range(2)

@@ -27,8 +27,8 @@ from .._planner.dynamics import (
     repeated,
     with_entry,
 )
-from .._planner.index import Keys, StateIndex
 from .._planner.planner import Fault, Plan, Planner, Root, greedy
+from .._planner.state_index import Keys, StateIndex
 from .._planner.values import Values, as_values, exceeds, value_of
 
 # A state's mark is one of these, or the number of the last check that queued it.

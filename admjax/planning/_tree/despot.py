@@ -21,8 +21,8 @@ from ...models._checks import as_array
 from .._planner.beliefs import BeliefMDP, as_alphas, as_beliefs
 from .._planner.dynamics import Dynamics, after, block_size, entry, refuse_large, substreams
 from .._planner.planner import Fault, Plan, Planner, Root, greedy
-from .._planner.readings import grouped, never_recur, reads_reals
 from .._planner.values import Values, as_values
+from .observations import grouped, never_recur, reads_reals
 
 Flag = Bool[Array, ""]
 

@@ -6,7 +6,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
 from ...core import Box, Problem
-from .index import _bits
+from .._planner.state_index import _bits
 
 # Up to this many rows, comparing all pairs is faster than sorting.
 _FEW_ROWS = 256
