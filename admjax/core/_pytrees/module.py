@@ -1,14 +1,17 @@
 """The base of the classes that users construct and subclass."""
 
+import dataclasses
 import functools
 import inspect
+import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
+import jax
 
+from ..._numerics.arrays import is_traced
 from .._errors.arguments import suggestion
-from .subclassing import lenient_hash
 from .summaries import summary
 
 
@@ -19,7 +22,16 @@ class Module(eqx.Module):
     _signatures: ClassVar[dict[str, str]] = {}
 
     __repr__ = summary
-    __hash__ = lenient_hash
+
+    def __hash__(self) -> int:
+        """Of the type, the static fields and the arrays' shapes, so equal modules hash alike."""
+        fields = (getattr(self, field.name, None) for field in dataclasses.fields(self))
+        return hash((type(self), *map(_hash_of, fields)))
+
+    def __eq__(self, other: object) -> Any:
+        # JAX's caches compare their keys while it traces, where the answer would be a tracer.
+        with jax.ensure_compile_time_eval():
+            return self is other or eqx.tree_equal(self, other)
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -39,6 +51,44 @@ class Module(eqx.Module):
         def __new__(cls, /, *positional: Any, **keywords: Any) -> Any:
             _check_call(cls, positional, keywords)
             return super().__new__(cls)
+
+        def __getattribute__(self, name: str, /) -> Any:
+            member = object.__getattribute__(self, name)
+            if type(member) is types.MethodType and member.__self__ is self and name[:2] != "__":
+                return _BoundMethod(member.__func__, self)
+            return member
+
+
+class _Plain(eqx.Module):
+    def method(self) -> None:
+        """Equinox does not export the type that this has on an instance."""
+
+
+class _BoundMethod(type(_Plain().method)):
+    """A method that equals another only if their modules hold the very same arrays.
+
+    JAX looks up the traces of `jit(model.step)` and `scan(model.body, ...)` by equality. By value,
+    a model that is being differentiated would equal a concrete one, and get its constants.
+    """
+
+    def __hash__(self) -> int:
+        return hash((self.__func__, *(id(x) for x in jax.tree.leaves(self) if eqx.is_array(x))))
+
+    def __eq__(self, other: object) -> bool:
+        def identity(method: object) -> Any:
+            leaves, structure = jax.tree.flatten(method)
+            return structure, [id(x) if eqx.is_array(x) else (type(x), x) for x in leaves]
+
+        return identity(self) == identity(other)
+
+
+def _hash_of(value: Any) -> int:
+    try:
+        return hash(value)
+    except TypeError:
+        arrays = filter(eqx.is_array, jax.tree.leaves(value))
+        # A tracer may equal a concrete array, but no cache should take one for the other.
+        return hash(tuple(id(x) if is_traced(x) else (x.shape, x.dtype) for x in arrays))
 
 
 def _check_call(kind: type, positional: tuple[Any, ...], keywords: dict[str, Any]) -> None:

@@ -8,8 +8,6 @@ import types
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
-import equinox as eqx
-
 _Value = TypeVar("_Value")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -46,14 +44,6 @@ def method(instance: object, name: str) -> Callable[..., Any]:
 def overrides(instance: object, base: type, *methods: str) -> bool:
     """Whether the class of `instance` replaces any of these methods of `base`."""
     return any(_definition(type(instance), name) is not _definition(base, name) for name in methods)
-
-
-def lenient_hash(self: eqx.Module) -> int:
-    """A hash for a module with arrays too, which `jax.jit(module.method)` asks for."""
-    try:
-        return eqx.Module.__hash__(self)
-    except TypeError:
-        return id(self)
 
 
 def _definition(kind: type, name: str) -> Any:
