@@ -4,8 +4,9 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from .arrays import unit_roundoff
 from .reductions import totals
@@ -52,6 +53,15 @@ def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     total = a + b
     b_part = total - a
     return total, (a - (total - b_part)) + (b - b_part)
+
+
+def absorbed(total: PyTree, pending: PyTree) -> tuple[PyTree, PyTree]:
+    """`total + pending`, and what rounding left out of it, to be added next time (Kahan).
+
+    It takes half the operations of `two_sum`, and is exact where `total` is the larger.
+    """
+    new = jax.tree.map(jnp.add, total, pending)
+    return new, jax.tree.map(lambda p, after, before: p - (after - before), pending, new, total)
 
 
 def _in_pairs(terms: Sequence[Array]) -> Array:

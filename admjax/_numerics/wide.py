@@ -54,35 +54,35 @@ def widened(values: Float[Array, "..."], exponent: Any = 0) -> Wide:
 
 
 def packed(number: Wide) -> Float[Array, "..."]:
-    """Probabilities as floats. Those below `faintest` are on a logarithmic scale, and never 0.
+    """Probabilities as floats. Those below `least_unpacked` are on a log scale, and never 0.
 
     The bits of such an entry fall as those of its count of halvings rise, so it keeps its order,
     and as many digits as a logarithm would.
     """
     dtype = number.mantissa.dtype
-    edge, faint = _edge(dtype), (number.mantissa > 0) & (number.exponent < _edge(dtype))
-    mantissa = jnp.where(faint, number.mantissa, 1)
+    edge, small = _edge(dtype), (number.mantissa > 0) & (number.exponent < _edge(dtype))
+    mantissa = jnp.where(small, number.mantissa, 1)
     fixed = lax.stop_gradient(mantissa)
     halvings = (edge + _OFFSET - number.exponent).astype(dtype) - jnp.log2(fixed)
     most = _OFFSET * 2.0 ** (_PACKED_POWERS - _SPARE_POWERS)
     code = _reflected(jnp.clip(halvings, _OFFSET, most))
     # An entry's relative change is that of its probability.
-    return jnp.where(faint, code * (1 + (mantissa - fixed) / fixed), number.at_scale(0))
+    return jnp.where(small, code * (1 + (mantissa - fixed) / fixed), number.at_scale(0))
 
 
 def unpacked(values: Float[Array, "..."]) -> Wide:
     """The inverse of `packed`."""
-    plain, faint = widened(values), (values > 0) & (values < faintest(values.dtype))
-    halvings = _reflected(jnp.where(faint, values, faintest(values.dtype)))
+    plain, small = widened(values), (values > 0) & (values < least_unpacked(values.dtype))
+    halvings = _reflected(jnp.where(small, values, least_unpacked(values.dtype)))
     whole, fixed = jnp.ceil(halvings), lax.stop_gradient(plain.mantissa)
-    change = (plain.mantissa - fixed) / jnp.where(faint, fixed, 1)
+    change = (plain.mantissa - fixed) / jnp.where(small, fixed, 1)
     return Wide(
-        jnp.where(faint, jnp.exp2(whole - halvings) * (1 + change), plain.mantissa),
-        jnp.where(faint, _edge(values.dtype) + _OFFSET - whole.astype(jnp.int32), plain.exponent),
+        jnp.where(small, jnp.exp2(whole - halvings) * (1 + change), plain.mantissa),
+        jnp.where(small, _edge(values.dtype) + _OFFSET - whole.astype(jnp.int32), plain.exponent),
     )
 
 
-def faintest(dtype: Any) -> float:
+def least_unpacked(dtype: Any) -> float:
     """The least probability that `packed` leaves as it is: 1.2e-32 in float32."""
     return 2.0 ** _edge(dtype)
 
@@ -107,7 +107,7 @@ def _bits(values: Array) -> Array:
 
 
 def _reflected(values: Array) -> Array:
-    """Swaps `_OFFSET` with `faintest`, and each float above one with a float below the other."""
-    ends = np.array([_OFFSET, faintest(values.dtype)], values.dtype)
+    """Swaps `_OFFSET` with `least_unpacked`, and each float above one with one below the other."""
+    ends = np.array([_OFFSET, least_unpacked(values.dtype)], values.dtype)
     total = ends.view(f"int{8 * ends.itemsize}").sum(dtype=f"int{8 * ends.itemsize}")
     return lax.bitcast_convert_type(total - _bits(values), values.dtype)

@@ -10,7 +10,8 @@ from rich.table import Table
 from .. import networks
 from .._numerics.arrays import to_device
 from ..models import BayesNet, DecisionNetwork, Gaussian
-from ..models._network import GAP, index_by_text, positions
+from ..models._labels import GAP, index_by_text
+from ..models._network import positions
 from ._arguments import Infer, Solve
 from ._json import to_json
 from ._page import Page, aligned

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..models._network import offer
+from ..models._labels import offer
 from ..models._records import LONGEST_QUOTE, is_gzipped, quoted, require_size, require_unpacked_size
 from ._atomic import draft_of
 

@@ -13,15 +13,8 @@ from .._numerics.xla.programs import jit
 from ..core._errors import ROW_TOLERANCE, raise_if
 from ..models import BayesNet
 from ..models._checks import remember_as_checked, was_checked
-from ..models._network import (
-    GAP,
-    Structure,
-    Variables,
-    as_indices,
-    checked_table,
-    is_series,
-    positions,
-)
+from ..models._labels import GAP, as_indices, is_series
+from ..models._network import Structure, Variables, checked_table, positions
 
 # A mapping from variables to values or to columns of them, a data frame, or `[cases, variables]`.
 Data = Any

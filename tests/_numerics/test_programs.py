@@ -10,7 +10,7 @@ import pytest
 from jax.extend.backend import get_backend
 
 import admjax as adm
-from admjax._numerics.xla import programs, room
+from admjax._numerics.xla import cache_limits, programs
 
 
 def executables():
@@ -48,8 +48,8 @@ def test_the_least_recently_used_programs_are_dropped(fresh, monkeypatch, compil
 def test_all_caches_are_cleared_only_when_maps_run_short(monkeypatch):
     cleared = []
     monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(share))
-    monkeypatch.setattr(room, "_share_of_maps", lambda: share)
-    monkeypatch.setattr(room, "_COMPILATIONS_PER_COUNT", 0)
+    monkeypatch.setattr(cache_limits, "_share_of_maps", lambda: share)
+    monkeypatch.setattr(cache_limits, "_COMPILATIONS_PER_COUNT", 0)
     for share in 0.3, 0.9:  # noqa: B007
         programs.jit(lambda x: x)(1)
     assert cleared == [0.9]

@@ -7,7 +7,7 @@ from scipy import stats
 
 import admjax as adm
 from admjax._numerics.random import sampling, threefry
-from admjax.models._mdp.sparse import Overflow
+from admjax.models._mdp.overflow import Overflow
 
 
 def test_the_cipher_is_jaxs_own():

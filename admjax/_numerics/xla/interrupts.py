@@ -67,7 +67,7 @@ class _Watcher:
         reader.setblocking(True)  # whatever the default timeout
         self.writer.setblocking(False)
         for logger in _LOGGERS:
-            logger.addFilter(self._is_news)
+            logger.addFilter(self._is_worth_logging)
         threading.Thread(target=self._listen, args=[reader], name="Ctrl-C", daemon=True).start()
 
     def watching(self, run: Callable[[Flag], _Result]) -> _Result:
@@ -88,11 +88,11 @@ class _Watcher:
         _watcher.cache_clear()
         self.writer.close()
         for logger in _LOGGERS:
-            logger.removeFilter(self._is_news)
+            logger.removeFilter(self._is_worth_logging)
         for cleanup in cleanups:
             cleanup()
 
-    def _is_news(self, record: logging.LogRecord) -> bool:
+    def _is_worth_logging(self, record: logging.LogRecord) -> bool:
         return not (self.flag[0] or (record.exc_info or [None])[0] is KeyboardInterrupt)
 
     def _listen(self, reader: socket.socket) -> None:

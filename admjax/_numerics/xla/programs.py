@@ -21,7 +21,7 @@ from jax.core import eval_jaxpr
 from jax.extend.core import Jaxpr
 from jaxtyping import PyTree
 
-from . import room
+from . import cache_limits
 from .backend import backend_of, beside
 from .captures import fingerprint, holds_bare_function
 from .interrupts import Flag, can_interrupt, interruptibly
@@ -221,7 +221,7 @@ class Program:
             return self._kept(key, flat, arrays), arrays, None
         if not is_outermost():
             # A transformation may yet call rules of differentiation that no trace shows.
-            _make_room()
+            _evict()
             return _Entry(flat, arrays, None), arrays, None
         traced = jax.jit(flat).trace(*arrays)
         jaxpr, inputs = traced.jaxpr.jaxpr, [*arrays, *traced.jaxpr.consts]
@@ -231,7 +231,7 @@ class Program:
         return entry, inputs, traced.out_info[1]
 
     def _kept(self, key: Hashable, flat: Callable[..., Any], arrays: Sequence[Any]) -> _Entry:
-        _make_room()
+        _evict()
         entry = _Entry(flat, arrays, self.options)
         with _lock:
             self.entries[key] = entry
@@ -258,8 +258,8 @@ def _on_one_device(arrays: Sequence[Any]) -> bool:
     return jax.sharding.get_abstract_mesh().empty and all(len(each) == 1 for each in placed)
 
 
-def _make_room() -> None:
-    room.ensure(_keep_newest(MOST_OPERATIONS), lambda: _keep_newest(MOST_OPERATIONS // 4))
+def _evict() -> None:
+    cache_limits.enforce(_keep_newest(MOST_OPERATIONS), lambda: _keep_newest(MOST_OPERATIONS // 4))
 
 
 def _keep_newest(operations: int) -> int:

@@ -97,14 +97,16 @@ def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
         raise TypeError(f"Unexpected keyword {name!r}. {suggestion(name, known)}")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name or, if none is near, all of them."""
+def suggestion(name: str, known: Iterable[str], most: int | None = None) -> str:
+    """A sentence that offers the nearest known name or, if none is near, `most` or all of them."""
     spellings = {each.lower(): each for each in known}
     alike = [other for group in _SYNONYMS if name in group for other in group]
     alike = [other.lower() for other in alike if other in spellings.values()]
     for nearest in alike or difflib.get_close_matches(name.lower(), spellings, n=1):
         return f"Did you mean {spellings[nearest]!r}?"
-    return f"Choose from: {', '.join(spellings.values())}." if spellings else "There are none."
+    shown = list(spellings.values())[:most]
+    more = f" and {len(spellings) - len(shown):,} more" * (len(shown) < len(spellings))
+    return f"Choose from: {', '.join(shown)}{more}." if shown else "There are none."
 
 
 def counted(count: int, noun: str) -> str:

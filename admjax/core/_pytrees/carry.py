@@ -1,4 +1,4 @@
-"""What a loop carries: keeping its types fixed, and its totals accurate."""
+"""Keeping fixed the types of what a loop carries."""
 
 from typing import Any, TypeVar
 
@@ -26,12 +26,6 @@ def as_arrays(tree: PyTree, name: str = "value") -> PyTree:
 def like(value: _Carry, model: _Carry) -> _Carry:
     """`value` in the types of `model`."""
     return jax.tree.map(lambda a, b: a if a.dtype == b.dtype else a.astype(b.dtype), value, model)
-
-
-def absorbed(total: _Carry, pending: _Carry) -> tuple[_Carry, _Carry]:
-    """`total + pending`, and what rounding left out of it, to be added next time (Kahan)."""
-    new = jax.tree.map(jnp.add, total, pending)
-    return new, jax.tree.map(lambda p, after, before: p - (after - before), pending, new, total)
 
 
 def promoted(first: Array, later: jax.ShapeDtypeStruct) -> Array:

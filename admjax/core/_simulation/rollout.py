@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.random.threefry import key_words
+from ..._numerics.summation import absorbed
 from .._errors.arguments import as_count
 from .._interfaces.agent import Agent
 from .._interfaces.players import agent_for
@@ -17,7 +18,6 @@ from .._interfaces.policies import Policy
 from .._interfaces.problem import Problem, require_problem
 from .._iteration.progress import close_progress, show_progress
 from .._iteration.status import Status
-from .._pytrees.carry import absorbed
 from .._pytrees.summaries import summary
 from .episodes import Visit, add_reward, collect
 from .estimate import estimate

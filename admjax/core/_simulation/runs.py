@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from ..._numerics.arrays import take
 from ..._numerics.control import run_if, select
 from ..._numerics.random.threefry import Words, key_words
+from ..._numerics.summation import absorbed
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.one_kernel import as_one_kernel, fits_one_kernel
 from ..._numerics.xla.tracing import depends_on_first
@@ -22,7 +23,7 @@ from .._interfaces.finite import FiniteProblem, settled_outcomes
 from .._interfaces.problem import Problem
 from .._iteration.progress import close_progress, show_progress
 from .._iteration.status import Status
-from .._pytrees.carry import absorbed, like
+from .._pytrees.carry import like
 from .._pytrees.module import Module
 from .._pytrees.stored import stored_as
 from .dynamics import steps_until

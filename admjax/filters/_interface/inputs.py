@@ -11,7 +11,7 @@ from ...core._interfaces import Space
 from ...models import DiscretePOMDP
 from ...models._checks import HARMLESS, as_array, refuse_rounding, rounding
 from ...models._continuous import StateSpace
-from ...models._network import refuse_misread
+from ...models._labels import refuse_misread
 
 
 def as_members(kind: str, given: Any, model: Problem, *, many: bool = False) -> Any:

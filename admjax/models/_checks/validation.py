@@ -13,8 +13,8 @@ from jaxtyping import ArrayLike
 from ..._numerics.arrays import array_module, is_traced
 from ...core._errors import ROW_TOLERANCE, name_of
 from .._labels.labels import Labels, position, refuse_two_readings
-from .faint import encoded
 from .hidden_nan import guarded
+from .underflow import encode_underflow
 
 # Anything that NumPy reads as an array, or a traced JAX array.
 Table = ArrayLike | Sequence[Any]
@@ -164,7 +164,7 @@ def checked_start(start: Any, states: Sequence[Hashable], dtype: Any) -> Any:
         )
     start = checked_probabilities("start", start, lambda at: name_of("state", states, at))
     start = start / row_scales("start", row_sums(start), dtype, str)
-    return start if is_traced(start) else encoded(start, dtype)
+    return start if is_traced(start) else encode_underflow(start, dtype)
 
 
 def _start_by_index(start: Any, states: Sequence[Hashable]) -> Any:
@@ -203,7 +203,7 @@ def checked_rewards(rewards: Any, unused: Any, dtype: Any, place: Namer) -> Any:
         rewards = guarded(rewards, unused, place)
     faults = ~(abs(rewards) <= jnp.finfo(dtype).max)
     if xp is np and not faults.any():
-        return refuse_blurred(rewards, dtype, unused)
+        return refuse_rounded_rewards(rewards, dtype, unused)
     refuse(
         faults & ~unused,
         lambda *at: (
@@ -212,10 +212,10 @@ def checked_rewards(rewards: Any, unused: Any, dtype: Any, place: Namer) -> Any:
         ),
     )
     rewards = xp.where(faults & unused, 0, rewards)
-    return refuse_blurred(rewards, dtype, unused)
+    return refuse_rounded_rewards(rewards, dtype, unused)
 
 
-def refuse_blurred(rewards: Any, dtype: Any, unused: Any = False) -> Any:
+def refuse_rounded_rewards(rewards: Any, dtype: Any, unused: Any = False) -> Any:
     """The rewards, unless rounding to `dtype` would leave little to tell them apart."""
     if is_traced(rewards, unused) or rewards.dtype == dtype:
         return rewards

@@ -75,7 +75,9 @@ class LinearQuadratic(Problem):
         m = arrays["Ta"].shape[-1] if arrays["Ta"].ndim == 2 else n
         shapes = {"Ta": (n, m), "Ra": (m, m), "start_mean": (n,)}
         for name, array in arrays.items():
-            setattr(self, name, to_device(_checked(name, array, shapes.get(name, (n, n))), dtype))
+            setattr(
+                self, name, to_device(checked_matrix(name, array, shapes.get(name, (n, n))), dtype)
+            )
         self.gamma = to_device(checked_fraction("gamma", gamma), dtype)
         self.horizon = None if horizon is None else as_count("horizon", horizon)
 
@@ -127,7 +129,8 @@ def is_valid(model: LinearQuadratic) -> Bool[Array, ""]:
     return jnp.stack([*finite, *signed, model.gamma >= 0, model.gamma <= 1]).all()
 
 
-def _checked(name: str, array: Any, shape: tuple[int, ...]) -> Any:
+def checked_matrix(name: str, array: Any, shape: tuple[int, ...]) -> Any:
+    """The argument `name` in full, where a number stands for a multiple of the identity."""
     xp = array_module(array)
     refuse(~xp.isfinite(array).all(), lambda: f"{name} must be finite, but it is {array}.")
     if array.ndim == 0:

@@ -18,7 +18,7 @@ from ...core._interfaces import Space, blank, from_key
 from ...core._pytrees import as_function, overrides, stored_as
 from .._checks.precision import HARMLESS, refuse_rounding, rounding
 from .._checks.validation import Table, as_array, checked_fraction
-from .linear_quadratic import LinearQuadratic, _checked, unbounded
+from .linear_quadratic import LinearQuadratic, checked_matrix, unbounded
 
 Vector = Float[Array, " n"]
 
@@ -101,7 +101,7 @@ class StateSpace(Problem):
         """Check and keep matrices, which are `[n, n]` unless `shapes` has them."""
         for name, given in arrays.items():
             shape = ({"start_mean": (n,)} | shapes).get(name, (n, n))
-            array = _checked(name, given.astype(dtype), shape)
+            array = checked_matrix(name, given.astype(dtype), shape)
             if name == "observation_cov" and not is_traced(array):
                 _require_definite(array)
             setattr(self, name, to_device(array, dtype))

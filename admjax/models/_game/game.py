@@ -87,7 +87,7 @@ class FiniteGame(Problem):
             ),
         )
         for own in () if is_traced(R) else R:
-            validation.refuse_blurred(own, dtype)
+            validation.refuse_rounded_rewards(own, dtype)
         return to_device(R, dtype)
 
 

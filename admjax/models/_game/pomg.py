@@ -151,7 +151,7 @@ class POMG(FiniteGame):
         """Pick the next state by `noise`. Traced input that is not valid gives rewards of NaN."""
         valid, reached = self._in_range(state, action), jnp.int32(0)
         for factor, u in zip(self._factors, noise, strict=True):
-            row = factor[state, *_heeded(factor, action)]
+            row = factor[state, *_factor_index(factor, action)]
             reached, valid = (
                 reached * len(row) + sampling.pick(row, u),
                 valid & is_distribution(row),
@@ -179,7 +179,7 @@ class POMG(FiniteGame):
 
     def _expected(self, action: Joint, later: Float[Array, "s k"]) -> Float[Array, "s k"]:
         """`T[:, *action] @ later`, one factor at a time."""
-        first, *others = (factor[:, *_heeded(factor, action)] for factor in self._factors)
+        first, *others = (factor[:, *_factor_index(factor, action)] for factor in self._factors)
         total = dot(first, later.reshape(first.shape[1], -1))
         for factor in others:
             total = dot(factor[:, None], total.reshape(*factor.shape, -1))[:, 0]
@@ -206,7 +206,7 @@ class POMG(FiniteGame):
             reached = jnp.int32(0)
             for (table, values, count), u in zip(compacted, noise, strict=True):
                 # The loop reports an action out of range; clipping only keeps the read in bounds.
-                at = state, *_heeded(table, action), 0
+                at = state, *_factor_index(table, action), 0
                 first = jnp.ravel_multi_index(at, table.shape, mode="clip").astype(jnp.int32)
                 found = sampling.search(table.ravel(), first, count, u, last=first + count - 1)
                 reached = reached * table.shape[-1] + take(values.ravel(), found)
@@ -265,6 +265,6 @@ class DecPOMDP(POMG):
         return array_module(R).where((R[:1] == R).all(0), R[0], np.nan)[None]
 
 
-def _heeded(factor: Array, action: Joint) -> list[Any]:
+def _factor_index(factor: Array, action: Joint) -> list[Any]:
     """The joint action as indices into a factor, which may ignore some players."""
     return [a if count > 1 else 0 for a, count in zip(action, factor.shape[1:-1], strict=True)]

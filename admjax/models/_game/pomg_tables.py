@@ -88,4 +88,4 @@ def checked_rewards(R: Any, axes: Axes, dtype: Any) -> Any:
             f"{np.dtype(dtype)}."
         ),
     )
-    return validation.refuse_blurred(R, dtype)
+    return validation.refuse_rounded_rewards(R, dtype)

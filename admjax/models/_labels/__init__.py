@@ -1,6 +1,23 @@
 """Names for states and actions, and maps."""
 
-from .labels import Labels, position, refuse_two_readings
+from .labels import GAP, Labels, offer, position, refuse_two_readings
 from .text_maps import FLOOR, TERMINAL, WALL, sketch
+from .values import as_indices, as_written, index_by_text, is_series, labels_in, refuse_misread
 
-__all__ = ["FLOOR", "TERMINAL", "WALL", "Labels", "position", "refuse_two_readings", "sketch"]
+__all__ = [
+    "FLOOR",
+    "GAP",
+    "TERMINAL",
+    "WALL",
+    "Labels",
+    "as_indices",
+    "as_written",
+    "index_by_text",
+    "is_series",
+    "labels_in",
+    "offer",
+    "position",
+    "refuse_misread",
+    "refuse_two_readings",
+    "sketch",
+]

@@ -11,6 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...core._errors import suggestion
+
+# The index of a value that is missing.
+GAP = -1
+
 
 class Labels(tuple[Hashable, ...]):
     """A tuple that hashes once and finds a label at once, since `jit` hashes it on every call."""
@@ -99,6 +104,11 @@ def position(kind: str, labels: Sequence[Hashable], label: Any) -> int:
         f"There is no {kind} {label!r}. Give a label, such as {labels[0]!r}, "
         f"or an index from 0 to {len(labels) - 1}."
     )
+
+
+def offer(name: Any, known: Iterable[Hashable]) -> str:
+    """A `suggestion` among labels, which may be many and need not be text."""
+    return suggestion(str(name), map(str, known), most=20)
 
 
 def refuse_two_readings(

@@ -14,7 +14,7 @@ from .entries import (
     with_endings,
 )
 from .grid import move
-from .sparse import Overflow
+from .overflow import Overflow
 from .tabular import MOST_DENSE_ENTRIES, TabularMDP, refuse_huge_dense
 
 __all__ = [

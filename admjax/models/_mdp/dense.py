@@ -103,7 +103,7 @@ class DiscreteMDP(TabularMDP):
         return (self.T * self.rewards).sum(-1)
 
     def _row_sampler(self) -> RowSampler:
-        return dense_sampler(self)
+        return dense_sampler(self.T, self._paid)
 
     def _stays(self) -> Bool[np.ndarray, "s a"]:
         return np.einsum("sas->sa", np.asarray(self.T)) == 1

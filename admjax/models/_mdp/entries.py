@@ -14,7 +14,8 @@ from ...core import FiniteProblem
 from ...core._interfaces import Outcomes, action_mask, settled_outcomes
 from ...core._pytrees import overrides
 from .dense import DiscreteMDP
-from .sparse import Overflow, SparseMDP
+from .overflow import Overflow
+from .sparse import SparseMDP
 
 # Rows are padded to one width while that takes at most this many slots per outcome.
 _MOST_PADDING = 4

@@ -1,7 +1,6 @@
 """Sampling from stored tables inside a loop, by bisecting thresholds worked out beforehand."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,39 +9,39 @@ from jaxtyping import Array, Bool, Float, Int
 from ..._numerics.arrays import take
 from ..._numerics.random import sampling
 from ...core._errors import ROW_TOLERANCE, is_distribution
-
-if TYPE_CHECKING:
-    from .dense import DiscreteMDP
-    from .sparse import Overflow, SparseMDP
-    from .tabular import TabularMDP
+from .overflow import Overflow
 
 # Draws the next state and the reward of row `state * n_actions + action`, from a uniform number.
 # A row that is not valid pays NaN, which the loop reports.
 RowSampler = Callable[[Int[Array, ""], Float[Array, ""]], tuple[Int[Array, ""], Float[Array, ""]]]
+# The rewards, given which rows are valid.
+_Paid = Callable[[Bool[Array, "s a"]], Array]
 
 
-def dense_sampler(model: "DiscreteMDP") -> RowSampler:
+def dense_sampler(T: Float[Array, "s a s"], paid: _Paid) -> RowSampler:
     """A draw costs the log of the number of nonzeros in a row, not of the number of states."""
-    thresholds, successors, width = sampling.compacted(model.T)
-    rewards = _paid(model, is_distribution(model.T))
+    thresholds, successors, width = sampling.compacted(T)
+    rewards = paid(is_distribution(T))
     if rewards.ndim == 3:
         rewards = jnp.take_along_axis(rewards, successors, -1)
     return _list_sampler(thresholds, successors, rewards, width)
 
 
-def sparse_sampler(model: "SparseMDP") -> RowSampler:
+def sparse_sampler(
+    listed: Int[Array, "s a k"], probs: Float[Array, "s a k"], more: Overflow | None, paid: _Paid
+) -> RowSampler:
     """With an overflow, one more outcome in each row stands for all of its part there."""
-    probs, more, (*pairs, width) = model.probs, model.overflow, model.probs.shape
-    successors = jnp.clip(model.successors, 0, model.n_states - 1)
-    valid = (successors == model.successors).all(-1) & (probs.min(-1) >= 0)
+    *pairs, width = probs.shape
+    successors = jnp.clip(listed, 0, len(probs) - 1)
+    valid = (successors == listed).all(-1) & (probs.min(-1) >= 0)
     if more is None:
         valid &= abs(probs.sum(-1) - 1) <= ROW_TOLERANCE
-        return _list_sampler(sampling.thresholds(probs), successors, _paid(model, valid), width)
+        return _list_sampler(sampling.thresholds(probs), successors, paid(valid), width)
 
     rows = _WholeRows(more, valid.size, width + 1)
     weights = jnp.append(jnp.pad(probs, ((0, 0), (0, 0), (0, 1))), more.probs)
     valid &= abs(rows.totals(weights).reshape(pairs) - 1) <= ROW_TOLERANCE
-    rewards = _paid(model, valid & (more.total(1.0 * (more.probs < 0), valid.shape) == 0))
+    rewards = paid(valid & (more.total(1.0 * (more.probs < 0), valid.shape) == 0))
     successors = jnp.dstack([successors, jnp.full(pairs, -1, jnp.int32)])
     if rewards.ndim == 3:
         rewards = jnp.dstack([rewards, 0 * rewards[..., 0]])
@@ -59,13 +58,6 @@ def sparse_sampler(model: "SparseMDP") -> RowSampler:
         return jnp.where(reached < 0, more.successors[entry], reached), reward
 
     return sample
-
-
-def _paid(model: "TabularMDP", valid: Bool[Array, "s a"]) -> Array:
-    """`rewards` as they are paid: 0 at terminal states, and NaN where a row is not valid."""
-    outcomes = tuple(range(2, model.rewards.ndim))
-    rewards = jnp.where(jnp.expand_dims(valid, outcomes), model.rewards, jnp.nan)
-    return jnp.where(jnp.expand_dims(model.terminal, (1, *outcomes)), 0, rewards)
 
 
 def _list_sampler(
@@ -97,7 +89,7 @@ def _list_sampler(
 class _WholeRows:
     """Sums along rows whose entries are listed as all the padded parts, and then the overflow."""
 
-    def __init__(self, more: "Overflow", n_rows: int, width: int) -> None:
+    def __init__(self, more: Overflow, n_rows: int, width: int) -> None:
         self.more, self.n_rows, self.width = more, n_rows, width
         self.counts = jnp.bincount(more.rows, length=n_rows).astype(jnp.int32)
         ends = jnp.cumsum(self.counts)

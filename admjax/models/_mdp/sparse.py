@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,42 +10,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ...core._interfaces import Outcomes
-from ...core._pytrees import stored_as
 from .._checks import validation
 from .._checks.validation import Table
 from .._labels.labels import Grid
+from .overflow import Overflow
 from .samplers import RowSampler, sparse_sampler
 from .tabular import TabularMDP, refuse_huge_dense
 
 _NEEDS_PAIR_REWARDS = "This model has overflow rows, so give its rewards by [state, action]."
-
-
-@stored_as("models.Overflow")
-class Overflow(eqx.Module):
-    """The outcomes that a few wide rows have beyond the padded width, in row order.
-
-    The builders make it, so that one wide row does not widen all the others.
-
-    Attributes:
-        rows: `state * n_actions + action` of each outcome.
-        successors: The state that it reaches.
-        probs: Its probability.
-        rewards: Its reward, if the model pays by outcome.
-        width: The most outcomes that one row has here.
-    """
-
-    rows: Int[Array, " n"]
-    successors: Int[Array, " n"]
-    probs: Float[Array, " n"]
-    rewards: Float[Array, " n"] | None
-    width: int = eqx.field(static=True)
-
-    def total(self, values: Float[Array, " n"], shape: tuple[int, ...]) -> Float[Array, "s a"]:
-        """The sum of `values` in each row."""
-        if not is_traced(values, self.rows) and isinstance(values, np.ndarray):
-            return np.bincount(self.rows, values, shape[0] * shape[1]).reshape(shape)  # pyright: ignore[reportReturnType]
-        rows = shape[0] * shape[1]
-        return jax.ops.segment_sum(values, self.rows, rows, indices_are_sorted=True).reshape(shape)
 
 
 class SparseMDP(TabularMDP):
@@ -177,7 +148,7 @@ class SparseMDP(TabularMDP):
         return expected + more.total(more.probs * more.rewards, expected.shape)
 
     def _row_sampler(self) -> RowSampler:
-        return sparse_sampler(self)
+        return sparse_sampler(self.successors, self.probs, self.overflow, self._paid)
 
     def _stays(self) -> Bool[np.ndarray, "s a"]:
         own = np.asarray(self.successors)[..., 0] == np.arange(self.n_states)[:, None]

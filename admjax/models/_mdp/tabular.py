@@ -104,6 +104,12 @@ class TabularMDP(FiniteProblem):
     def _stays(self) -> Bool[np.ndarray, "s a"]:
         """Which rows look as the constructor fills an empty one: a certain self-loop."""
 
+    def _paid(self, valid: Bool[Array, "s a"]) -> Array:
+        """`rewards` as they are paid: 0 at terminal states, and NaN where a row is not valid."""
+        outcomes = tuple(range(2, self.rewards.ndim))
+        rewards = jnp.where(jnp.expand_dims(valid, outcomes), self.rewards, jnp.nan)
+        return jnp.where(jnp.expand_dims(self.terminal, (1, *outcomes)), 0, rewards)
+
     def _prepared_transition(self) -> Callable[[Any, Any, PyTree], Step]:
         stored = next(kind for kind in type(self).__mro__ if "_row_sampler" in vars(kind))
         if overrides(self, stored, "transition", "outcomes", "is_terminal"):

@@ -14,6 +14,7 @@ from ...core._errors import raise_if
 from ...core._pytrees import summary
 from .._checks.validation import Table, as_array, checked_probabilities
 from .._labels.labels import Labels
+from .._labels.values import as_indices
 from .structure import (
     LabelsByVariable,
     Variables,
@@ -23,7 +24,6 @@ from .structure import (
     positions,
     require_room,
 )
-from .values import as_indices
 
 
 class Factor(eqx.Module):

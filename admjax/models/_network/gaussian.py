@@ -15,8 +15,8 @@ from ...core._errors import as_count, raise_if
 from ...core._pytrees import summary
 from .._checks.precision import HARMLESS, refuse_rounding, rounding
 from .._checks.validation import Table, as_array, refuse
-from .._labels.labels import Labels
-from .structure import Variables, as_variables, offer
+from .._labels.labels import Labels, offer
+from .structure import Variables, as_variables
 
 _NOT_VALID = "A Gaussian needs a finite mean, and a cov that is symmetric and positive definite."
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core._errors import as_count, suggestion
+from ...core._errors import as_count
 from ...core._pytrees import stored_as
-from .._labels.labels import Labels, as_labels, as_list
+from .._labels.labels import Labels, as_labels, as_list, offer
 
 Variable = Hashable
 # One variable, or several.
@@ -23,7 +23,6 @@ LabelsByVariable = Mapping[Any, Iterable[Hashable] | int]
 
 # The most entries in any one table, whether it is given, learned or met in passing.
 MOST_ENTRIES = 10**8
-_MOST_OFFERED = 20
 
 
 @stored_as("models.Graph")
@@ -153,15 +152,6 @@ def positions(names: Labels, variables: Variables, where: str = "") -> tuple[int
             raise ValueError(f"The variable {name!r} appears twice{where}.")
         found[at] = None
     return tuple(found)
-
-
-def offer(name: Any, known: Sequence[Hashable]) -> str:
-    """`suggestion`, cut short where there are many to choose from."""
-    hint = suggestion(str(name), map(str, known))
-    if hint.startswith("Choose") and len(known) > _MOST_OFFERED:
-        first = ", ".join(map(str, known[:_MOST_OFFERED]))
-        return f"Choose from: {first} and {len(known) - _MOST_OFFERED:,} more."
-    return hint
 
 
 def given_labels(names: Labels, labels: LabelsByVariable | None) -> dict[int, Sequence[Hashable]]:

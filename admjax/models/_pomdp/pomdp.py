@@ -1,7 +1,7 @@
 """The finite POMDP."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,34 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from ..._numerics.arrays import dot, float_dtype, is_traced, to_device
+from ..._numerics.arrays import float_dtype, is_traced, to_device
 from ..._numerics.random import sampling
-from ..._numerics.wide import packed, unpacked
-from ..._numerics.xla.programs import jit
 from ...core import Discrete, FiniteProblem, Problem, Step, Uniform, replace
 from ...core._errors import counted, is_distribution, name_of
 from ...core._interfaces import choice_noise, from_key
-from ...core._pytrees import outline, overrides, stored_as
+from ...core._pytrees import outline, overrides
 from .._checks import validation
-from .._checks.faint import decoded
 from .._checks.validation import Table
 from .._labels.labels import as_labels
+from .._labels.values import refuse_misread
 from .._mdp.convert import require_finite, to_dense, to_sparse
 from .._mdp.dense import DiscreteMDP
 from .._mdp.sparse import SparseMDP
-from .._network.values import refuse_misread
-from . import products
-from .bayes_rule import as_belief, corrected, predicted
-
-Index = Int[ArrayLike, ""]
-
-
-@stored_as("models.Posterior")
-class Posterior(NamedTuple):
-    """A belief after an observation, and the probability that the observation had."""
-
-    belief: Float[Array, "*observations s"]
-    probability: Float[Array, "*observations"]
+from . import bayes_rule, products
+from .bayes_rule import Index, Posterior, as_belief
 
 
 class DiscretePOMDP(Problem):
@@ -205,7 +192,7 @@ class DiscretePOMDP(Problem):
     def predict(self, belief: Float[ArrayLike, " s"], action: Index) -> Float[Array, " s"]:
         """The distribution of the next state, before any observation."""
         self._check_range(action=action)
-        return _predicted(self.mdp, self._as_belief(belief), action)
+        return bayes_rule.predict(self.mdp, self._as_belief(belief), action)
 
     def update(
         self, belief: Float[ArrayLike, " s"], action: Index, observation: Index
@@ -216,12 +203,12 @@ class DiscretePOMDP(Problem):
         probabilities on a logarithmic scale, from which later evidence can bring them back.
         """
         likelihoods = self._likelihoods(action, observation)
-        return _updated(self.mdp, self._as_belief(belief), action, likelihoods)
+        return bayes_rule.update(self.mdp, self._as_belief(belief), action, likelihoods)
 
     def posteriors(self, belief: Float[ArrayLike, " s"], action: Index) -> Posterior:
         """`update` for every observation, along the first axis."""
         self._check_range(action=action)
-        update = jax.vmap(_updated, (None, None, None, 1))
+        update = jax.vmap(bayes_rule.update, (None, None, None, 1))
         return update(self.mdp, self._as_belief(belief), action, self.O[action])
 
     def backup(self, action: Index, alphas: Float[ArrayLike, "o s"]) -> Float[Array, " s"]:
@@ -268,7 +255,7 @@ class DiscretePOMDP(Problem):
 
     def _first_belief(self) -> Float[Array, " s"]:
         """`start` as `update` reads it, which differs only in entries that must be packed."""
-        return _repacked(self.start)
+        return bayes_rule.repacked(self.start)
 
     def _as_belief(self, given: Any) -> Float[Array, " s"]:
         return self._over_states("belief", as_belief(given, self.gamma.dtype), 1)
@@ -276,7 +263,7 @@ class DiscretePOMDP(Problem):
     def _lookahead(self, belief: Float[Array, " s"], action: Index) -> Posterior:
         """A quicker `posteriors` for a few steps of search, where what underflows has no weight."""
         moved = products.forward(self.mdp, belief, action)
-        return jax.vmap(_corrected, (None, 1))(moved, self.O[action])
+        return jax.vmap(bayes_rule.plain_update, (None, 1))(moved, self.O[action])
 
     def _likelihoods(self, action: Index, observation: Index) -> Float[Array, " s"]:
         """`O[action, :, observation]`. A traced observation out of range is impossible."""
@@ -306,30 +293,6 @@ class DiscretePOMDP(Problem):
         kinds = ("action", self.actions), ("next state", self.states)
         kinds += (("observation", self.observations),)
         return ", ".join(name_of(*kind, index) for kind, index in zip(kinds, at, strict=False))
-
-
-@jit
-def _repacked(probs: Float[Array, " s"]) -> Float[Array, " s"]:
-    return packed(decoded(probs))
-
-
-@jit
-def _predicted(mdp: products.Stored, belief: Array, action: Index) -> Float[Array, " s"]:
-    return packed(predicted(mdp, unpacked(belief), action))
-
-
-@jit
-def _updated(mdp: products.Stored, belief: Array, action: Index, likelihoods: Array) -> Posterior:
-    posterior, chance = corrected(predicted(mdp, unpacked(belief), action), likelihoods)
-    # A chance of 0 means that the observation is impossible.
-    least = jnp.where(chance.mantissa > 0, jnp.finfo(belief.dtype).tiny, -jnp.inf)
-    return Posterior(packed(posterior), jnp.maximum(chance.at_scale(0), least))
-
-
-def _corrected(moved: Float[Array, " s"], likelihoods: Float[Array, " s"]) -> Posterior:
-    total = dot(moved, likelihoods)
-    belief = moved * likelihoods / jnp.where(total > 0, total, 1)
-    return Posterior(jnp.where(total > 0, belief, moved), total)
 
 
 def _stored(problem: FiniteProblem) -> DiscreteMDP | SparseMDP:

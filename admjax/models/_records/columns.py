@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from .._checks.validation import refuse
-from .headings import is_weighty, missing_roles, repeated, roles_of
+from .headings import may_affect_model, missing_roles, repeated, roles_of
 from .numbers import decimal_marks, doubtful_mark, parse_column, parse_number
 from .text import line_error, quoted
 
@@ -143,12 +143,12 @@ class Columns:
             spare = "truncated" in self and "done" in str(heading).lower()
             spare &= "terminated" in self and "termina" in self.name("terminated").lower()
             spare |= any(cells == self[r] for r in ("terminated", "truncated") if r in self)
-            if is_weighty(heading, self.roles) and not spare:
-                self._refuse_weighty(heading, cells)
+            if may_affect_model(heading, self.roles) and not spare:
+                self._refuse_if_numeric(heading, cells)
             if self.delimiter == "," and at - 1 in self.roles.values() and _NOTES.match(heading):
                 self._refuse_split(heading, self.cells[at - 1], cells)
 
-    def _refuse_weighty(self, heading: Any, cells: list[Any]) -> None:
+    def _refuse_if_numeric(self, heading: Any, cells: list[Any]) -> None:
         idle = {cell for cell in set(cells) if is_gap(cell)}
         if all(_flag(c) is not None or not math.isnan(as_number(c)) for c in set(cells) - idle):
             self.refuse(

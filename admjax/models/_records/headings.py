@@ -46,16 +46,16 @@ _PRIMES = re.compile("[\N{RIGHT SINGLE QUOTATION MARK}\N{PRIME}]")
 _UNITS = re.compile(r"\(.{0,40}?\)|\[.{0,40}?\]")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # A column of numbers or flags with one of these words in its heading would change the model.
-_WEIGHTY = (
+_MODEL_WORDS = (
     "reward|payoff|cost|penalty|penaltie|bonus|fee|profit|revenue|weight|discount|gamma|beta"
     r"|horizon|done|terminal|terminat\w+|absorbing|end|ended|final|mask|available|unavailable"
     "|allowed|feasible|infeasible|forbidden|illegal|legal|valid|invalid|enabled|disabled|finished"
     r"|stop|over|goal|truncat\w+|trunc|timeout|(time|step|episode) limit|max( \w+)? (step|length)"
 )
 # A log often records these beside its reward, but a table of outcomes has no reason to.
-_WEIGHTY_IN_TABLES = "duration|price|loss|gain|utility|income|expense|episode length"
+_MODEL_WORDS_IN_TABLES = "duration|price|loss|gain|utility|income|expense|episode length"
 # These may say how many steps a row stands for. A table has its probabilities for that.
-_WEIGHTY_IN_LOGS = (
+_MODEL_WORDS_IN_LOGS = (
     "^(n|num|times|count)$|visit(?=s)|freq|frequency|occurrence|multiplicity|repeat|times seen"
     "|(visit|transition|obs|observation|observed|sample|row|pair|total) count"
     "|(n|num|count|number of) (obs|observation|transition|sample|time)"
@@ -92,7 +92,7 @@ def repeated(headings: Sequence[Any], roles: dict[str, int]) -> list[Any]:
     return [headings[at] for at in roles.values() if names.count(names[at]) > 1]
 
 
-def is_weighty(heading: Any, roles: dict[str, int]) -> bool:
+def may_affect_model(heading: Any, roles: dict[str, int]) -> bool:
     """Whether a heading that is not known suggests that its column bears on the model."""
     words = [word.lower() for word in _WORD.findall(_UNITS.sub("", str(heading)))]
     in_log = "probability" not in roles
@@ -101,8 +101,8 @@ def is_weighty(heading: Any, roles: dict[str, int]) -> bool:
     if (_SUMMARIES | _SUMMARIES_IN_LOGS if in_log else _SUMMARIES).intersection(words):
         summed = {name for role in roles.keys() & {"reward", "cost"} for name in _PLAIN[role]}
         words = [word for word in words if word not in summed]
-    further = _WEIGHTY_IN_LOGS if in_log else _WEIGHTY_IN_TABLES
-    return bool(re.search(rf"\b({_WEIGHTY}|{further})s?\b", " ".join(words)))
+    further = _MODEL_WORDS_IN_LOGS if in_log else _MODEL_WORDS_IN_TABLES
+    return bool(re.search(rf"\b({_MODEL_WORDS}|{further})s?\b", " ".join(words)))
 
 
 def _name(heading: Any) -> str:

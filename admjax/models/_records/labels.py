@@ -14,11 +14,10 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from .._checks.validation import as_array
-from .._labels.labels import Labels
+from .._labels.labels import GAP, Labels
 from .columns import Columns
 from .text import quoted
 
-GAP = -1
 # A leading zero, as in 007, marks a name, and so does an exponent with no sign, as in 2E5.
 _NUMBER = re.compile(
     r"[+-]?(?:(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{1,30})?|\.[0-9]{1,30})(?:[eE][+-][0-9]{2})?"
@@ -136,7 +135,7 @@ def meaning(cell: Any) -> Hashable:
     return int(rounded) if rounded.is_integer() else rounded
 
 
-def respelt(*columns: list[Any]) -> list[list[str]]:
+def spelling_variants(*columns: list[Any]) -> list[list[str]]:
     """The groups of cells that spell one fraction in several ways, such as 1.1 and 1.10."""
     groups: dict[float, list[str]] = {}
     for cell in set().union(*columns):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
+from .._labels.labels import GAP
 from .._mdp.entries import Entries
 from .._mdp.sparse import SparseMDP
 from .columns import Columns, frame_columns
-from .labels import GAP
 from .moves import Moves, read_moves, to_model
 from .order import episodes_in_order, run_in_order, times_of
 from .settings import settings
@@ -97,7 +97,7 @@ def fit_log(columns: Columns, keywords: dict[str, Any]) -> SparseMDP:
         visits = np.bincount(moves.origins[firsts], counts[firsts], moves.shape[0])
         keywords["start"] = visits / visits.sum()
     entries, ends = _outcomes(moves, counts)
-    stuck = _broken_off(columns, moves)
+    stuck = _truncated_states(columns, moves)
     loops = stuck, 0 * stuck, stuck, np.ones(len(stuck)), np.full(len(stuck), _worst(moves))
     entries = Entries(*map(np.append, entries, loops))
     return to_model(moves, entries, np.pad(ends, (0, len(stuck))), keywords)
@@ -141,7 +141,7 @@ def _first_rows(columns: Columns, moves: Moves) -> Int[np.ndarray, " episode"] |
     return None
 
 
-def _broken_off(columns: Columns, moves: Moves) -> Int[np.ndarray, " m"]:
+def _truncated_states(columns: Columns, moves: Moves) -> Int[np.ndarray, " m"]:
     """The states that the log never leaves, although no episode is known to end in them."""
     if "terminated" in columns or moves.ends.any():
         cut = ~moves.ends

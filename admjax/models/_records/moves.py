@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..._numerics.arrays import array_module, float_dtype
-from .._labels.labels import Labels
+from .._labels.labels import GAP, Labels
 from .._mdp.entries import Entries, from_entries, refuse_huge_sparse, with_endings
 from .._mdp.sparse import SparseMDP
 from .columns import Columns, is_gap
-from .labels import GAP, Labelled, labelled, refuse_lookalikes, respelt
+from .labels import Labelled, labelled, refuse_lookalikes, spelling_variants
 from .settings import ends_by_discount
 
 
@@ -49,8 +49,8 @@ def read_moves(columns: Columns, terminal: Any) -> Moves:
         reached = [
             None if end and c in gaps else c for c, end in zip(reached, ends.tolist(), strict=True)
         ]
-    states = labelled(columns["state"], reached, apart=_sections(columns, terminal))
-    actions = labelled(columns["action"], apart=_sections_of_actions(columns))
+    states = labelled(columns["state"], reached, apart=_distinct_states(columns, terminal))
+    actions = labelled(columns["action"], apart=_distinct_actions(columns))
     (origins, successors), choices = states.indices.T, actions.indices[:, 0]
     columns.refuse_gaps("state", origins == GAP)
     columns.refuse_gaps("action", choices == GAP)
@@ -103,14 +103,14 @@ def _rewards(columns: Columns) -> Float[np.ndarray, " n"]:
     return reward - cost
 
 
-def _sections(columns: Columns, terminal: Any) -> set[str]:
+def _distinct_states(columns: Columns, terminal: Any) -> set[str]:
     """States such as 1.1 and 1.10 are two where each is reached, and they have an action alike.
 
     They are two as well where one of them is named as terminal, but the other has rows.
     """
-    if not (groups := respelt(columns["state"], columns["next_state"])):
+    if not (groups := spelling_variants(columns["state"], columns["next_state"])):
         return set()
-    reached, offered = set(columns["next_state"]), _beside(columns["state"], columns["action"])
+    reached, offered = set(columns["next_state"]), _grouped(columns["state"], columns["action"])
     named = {
         str(label)
         for label in (terminal if isinstance(terminal, list | tuple | set) else [terminal])
@@ -125,15 +125,15 @@ def _sections(columns: Columns, terminal: Any) -> set[str]:
     return {cell for group in filter(are_distinct, groups) for cell in group}
 
 
-def _sections_of_actions(columns: Columns) -> set[str]:
+def _distinct_actions(columns: Columns) -> set[str]:
     """Such actions are two where every state offers both."""
-    if not (groups := respelt(columns["action"])):
+    if not (groups := spelling_variants(columns["action"])):
         return set()
-    acting, offering = set(columns["state"]), _beside(columns["action"], columns["state"])
+    acting, offering = set(columns["state"]), _grouped(columns["action"], columns["state"])
     return {cell for group in groups if all(offering[c] == acting for c in group) for cell in group}
 
 
-def _beside(keys: list[Any], values: list[Any]) -> dict[Any, set[Any]]:
+def _grouped(keys: list[Any], values: list[Any]) -> dict[Any, set[Any]]:
     found: dict[Any, set[Any]] = {}
     for key, value in set(zip(keys, values, strict=True)):
         found.setdefault(key, set()).add(value)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from .._labels.labels import GAP
 from .columns import Columns, as_numbers
-from .labels import GAP, labelled
+from .labels import labelled
 from .moves import Moves
 from .text import quoted
 

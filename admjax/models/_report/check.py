@@ -1,13 +1,14 @@
 """A report on everything that is wrong or suspect in a model."""
 
 import collections
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Bool
 
 from ..._numerics.arrays import is_traced
-from ...core import FiniteProblem, Problem
+from ...core import FiniteProblem, Problem, replace
 from ...core._errors import ROW_TOLERANCE, name_of, name_of_pair
 from ...core._interfaces import given_start
 from .._checks.validation import row_sums
@@ -18,10 +19,9 @@ from .._host.graph import StateGraph
 from .._host.scan import Scan
 from .._mdp.convert import require_finite
 from .._mdp.entries import Entries
-from .._network.bayes_net import BayesNet
+from .._network.bayes_net import BayesNet, checked_table
 from .._network.gaussian import Gaussian
 from .._pomdp.pomdp import DiscretePOMDP
-from .check_network import check_network
 from .report import MOST_NAMED, Finding, Report, listing
 
 # The graph of a table-free problem takes up to four bytes for each outcome that it lists.
@@ -70,7 +70,7 @@ def check(
     if is_traced(model):
         raise ValueError("check runs on the host, so call it outside jit, vmap and grad.")
     if isinstance(model, BayesNet | Gaussian | FiniteGame | LinearQuadratic):
-        return check_network(model)
+        return _check_by_rebuilding(model)
     if isinstance(model, DiscretePOMDP):
         hidden = check(model.mdp)
         return Report((*hidden.errors, *_sensor_errors(model)), hidden.warnings)
@@ -78,6 +78,22 @@ def check(
         raise TypeError(f"{type(model).__name__} has no tables. Use admjax.check_contract.")
     require_finite(model)
     return _check_finite(model)
+
+
+def _check_by_rebuilding(model: BayesNet | Gaussian | Problem) -> Report:
+    """An error for each faulty table or, failing that, for whatever else stops a rebuild."""
+    tables = model._tables if isinstance(model, BayesNet) else ()
+    checks = [
+        functools.partial(checked_table, model._structure, v, np.asarray(table), table.dtype)  # pyright: ignore[reportAttributeAccessIssue]
+        for v, table in enumerate(tables)
+    ]
+    errors: dict[str, Finding] = {}
+    for check in [*checks, functools.partial(replace, model)]:
+        try:
+            check()
+        except ValueError as error:
+            errors[str(error)] = Finding("probability", str(error))
+    return Report(tuple(errors.values()))
 
 
 def _check_finite(problem: FiniteProblem) -> Report:

@@ -23,7 +23,8 @@ from ...core import Uniform
 from ...core._errors import as_count
 from ...core._interfaces import draw
 from ...models import BayesNet
-from ...models._network import GAP, Structure, Variables, require_room
+from ...models._labels import GAP
+from ...models._network import Structure, Variables, require_room
 from .._cases import Data, checked_tables, one_case, read_query, structure_of
 
 

@@ -18,7 +18,8 @@ from ...core import Uniform
 from ...core._errors import as_count
 from ...core._interfaces import draw
 from ...models import BayesNet
-from ...models._network import GAP, Structure, Variables, require_room
+from ...models._labels import GAP
+from ...models._network import Structure, Variables, require_room
 from .._cases import Data, without_derivative
 from .direct_sampling import Setup, cells_of, forward, layout_of, padded, read_setup
 from .likelihood_weighting import Estimate, checked_estimate, run_weighted

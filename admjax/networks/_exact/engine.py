@@ -15,7 +15,8 @@ from ..._numerics.arrays import is_traced, stop_gradients
 from ..._numerics.xla.batching import in_any_member
 from ..._numerics.xla.programs import jit
 from ...core._errors import raise_if
-from ...models._network import GAP, Structure
+from ...models._labels import GAP
+from ...models._network import Structure
 from .._cases import Cases
 from .arithmetic import Plain, Wide, namespace
 from .inputs import Values, inputs

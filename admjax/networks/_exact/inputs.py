@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ...models._network import GAP
+from ...models._labels import GAP
 from .arithmetic import namespace
 from .plan import Plan, Scope
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._numerics.arrays import array_module, is_traced
 from ...models import BayesNet
-from ...models._network import GAP, as_written
+from ...models._labels import GAP, as_written
 from .._cases import Data, columns_of, structure_of
 from .._exact.most_probable_explanation import most_probable_explanation
 from .maximum_likelihood import read_data

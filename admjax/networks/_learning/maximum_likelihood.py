@@ -11,16 +11,13 @@ from jaxtyping import Array, Float, Int
 from ..._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ...core._errors import raise_if
 from ...models import BayesNet, DecisionNetwork
-from ...models._labels import Labels
+from ...models._labels import GAP, Labels, labels_in, offer
 from ...models._network import (
-    GAP,
     Graph,
     LabelsByVariable,
     Parents,
     Structure,
     given_labels,
-    labels_in,
-    offer,
     require_room,
     with_tables,
 )

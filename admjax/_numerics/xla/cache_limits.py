@@ -23,7 +23,7 @@ def _count(event: str, duration_secs: float, **details: object) -> None:
 jax.monitoring.register_event_duration_secs_listener(_count)
 
 
-def ensure(dropped: int, drop_more: Callable[[], object]) -> None:
+def enforce(dropped: int, drop_more: Callable[[], object]) -> None:
     """Free memory once many operations have been `dropped`, and maps if they run short.
 
     XLA aborts a process that has no maps left. Besides the package's programs, they are held by

@@ -18,16 +18,14 @@ from jaxtyping import Int
 
 from ..._numerics.arrays import is_traced
 from ...core._errors import raise_if
-from .._labels.labels import Labels
-from .structure import Variable, offer
+from .labels import GAP, Labels, offer
 
-GAP = -1
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 # Likely labels that `pandas.read_csv` turns into NaN unless it is told not to.
 _READ_AS_MISSING = "None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan"
 
 
-def as_indices(name: Variable, labels: Sequence[Hashable], values: Any) -> Int[Any, "..."]:
+def as_indices(name: Hashable, labels: Sequence[Hashable], values: Any) -> Int[Any, "..."]:
     """One value or many, as indices. The caller checks the range of traced ones."""
     values = _unmasked(values)
     if isinstance(values, str | int | np.generic) or values is None:
@@ -38,7 +36,7 @@ def as_indices(name: Variable, labels: Sequence[Hashable], values: Any) -> Int[A
     if isinstance(values, jax.Array | list | tuple) and is_traced(values):
         return _traced_indices(name, labels, jnp.asarray(values))
     if _holds_indices(values):
-        if isinstance(values, np.ndarray) and (found := misread(labels, values)) is not None:
+        if isinstance(values, np.ndarray) and (found := _misread(labels, values)) is not None:
             raise ValueError(_ambiguous(name, labels, found))
         return _checked_indices(name, len(labels), np.asarray(values))
     distinct, codes = _distinct(name, values)
@@ -51,7 +49,7 @@ def as_indices(name: Variable, labels: Sequence[Hashable], values: Any) -> Int[A
     return np.array([*indices, GAP], np.int32)[codes]
 
 
-def _indices(name: Variable, labels: Sequence[Hashable], cells: list[Any]) -> list[int]:
+def _indices(name: Hashable, labels: Sequence[Hashable], cells: list[Any]) -> list[int]:
     """The distinct Python values of a column, whose integers are all labels or all indices."""
     numbers, integers = _numbers(labels), [cell for cell in cells if type(cell) is int]
     if not (numbers and integers):
@@ -72,7 +70,7 @@ def _indices(name: Variable, labels: Sequence[Hashable], cells: list[Any]) -> li
     ]
 
 
-def misread(labels: Sequence[Hashable], values: np.ndarray) -> int | None:
+def _misread(labels: Sequence[Hashable], values: np.ndarray) -> int | None:
     """An index among `values` that is another value's label, if all of them could be labels."""
     numbers = _numbers(labels)
     moved = [int(each) for each, at in numbers.items() if each != at and _is_index(each, labels)]
@@ -85,7 +83,7 @@ def misread(labels: Sequence[Hashable], values: np.ndarray) -> int | None:
 
 def refuse_misread(name: str, indices: np.ndarray, labels: Any) -> None:
     """Refuse Python or NumPy integers, where indices are due, that may be meant as labels."""
-    found = misread(labels, indices)
+    found = _misread(labels, indices)
     if found is not None and found >= 0:
         raise ValueError(
             f"In {name}, {found} could be the label {found} or the index of {labels[found]!r}. "
@@ -97,7 +95,7 @@ def _is_index(number: float, labels: Sequence[Hashable]) -> bool:
     return number.is_integer() and GAP <= number < len(labels)
 
 
-def _ambiguous(name: Variable, labels: Sequence[Hashable], number: Any) -> str:
+def _ambiguous(name: Hashable, labels: Sequence[Hashable], number: Any) -> str:
     label, other = labels[_numbers(labels)[int(number)]], labels[int(number)]
     return (
         f"For {name!r}, {number} could be the label {label!r} or "
@@ -118,7 +116,7 @@ def _numbers_among(labels: Labels) -> dict[float, int]:
 
 
 def _refuse_lost_label(
-    name: Variable, labels: Sequence[Hashable], column: Any, seen: list[Any]
+    name: Hashable, labels: Sequence[Hashable], column: Any, seen: list[Any]
 ) -> None:
     """A column with gaps that never shows a label such as "None" may have lost it to its reader."""
     seen = list(column.cat.categories) if hasattr(column, "cat") else seen
@@ -131,7 +129,7 @@ def _refuse_lost_label(
             )
 
 
-def labels_in(name: Variable, values: Any) -> Sequence[Hashable]:
+def labels_in(name: Hashable, values: Any) -> Sequence[Hashable]:
     """The labels that a column of data implies: its categories, or its sorted distinct values."""
     if is_traced(values):
         raise ValueError(f"Traced data does not show how many values {name!r} has. Pass labels=.")
@@ -172,7 +170,7 @@ def is_series(values: Any) -> bool:
     return hasattr(values, "to_numpy")
 
 
-def index_by_text(name: Variable, labels: Sequence[Hashable], cell: Any) -> int:
+def index_by_text(name: Hashable, labels: Sequence[Hashable], cell: Any) -> int:
     """The label that is or reads as `cell`. Failing that an index, if no label is a number."""
     if isinstance(labels, Labels) and cell not in labels and not _is_gap(cell):
         fold = str.lower if isinstance(cell, bool) else str
@@ -191,7 +189,7 @@ def index_by_text(name: Variable, labels: Sequence[Hashable], cell: Any) -> int:
     return _index(name, labels, int(cell) if is_text else cell)
 
 
-def _index(name: Variable, labels: Sequence[Hashable], cell: Any) -> int:
+def _index(name: Hashable, labels: Sequence[Hashable], cell: Any) -> int:
     if isinstance(labels, Labels) and cell in labels:
         return labels.index(cell)
     if isinstance(labels, Labels) and _storable(cell) in labels:
@@ -208,7 +206,7 @@ def _index(name: Variable, labels: Sequence[Hashable], cell: Any) -> int:
     raise _unknown(name, labels, cell)
 
 
-def _unknown(name: Variable, labels: Sequence[Hashable], cell: Any) -> ValueError:
+def _unknown(name: Hashable, labels: Sequence[Hashable], cell: Any) -> ValueError:
     indices = f"Its indices run from 0 to {len(labels) - 1}."
     hint = indices if isinstance(labels, range) else offer(cell, labels)
     return ValueError(f"{name!r} has no value {cell!r}. {hint}")
@@ -238,7 +236,7 @@ def _holds_indices(values: Any) -> bool:
     return isinstance(values, np.ndarray | jax.Array) and values.dtype.kind in "iuf"
 
 
-def _distinct(name: Variable, values: Any) -> tuple[list[Any], Int[np.ndarray, "..."]]:
+def _distinct(name: Hashable, values: Any) -> tuple[list[Any], Int[np.ndarray, "..."]]:
     """The distinct cells, and which one each cell is. The code -1 is a gap."""
     if hasattr(values, "factorize"):
         codes, distinct = values.factorize()
@@ -254,7 +252,7 @@ def _distinct(name: Variable, values: Any) -> tuple[list[Any], Int[np.ndarray, "
     return list(map(_plain, seen)), codes.reshape(cells.shape)
 
 
-def _checked_indices(name: Variable, size: int, values: np.ndarray) -> np.ndarray:
+def _checked_indices(name: Hashable, size: int, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), GAP, values)
     faults = (values < GAP) | (values >= size)
@@ -269,7 +267,7 @@ def _checked_indices(name: Variable, size: int, values: np.ndarray) -> np.ndarra
     return values.astype(np.int32)
 
 
-def _traced_indices(name: Variable, labels: Sequence[Hashable], values: jax.Array) -> jax.Array:
+def _traced_indices(name: Hashable, labels: Sequence[Hashable], values: jax.Array) -> jax.Array:
     if values.dtype.kind not in "biu":
         raise ValueError(f"Traced values of {name!r} must be integers, not {values.dtype}.")
     if values.dtype == bool:

@@ -17,21 +17,21 @@ from ..._numerics.wide import Wide, widened
 _PER_HALVING, _HALVINGS = 256, 950
 
 
-def encoded(probs: Float[np.ndarray, " s"], dtype: Any) -> Float[np.ndarray, " s"]:
+def encode_underflow(probs: Float[np.ndarray, " s"], dtype: Any) -> Float[np.ndarray, " s"]:
     """Probabilities of which none falls to 0 in `dtype`."""
     info = jnp.finfo(dtype)
     tiny, probs = float(info.tiny), probs.astype(float)
-    faint = (probs > 0) & (probs < tiny)
-    steps = np.round(_PER_HALVING * np.log2(tiny / np.where(faint, probs, tiny)))
-    return np.where(faint, tiny * (1 + steps * float(info.eps)), probs)
+    small = (probs > 0) & (probs < tiny)
+    steps = np.round(_PER_HALVING * np.log2(tiny / np.where(small, probs, tiny)))
+    return np.where(small, tiny * (1 + steps * float(info.eps)), probs)
 
 
-def decoded(probs: Float[Array, " s"]) -> Wide:
-    """The inverse of `encoded`, to 0.2%."""
+def decode_underflow(probs: Float[Array, " s"]) -> Wide:
+    """The inverse of `encode_underflow`, to 0.2%."""
     info, (mantissa, exponent) = jnp.finfo(probs.dtype), widened(probs)
     fixed = lax.stop_gradient(mantissa)
     halvings = (fixed - 1) / (info.eps * _PER_HALVING)
-    faint = (exponent == info.minexp) & (halvings < _HALVINGS)
-    whole = jnp.where(faint, jnp.floor(halvings), 0)
-    factor = jnp.where(faint, jnp.exp2(whole - halvings) / fixed, 1)
+    small = (exponent == info.minexp) & (halvings < _HALVINGS)
+    whole = jnp.where(small, jnp.floor(halvings), 0)
+    factor = jnp.where(small, jnp.exp2(whole - halvings) / fixed, 1)
     return widened(mantissa * factor, exponent - whole.astype(jnp.int32))
