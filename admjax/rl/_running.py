@@ -21,6 +21,16 @@ def count_in(table: Int[Array, "..."], *index: ArrayLike, by: ArrayLike = 1) -> 
     return write(table, index, counted(read(table, *index), by))
 
 
+def averaged_in(
+    counts: Int[Array, "..."], means: Array, index: tuple[ArrayLike, ...], sample: Array
+) -> tuple[Int[Array, "..."], Array]:
+    """The tables of counts and of means, with one more sample at an index."""
+    counts = count_in(counts, *index)
+    count = read(counts, *index)
+    mean = toward(read(means, *index), sample, 1 / count.astype(means.dtype), count)
+    return counts, write(means, index, mean)
+
+
 def toward(estimate: Array, target: Array, rate: ArrayLike, count: Int[Array, ""]) -> Array:
     """The estimate, `moved` a share `rate` of the way to the target."""
     return moved(estimate, (target - estimate) * rate, count)

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import float_dtype
 from .._numerics.xla.programs import filter_jit
 from ..core import Agent, Discrete, Spec, Transition
 from ..core._errors import as_count, as_real, raise_if, suggestion
-from ..core._interfaces import NO_ACTION, Available
+from ..core._interfaces import NO_ACTION, Available, choice_noise
 from ..core._pytrees import overrides
 from ..core._simulation import describe_unforeseen_reward
 from ._exploration import GreedyPolicy
@@ -20,6 +20,7 @@ from ._schedules import as_rate
 
 Index = Int[Array, ""]
 Mask = Bool[Array, " a"]
+Table = Float[Array, "s a"]
 
 
 def rate_option(name: str, default: Any) -> Any:
@@ -67,18 +68,22 @@ def choice_option(name: str, *choices: str) -> Any:
 
 
 class TabularAgent(Agent):
-    """A learner on discrete spaces, whose memory has `Q`, `shape` and `dtype`."""
+    """A learner on discrete spaces, whose memory has a `Q` for each state and action."""
 
     _runs_in_turn: ClassVar[bool] = True
+
+    def noise(self, memory: PyTree) -> PyTree:
+        return choice_noise(self._table(memory).shape[-1])
 
     def choose(
         self, memory: PyTree, observation: ArrayLike, available: Available, noise: PyTree
     ) -> tuple[Index, PyTree]:
-        return _chosen(self, memory, jnp.asarray(observation), _mask(memory, available), noise)
+        mask = _mask(self._table(memory), available)
+        return _chosen(self, memory, jnp.asarray(observation), mask, noise)
 
     def update(self, key: PRNGKeyArray, memory: PyTree, transition: Transition) -> PyTree:
-        step = _as_arrays(memory, transition)
-        n_states, n_actions = memory.shape
+        step = _as_arrays(self._table(memory), transition)
+        n_states, n_actions = self._table(memory).shape
         states, actions = Discrete(n_states), Discrete(n_actions)
         known = states.contains(step.observation) & states.contains(step.next_observation)
         valid = known & actions.contains(step.action) & jnp.isfinite(step.reward)
@@ -94,7 +99,11 @@ class TabularAgent(Agent):
     def _update_in_loop(self, key: PRNGKeyArray, memory: PyTree, transition: Transition) -> PyTree:
         if overrides(self, TabularAgent, "update"):
             return self.update(key, memory, transition)
-        return _learned(self, key, memory, _as_arrays(memory, transition))
+        return _learned(self, key, memory, _as_arrays(self._table(memory), transition))
+
+    def _table(self, memory: PyTree) -> Table:
+        """A part of the memory that shows its sizes and its precision."""
+        return memory.Q
 
     def _shape(self, spec: Spec) -> tuple[int, int]:
         observations, actions = spec.observation_space, spec.action_space
@@ -120,7 +129,7 @@ def _chosen(
     agent: TabularAgent, memory: PyTree, state: Array, available: Mask, noise: PyTree
 ) -> tuple[Index, PyTree]:
     action, memory = agent._choose(memory, state.astype(jnp.int32), available, noise)
-    return jnp.where(Discrete(memory.shape[0]).contains(state), action, NO_ACTION), memory
+    return jnp.where(Discrete(len(agent._table(memory))).contains(state), action, NO_ACTION), memory
 
 
 @filter_jit
@@ -128,21 +137,21 @@ def _learned(agent: TabularAgent, key: PRNGKeyArray, memory: PyTree, step: Trans
     return agent._learn(key, memory, step)
 
 
-def _mask(memory: PyTree, available: Available) -> Mask:
-    n_actions = memory.shape[1]
+def _mask(table: Table, available: Available) -> Mask:
+    n_actions = table.shape[-1]
     mask = jnp.ones(n_actions, bool) if available is None else jnp.asarray(available, bool)
     if mask.shape != (n_actions,):
         raise ValueError(f"The memory is for {n_actions} actions, but the mask is {mask.shape}.")
     return mask
 
 
-def _as_arrays(memory: PyTree, step: Transition) -> Transition:
+def _as_arrays(table: Table, step: Transition) -> Transition:
     return Transition(
         jnp.asarray(step.observation, jnp.int32),
         jnp.asarray(step.action, jnp.int32),
-        jnp.asarray(step.reward, memory.dtype),
+        jnp.asarray(step.reward, table.dtype),
         jnp.asarray(step.next_observation, jnp.int32),
-        _mask(memory, step.next_available),
+        _mask(table, step.next_available),
         jnp.asarray(step.terminated, bool),
         jnp.asarray(step.truncated, bool),
     )

@@ -13,14 +13,14 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 from ..._numerics.control import run_if
 from ..._numerics.slices import read, write
 from ...core import Agent, Spec, Transition
-from ...core._interfaces import Key, choice_noise
+from ...core._interfaces import Key
 from ...core._pytrees import stored_as, summary
 from .._exploration import GreedyPolicy, greedy, masked
 from .._running import count_in, counted
 from .._schedules import Scalar
-from .._tabular import Index, Mask, TabularAgent
-from .base import LearnedModel, Tables, empty_model, mean_model, with_mask, with_step
-from .solving import Dynamics, Table, Values, exact_relative_values, expect, relative_values
+from .._tabular import Index, Mask, Table
+from .base import LearnedModel, ModelBased, Tables, empty_model, mean_model, with_mask, with_step
+from .solving import Dynamics, Values, exact_relative_values, expect, relative_values
 
 
 @stored_as("rl.AverageMemory")
@@ -46,14 +46,6 @@ class Memory(NamedTuple):
 
     __repr__ = summary
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.Q.shape[-2:]
-
-    @property
-    def dtype(self) -> Any:
-        return self.U.dtype
-
     def restarting(self, tables: Tables) -> tuple[Dynamics, Table]:
         """`T` and `R`, where an episode's end is spread like the starts so far."""
         T, R, ending = tables
@@ -66,7 +58,7 @@ class Memory(NamedTuple):
         return self._replace(U=U, Q=masked(R + expect(dynamics(U), U), self.model.mask))
 
 
-class AverageReward(TabularAgent):
+class AverageReward(ModelBased):
     """Counts steps and starts. Its `policy` has the best gain in the mean of its model."""
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Memory:
@@ -80,9 +72,6 @@ class AverageReward(TabularAgent):
     def policy(self, memory: Memory) -> Agent:
         T, R = memory.restarting(self._mean_model(memory.model))
         return GreedyPolicy(exact_relative_values(lambda _: T, R, memory.model.mask, memory.U)[1])
-
-    def _reward_range(self) -> tuple[ArrayLike, ArrayLike]:
-        return 0.0, 1.0
 
     def _mean_model(self, model: LearnedModel) -> Tables:
         return mean_model(model)
@@ -107,7 +96,7 @@ class Doubling(AverageReward):
         return model.visits
 
     def noise(self, memory: PyTree) -> PyTree:
-        return choice_noise(memory.shape[1]), Key()
+        return super().noise(memory), Key()
 
     def _choose(
         self, memory: Memory, state: Index, available: Mask, noise: tuple[Array, PRNGKeyArray]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
 from ..._numerics.random.gamma import standard_gamma
@@ -13,10 +13,10 @@ from ...core import Spec, Transition
 from ...core._errors import raise_if
 from ...core._pytrees import summary
 from ...models._mdp import refuse_huge_dense
-from .._running import MOST_COUNTED, count_in, toward
+from .._running import MOST_COUNTED, averaged_in, count_in
 from .._schedules import Scalar
-from .._tabular import Index, Mask, TabularAgent, discount, discount_option
-from .solving import Dynamics, Table
+from .._tabular import Index, Mask, Table, TabularAgent, discount, discount_option
+from .solving import Dynamics
 
 
 class LearnedModel(NamedTuple):
@@ -122,19 +122,27 @@ def with_mask(model: LearnedModel, state: Index, available: Mask) -> LearnedMode
 def with_step(model: LearnedModel, step: Transition) -> LearnedModel:
     """The model that has counted one more step."""
     pair = step.observation, step.action
-    visits = count_in(model.visits, *pair)
-    count = read(visits, *pair)
-    share = 1 / count.astype(model.rewards.dtype)
-    mean = toward(read(model.rewards, *pair), step.reward, share, count)
-    rewards = write(model.rewards, pair, mean)
+    visits, rewards = averaged_in(model.visits, model.rewards, pair, step.reward)
     # Once the visits have stopped counting, their outcomes must stop too.
-    onward = ~step.terminated & (count < MOST_COUNTED)
+    onward = ~step.terminated & (read(visits, *pair) < MOST_COUNTED)
     counts = count_in(model.counts, *pair, step.next_observation, by=onward)
     model = LearnedModel(visits, counts, rewards, model.mask)
     return with_mask(model, step.next_observation, jnp.asarray(step.next_available))
 
 
-class Discounted(TabularAgent):
+class ModelBased(TabularAgent):
+    """An agent whose memory has a `LearnedModel`. Its posterior assumes rewards in [0, 1]."""
+
+    def _table(self, memory: PyTree) -> Table:
+        return memory.model.rewards
+
+    def _reward_range(self) -> tuple[ArrayLike, ArrayLike] | None:
+        return 0.0, 1.0
+
+
+class Discounted(ModelBased):
+    """One that plans for the discounted return."""
+
     gamma: Scalar | None = discount_option()
 
     def _discount(self, spec: Spec) -> Scalar:

@@ -7,18 +7,16 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import take
 from ..._numerics.slices import write
 from ...core import Agent, Spec, Transition
-from ...core._interfaces import choice_noise
 from ...core._pytrees import stored_as, summary
 from .._exploration import GreedyPolicy, greedy, masked
 from .._schedules import Scalar
-from .._tabular import Index, Mask, TabularAgent, count_option
-from .base import LearnedModel, empty_model, with_mask, with_step
-from .solving import Table
+from .._tabular import Index, Mask, Table, count_option
+from .base import LearnedModel, ModelBased, empty_model, with_mask, with_step
 
 _MOST_OUTCOMES = 2_000_000
 
@@ -35,16 +33,8 @@ class Memory(NamedTuple):
 
     __repr__ = summary
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.Q.shape[-2:]
 
-    @property
-    def dtype(self) -> Any:
-        return self.Q.dtype
-
-
-class BayesAdaptive(TabularAgent):
+class BayesAdaptive(ModelBased):
     """Plans exactly over pairs of a state and a posterior, to a fixed depth (book, section 16.5).
 
     It weighs what an action pays against what it teaches. With `depth` at the problem's horizon it
@@ -75,15 +65,9 @@ class BayesAdaptive(TabularAgent):
     def begin(self, key: PRNGKeyArray, memory: Memory, observation: PyTree) -> Memory:
         return memory._replace(left=memory.horizon)
 
-    def noise(self, memory: PyTree) -> PyTree:
-        return choice_noise(memory.shape[1])
-
     def policy(self, memory: Memory) -> Agent:
         plan = functools.partial(self._plan, memory._replace(left=memory.horizon))
-        return GreedyPolicy(lax.map(plan, jnp.arange(memory.shape[0], dtype=jnp.int32)))
-
-    def _reward_range(self) -> tuple[ArrayLike, ArrayLike]:
-        return 0.0, 1.0
+        return GreedyPolicy(lax.map(plan, jnp.arange(len(memory.Q), dtype=jnp.int32)))
 
     def _choose(
         self, memory: Memory, state: Index, available: Mask, noise: Array
@@ -101,7 +85,7 @@ class BayesAdaptive(TabularAgent):
 
     def _plan(self, memory: Memory, root: Index) -> Float[Array, " a"]:
         """Backward induction over the layers, whose state 0 trades names with `root`."""
-        n_states, n_actions = memory.shape
+        n_states, n_actions = memory.Q.shape
         names = jnp.arange(n_states, dtype=jnp.int32)
         names = jnp.where(names == 0, root, jnp.where(names == root, 0, names))
         model, dtype = memory.model, memory.Q.dtype

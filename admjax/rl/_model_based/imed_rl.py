@@ -6,14 +6,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ..._numerics.slices import read, write
+from ..._numerics.slices import read
 from ...core import Transition
-from ...core._interfaces import choice_noise
 from ...core._pytrees import stored_as
 from .._exploration import greedy, masked
-from .._running import count_in, toward
+from .._running import averaged_in
 from .._schedules import Scalar
 from .._tabular import Index, Mask, count_option, real_option
 from .average_reward import AverageReward, Memory
@@ -54,9 +53,6 @@ class IMEDRL(AverageReward):
     log_bound_term: bool = eqx.field(default=False, static=True, kw_only=True)
     reward_levels: int = count_option("reward_levels", 4)
 
-    def noise(self, memory: PyTree) -> PyTree:
-        return choice_noise(memory.shape[1])
-
     def _reward_range(self) -> tuple[ArrayLike, ArrayLike]:
         return 0.0, self.max_reward
 
@@ -77,11 +73,7 @@ class IMEDRL(AverageReward):
         distance = abs(read(values, *pair) - step.reward)
         # An equal level comes first, then a free one, then the nearest.
         rank = jnp.where(read(counts, *pair) == 0, -1, jnp.where(distance == 0, -2, distance))
-        level = *pair, rank.argmin()
-        counts = count_in(counts, *level)
-        count = read(counts, *level)
-        mean = toward(read(values, *level), step.reward, 1 / count.astype(values.dtype), count)
-        values = write(values, level, mean)
+        counts, values = averaged_in(counts, values, (*pair, rank.argmin()), step.reward)
         return super()._learn(key, memory._replace(own=_Rewards(values, counts)), step)
 
     def _choose(

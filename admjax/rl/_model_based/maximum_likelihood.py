@@ -1,6 +1,6 @@
 """Planning on the maximum likelihood model (book, sections 16.1 to 16.3)."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from ...core._pytrees import stored_as, summary
 from .._exploration import epsilon_greedy, masked
 from .._running import MOST_COUNTED
 from .._schedules import Clock, Rate, Scalar, check_rates, rate_at
-from .._tabular import Index, Mask, choice_option, count_option, rate_option
+from .._tabular import Index, Mask, Table, choice_option, count_option, rate_option
 from .base import (
     Discounted,
     LearnedModel,
@@ -25,7 +25,7 @@ from .base import (
     with_mask,
     with_step,
 )
-from .solving import Table, Values, discounted_values, expect
+from .solving import Values, discounted_values, expect
 
 
 @stored_as("rl.Estimate")
@@ -47,14 +47,6 @@ class Estimate(NamedTuple):
     priorities: Values
 
     __repr__ = summary
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.model.visits.shape[-2:]
-
-    @property
-    def dtype(self) -> Any:
-        return self.U.dtype
 
     @property
     def Q(self) -> Table:
@@ -82,6 +74,8 @@ class Estimate(NamedTuple):
 
 
 class CertaintyEquivalent(Discounted):
+    """Plans as if its estimate of the model were the truth."""
+
     updates: Literal["full", "randomized", "prioritized"] = choice_option(
         "updates", "full", "randomized", "prioritized"
     )
@@ -94,66 +88,64 @@ class CertaintyEquivalent(Discounted):
         check_rates(epsilon=self.epsilon)
         untrusted = jnp.asarray(reward / (1 - gamma), gamma.dtype)
         U = jnp.full(len(model.visits), untrusted)
-        return Estimate(
-            model,
-            U,
-            gamma,
-            Clock.zero(),
-            jnp.asarray(trusted, jnp.int32),
-            untrusted,
-            jnp.zeros_like(U),
-        )
+        trusted = jnp.asarray(trusted, jnp.int32)
+        return Estimate(model, U, gamma, Clock.zero(), trusted, untrusted, jnp.zeros_like(U))
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform(), choice_noise(memory.shape[1])
+        return Uniform(), super().noise(memory)
 
     def _choose(
         self, memory: Estimate, state: Index, available: Mask, noise: Array
     ) -> tuple[Index, Estimate]:
         memory = memory._replace(model=with_mask(memory.model, state, available))
         tries = read(memory.model.visits, state)
-        visits = jnp.where(tries.sum(dtype=memory.dtype) < 0.999 * 2**31, tries.sum(), MOST_COUNTED)
+        visits = jnp.where(
+            tries.sum(dtype=memory.U.dtype) < 0.999 * 2**31, tries.sum(), MOST_COUNTED
+        )
         epsilon = rate_at(self.epsilon, memory.clock, visits)
         return epsilon_greedy(memory.row(state), available, epsilon, noise), memory
 
     def _learn(self, key: PRNGKeyArray, memory: Estimate, step: Transition) -> Estimate:
-        old, model = memory.model, with_step(memory.model, step)
-        memory = memory._replace(
-            model=model, clock=memory.clock.tick(step.terminated | step.truncated)
-        )
+        old, clock = memory.model, memory.clock.tick(step.terminated | step.truncated)
+        memory = memory._replace(model=with_step(old, step), clock=clock)
         if self.updates == "full":
-            # A pair that has only ever done the one thing leaves the model as it was.
-            pair = step.observation, step.action
-            visits = read(old.visits, *pair)
-            alike = jnp.where(
-                step.terminated,
-                ~read(old.counts, *pair).any(),
-                read(old.counts, *pair, step.next_observation) == visits,
-            )
-            same = alike & (visits >= memory.trusted) & (read(old.rewards, *pair) == step.reward)
-            U = discounted_values(*memory.tables(model), model.mask, memory.gamma, memory.U, same)
-            return memory._replace(U=U)
+            return _full_update(memory, old, step)
         if self.updates == "randomized":
-            u = from_key(choice_noise(len(memory.U), self.planning_steps), key, memory.U.dtype)
-            others = jax.vmap(sampling.below, (None, 0))(len(memory.U), u)
-            states = jnp.append(step.observation, others)
-            return lax.scan(lambda old, state: (old.backed_up(state), None), memory, states)[0]
-        urgent = memory._replace(priorities=write(memory.priorities, (step.observation,), jnp.inf))
-        return lax.while_loop(
-            lambda carry: (carry[1] <= self.planning_steps) & (carry[0].priorities.max() > 0),
-            lambda carry: (_sweep_most_urgent(carry[0]), carry[1] + 1),
-            (urgent, jnp.int32(0)),
-        )[0]
+            return _randomized_update(key, memory, step.observation, self.planning_steps)
+        return _prioritized_update(memory, step.observation, self.planning_steps)
 
 
-def _sweep_most_urgent(old: Estimate) -> Estimate:
-    state = old.priorities.argmax().astype(jnp.int32)
-    new, model = old.backed_up(state), old.model
-    arrivals = lax.dynamic_index_in_dim(model.counts, state, 2, keepdims=False)
-    chances = arrivals / jnp.maximum(model.visits, 1).astype(old.U.dtype)
-    change = abs(read(new.U, state) - read(old.U, state))
-    waiting = write(old.priorities, (state,), 0)
-    return new._replace(priorities=jnp.maximum(waiting, chances.max(1) * change))
+def _full_update(memory: Estimate, old: LearnedModel, step: Transition) -> Estimate:
+    # A pair that has only ever done the one thing leaves the model as it was.
+    model, pair = memory.model, (step.observation, step.action)
+    visits, arrivals = read(old.visits, *pair), read(old.counts, *pair, step.next_observation)
+    alike = jnp.where(step.terminated, ~read(old.counts, *pair).any(), arrivals == visits)
+    same = alike & (visits >= memory.trusted) & (read(old.rewards, *pair) == step.reward)
+    U = discounted_values(*memory.tables(model), model.mask, memory.gamma, memory.U, same)
+    return memory._replace(U=U)
+
+
+def _randomized_update(key: PRNGKeyArray, memory: Estimate, first: Index, count: int) -> Estimate:
+    u = from_key(choice_noise(len(memory.U), count), key, memory.U.dtype)
+    states = jnp.append(first, jax.vmap(sampling.below, (None, 0))(len(memory.U), u))
+    return lax.scan(lambda old, state: (old.backed_up(state), None), memory, states)[0]
+
+
+def _prioritized_update(memory: Estimate, first: Index, count: int) -> Estimate:
+    def back_up_most_urgent(old: Estimate) -> Estimate:
+        state = old.priorities.argmax().astype(jnp.int32)
+        new, model = old.backed_up(state), old.model
+        arrivals = lax.dynamic_index_in_dim(model.counts, state, 2, keepdims=False)
+        chances = arrivals / jnp.maximum(model.visits, 1).astype(old.U.dtype)
+        change = abs(read(new.U, state) - read(old.U, state))
+        waiting = write(old.priorities, (state,), 0)
+        return new._replace(priorities=jnp.maximum(waiting, chances.max(1) * change))
+
+    return lax.while_loop(
+        lambda carry: (carry[1] <= count) & (carry[0].priorities.max() > 0),
+        lambda carry: (back_up_most_urgent(carry[0]), carry[1] + 1),
+        (memory._replace(priorities=write(memory.priorities, (first,), jnp.inf)), jnp.int32(0)),
+    )[0]
 
 
 class MaximumLikelihood(CertaintyEquivalent):
@@ -178,3 +170,6 @@ class MaximumLikelihood(CertaintyEquivalent):
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Estimate:
         return self._first_memory(spec, 1, 0)
+
+    def _reward_range(self) -> None:
+        return None

@@ -1,16 +1,15 @@
 """Posterior sampling for the discounted return (book, section 16.6)."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray
 
 from ..._numerics.slices import read
 from ...core import Agent, Spec, Transition
-from ...core._interfaces import choice_noise
 from ...core._pytrees import stored_as, summary
 from .._exploration import GreedyPolicy, greedy, masked
 from .._schedules import Scalar
-from .._tabular import Index, Mask, choice_option
+from .._tabular import Index, Mask, Table, choice_option
 from .base import (
     Discounted,
     LearnedModel,
@@ -20,7 +19,7 @@ from .base import (
     with_mask,
     with_step,
 )
-from .solving import Table, Values, discounted_values, expect
+from .solving import Values, discounted_values, expect
 
 
 @stored_as("rl.Sample")
@@ -33,14 +32,6 @@ class Sample(NamedTuple):
     gamma: Scalar
 
     __repr__ = summary
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.Q.shape[-2:]
-
-    @property
-    def dtype(self) -> Any:
-        return self.U.dtype
 
 
 class PosteriorSampling(Discounted):
@@ -62,16 +53,10 @@ class PosteriorSampling(Discounted):
             key, Sample(model, model.rewards[:, 0], model.rewards, self._discount(spec))
         )
 
-    def noise(self, memory: PyTree) -> PyTree:
-        return choice_noise(memory.shape[1])
-
     def policy(self, memory: Sample) -> Agent:
         (T, R, ending), mask = mean_model(memory.model), memory.model.mask
         U = discounted_values(T, R, ending, mask, memory.gamma, memory.U)
         return GreedyPolicy(R + memory.gamma * expect(T, U))
-
-    def _reward_range(self) -> tuple[ArrayLike, ArrayLike]:
-        return 0.0, 1.0
 
     def _choose(
         self, memory: Sample, state: Index, available: Mask, noise: Array

@@ -12,13 +12,15 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..._numerics.arrays import dot, unit_roundoff
-from ..._numerics.control import run_if
+from ..._numerics.control import run_if, select
+from ..._numerics.shapes import chex
 from ..._numerics.slices import read, write
 from ..._numerics.xla.one_kernel import LARGEST_REDUCTION
+from ...core._iteration import CONVERGED, Budget, Status, iterate
 from .._exploration import masked
 from .._schedules import Scalar
+from .._tabular import Table
 
-Table = Float[Array, "s a"]
 Values = Float[Array, " s"]
 Dynamics = Float[Array, "s a s"]
 Chain = Float[Array, "s s"]
@@ -50,20 +52,22 @@ def discounted_values(
     `ending` is what each row of `T` lacks to 1, which its sum would give too roughly. The model
     is `unchanged` if `U` was found for this very one.
     """
+    chex.assert_shape([R, ending, mask], T.shape[:2])
     tol = jnp.maximum(_ACCURACY * (1 - gamma), 4 * unit_roundoff(U.dtype))
 
-    def sweep(before: Values) -> tuple[Values, Array]:
+    def sweep(before: Values, status: Status, _: Array) -> tuple[Values, Status]:
         after = masked(R + gamma * expect(T, before), mask).max(1)
         close = (abs(after - before) <= tol * abs(after)).all()
-        return jnp.where(close & unchanged, before, after), close
+        return jnp.where(close & unchanged, before, after), status.unless_decided(close, CONVERGED)
 
     def exact(U: Values) -> Values:
         onward, leak = gamma * T, 1 - gamma + gamma * ending
         return _policy_iteration(lambda _: onward, R, leak, mask, U, _total_rewards)[0]
 
     # With a discount next to 1, values that have stopped moving may still be far off.
-    U, close = _sweeps(sweep, U)
-    return run_if(~(close & (unchanged | (tol <= _WORST_ACCURACY * (1 - gamma)))), exact, U)
+    U, status, _ = iterate(sweep, U, _sweep_budget(U))
+    accurate = status.converged & (unchanged | (tol <= _WORST_ACCURACY * (1 - gamma)))
+    return run_if(~accurate, exact, U)
 
 
 def relative_values(
@@ -78,14 +82,15 @@ def relative_values(
     `dynamics` gives the best rows for some values, as in extended value iteration.
     """
 
-    def sweep(before: Values) -> tuple[Values, Array]:
+    def sweep(before: Values, status: Status, _: Array) -> tuple[Values, Status]:
         after = masked(R + expect(dynamics(before), before), mask).max(1)
         # Large values can stop moving by rounding alone.
-        blur = 4 * unit_roundoff(U.dtype) * abs(after).max()
-        return after - after.min(), jnp.ptp(after - before) + blur < tol
+        noise = 4 * unit_roundoff(U.dtype) * abs(after).max()
+        close = jnp.ptp(after - before) + noise < tol
+        return after - after.min(), status.unless_decided(close, CONVERGED)
 
-    U, close = _sweeps(sweep, U)
-    return run_if(~close, lambda U: exact_relative_values(dynamics, R, mask, U)[0], U)
+    U, status, _ = iterate(sweep, U, _sweep_budget(U))
+    return run_if(status.failed, lambda U: exact_relative_values(dynamics, R, mask, U)[0], U)
 
 
 def exact_relative_values(
@@ -98,13 +103,9 @@ def exact_relative_values(
     return U - U.min(), advantages
 
 
-def _sweeps(sweep: Callable[[Values], tuple[Values, Array]], U: Values) -> tuple[Values, Array]:
-    """Sweep until the values are close, or that has cost about as much as the exact answer."""
-    return lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < 16 + 2 * len(U)),
-        lambda carry: (*sweep(carry[0]), carry[2] + 1),
-        (U, jnp.bool_(False), jnp.int32(0)),
-    )[:2]
+def _sweep_budget(U: Values) -> Budget:
+    """As many sweeps as cost about as much as the exact answer, which then takes over."""
+    return Budget(max_iterations=16 + 2 * len(U))
 
 
 def _policy_iteration(
@@ -128,8 +129,8 @@ def _policy_iteration(
         """`T @ U - U` by differences, which keep their digits beside large values."""
         return (T * size(U[None] - U[:, None])[:, None]).sum(-1) + size(-leak * U[:, None])
 
-    def improve(carry: tuple) -> tuple:
-        rows, rounds = carry[0], carry[-1]
+    def improve(state: tuple, status: Status, iteration: Array) -> tuple[tuple, Status]:
+        rows, U, _ = state
         P, own_leak, r = rows[0], rows[1][..., 0], rows[2][..., 0]
 
         def refine(_: Array, parts: tuple) -> tuple:
@@ -138,23 +139,21 @@ def _policy_iteration(
             more, extra = evaluate(P[:, 0], own_leak[:, 0], residual[:, 0])
             return latest, more, gain + extra, residual - extra + change(P, own_leak, more)
 
-        U, fine, gain, _ = lax.fori_loop(0, 2, refine, (carry[1], carry[1], zero, r))
+        U, fine, gain, _ = lax.fori_loop(0, 2, refine, (U, U, zero, r))
         T = dynamics(U + fine)
         advantages = R - gain + change(T, leak, U) + change(T, leak, fine)
         sizes = abs(R) + change(T, leak, U, abs) + abs(r) + change(P, own_leak, U, abs)
         # Should rounding ever lead round a cycle of tied policies, the growing slack ends it.
-        slack = 4 * unit_roundoff(U.dtype) * 2 ** (rounds // (32 + 2 * len(U))).astype(U.dtype)
+        doublings = (iteration - 1) // (32 + 2 * len(U))
+        slack = 4 * unit_roundoff(U.dtype) * 2 ** doublings.astype(U.dtype)
         margins = masked(advantages - slack * sizes, mask)
         better = margins.max(1) > 0
-        rows = tuple(
-            jnp.where(better[:, None, None], new, old)
-            for new, old in zip(best_rows(margins, T), rows, strict=True)
-        )
-        return rows, U + fine, masked(advantages, mask), better.any(), rounds + 1
+        rows = select(better[:, None, None], best_rows(margins, T), rows)
+        status = status.unless_decided(~better.any(), CONVERGED)
+        return (rows, U + fine, masked(advantages, mask)), status
 
     T, zero = dynamics(U), jnp.zeros((), U.dtype)
-    first = best_rows(R + expect(T, U), T), U, R, jnp.bool_(True), jnp.int32(0)
-    return lax.while_loop(lambda carry: carry[3], improve, first)[1:3]
+    return iterate(improve, (best_rows(R + expect(T, U), T), U, R), Budget())[0][1:]
 
 
 def _total_rewards(P: Chain, leak: Values, r: Values) -> tuple[Values, Array]:

@@ -4,10 +4,10 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from .._schedules import Scalar
-from .._tabular import real_option
+from .._tabular import Table, real_option
 from .average_reward import Doubling, Memory
 from .base import likeliest_model
-from .solving import Dynamics, Table, Values
+from .solving import Dynamics, Values
 
 
 class UCRL2(Doubling):

@@ -10,7 +10,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from ..._numerics.arrays import float_dtype, is_traced, to_device
 from ..._numerics.slices import read, write
 from ...core import Spec, Transition, Uniform
-from ...core._interfaces import choice_noise
 from ...core._pytrees import stored_as, summary
 from ...models._checks import as_array
 from .._exploration import epsilon_greedy
@@ -49,14 +48,6 @@ class Memory(NamedTuple):
 
     __repr__ = summary
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.Q.shape[-2:]
-
-    @property
-    def dtype(self) -> Any:
-        return self.Q.dtype
-
 
 def _as_initial(initial: ArrayLike) -> Array:
     values = as_array("initial", initial)
@@ -90,7 +81,7 @@ class ModelFree(TabularAgent):
         return memory._replace(own=self._own_memory(memory))
 
     def noise(self, memory: PyTree) -> PyTree:
-        return Uniform(), choice_noise(memory.shape[1])
+        return Uniform(), super().noise(memory)
 
     def _choose(
         self, memory: Memory, state: Index, available: Mask, noise: Array

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Int, PyTree
 
 from ..._numerics.random import sampling
+from ..._numerics.slices import write
 from ...core._pytrees import stored_as
 
 
@@ -47,14 +47,8 @@ class Buffer(NamedTuple):
 
     def put(self, index: Int[Array, ""], item: PyTree) -> "Buffer":
         """With the item at this place replaced."""
-
-        def write(stack: Array, leaf: Array) -> Array:
-            leaf = jnp.asarray(leaf, stack.dtype)
-            return lax.dynamic_update_index_in_dim(
-                stack, leaf, index, 0, allow_negative_indices=False
-            )
-
-        return self._replace(items=jax.tree.map(write, self.items, item))
+        items = jax.tree.map(lambda stack, leaf: write(stack, (index,), leaf), self.items, item)
+        return self._replace(items=items)
 
     def at(self, index: Int[Array, "..."]) -> PyTree:
         """The item, or the stack of items, at these places."""

@@ -60,7 +60,7 @@ def _running_estimates(samples: Array, alpha: Rate, first: Array) -> Array:
 
 
 @stored_as("rl.Stretch")
-class _Segment(NamedTuple):
+class _Stretch(NamedTuple):
     """From one first visit to the next: the discounted reward, and the discount after it."""
 
     state: Index
@@ -75,7 +75,7 @@ class _FirstVisits(NamedTuple):
 
     stretches: Buffer
     places: Int[Array, "s a"]
-    latest: _Segment
+    latest: _Stretch
 
 
 class MonteCarloControl(ModelFree):
@@ -92,8 +92,8 @@ class MonteCarloControl(ModelFree):
         return memory._replace(own=memory.own._replace(stretches=memory.own.stretches.cleared()))
 
     def _own_memory(self, memory: Memory) -> _FirstVisits:
-        example = _Segment(jnp.int32(0), jnp.int32(0), memory.gamma, memory.gamma)
-        places = jnp.zeros(memory.shape, jnp.int32)
+        example = _Stretch(jnp.int32(0), jnp.int32(0), memory.gamma, memory.gamma)
+        places = jnp.zeros(memory.Q.shape, jnp.int32)
         return _FirstVisits(Buffer.empty(example, memory.Q.size), places, example)
 
     def _update_values(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
@@ -104,7 +104,7 @@ class MonteCarloControl(ModelFree):
         seen = (place < stretches.size) & (held.state == pair[0]) & (held.action == pair[1])
 
         def open_stretch(own: _FirstVisits) -> _FirstVisits:
-            new = _Segment(*pair, zero, zero + 1)
+            new = _Stretch(*pair, zero, zero + 1)
             places = write(own.places, pair, own.stretches.size)
             return _FirstVisits(own.stretches.add(new), places, new)
 

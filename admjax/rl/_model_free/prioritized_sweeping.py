@@ -13,10 +13,10 @@ from ...core._pytrees import stored_as
 from .._schedules import Scalar
 from .._tabular import Index, count_option, real_option
 from . import trees
-from .base import Memory
+from .base import Memory, ModelFree
 from .buffer import Buffer
-from .q_learning import q_error, q_update
-from .replay import Replaying, empty_buffer
+from .q_learning import q_error, q_update, q_update_with_error
+from .replay import empty_buffer
 
 
 @stored_as("rl.Predecessors")
@@ -38,7 +38,7 @@ class _Predecessors(NamedTuple):
         return _Predecessors(write(write(before, (pair,), head), (first,), pair), after)
 
 
-class PrioritizedSweeping(Replaying):
+class PrioritizedSweeping(ModelFree):
     """`DynaQ` that replays the pairs with the largest errors, and works back from them.
 
     After a replay, the pairs that last led to its state join the queue with their own errors
@@ -54,13 +54,13 @@ class PrioritizedSweeping(Replaying):
 
     def _own_memory(self, memory: Memory) -> tuple[Buffer, _Predecessors, Float[Array, " node"]]:
         pairs = memory.Q.size
-        nodes = jnp.arange(pairs + memory.shape[0], dtype=jnp.int32)
+        nodes = jnp.arange(pairs + memory.Q.shape[0], dtype=jnp.int32)
         queue = trees.empty(pairs, memory.Q.dtype)
         return empty_buffer(memory, pairs), _Predecessors(nodes, nodes), queue
 
     def _update_values(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
         (steps, rings, queue), pairs = memory.own, memory.Q.size
-        pair = step.observation * memory.shape[1] + step.action
+        pair = step.observation * memory.Q.shape[1] + step.action
         steps, rings = steps.put(pair, step), rings.moved(pair, pairs + step.next_observation)
 
         def enqueue(queue: trees.Tree, pair: Index, error: Scalar) -> trees.Tree:
@@ -86,7 +86,7 @@ class PrioritizedSweeping(Replaying):
             )
             return memory, queue, done + 1
 
-        memory, error = self._measured_update(memory._replace(own=None), step)
+        memory, error = q_update_with_error(self, memory._replace(own=None), step)
         memory, queue, _ = lax.while_loop(
             lambda carry: (carry[2] < self.planning_steps) & (carry[1][1] > 0),
             sweep,

@@ -1,7 +1,7 @@
 """Q-learning and double Q-learning (book, section 17.2)."""
 
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import ArrayLike, PRNGKeyArray
 
 from ..._numerics.control import run_if
 from ..._numerics.slices import read, write
@@ -51,15 +51,18 @@ def q_target(memory: Memory, step: Transition) -> Scalar:
 
 
 def q_error(memory: Memory, step: Transition) -> Scalar:
+    """How far `Q[s, a]` is from its target."""
     return abs(q_target(memory, step) - read(memory.Q, step.observation, step.action))
 
 
-def reads_finished(step: Transition, *reads: Scalar) -> tuple[Scalar, ...]:
-    """`reads`, passed through a loop that XLA cannot tell always runs.
-
-    It guards no work. It ends the reads of a table before the next write, which spares a copy.
-    """
-    return run_if(step.action >= 0, lambda _: reads, tuple(map(jnp.zeros_like, reads)))
+def q_update_with_error(
+    agent: ModelFree, memory: Memory, step: Transition, weight: ArrayLike = 1
+) -> tuple[Memory, Scalar]:
+    """A weighted `q_update`, and the size of the error before it."""
+    reads = q_target(memory, step), q_error(memory, step)
+    # XLA cannot tell that this always runs. So the reads end before the write, which spares a copy.
+    target, error = run_if(step.action >= 0, lambda _: reads, tuple(map(jnp.zeros_like, reads)))
+    return agent._td_update(memory, (step.observation, step.action), target, weight), error
 
 
 class DoubleQLearning(ModelFree):

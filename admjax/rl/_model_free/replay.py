@@ -16,33 +16,28 @@ from .._tabular import Index, count_option, rate_option, real_option
 from . import trees
 from .base import Memory, ModelFree
 from .buffer import Buffer
-from .q_learning import q_error, q_target, q_update, reads_finished
+from .q_learning import q_update, q_update_with_error
 
 # Keeps a step that is predicted exactly from never being drawn again.
 _LEAST_ERROR = 1e-6
 
 
 def empty_buffer(memory: Memory, capacity: int) -> Buffer:
-    index, flag, mask = jnp.int32(0), jnp.bool_(False), jnp.ones(memory.shape[1], bool)
+    """Room for `capacity` steps."""
+    index, flag, mask = jnp.int32(0), jnp.bool_(False), jnp.ones(memory.Q.shape[1], bool)
     return Buffer.empty(Transition(index, index, memory.gamma, index, mask, flag, flag), capacity)
 
 
-class Replaying(ModelFree):
-    def _replay(self, memory: Memory, steps: Buffer, u: Array, count: ArrayLike) -> Memory:
-        """Update from `count` draws, in turn: adding them at once overshoots on repeats."""
-        return lax.fori_loop(
-            0, count, lambda i, old: q_update(self, old, steps.sample(read(u, i))), memory
-        )
-
-    def _measured_update(
-        self, memory: Memory, step: Transition, weight: ArrayLike = 1
-    ) -> tuple[Memory, Scalar]:
-        """`_q_update`, and the size of the error before it."""
-        target, error = reads_finished(step, q_target(memory, step), q_error(memory, step))
-        return self._td_update(memory, (step.observation, step.action), target, weight), error
+def replay_uniformly(
+    agent: ModelFree, memory: Memory, steps: Buffer, u: Array, count: ArrayLike
+) -> Memory:
+    """Update from `count` draws, in turn: adding them at once overshoots on repeats."""
+    return lax.fori_loop(
+        0, count, lambda i, old: q_update(agent, old, steps.sample(read(u, i))), memory
+    )
 
 
-class _Buffered(Replaying):
+class _Buffered(ModelFree):
     capacity: int = count_option("capacity", 1000)
     batch_size: int = count_option("batch_size", 32)
     warmup: int = count_option("warmup", 100, least=0)
@@ -66,9 +61,10 @@ class ReplayQLearning(_Buffered):
 
     def _update_values(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
         steps = memory.own.add(step)
-        u = from_key(choice_noise(self.capacity, self.batch_size), key, memory.dtype)
+        u = from_key(choice_noise(self.capacity, self.batch_size), key, memory.Q.dtype)
         count = jnp.where(steps.size >= self.warmup, self.batch_size, 0)
-        return self._replay(memory._replace(own=None), steps, u, count)._replace(own=steps)
+        memory = replay_uniformly(self, memory._replace(own=None), steps, u, count)
+        return memory._replace(own=steps)
 
 
 @stored_as("rl.Priorities")
@@ -104,7 +100,7 @@ class PrioritizedReplayQLearning(_Buffered):
         steps = steps.add(step)
 
         def update(memory: Memory, draw: tuple[Index, Scalar]) -> tuple[Memory, Scalar]:
-            return self._measured_update(memory, steps.at(draw[0]), draw[1])
+            return q_update_with_error(self, memory, steps.at(draw[0]), draw[1])
 
         def refresh(sums: trees.Tree, draw: tuple[Index, Scalar]) -> tuple[trees.Tree, None]:
             return trees.with_priority(sums, *draw, jnp.add), None
