@@ -13,6 +13,7 @@ from ..._numerics.random.threefry import key_words
 from ...core import Agent, FiniteProblem, RandomPolicy, TimedPolicy
 from ...core._errors import as_count, as_real, raise_if
 from ...core._interfaces import Outcomes, agent_for, players_of
+from ...core._iteration import Budget
 from ...mdps._policy_tables import as_table
 from ...models import MarkovGame, SimpleGame
 from ...models._game import FiniteGame
@@ -96,6 +97,11 @@ def _describe_sums(least: Any, most: Any) -> str:
 def checked_tol(tol: ArrayLike | None) -> Array | None:
     """The option `tol`, as an array."""
     return None if tol is None else as_real("tol", tol, least=0)
+
+
+def budget_of(tol: ArrayLike | None, max_iterations: int) -> Budget:
+    """A solver's limits. Unlike the error of a value, a regret may be asked to be 0."""
+    return Budget(checked_tol(tol), np.int32(as_count("max_iterations", max_iterations)))
 
 
 def generator(key: PRNGKeyArray) -> np.random.Generator:

@@ -7,18 +7,19 @@ an anchor's, which keeps them small when the discount is near 1.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from ..._numerics import implicit
 from ..._numerics.arrays import dot
 from ..._numerics.control import select
 from ..._numerics.xla.batching import one_at_a_time
+from ...core._iteration import CONVERGED, Budget, Status, iterate
+from .solution import STALLED
 from .tables import Profile, Tables, action_values, stage
 
 Unknowns = Float[Array, "s k"]
@@ -76,8 +77,6 @@ class PathState(NamedTuple):
     tangent: Point
     orientation: Float[Array, ""]
     step: Float[Array, ""]
-    iterations: Int[Array, ""]
-    arrived: Bool[Array, ""]
 
 
 def downwards(u: Unknowns) -> Point:
@@ -88,7 +87,7 @@ def downwards(u: Unknowns) -> Point:
 def start_path(u: Unknowns, tau: ArrayLike) -> PathState:
     """Stand near the curve, facing falling `tau`."""
     zero = jnp.zeros((), u.dtype)
-    return PathState(Point(u, zero + tau), downwards(u), zero, zero, jnp.int32(0), jnp.bool_(False))
+    return PathState(Point(u, zero + tau), downwards(u), zero, zero)
 
 
 def newton(equations: Equations, at: Point, normal: Point) -> tuple[Point, Point, Array]:
@@ -119,59 +118,58 @@ def newton(equations: Equations, at: Point, normal: Point) -> tuple[Point, Point
 
 
 def follow_path(
-    equations: Equations, walk: PathState, goal: ArrayLike, max_iterations: ArrayLike
-) -> PathState:
+    equations: Equations, path: PathState, goal: ArrayLike, budget: Budget, done: Any = 0
+) -> tuple[PathState, Status]:
     """Predict along the tangent and correct by Newton's method, until `tau` falls to `goal`.
 
     The curve may turn back on the way. A step that lands on another part of it flips the
     determinant, and is taken again, shorter. A flip that a tiny step keeps is a branching point.
+    The count of Newton steps starts from `done`.
     """
-    width, eps = sum(equations.tables.n_actions), jnp.finfo(walk.step.dtype).eps
+    width, eps = sum(equations.tables.n_actions), jnp.finfo(path.step.dtype).eps
 
     def length(direction: Point) -> Array:
         # The values follow from the rest, so they do not count.
         return jnp.maximum(abs(direction.u[:, :width]).max(), abs(direction.tau))
 
-    def lands(walk: PathState) -> Array:
-        return walk.point.tau + walk.step * walk.tangent.tau <= goal
+    def lands(path: PathState) -> Array:
+        return path.point.tau + path.step * path.tangent.tau <= goal
 
-    def predicted(walk: PathState) -> Point:
-        step = jnp.where(lands(walk), (goal - walk.point.tau) / walk.tangent.tau, walk.step)
-        return jax.tree.map(lambda here, way: here + step * way, walk.point, walk.tangent)
+    def predicted(path: PathState) -> Point:
+        step = jnp.where(lands(path), (goal - path.point.tau) / path.tangent.tau, path.step)
+        return jax.tree.map(lambda here, way: here + step * way, path.point, path.tangent)
 
-    def iterate(
-        carry: tuple[PathState, Point, Array, Array],
-    ) -> tuple[PathState, Point, Array, Array]:
-        walk, trial, corrections, last = carry
-        landing = lands(walk)
-        ahead = Point(walk.tangent.u.at[:, width:].set(0), walk.tangent.tau)
+    def stuck(path: PathState, steps: Any) -> Array:
+        return ~((path.step > eps**0.5) | ((path.orientation == 0) & (steps < done + 16)))
+
+    def correct(carry: tuple, status: Status, steps: Array) -> tuple[tuple, Status]:
+        path, trial, corrections, last = carry
+        landing = lands(path)
+        ahead = Point(path.tangent.u.at[:, width:].set(0), path.tangent.tau)
         change, tangent, sign = newton(equations, trial, select(landing, downwards(trial.u), ahead))
         trial, size = jax.tree.map(jnp.add, trial, change), length(change)
 
         close = size < eps ** (1 / 3)
         settled = close & (~landing | (last < eps ** (1 / 3)))
-        onward = (sign * walk.orientation >= 0) | (walk.step < eps ** (1 / 4))
+        onward = (sign * path.orientation >= 0) | (path.step < eps ** (1 / 4))
         accept = settled & onward & (landing | (trial.tau > goal))
         shrinking = (size < jnp.minimum(last / 2, _LARGEST_CORRECTION)) | close
         reject = ~accept & (settled | ~shrinking | (corrections >= _MOST_CORRECTIONS))
 
         growth = jnp.where(corrections < 3, 2, jnp.where(corrections < 4, 1.2, 0.7))
-        step = jnp.where(walk.step > 0, jnp.minimum(growth * walk.step, _LONGEST_STEP), 0.5)
+        step = jnp.where(path.step > 0, jnp.minimum(growth * path.step, _LONGEST_STEP), 0.5)
         unit = jax.tree.map(lambda part: part / length(tangent), tangent)
-        advanced = PathState(trial, unit, sign, step.astype(size.dtype), walk.iterations, landing)
-        walk = select(accept, advanced, walk._replace(step=walk.step / (1 + reject)))
-        walk = walk._replace(iterations=walk.iterations + 1)
-        anew = predicted(walk), jnp.int32(0), jnp.full_like(last, jnp.inf)
-        return walk, *select(accept | reject, anew, (trial, corrections + 1, size))
+        advanced = PathState(trial, unit, sign, step.astype(size.dtype))
+        path = select(accept, advanced, path._replace(step=path.step / (1 + reject)))
+        anew = predicted(path), jnp.int32(0), jnp.full_like(last, jnp.inf)
+        carry = path, *select(accept | reject, anew, (trial, corrections + 1, size))
+        status = status.unless_decided(accept & landing, CONVERGED)
+        return carry, status.unless_decided(stuck(path, steps), STALLED)
 
-    def going(carry: tuple[PathState, Point, Array, Array]) -> Array:
-        walk = carry[0]
-        moving = (walk.step > eps**0.5) | ((walk.orientation == 0) & (walk.iterations < began + 16))
-        return ~walk.arrived & moving & (walk.iterations < max_iterations)
-
-    walk, began = walk._replace(arrived=jnp.bool_(False)), walk.iterations
-    first = walk, predicted(walk), jnp.int32(0), jnp.full_like(walk.step, jnp.inf)
-    return lax.while_loop(going, iterate, first)[0]
+    first = path, predicted(path), jnp.int32(0), jnp.full_like(path.step, jnp.inf)
+    status = Status.start().unless_decided(stuck(path, done), STALLED)
+    (path, *_), status, stats = iterate(correct, first, budget, status=status, done=done)
+    return path, Status(status.code, {"iterations": stats.iterations})
 
 
 def _solve_with_sign(matrix: Float[Array, "n n"], sides: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..._numerics.arrays import dot, stop_gradients, to_device
 from ..._numerics.linear import solve_dominant
@@ -33,14 +33,6 @@ from .tables import (
 _MARKOV_ROUNDING = 4
 # A state's tolerance is at most this many times that of the states where play goes from it.
 _LEEWAY = 16
-
-
-class Found(NamedTuple):
-    """Where a search ended, whether that is an equilibrium, and the steps that it took."""
-
-    profile: Profile
-    reached: Bool[Array, ""]
-    iterations: Int[Array, ""]
 
 
 class StageRegret(NamedTuple):

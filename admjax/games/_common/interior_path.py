@@ -20,8 +20,10 @@ from ..._numerics.implicit import with_derivatives
 from ..._numerics.xla.programs import jit
 from ...core import Uniform
 from ...core._interfaces import draw
+from ...core._iteration import CONVERGED, OUT_OF_ITERATIONS, Budget, Status, iterate
 from .continuation import Equations, PathState, Point, downwards, follow_path, newton, start_path
-from .evaluation import Found, centred, relative_regret, values
+from .evaluation import centred, relative_regret, values
+from .solution import STALLED
 from .tables import Profile, Tables, unit_scaled
 
 _ATTEMPTS, _POLISHES = 8, 6
@@ -30,15 +32,13 @@ _FIRST_GOAL, _STRIDE = float(np.log(1e-2)), float(np.log(10))
 
 
 class _Search(NamedTuple):
-    walk: PathState
+    path: PathState
     attempt: Int[Array, ""]
     best: Float[Array, "s actions"]
-    relative_regret: Float[Array, ""]
+    regret: Float[Array, ""]
 
 
-def interior_path(
-    tables: Tables, tol: ArrayLike | None, max_iterations: ArrayLike, leeway: ArrayLike = 1
-) -> Found:
+def interior_path(tables: Tables, budget: Budget, leeway: ArrayLike = 1) -> tuple[Profile, Status]:
     """The best profile found, which counts as reached within `leeway` times the tolerance.
 
     A lost path starts anew.
@@ -60,37 +60,35 @@ def interior_path(
         return jnp.hstack([slack + jnp.exp(tau) * (1 - w * jnp.exp(-z)), total])
 
     def measure(joined: Array) -> Array:
-        return jnp.nan_to_num(
-            relative_regret(tables, tables.split(joined), tol) / leeway, nan=jnp.inf
-        )
+        regret = relative_regret(tables, tables.split(joined), budget.tol)
+        return jnp.nan_to_num(regret / leeway, nan=jnp.inf)
 
-    def advance(old: _Search) -> _Search:
-        goal = jnp.minimum(old.walk.point.tau - _STRIDE, _FIRST_GOAL)
-        path = Equations(scaled, on_path, weights(old.attempt))
-        walk = follow_path(path, old.walk, goal, max_iterations)
-        guesses = _rescaled(tables, _guesses(scaled, walk))
+    def advance(old: _Search, status: Status, _: Array) -> tuple[_Search, Status]:
+        goal = jnp.minimum(old.path.point.tau - _STRIDE, _FIRST_GOAL)
+        equations = Equations(scaled, on_path, weights(old.attempt))
+        path, leg = follow_path(equations, old.path, goal, budget, status.details["iterations"])
+        guesses = _rescaled(tables, _guesses(scaled, path))
         scores = jax.vmap(measure)(guesses)
         new = guesses[scores.argmin()], scores.min()
-        best = select(scores.min() < old.relative_regret, new, (old.best, old.relative_regret))
-        lost = ~walk.arrived | (goal < lowest)
-        anew = start(old.attempt + 1)._replace(iterations=walk.iterations)
-        return _Search(select(lost, anew, walk), old.attempt + lost, *best)
-
-    def going(now: _Search) -> Array:
-        return (
-            (now.relative_regret > 1)
-            & (now.attempt < _ATTEMPTS)
-            & (now.walk.iterations < max_iterations)
+        best, regret = select(scores.min() < old.regret, new, (old.best, old.regret))
+        lost = leg.failed | (goal < lowest)
+        path, attempt = select(lost, start(old.attempt + 1), path), old.attempt + lost
+        status = (
+            Status(status.code, leg.details)
+            .unless_decided(regret <= 1, CONVERGED)
+            .unless_decided(leg.details["iterations"] >= budget.max_iterations, OUT_OF_ITERATIONS)
+            .unless_decided(attempt >= _ATTEMPTS, STALLED)
         )
+        return _Search(path, attempt, best, regret), status
 
     zero = jnp.int32(0)
     first = _Search(start(zero), zero, jnp.hstack(tables.uniform()), jnp.array(jnp.inf, dtype))
-    last = lax.while_loop(going, advance, first)
-    return Found(tables.split(last.best), last.relative_regret <= 1, last.walk.iterations)
+    last, status, _ = iterate(advance, first, Budget(), status=Status.start(iterations=zero))
+    return tables.split(last.best), status
 
 
 @jit
-def differentiable(tables: Tables, profile: Profile, found: Bool[Array, ""]) -> Profile:
+def differentiable(tables: Tables, profile: Profile, status: Status) -> Profile:
     """An equilibrium that moves with the game so as to keep its supports indifferent."""
 
     def moved(tables: Tables, profile: Profile, _: None) -> Profile:
@@ -99,7 +97,7 @@ def differentiable(tables: Tables, profile: Profile, found: Bool[Array, ""]) -> 
         u = _on_support(tables.anchored(U), x > 0, 0).root(stop_gradients(jnp.hstack([x, U])), 0.0)
         return tables.split(u[:, : x.shape[1]])
 
-    return with_derivatives(tables, profile, None, found, expression=moved)
+    return with_derivatives(tables, profile, None, status.converged, expression=moved)
 
 
 def normalised(tables: Tables) -> Tables:
@@ -125,12 +123,12 @@ def _on_support(tables: Tables, support: Bool[Array, "s actions"], damping: Arra
     return Equations(tables, residual, support)
 
 
-def _guesses(tables: Tables, walk: PathState) -> Float[Array, "2 s actions"]:
+def _guesses(tables: Tables, path: PathState) -> Float[Array, "2 s actions"]:
     """The solution on the support that the path is heading for, and the path's own point."""
-    (u, tau), width = walk.point, sum(tables.n_actions)
+    (u, tau), width = path.point, sum(tables.n_actions)
     x = jnp.exp(u[:, :width])
     # A probability that vanishes falls as mu, or in a degenerate game as its square root.
-    support = walk.tangent.u[:, :width] / walk.tangent.tau < 0.25
+    support = path.tangent.u[:, :width] / path.tangent.tau < 0.25
     equations = _on_support(tables, support, jnp.exp(tau) / 10)
 
     def polish(_: Array, u: Array) -> Array:

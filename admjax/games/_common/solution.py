@@ -3,9 +3,20 @@
 from typing import Any
 
 import equinox as eqx
-from jaxtyping import Array, Bool, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from ...core._iteration import CONVERGED, FIRST_FAILURE, Status
 from ...core._pytrees import summary
+
+# A search for an equilibrium gives up: it has lost its path, or gets no closer.
+STALLED = FIRST_FAILURE
+
+
+def search_status(reached: ArrayLike, iterations: ArrayLike) -> Status:
+    """How a search for an equilibrium ended. Every such status counts its steps as `iterations`."""
+    code = jnp.where(reached, CONVERGED, STALLED).astype(jnp.int32)
+    return Status(code, {"iterations": iterations})  # pyright: ignore[reportArgumentType]
 
 
 class Solution(eqx.Module):

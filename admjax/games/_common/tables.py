@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from ..._numerics.arrays import dot, stop_gradients
+from ..._numerics.arrays import dot, is_traced, stop_gradients
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.one_kernel import as_one_kernel
 from ...core._errors import is_distribution
@@ -71,10 +71,24 @@ class Tables(NamedTuple):
         return valid & (self.gamma >= 0) & (self.gamma <= 1)
 
 
-def in_float64(tables: Tables) -> Tables:
-    """A concrete game in NumPy, with float32's rounding taken out of the sums of its rows."""
-    wide = jax.tree.map(lambda leaf: np.asarray(leaf, float), stop_gradients(tables))
-    return wide if wide.T is None else wide._replace(T=wide.T / wide.T.sum(-1, keepdims=True))
+def can_widen(tables: Tables, *options: PyTree) -> bool:
+    """Whether a game is in float32, and concrete enough for `in_float64`."""
+    return tables.R.dtype == np.float32 and not is_traced(stop_gradients((tables, options)))
+
+
+def in_float64(search: Callable[..., PyTree], tables: Tables, *options: PyTree) -> PyTree:
+    """`search(tables, *options)` with more precision, rounded back to float32."""
+
+    def cast(tree: PyTree, dtype: type) -> PyTree:
+        arrays = jax.tree.map(np.asarray, stop_gradients(tree))
+        return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, arrays)
+
+    wide, options = cast((tables, options), float)
+    if wide.T is not None:
+        # The rows sum to 1 only within float32's rounding.
+        wide = wide._replace(T=wide.T / wide.T.sum(-1, keepdims=True))
+    with jax.enable_x64(True):
+        return cast(search(wide, *options), np.float32)
 
 
 def in_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:

@@ -61,7 +61,7 @@ class NashQLearning(Learner):
             transition.reward + ahead - by_joint[joint]
         )
         by_joint = increment(by_joint, *joint, by=change)
-        profile = stage_equilibrium(Q := jnp.moveaxis(by_joint, -1, 0)).profile
+        profile, _ = stage_equilibrium(Q := jnp.moveaxis(by_joint, -1, 0))
         return own._replace(
             Q=write(own.Q, (state,), Q),
             counts=counts,

@@ -1,25 +1,30 @@
 """One Nash equilibrium of a simple or a Markov game."""
 
+import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from ..._numerics.arrays import is_traced, stop_gradients
+from ..._numerics.arrays import stop_gradients
 from ..._numerics.implicit import with_derivatives
 from ..._numerics.xla.programs import jit
-from ...core._errors import as_count
-from .._common.arguments import MAX_ITERATIONS, checked_tol, horizon_of, tables_of
-from .._common.evaluation import Found, checked_solution
+from ...core._iteration import Budget, Status
+from .._common.arguments import MAX_ITERATIONS, budget_of, horizon_of, tables_of
+from .._common.evaluation import checked_solution
 from .._common.interior_path import differentiable, interior_path
-from .._common.solution import TabularSolution
-from .._common.tables import Game, Payoffs, Profile, Tables, in_float64, in_one_kernel, stage_values
-from .._normal_form.lemke_howson import MOST_EXACT_PAYOFFS, exactly_unless
-from .._normal_form.nash import stage_equilibrium
+from .._common.solution import TabularSolution, search_status
+from .._common.tables import (
+    Game,
+    Profile,
+    Tables,
+    can_widen,
+    in_float64,
+    stage_values,
+)
+from .._normal_form.nash import REMEDY, differentiable_equilibrium, solve_simple
 
 _MOST_KEPT = 10**9
 
@@ -60,78 +65,65 @@ def nash_equilibrium(
         >>> [round(float(p), 3) for p in solution.policy[0]], bool(solution.regret < 1e-6)
         ([0.333, 0.333, 0.333], True)
     """
-    horizon, tol = horizon_of(game, horizon), checked_tol(tol)
+    horizon, budget = horizon_of(game, horizon), budget_of(tol, max_iterations)
     tables = tables_of(game, horizon)
-    if (horizon or 0) * len(tables.R) * sum(tables.n_actions) > _MOST_KEPT:
+    if tables.T is None:
+        return solve_simple(tables, budget, throw)
+    if horizon is None:
+        profile, status = _solve_endless(tables, budget)
+    else:
+        profile, status = _solve_over(tables, budget, horizon)
+    steps = status.details["iterations"]
+    return checked_solution(
+        tables, profile, budget.tol, horizon=horizon, throw=throw, remedy=REMEDY, iterations=steps
+    )
+
+
+def _solve_endless(tables: Tables, budget: Budget) -> tuple[Profile, Status]:
+    # Among many states, float32 often loses the path just short of its end.
+    if not can_widen(tables, budget):
+        return _stationary(tables, budget)
+    # The answer is rounded to float32, and rounded ties make the path's last decades very hard.
+    profile, status = in_float64(_stationary, tables, budget, 100.0 if budget.tol is None else 1.0)
+    return differentiable(tables, profile, status), status
+
+
+def _solve_over(tables: Tables, budget: Budget, horizon: int) -> tuple[Profile, Status]:
+    if horizon * len(tables.R) * sum(tables.n_actions) > _MOST_KEPT:
         raise ValueError(
             f"Keeping {horizon} steps of {len(tables.R)} states is past the limit of "
             f"{_MOST_KEPT:.0e} numbers."
         )
-    options = tol, np.int32(as_count("max_iterations", max_iterations)), horizon
-    can_widen = tables.R.dtype == np.float32 and not is_traced(stop_gradients((tables, tol)))
-    if can_widen and tables.T is not None and horizon is None:
-        # Among many states, float32 often loses the path just short of its end.
-        found = _in_float64(tables, (), *options)
-    else:
-        found = _search(tables, *options)
-        if can_widen and not stop_gradients(found.reached):
-            found = _in_float64(tables, found.profile, *options)
-    remedy = "Raise tol or max_iterations, use float64, or solve outside jit and vmap."
-    profile, _, steps = found
-    return checked_solution(
-        tables, profile, tol, horizon=horizon, throw=throw, remedy=remedy, iterations=steps
-    )
+    narrow, status = _backward_induction(tables, budget, horizon)
+    if not can_widen(tables, budget) or jax.device_get(stop_gradients(status)).converged:
+        return narrow, status
+    profile, status = in_float64(lambda *wide: _backward_induction(*wide, horizon), tables, budget)
+    # The stage games of this search are gone, so its derivative is NaN.
+    untrusted = jnp.bool_(False)
+    return with_derivatives(narrow, profile, None, untrusted, expression=lambda x, *_: x), status
 
 
-@functools.partial(jit, static_argnums=3)
-def _search(
-    tables: Tables, tol: Any, max_iterations: ArrayLike, horizon: int | None, leeway: float = 1
-) -> Found:
-    def solved(payoffs: Payoffs, tol: Array | None) -> Found:
-        inputs = *stop_gradients((payoffs, tol)), max_iterations
-        profile, reached, steps = in_one_kernel(stage_equilibrium, *inputs)
-        if len(payoffs) == 2 and payoffs.size <= MOST_EXACT_PAYOFFS:
-            profile, reached = (
-                exactly_unless(reached, stop_gradients(payoffs), profile),
-                jnp.bool_(True),
-            )
-        stacked = tuple(own[None] for own in profile)
-        moving = differentiable(Tables(payoffs[None]), stacked, reached)
-        return Found(moving, reached, steps)
+@jit
+def _stationary(tables: Tables, budget: Budget, leeway: float = 1) -> tuple[Profile, Status]:
+    profile, status = interior_path(*stop_gradients((tables, budget)), leeway)
+    return differentiable(tables, profile, status), status
 
-    def back(U: Array, _: None) -> tuple[Array, Found]:
-        stages, share = tables.stages(U), None if tol is None or not horizon else tol / horizon
-        found = jax.vmap(solved, (0, None))(stages, share)
-        profile = tuple(own[:, 0] for own in found.profile)
-        return stage_values(stages, profile), found._replace(profile=profile)
 
-    if tables.T is None:
-        return solved(tables.R[0], tol)
-    if horizon is None:
-        found = interior_path(stop_gradients(tables), stop_gradients(tol), max_iterations, leeway)
-        return found._replace(profile=differentiable(tables, found.profile, found.reached))
+@functools.partial(jit, static_argnums=2)
+def _backward_induction(tables: Tables, budget: Budget, horizon: int) -> tuple[Profile, Status]:
+    """From the last step to the first, solve the stage game `R[s] + gamma T[s] U` of each state."""
+    if budget.tol is not None:
+        budget = dataclasses.replace(budget, tol=budget.tol / horizon)
+
+    def back(U: Array, _: None) -> tuple[Array, tuple[Profile, Status]]:
+        stages = tables.stages(U)
+        profile, status = jax.vmap(lambda R: differentiable_equilibrium(Tables(R[None]), budget))(
+            stages
+        )
+        profile = tuple(own[:, 0] for own in profile)
+        return stage_values(stages, profile), (profile, status)
+
     last = jnp.zeros(tables.R.shape[:2], tables.R.dtype)
-    profile, reached, steps = lax.scan(back, last, length=horizon, reverse=True)[1]
-    return Found(profile, reached.all(), steps.sum(dtype=jnp.int32))
-
-
-def _in_float64(
-    tables: Tables, best: Profile, tol: Array | None, max_iterations: Any, horizon: int | None
-) -> Found:
-    """Search a concrete game with more precision."""
-    wide, wide_tol = (
-        in_float64(tables),
-        None if tol is None else np.asarray(stop_gradients(tol), float),
-    )
-    # The answer is rounded to float32, and rounded ties make the path's last decades very hard.
-    leeway = 100.0 if tol is None else 1.0
-    with jax.enable_x64(True):
-        found = jax.device_get(_search(wide, wide_tol, max_iterations, horizon, leeway))
-    profile = tuple(jnp.asarray(own.astype(np.float32)) for own in found.profile)
-    if horizon is None:
-        profile = differentiable(tables, profile, jnp.bool_(found.reached))
-    else:
-        # The stage games of this search are gone, so its derivative is NaN.
-        untrusted = jnp.bool_(False)
-        profile = with_derivatives(best, profile, None, untrusted, expression=lambda x, *_: x)
-    return found._replace(profile=profile)
+    profile, status = lax.scan(back, last, length=horizon, reverse=True)[1]
+    steps = status.details["iterations"].sum(dtype=jnp.int32)
+    return profile, search_status(status.converged.all(), steps)

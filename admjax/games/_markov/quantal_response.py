@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from ..._numerics.arrays import is_traced, stop_gradients
+from ..._numerics.arrays import stop_gradients
 from ..._numerics.implicit import with_derivatives
 from ..._numerics.xla.programs import jit
-from ...core._errors import as_count, as_real, raise_if
-from .._common.arguments import tables_of
+from ...core._errors import as_real, raise_if
+from ...core._iteration import Budget, Status
+from .._common.arguments import budget_of, tables_of
 from .._common.continuation import Equations, PathState, follow_path, start_path
-from .._common.evaluation import Found, centred, checked_solution
-from .._common.solution import TabularSolution
-from .._common.tables import Game, Profile, Tables, in_float64
+from .._common.evaluation import centred, checked_solution
+from .._common.solution import TabularSolution, search_status
+from .._common.tables import Game, Profile, Tables, can_widen, in_float64
 
 
 def quantal_response_equilibrium(
@@ -45,29 +46,23 @@ def quantal_response_equilibrium(
         0.412
     """
     tables, precision = tables_of(game), as_real("precision", precision, least=0)
-    cap = np.int32(as_count("max_iterations", max_iterations))
-    (profile, arrived, steps), _ = _follow_branch(tables, precision, cap)
-    inputs = stop_gradients((tables, precision))
-    if (
-        tables.R.dtype == np.float32
-        and not is_traced(inputs, stop_gradients(arrived))
-        and not arrived
-    ):
-        with jax.enable_x64(True):
-            wide = in_float64(inputs[0])
-            walk = jax.device_get(_follow_branch(wide, np.asarray(inputs[1], float), cap)[1])
-        (profile, arrived, steps), _ = _follow_branch(tables, precision, cap, walk)
+    budget = budget_of(None, max_iterations)
+    profile, status, _ = _follow_branch(tables, precision, budget)
+    if can_widen(tables, precision, status) and stop_gradients(status).failed:
+        followed = in_float64(_follow_branch, tables, precision, budget)[2]
+        profile, status, _ = _follow_branch(tables, precision, budget, followed)
+    steps = status.details["iterations"]
     solution = checked_solution(tables, profile, jnp.inf, throw=throw, iterations=steps)
     if throw:
-        raise_if(~arrived, _describe, precision)
-    return dataclasses.replace(solution, converged=solution.converged & arrived)
+        raise_if(status.failed, _describe, precision)
+    return dataclasses.replace(solution, converged=solution.converged & status.converged)
 
 
 @jit
 def _follow_branch(
-    tables: Tables, precision: Any, max_iterations: ArrayLike, walk: PathState | None = None
-) -> tuple[Found, PathState]:
-    """The equilibrium and the walk to it, which is not made again if it is given."""
+    tables: Tables, precision: Any, budget: Budget, followed: Any = None
+) -> tuple[Profile, Status, tuple[PathState, Status]]:
+    """The equilibrium, and the path to it, which is not followed again if it is given."""
     width, dtype = sum(tables.n_actions), tables.R.dtype
     tables = centred(tables)
     scale = stop_gradients(jnp.where(abs(tables.R).max() > 0, abs(tables.R).max(), 1))
@@ -95,15 +90,14 @@ def _follow_branch(
     first = jnp.hstack([uniform, jnp.zeros(tables.R.shape[:2], dtype)])
     start = start_path(first, jnp.maximum(goal, jnp.log(100 / (1 - stop_gradients(tables.gamma)))))
     branch = equations(stop_gradients(tables), lambda tau: jnp.exp(-tau))
-    if walk is None:
-        walk = follow_path(branch, start, goal, max_iterations)
-    walk = walk._replace(point=walk.point._replace(u=walk.point.u.astype(dtype)))
-    arrived = walk.arrived & (precision >= 0)
-    u = with_derivatives((tables, precision), walk.point.u, None, arrived, expression=moved)
+    path, status = followed = followed or follow_path(branch, start, goal, budget)
+    arrived = status.converged & (precision >= 0)
+    u = with_derivatives((tables, precision), path.point.u, None, arrived, expression=moved)
     # Newton's method cannot land on a branching point, which has a value but no derivative.
-    missed = abs(branch.by_state(lambda f: f, walk.point.u, goal)).max()
+    missed = abs(branch.by_state(lambda f: f, path.point.u, goal)).max()
     on_branching = (precision >= 0) & (missed < jnp.finfo(dtype).eps ** 0.5)
-    return Found(probabilities(u[:, :width]), arrived | on_branching, walk.iterations), walk
+    status = search_status(arrived | on_branching, status.details["iterations"])
+    return probabilities(u[:, :width]), status, followed
 
 
 def _describe(precision: np.ndarray) -> str:

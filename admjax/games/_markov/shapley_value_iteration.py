@@ -5,18 +5,20 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from ..._numerics.arrays import dot, is_traced, stop_gradients
 from ..._numerics.implicit import with_derivatives
 from ..._numerics.xla.programs import jit
-from ...core._errors import as_count
+from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...models import MarkovGame
-from .._common.arguments import checked_tol, require_constant_sum, require_game, tables_of
+from .._common.arguments import (
+    budget_of,
+    require_constant_sum,
+    require_game,
+    tables_of,
+)
 from .._common.evaluation import (
-    Found,
     centred,
     checked_solution,
     expected_next,
@@ -26,8 +28,8 @@ from .._common.evaluation import (
     values,
 )
 from .._common.interior_path import differentiable
-from .._common.solution import TabularSolution
-from .._common.tables import Tables, in_one_kernel, stage_values
+from .._common.solution import STALLED, TabularSolution, search_status
+from .._common.tables import Profile, Tables, in_one_kernel, stage_values
 from .._normal_form.nash import stage_equilibrium
 
 _MOST_STALLS = 100
@@ -50,13 +52,14 @@ def shapley_value_iteration(
         tol, throw: As for `nash_equilibrium`.
     """
     require_game(game, MarkovGame, players=2)
-    tables, tol = tables_of(game), checked_tol(tol)
+    tables, budget = tables_of(game), budget_of(tol, max_iterations)
     require_constant_sum(game)
-    cap = np.int32(as_count("max_iterations", max_iterations))
-    profile, found, sweeps = _sweep_until_stable(stop_gradients(tables), stop_gradients(tol), cap)
-    moving = differentiable(tables, profile, found)
+    profile, status = _sweep_until_stable(*stop_gradients((tables, budget)))
+    moving, sweeps = differentiable(tables, profile, status), status.details["iterations"]
     remedy = "Raise tol or max_iterations."
-    solution = checked_solution(tables, moving, tol, throw=throw, remedy=remedy, iterations=sweeps)
+    solution = checked_solution(
+        tables, moving, budget.tol, throw=throw, remedy=remedy, iterations=sweeps
+    )
     if not is_traced(tables):
         return solution
     # At a saddle point the policies' own derivatives, which may not exist, move no value.
@@ -64,20 +67,20 @@ def shapley_value_iteration(
         tables,
         stop_gradients(solution.U),
         profile,
-        found,
+        status.converged,
         expression=lambda game, _, x: values(game, x).T,
     )
     return dataclasses.replace(solution, U=U, value=dot(U, game.start))
 
 
 @jit
-def _sweep_until_stable(tables: Tables, tol: Array | None, max_iterations: ArrayLike) -> Found:
-    game = centred(tables)
+def _sweep_until_stable(tables: Tables, budget: Budget) -> tuple[Profile, Status]:
+    game, tol = centred(tables), budget.tol
 
-    def sweep(carry: tuple) -> tuple:
-        U, _, least, stalls, sweeps = carry
+    def sweep(carry: tuple, status: Status, _count: Array) -> tuple[tuple, Status]:
+        U, _, least, stalls = carry
         stages = game.stages(U)
-        profile = jax.vmap(functools.partial(in_one_kernel, stage_equilibrium))(stages).profile
+        profile, _ = jax.vmap(functools.partial(in_one_kernel, stage_equilibrium))(stages)
         new = stage_values(stages, profile)
         # The spread of the changes, over 1 - gamma, bounds this profile's exploitability. It
         # shrinks with every sweep until rounding has its say.
@@ -90,13 +93,12 @@ def _sweep_until_stable(tables: Tables, tol: Array | None, max_iterations: Array
         excess = jnp.where(spreads > 0, spreads / allowed, 0).max()
         progress = jnp.stack([spreads.max(), excess])
         stalls = jnp.where((progress < least).any(), 0, stalls + 1)
-        stalls = jnp.where(excess <= 1 / 4, _MOST_STALLS, stalls)
-        return new - game.level(new), profile, jnp.minimum(progress, least), stalls, sweeps + 1
+        status = status.unless_decided(excess <= 1 / 4, CONVERGED)
+        status = status.unless_decided(stalls >= _MOST_STALLS, STALLED)
+        return (new - game.level(new), profile, jnp.minimum(progress, least), stalls), status
 
     zero = jnp.zeros(tables.R.shape[:2], tables.R.dtype)
-    _, profile, *_, sweeps = lax.while_loop(
-        lambda carry: (carry[3] < _MOST_STALLS) & (carry[4] < max_iterations),
-        sweep,
-        (zero, tables.uniform(), jnp.full(2, jnp.inf, zero.dtype), jnp.int32(0), jnp.int32(0)),
-    )
-    return Found(profile, relative_regret(tables, profile, tol) <= 1, sweeps)
+    first = zero, tables.uniform(), jnp.full(2, jnp.inf, zero.dtype), jnp.int32(0)
+    (_, profile, *_), _, stats = iterate(sweep, first, budget)
+    # The bound is loose, so the profile's true regret decides.
+    return profile, search_status(relative_regret(tables, profile, tol) <= 1, stats.iterations)

@@ -17,11 +17,12 @@ from ..._numerics.arrays import is_traced, stop_gradients, take
 from ..._numerics.control import run_if, select
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count
+from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...models import SimpleGame
-from .._common.arguments import MAX_ITERATIONS, checked_tol, require_game, tables_of
-from .._common.evaluation import Found, checked_solution, relative_regret, stage_regret
+from .._common.arguments import MAX_ITERATIONS, budget_of, require_game, tables_of
+from .._common.evaluation import checked_solution, relative_regret, stage_regret
 from .._common.interior_path import differentiable
-from .._common.solution import TabularSolution
+from .._common.solution import TabularSolution, search_status
 from .._common.tables import (
     Payoffs,
     Profile,
@@ -67,18 +68,17 @@ def lemke_howson(
     require_game(game, SimpleGame, players=2)
     if not is_traced(label) and as_count("label", label, least=0) >= sum(game.n_actions):
         raise ValueError(f"label must be from 0 to {sum(game.n_actions) - 1}, not {label}.")
-    tables, tol = tables_of(game), checked_tol(tol)
-    cap = np.int32(as_count("max_iterations", max_iterations))
-    profile, pivots = _one_path(tables, jnp.asarray(label, jnp.int32), cap, tol)
+    tables, budget = tables_of(game), budget_of(tol, max_iterations)
+    profile, pivots = _one_path(tables, jnp.asarray(label, jnp.int32), budget)
     remedy = "Try another label, or use solve."
-    return checked_solution(tables, profile, tol, throw=throw, remedy=remedy, iterations=pivots)
+    return checked_solution(
+        tables, profile, budget.tol, throw=throw, remedy=remedy, iterations=pivots
+    )
 
 
 @jit
-def _one_path(
-    tables: Tables, label: Array, cap: ArrayLike, tol: Array | None
-) -> tuple[Profile, Array]:
-    payoffs, tol = stop_gradients((tables.R[0], tol))
+def _one_path(tables: Tables, label: Array, budget: Budget) -> tuple[Profile, Array]:
+    payoffs, tol, cap = stop_gradients((tables.R[0], budget.tol, budget.max_iterations))
     profile, pivots, missed = in_one_kernel(_checked_path_end, payoffs, label, cap, tol)
     if payoffs.size <= MOST_EXACT_PAYOFFS:
         # Rounding is to blame, unless the caller's own cap or label is.
@@ -87,7 +87,7 @@ def _one_path(
         profile = exactly_unless(~missed, payoffs, profile, label)
     profile = tuple(own[None] for own in profile)
     reached = relative_regret(stop_gradients(tables), profile, tol) <= 1
-    return differentiable(tables, profile, reached), pivots
+    return differentiable(tables, profile, search_status(reached, pivots)), pivots
 
 
 class _Tableau(NamedTuple):
@@ -141,25 +141,24 @@ def _checked_path_end(
     return profile, pivots, run_if(ill_scaled, missed, jnp.bool_(False))
 
 
-def try_all_labels(payoffs: Payoffs, tol: ArrayLike | None, guess: Found) -> Found:
-    """Unless the guess is an equilibrium, try paths until one ends at one."""
+def try_all_labels(
+    payoffs: Payoffs, tol: ArrayLike | None, guess: Profile, status: Status
+) -> tuple[Profile, Status]:
+    """Unless `status` says that the guess is an equilibrium, try paths until one ends at one."""
     n_labels = sum(payoffs.shape[1:])
 
-    def attempt(carry: tuple[Found, Array, Array]) -> tuple[Found, Array, Array]:
-        old, least, count = carry
-        cap = _FIRST_CAP << (_GROWTH_BITS * (count // n_labels))
-        profile, pivots = _path_end(_shares_lost(payoffs), count % n_labels, cap)
+    def attempt(best: tuple[Profile, Array], status: Status, count: Array) -> tuple[Any, Status]:
+        cap = _FIRST_CAP << (_GROWTH_BITS * ((count - 1) // n_labels))
+        profile, pivots = _path_end(_shares_lost(payoffs), (count - 1) % n_labels, cap)
         _, regret, tolerance = stage_regret(payoffs, profile)
         reached = (regret <= (tolerance if tol is None else tol)).all()
-        better = reached | (regret.max() < least)
-        best, least = select(better, (profile, regret.max()), (old.profile, least))
-        return Found(best, reached, old.iterations + pivots), least, count + 1
+        best = select(reached | (regret.max() < best[1]), (profile, regret.max()), best)
+        status = Status(status.code, {"iterations": status.details["iterations"] + pivots})
+        return best, status.unless_decided(reached, CONVERGED)
 
-    return lax.while_loop(
-        lambda carry: ~carry[0].reached & (carry[2] < _ROUNDS * n_labels),
-        attempt,
-        (guess, jnp.array(jnp.inf, payoffs.dtype), jnp.int32(0)),
-    )[0]
+    first, budget = (guess, jnp.array(jnp.inf, payoffs.dtype)), Budget(None, _ROUNDS * n_labels)
+    (profile, _), status, _ = iterate(attempt, first, budget, status=status)
+    return profile, status
 
 
 def _shares_lost(payoffs: Payoffs) -> Payoffs:

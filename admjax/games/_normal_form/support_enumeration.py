@@ -10,9 +10,9 @@ from .._common.arguments import concrete_payoffs, tables_of
 from .._common.evaluation import profile_solution
 from .._common.solution import TabularSolution
 from .._common.tables import losses, unit_scaled
-from .._markov.nash_equilibrium import nash_equilibrium
 from .dominance import undominated
 from .enumeration import BATCH_NUMBERS, MOST_PIVOTING, as_profile, at_most, too_many
+from .nash import solve_simple
 from .vertex_enumeration import most_vertices, nash_equilibria
 
 MOST_SUPPORT_PAIRS = 3 * 10**6
@@ -57,7 +57,7 @@ def support_enumeration(game: SimpleGame) -> list[TabularSolution]:
     pairs = (list(map(np.bincount, kept, pair, game.n_actions)) for pair in at_most(found.values()))
     candidates = (as_profile(pair, dtype) for pair in pairs)
     solutions = (profile_solution(tables, profile, None)[0] for profile in candidates)
-    return [solution for solution in solutions if solution.converged] or [nash_equilibrium(game)]
+    return [solution for solution in solutions if solution.converged] or [solve_simple(tables)]
 
 
 def _indifferent(M: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
