@@ -212,3 +212,27 @@ def test_regret_matching_keeps_counting_after_many_steps(float32):
     after = adm.learn(game, agents, key=key, steps=20_000, memory=late).memory
     added = np.asarray(after[0].own.played, float) - np.asarray(late[0].own.played, float)
     assert added.sum() == pytest.approx(20_000, rel=0.05)
+
+
+def test_rewards_that_differ_by_rounding_tie_for_the_first_action():
+    rewards = np.array([1, 1 + 1e-12])
+    R = rewards[:, None] + rewards[None] - 1
+    reply = games.best_response(adm.SimpleGame((R, R)), (None, 0), player=0)
+    assert reply.policy[0].tolist() == [1, 0]
+    team = adm.DecPOMDP(T=np.ones((1, 2, 2, 1)), O=np.ones((2, 2, 1, 1, 1)), R=R[None], gamma=0.9)
+    best, key = adm.solve(team, horizon=10), jax.random.key(0)
+    assert best.value + best.error_bound >= R.max() * (1 - 0.9**10) / 0.1
+    for plan in (
+        *best.policy,
+        *games.plan_enumeration(team, horizon=2).policy,
+        *games.memory_bounded_search(team, key=key, horizon=10).policy,
+        *games.plan_equilibrium(team, horizon=10).policy,
+        games.plan_response(team, best.policy, player=0).policy,
+    ):
+        assert not np.asarray(plan.actions).any()
+
+
+def test_an_offset_makes_no_tie_of_a_best_response():
+    R = 1e12 + np.array([[0.0, 0.0], [1.0, 1.0]])
+    reply = games.best_response(adm.SimpleGame((R, R)), (None, 0), player=0)
+    assert reply.policy[0].tolist() == [0, 1]

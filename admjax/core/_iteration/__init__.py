@@ -3,12 +3,13 @@
 from .budget import Budget, positive
 from .loop import iterate
 from .progress import close_progress, show_progress
-from .status import CONVERGED, FIRST_FAILURE, OUT_OF_ITERATIONS, RUNNING, Status
+from .status import CONVERGED, FIRST_FAILURE, OUT_OF_ITERATIONS, OUT_OF_TIME, RUNNING, Status
 
 __all__ = [
     "CONVERGED",
     "FIRST_FAILURE",
     "OUT_OF_ITERATIONS",
+    "OUT_OF_TIME",
     "RUNNING",
     "Budget",
     "Status",

@@ -11,6 +11,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..._numerics.arrays import dot, is_traced, stop_gradients
+from ..._numerics.shapes import chex
+from ..._numerics.ties import first_true, tie_share
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.one_kernel import as_one_kernel
 from ...core._errors import is_distribution
@@ -138,17 +140,16 @@ def unit_scaled(table: Any) -> Any:
 
 
 def tie_tolerance(size: Any) -> Any:
-    """How far apart two sums of terms of this size may be, and still count as equal."""
+    """How far apart two sums of terms of this size may be, and still count as equal.
+
+    It is the shared rule, but past 1e-9 only rounding counts, so that no offset hides a real gain.
+    """
     xp = np if isinstance(size, np.ndarray) else jnp
-    return xp.maximum(4 * xp.finfo(size.dtype).eps * size, xp.minimum(1e-12 * size, 1e-9))
+    shared = xp.minimum(tie_share(size.dtype) * size, 1e-9)
+    return xp.maximum(4 * xp.finfo(size.dtype).eps * size, shared)
 
 
-def first_true(flags: Bool[Array, "*rows n"]) -> Int[Array, "*rows"]:
-    """The first true entry, or else the last entry. A CPU finds it faster than `argmax` does."""
-    indices = lax.broadcasted_iota(jnp.int32, flags.shape, flags.ndim - 1)
-    return jnp.where(flags, indices, flags.shape[-1] - 1).min(-1)
-
-
-def first_best(values: Float[Array, "*s a"], size: Float[Array, "*s a"]) -> Array:
-    """The lowest action that ties with the best."""
-    return first_true(values >= values.max(-1, keepdims=True) - tie_tolerance(size))
+def best_reply(Q: Float[Array, "*s a"], sizes: Float[Array, "*s a"]) -> Int[Array, "*s"]:
+    """The lowest action that ties with the best, given the size of the terms in each value."""
+    chex.assert_equal_shape([Q, sizes])
+    return first_true(Q.max(-1, keepdims=True) - tie_tolerance(sizes) <= Q)

@@ -10,7 +10,7 @@ from ...core import Spec, Transition
 from ...core._pytrees import stored_as
 from ...models import MarkovGame, SimpleGame
 from .._common.arguments import require_game
-from .._common.tables import Game, Profile, against, first_best, stage
+from .._common.tables import Game, Profile, against, best_reply, stage
 from .learner import Learner, own_tables
 
 # Side by side, runs copy their tables at every step. That pays up to about this many rewards.
@@ -49,7 +49,7 @@ class FictitiousPlay(Learner):
 
     def _mixture(self, own: _Counts, player: int, state: Array) -> Array:
         shares, Q = _shares(own, state), own.Q[state]
-        best = first_best(against(Q, shares, player), against(abs(Q), shares, player))
+        best = best_reply(against(Q, shares, player), against(abs(Q), shares, player))
         return (jnp.arange(Q.shape[player]) == best).astype(Q.dtype)
 
     def _updated(

@@ -15,7 +15,7 @@ from ...core._errors import as_count, as_real
 from .._common.arguments import as_player, checked_tol, profile_of, tables_of
 from .._common.evaluation import checked_solution, profile_solution, response_values
 from .._common.solution import TabularSolution
-from .._common.tables import Game, Profile, Tables, first_best
+from .._common.tables import Game, Profile, Tables, best_reply
 
 
 def best_response(
@@ -94,7 +94,7 @@ def all_responses(tables: Tables, profile: Profile, precision: Array | None) -> 
     if precision is not None:
         return tuple(jax.nn.softmax(precision.astype(own.dtype) * own) for own in Q)
     return tuple(
-        jnp.eye(own.shape[-1], dtype=own.dtype)[first_best(own, size)]
+        jnp.eye(own.shape[-1], dtype=own.dtype)[best_reply(own, size)]
         for own, size in zip(Q, sizes, strict=True)
     )
 

@@ -9,13 +9,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from ..._numerics.ties import first_best
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count, as_real
 from ...models import SimpleGame
 from .._common.arguments import require_concrete, require_game, tables_of
 from .._common.evaluation import checked_solution, profile_solution
 from .._common.solution import TabularSolution
-from .._common.tables import Game, Profile, Tables, action_values, first_best, losses
+from .._common.tables import Game, Profile, Tables, action_values, losses
 from .best_response import all_responses
 
 # The fit tries this many precisions at once, and closes in on the best this many times.
@@ -113,7 +114,7 @@ def _fit(tables: Tables, counts: Profile, max_level: int) -> SoftmaxFit:
 
     radii = (np.arcsinh(1e6) / 2 * (2 / (_GRID - 1)) ** np.arange(_ZOOMS)).astype(dtype)
     positions, fits = lax.scan(zoom, jnp.full(max_level, radii[0]), radii)
-    best = first_best(fits[-1], abs(fits[-1]))
+    best = first_best(fits[-1])
     profile = tuple(own[best][None] for own in levels(positions[best])[1])
     solution = profile_solution(tables, profile, jnp.inf)[0]
     return SoftmaxFit(

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..._numerics.arrays import is_traced, stop_gradients, take
 from ..._numerics.control import run_if, select
+from ..._numerics.ties import first_true
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count
 from ...core._iteration import CONVERGED, Budget, Status, iterate
@@ -23,15 +24,7 @@ from .._common.arguments import MAX_ITERATIONS, budget_of, require_game, tables_
 from .._common.evaluation import checked_solution, relative_regret, stage_regret
 from .._common.interior_path import differentiable
 from .._common.solution import TabularSolution, search_status
-from .._common.tables import (
-    Payoffs,
-    Profile,
-    Tables,
-    first_true,
-    in_one_kernel,
-    losses,
-    unit_scaled,
-)
+from .._common.tables import Payoffs, Profile, Tables, in_one_kernel, losses, unit_scaled
 from .integer_pivoting import Mixture, as_fractions, as_integers, initial_tableaux, vertex_mixtures
 
 # Every label gets a few pivots before any gets many, as the lengths of their paths differ hugely.

@@ -7,22 +7,14 @@ import jax.numpy as jnp
 
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.control import run_if
+from ..._numerics.ties import first_true
 from ..._numerics.xla.programs import jit
 from ...core._iteration import CONVERGED, Budget, Status
 from .._common.arguments import MAX_ITERATIONS
 from .._common.evaluation import checked_solution
 from .._common.interior_path import differentiable, interior_path
 from .._common.solution import TabularSolution, search_status
-from .._common.tables import (
-    Payoffs,
-    Profile,
-    Tables,
-    can_widen,
-    first_true,
-    in_float64,
-    in_one_kernel,
-    losses,
-)
+from .._common.tables import Payoffs, Profile, Tables, can_widen, in_float64, in_one_kernel, losses
 from .lemke_howson import MOST_EXACT_PAYOFFS, exactly_unless, try_all_labels
 
 REMEDY = "Raise tol or max_iterations, use float64, or solve outside jit and vmap."

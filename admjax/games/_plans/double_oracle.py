@@ -16,7 +16,7 @@ from .._markov.nash_equilibrium import nash_equilibrium
 from .._normal_form.lemke_howson import exact_path_end
 from . import plan_sets as sets
 from .dynamic_programming import equilibrium_tolerance, plan_values
-from .host_game import HostGame, TooLarge, limits, plan_horizon
+from .host_game import HostGame, TooLarge, host_budget, plan_horizon
 from .plan_response import best_plan, conduct_of_plans
 from .plan_sets import Layer, Plans
 
@@ -55,16 +55,19 @@ def plan_equilibrium(
         ([-7.5, -5.0], 0.0)
     """
     horizon = plan_horizon(game, horizon)
-    goal, most, deadline = limits(tol, max_iterations, max_seconds)
+    budget = host_budget(tol, max_iterations, max_seconds)
+    deadline = time.monotonic() + budget.max_seconds
     tables, dtype = HostGame(game), game.gamma.dtype
     pools = [
         [Layer(np.zeros(1, int), np.zeros((1, o), int))] * horizon for o in game.n_observations
     ]
-    best = latest = _round(tables, pools, goal)
+    best = latest = _round(tables, pools, budget.tol)
     rounds = 1
-    while not best.converged and latest.grown and rounds < most and time.monotonic() < deadline:
+    while not best.converged and latest.grown:
+        if rounds >= budget.max_iterations or time.monotonic() >= deadline:
+            break
         try:
-            latest, rounds = _round(tables, latest.grown, goal), rounds + 1
+            latest, rounds = _round(tables, latest.grown, budget.tol), rounds + 1
         except TooLarge:
             if throw and max_seconds is None:
                 raise

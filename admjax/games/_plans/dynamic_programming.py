@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ..._numerics.arrays import to_device
+from ..._numerics.ties import tie_share
 from ...core._errors import ROW_TOLERANCE
 from ...models import POMG, SimpleGame
 from ...pomdps import ConditionalPlan
@@ -118,6 +119,8 @@ def equilibrium_tolerance(
     met = np.broadcast_to(met, (len(R), *met.shape[1:]))
     sizes = plan_values(met, list(map(np.take, weights, supports)))[0]
     ties = np.array([tables.tie(size, player) for player, size in enumerate(sizes)])
+    # A best response may settle a tie for the lower action at every step.
+    ties += len(plans[0]) * tie_share(float) * sizes / 2
     return max(1e-8, 100 * np.finfo(R.dtype).eps) * plan_values(losses(R), weights)[0] + 2 * ties
 
 

@@ -1,7 +1,6 @@
 """A `POMG` in float64 on the host, for searches whose arrays change shape at every step."""
 
 import math
-import time
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -11,8 +10,10 @@ import scipy.sparse
 from jax.core import Tracer
 from jaxtyping import Float, Int
 
+from ..._numerics.ties import tie_share
 from ...core._errors import as_count, as_real
 from ...core._interfaces import require_problem
+from ...core._iteration import Budget
 from ...models import POMG
 
 _Tree = TypeVar("_Tree")
@@ -83,7 +84,7 @@ class HostGame:
 
         It follows the values, so that a huge penalty which nobody pays cannot hide a real gain.
         """
-        return max(1e-11, 2 * self.precision) * (abs(values) + self.least[player % len(self.R)])
+        return tie_share(self.dtype) * (abs(values) + self.least[player % len(self.R)])
 
     def rounding(self, horizon: int, value: float, steps: float | None = None) -> float:
         """What merging equal beliefs and all arithmetic may add to the error of a best value.
@@ -152,13 +153,12 @@ def plan_horizon(game: POMG, horizon: int | None, instead: str = "") -> int:
     return horizon
 
 
-def limits(tol: Any, max_iterations: Any, max_seconds: Any) -> tuple[float | None, float, float]:
-    """A search's tolerance, its most iterations, and the time at which it must end."""
-    seconds = math.inf if max_seconds is None else as_real("max_seconds", max_seconds, least=0)
-    return (
+def host_budget(tol: Any, max_iterations: Any, max_seconds: Any) -> Budget:
+    """A search's limits, as Python numbers. With 0 seconds it gives its first answer."""
+    return Budget(
         None if tol is None else float(as_real("tol", tol, above=0)),
         math.inf if max_iterations is None else as_count("max_iterations", max_iterations),
-        time.monotonic() + float(seconds),
+        math.inf if max_seconds is None else float(as_real("max_seconds", max_seconds, least=0)),
     )
 
 

@@ -12,6 +12,7 @@ import scipy.sparse
 from jaxtyping import Array, Float
 
 from ..._numerics.arrays import to_device
+from ..._numerics.ties import first_best
 from ...core._pytrees import summary
 from ...models import POMG
 from ...pomdps import ConditionalPlan
@@ -142,9 +143,8 @@ def best_plan(tables: HostGame, conducts: Sequence[Conduct], player: int) -> tup
     for rewards, chances, places in reversed(levels):
         Q = rewards + tables.gamma * (chances * best[places]).sum(-1)
         best = Q.max(1)
-        # Over all the steps, the plan falls short of the best by well under one tie.
-        enough = best - tables.tie(best, player) / (4 * horizon)
-        actions = (enough[:, None] <= Q).argmax(1)
+        # The steps share the allowance for the model's own rounding.
+        actions = first_best(Q, tables.tie(best, player) / (4 * horizon))
         layers.append(Layer(actions, places[np.arange(len(Q)), actions]))
     return selected(layers[::-1], [0]), float(best[0])
 

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from ..._numerics.ties import first_best
+
 Table = Float[np.ndarray, "..."]
 Rule = Int[np.ndarray, " type"]
 
@@ -61,14 +63,14 @@ def alternating_maximization(table: Table, players: int) -> list[Rule]:
         rules = [np.zeros(0, int)] * players
         # The first player is an optimist, and each of the others knows the rules fixed so far.
         for player in (first, *reversed([i for i in range(players) if i != first])):
-            rules[player] = relaxed_value(own_first, own_first.ndim // 2 - 1).argmax(1)
+            rules[player] = first_best(relaxed_value(own_first, own_first.ndim // 2 - 1))
             own_first = own_first[..., np.arange(len(rules[player])), rules[player]].sum(-1)
         value = float(own_first)
         for _ in range(_MOST_SWEEPS):
             before = value
             for player in range(players):
                 payoffs = _facing(table, rules, player)
-                rules[player], value = payoffs.argmax(1), float(payoffs.max(1).sum())
+                rules[player], value = first_best(payoffs), float(payoffs.max(1).sum())
             if value <= before:
                 break
         found.append((value, rules))

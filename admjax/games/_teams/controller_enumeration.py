@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ..._numerics.ties import first_best
 from ..._numerics.xla.programs import jit
 from ...models import DecPOMDP
 from ...pomdps import Controller
@@ -69,8 +70,7 @@ def controller_enumeration(
     tables = HostGame(team, DecPOMDP)
     batch = max(1, BATCH_NUMBERS // (unknowns**2 + tables.O.size * team.n_states))
     values = np.asarray(_enumerate(concrete(team), listed, horizon, min(batch, count)))
-    slack = 64 * tables.precision * abs(values.max())
-    best = int(np.argmax(values >= values.max() - slack))
+    best = int(first_best(values, 64 * tables.precision * abs(values.max())))
     policy = tuple(Controller(*arrays) for arrays in _decoded(best, listed))
     return controller_solution(team, tables, policy * copies, horizon, count)
 

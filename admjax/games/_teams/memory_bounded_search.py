@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from ..._numerics.ties import first_best
 from ...core._errors import as_count
 from ...models import DecPOMDP
 from .._common.arguments import generator
@@ -80,12 +81,12 @@ def _best_at(
     order = [axis for i in range(players - 1) for axis in (players - 1 + i, i)]
     values = values.transpose(*order, -1)
     tie = tables.tie(values.max())
-    best = np.unravel_index(np.argmax(values >= values.max() - tie), values.shape)
+    best = np.unravel_index(first_best(values.ravel(), tie), values.shape)
     actions, rules = best[::2], best[1::2]
     last = answers[:, :, *rules, np.ravel_multi_index(actions, tables.n_actions)]
     sizes = zip(rules, subplans, tables.n_observations, strict=False)
     chosen = [[rule // n**k % n for k in reversed(range(o))] for rule, n, o in sizes]
-    chosen.append((last >= last.max(1, keepdims=True) - tie).argmax(1).tolist())
+    chosen.append(first_best(last, tie).tolist())
     return [[int(action), *own] for action, own in zip(actions, chosen, strict=True)]
 
 

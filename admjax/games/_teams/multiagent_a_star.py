@@ -11,8 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
+from ..._numerics.ties import first_best
+from ...core._iteration import CONVERGED, FIRST_FAILURE, OUT_OF_ITERATIONS, OUT_OF_TIME, Budget
 from ...models import DecPOMDP
-from .._plans.host_game import KEY_ERROR, MOST_NUMBERS, HostGame, keys_of, limits, plan_horizon
+from .._plans.host_game import (
+    KEY_ERROR,
+    MOST_NUMBERS,
+    HostGame,
+    host_budget,
+    keys_of,
+    plan_horizon,
+)
 from .._plans.plan_sets import Plans
 from . import bayesian_game as bayesian
 from .bayesian_game import Rule, Table
@@ -30,6 +39,14 @@ _WORK_PER_SECOND = 5e7
 _PATIENCE, _SECOND_EFFORT = 1000, 8
 # A greedy completion keeps about this many joint types, and fewer once time is up.
 _GREEDY_TYPES, _HASTY_TYPES = 256, 16
+
+_OUT_OF_MEMORY = FIRST_FAILURE
+_OBSTACLES = {
+    CONVERGED: "cannot certify tol in this precision",
+    OUT_OF_ITERATIONS: "reached max_iterations",
+    OUT_OF_TIME: "ran out of time",
+    _OUT_OF_MEMORY: "ran out of memory",
+}
 
 
 def multiagent_a_star(
@@ -65,19 +82,18 @@ def multiagent_a_star(
     """
     instead = " For an endless task, use games.controller_gradient_ascent."
     horizon = plan_horizon(team, horizon, instead)
-    goal, most, deadline = limits(tol, max_iterations, max_seconds)
-    tables = HostGame(team, DecPOMDP)
-    search = _Search(tables, horizon, None if goal is None else goal / 2, deadline)
-    obstacle = search.run(most)
+    budget, tables = host_budget(tol, max_iterations, max_seconds), HostGame(team, DecPOMDP)
+    search = _Search(tables, horizon, budget)
+    code = search.run()
 
     rounding = tables.rounding(horizon, search.value) + 2 * search.merge_error * tables.scale(
         horizon
     )
-    gap = search.upper_bound - search.value + rounding
-    converged = obstacle is None if goal is None else gap <= goal
+    gap = max(search.upper_bound, search.finished) - search.value + rounding
+    converged = code == CONVERGED if budget.tol is None else gap <= budget.tol
     if throw and max_seconds is None and not converged:
         raise RuntimeError(
-            f"The search {obstacle or 'cannot certify tol in this precision'}, with the optimum in "
+            f"The search {_OBSTACLES[code]}, with the optimum in "
             f"[{search.value:.8g}, {search.value + gap:.8g}]. Loosen tol=, or pass max_seconds= "
             "for the best plan so far."
         )
@@ -111,10 +127,9 @@ class _Batch(NamedTuple):
 class _Search:
     """Best-first search over batches of partial rules, with greedy completions to prune by."""
 
-    def __init__(
-        self, tables: HostGame, horizon: int, margin: float | None, deadline: float
-    ) -> None:
-        self.tables, self.horizon, self.margin, self.deadline = tables, horizon, margin, deadline
+    def __init__(self, tables: HostGame, horizon: int, budget: Budget) -> None:
+        self.tables, self.horizon, self.budget = tables, horizon, budget
+        self.deadline = time.monotonic() + budget.max_seconds
         self.value, self.upper_bound, self.merge_error, self.iterations = (
             -math.inf,
             math.inf,
@@ -123,6 +138,8 @@ class _Search:
         )
         # A bound no higher than this is not worth following.
         self._threshold = -math.inf
+        # The best value of a finished branch. Its plan, which settles ties, may earn a hair less.
+        self.finished = -math.inf
         self.plans: list[Plans] = []
         self._ticket = itertools.count(0, -1)
         # The numbers that one joint type turns into in a step.
@@ -136,25 +153,25 @@ class _Search:
         self._bytes, self._until_greedy = 0, 0
         self._visit(at_start(self.tables))
 
-    def run(self, max_iterations: float) -> str | None:
-        """Search until the best plan is known, or else say what stood in the way."""
+    def run(self) -> int:
+        """Search until the best plan is known, or give the code of what stood in the way."""
         while self._heap and (top := -self._heap[0][0]) > self._threshold:
             self.upper_bound = min(self.upper_bound, top)
             if self.upper_bound <= self._threshold:
                 break
             if time.monotonic() > self.deadline:
-                return "ran out of time"
-            if self.iterations >= max_iterations:
-                return "reached max_iterations"
+                return OUT_OF_TIME
+            if self.iterations >= self.budget.max_iterations:
+                return OUT_OF_ITERATIONS
             if self._is_full():
-                return "ran out of memory"
+                return _OUT_OF_MEMORY
             self.iterations += 1
             if self.iterations == _PATIENCE and self.heuristic.cut:
                 self._begin(_SECOND_EFFORT)
             else:
                 self._extend(heapq.heappop(self._heap)[2])
         self.upper_bound = max(self.value, min(self.upper_bound, self._threshold))
-        return None
+        return CONVERGED
 
     def _visit(self, now: Occupancy) -> None:
         """Open the next step, unless an equal occupancy was reached with as much reward."""
@@ -192,7 +209,8 @@ class _Search:
         if bound <= self._threshold:
             return
         if waiting == 1 and now.time + 1 == self.horizon:
-            return self._offer(now, (*fixed, table.argmax(1)))
+            self.finished = max(self.finished, bound)
+            return self._offer(now, (*fixed, first_best(table)))
         best = table.max(1, keepdims=True)
         losses = best - table
         order = np.argsort(-losses.reshape(len(table), -1).sum(1), kind="stable")
@@ -254,7 +272,8 @@ class _Search:
         """Keep a complete plan if it is the best so far."""
         if (value := earned_after(self.tables, now, rules)) > self.value:
             self.value, self.plans = value, plans_of(self.tables, now, rules)
-            self._threshold = value + (self.margin or float(self.tables.tie(value)))
+            tol = self.budget.tol
+            self._threshold = value + (float(self.tables.tie(value)) if tol is None else tol / 2)
 
     def _is_too_wide(self, now: Occupancy) -> bool:
         """Whether the step after `now` could need too large an array."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..._numerics.ties import first_best
 from ...models import DecPOMDP
 from .._plans import plan_sets as sets
 from .._plans.dynamic_programming import grow_plans
@@ -24,9 +25,7 @@ def plan_enumeration(
     """
     horizon, tables = plan_horizon(team, horizon), HostGame(team, DecPOMDP)
     plans, (payoffs,), _ = grow_plans(tables, horizon, prune)
-    best = np.unravel_index(
-        np.argmax(payoffs >= payoffs.max() - tables.tie(payoffs.max())), payoffs.shape
-    )
+    best = np.unravel_index(first_best(payoffs.ravel(), tables.tie(payoffs.max())), payoffs.shape)
     plans = [sets.selected(own, [int(index)]) for own, index in zip(plans, best, strict=True)]
     gap = payoffs.max() - payoffs[best] + tables.rounding(horizon, payoffs[best])
     return plan_solution(team, plans, payoffs[best], gap, payoffs.size)
