@@ -8,8 +8,9 @@ import scipy.optimize
 
 import admjax as adm
 from admjax import games
-from admjax.games._plans import dynamic_programming, evaluation, host_game
+from admjax.games._plans import dynamic_programming, host_game
 from admjax.pomdps import ConditionalPlan, Controller
+from admjax.pomdps._controllers import chains
 from tests.games.teams import normal_form, random_game, tree_of, tree_values, trees
 
 THREE = (2, 3, 2), (2, 1, 2)
@@ -108,8 +109,8 @@ def test_a_mixture_of_plans_is_a_controller_with_the_same_value_and_regret():
 
 @pytest.mark.parametrize("direct", [256, 0])
 def test_controller_values_and_derivatives_solve_the_linear_system(direct, monkeypatch):
-    monkeypatch.setattr(evaluation, "_MOST_DIRECT", direct)
-    monkeypatch.setattr(evaluation, "_BATCH_NUMBERS", 2**13 * direct)
+    monkeypatch.setattr(chains, "_MOST_DIRECT_JOINT", direct)
+    monkeypatch.setattr(chains, "_BATCH_NUMBERS", 2**13 * direct)
     # Each way has its own shapes, so that neither meets the other's compiled program.
     game = random_game(0, team=False, states=3 if direct else 2)
     one, two = policy = random_controllers(game, (2, 3))

@@ -17,7 +17,7 @@ from .._normal_form.lemke_howson import exact_path_end
 from . import plan_sets as sets
 from .dynamic_programming import equilibrium_tolerance, plan_values
 from .host_game import HostGame, TooLarge, host_budget, plan_horizon
-from .plan_response import best_plan, conduct_of_plans
+from .plan_response import best_plan, unroll_plans
 from .plan_sets import Layer, Plans
 
 # Up to this size, pivoting in whole numbers is quicker than compiling.
@@ -103,8 +103,8 @@ def _round(tables: HostGame, pools: list[Plans], tol: float | None) -> _Round:
     weights = _equilibrium(R, ties if tol is None else tol / 2)
     allowed = equilibrium_tolerance(tables, pools, R, weights) if tol is None else tol
     value = plan_values(R, weights)[0]
-    conducts = list(map(conduct_of_plans, pools, weights, tables.n_actions))
-    plans, best = zip(*(best_plan(tables, conducts, i) for i in range(len(pools))), strict=True)
+    policies = list(map(unroll_plans, pools, weights, tables.n_actions))
+    plans, best = zip(*(best_plan(tables, policies, i) for i in range(len(pools))), strict=True)
     gains = np.array(best) - value
     grown = [
         sets.joined(pool, plan) if wanted else pool

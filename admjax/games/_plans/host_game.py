@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import scipy.sparse
 from jax.core import Tracer
 from jaxtyping import Float, Int
 
@@ -15,6 +14,7 @@ from ...core._errors import as_count, as_real
 from ...core._interfaces import require_problem
 from ...core._iteration import Budget
 from ...models import POMG
+from ...models._host import HostTables
 
 _Tree = TypeVar("_Tree")
 
@@ -24,7 +24,6 @@ MOST_NUMBERS = 5 * 10**7
 _DROPPED_BITS = 14
 KEY_ERROR = 2.0 ** (_DROPPED_BITS - 52)
 
-_MOST_DENSE_STATES = 128
 _MOST_STEPS = 10**5
 # A reward counts as huge at this many times another.
 HUGE = 1e3
@@ -34,46 +33,24 @@ class TooLarge(ValueError):
     """A job is past the limit of size."""
 
 
-class HostGame:
-    """The tables of a game, with one axis for joint actions and one for joint observations.
+class HostGame(HostTables):
+    """The tables of a game, with the tolerances that its searches share.
 
     Attributes:
-        T: For each joint action a matrix `[s, s']`, which is sparse if it is large.
-        R: By `[payee, s, a]`. A team is a single payee. Huge ones that cannot be reached are cut.
+        R: Huge rewards that cannot be reached are cut.
         evenness: 1, or less by the factor by which the largest reward is more than huge.
         least: Each payee's smallest reward in size, other than 0.
-        O: By `[a, s', o]`.
         precision: The relative spacing of the numbers in the model as it was given.
     """
 
     def __init__(self, game: POMG, kind: type[POMG] = POMG) -> None:
         require_problem(game, kind)
-        game = concrete(game)
-        self.n_states, self.n_players = game.n_states, game.n_players
-        self.n_actions, self.n_observations = game.n_actions, game.n_observations
-        self.dtype, self.gamma = game.gamma.dtype, float(game.gamma)
+        super().__init__(concrete(game), rows="decimal")
         self.precision = float(np.finfo(self.dtype).eps)
-        joint = math.prod(self.n_actions)
-        self._drift = 0.0
-        self.start = self._rows(game.start)
-        self.O = self._rows(np.asarray(game.O).reshape(joint, self.n_states, -1))
-        factors = [
-            np.broadcast_to(self._rows(factor), (self.n_states, *self.n_actions, factor.shape[-1]))
-            for factor in game._factors
-        ]
-        self.T = [
-            _product([factor[:, *action] for factor in factors])
-            for action in np.ndindex(*self.n_actions)
-        ]
-        R = np.asarray(game._rewards, float).reshape(-1, self.n_states, joint)
-        most = HUGE * abs(R[:, self._reachable()]).max((1, 2), keepdims=True)
-        self.R = R.clip(-most, most)
+        most = HUGE * abs(self.R[:, self.reachable()]).max((1, 2), keepdims=True)
+        self.R = self.R.clip(-most, most)
         self.least = [abs(own[own != 0]).min(initial=abs(own).max()) for own in self.R]
         self.evenness = min(HUGE * max(self.least) / (abs(self.R).max() or 1), 1) or 1
-
-    def forward(self, action: int, mass: Float[np.ndarray, "n s"]) -> Float[np.ndarray, "n o s"]:
-        """How each row's probability spreads over joint observations and next states."""
-        return (mass @ self.T[action])[:, None] * self.O[action].T
 
     def scale(self, horizon: float) -> float:
         """A bound on the size of any value over `horizon` steps."""
@@ -93,34 +70,12 @@ class HostGame:
         is not paid does not count. The rewards last for `steps`, by default the horizon.
         """
         terms, steps = self.n_states + self.O.shape[-1] + 4, steps or horizon
-        each_step = 4 * KEY_ERROR + self._drift + terms * float(np.finfo(float).eps)
+        each_step = 4 * KEY_ERROR + self.drift + terms * float(np.finfo(float).eps)
         size = min(self.scale(steps), 2 * self.R.max(initial=0) * self._weight(steps) - value)
         return (horizon * each_step + self.precision) * abs(size)
 
     def _weight(self, horizon: float) -> float:
         return horizon if self.gamma == 1 else (1 - self.gamma**horizon) / (1 - self.gamma)
-
-    def _reachable(self) -> np.ndarray:
-        met = self.start > 0
-        while not met.all() and (new := (sum(1.0 * met @ T for T in self.T) > 0) & ~met).any():
-            met |= new
-        return met
-
-    def _rows(self, table: Any) -> np.ndarray:
-        """Distributions in float64, with the short decimals that float32 rounded put back.
-
-        Beliefs that are equal by the model's structure then come out equal, and merge.
-        """
-        table = np.asarray(table, float)
-        rows = table / table.sum(-1, keepdims=True)
-        if self.dtype == float:
-            return rows
-        short = np.where(
-            abs(table.round(6) - table) <= self.precision * table, table.round(6), table
-        )
-        short /= short.sum(-1, keepdims=True)
-        self._drift += float((abs(short - rows) / np.where(rows > 0, rows, 1)).max())
-        return short
 
 
 def concrete(tree: _Tree) -> _Tree:
@@ -188,18 +143,3 @@ def distinct(keys: Iterable[bytes]) -> tuple[Int[np.ndarray, " n"], Int[np.ndarr
     known: dict[bytes, int] = {}
     places = np.array([known.setdefault(key, len(known)) for key in keys])
     return places, np.unique(places, return_index=True)[1]
-
-
-def _product(factors: list[np.ndarray]) -> Any:
-    """The matrix `[s, s']` of independent variables, built from its nonzeros."""
-    count = len(factors[0])
-    rows, columns, probs = np.arange(count), np.zeros(count, int), np.ones(count)
-    for factor in factors:
-        kept, values = np.nonzero((factor > 0)[rows])
-        rows = rows[kept]
-        columns, probs = (
-            columns[kept] * factor.shape[1] + values,
-            probs[kept] * factor[rows, values],
-        )
-    matrix = scipy.sparse.csr_array((probs, (rows, columns)), (count, count))
-    return matrix.toarray() if count <= _MOST_DENSE_STATES or 8 * len(probs) > count**2 else matrix

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
-import scipy.sparse
 from jaxtyping import Array, Float
+from scipy.sparse import csr_array
 
 from ..._numerics.arrays import to_device
 from ..._numerics.ties import first_best
 from ...core._pytrees import summary
 from ...models import POMG
 from ...pomdps import ConditionalPlan
+from ...pomdps._policies import PolicyGraph
 from .._common.arguments import as_player
-from . import plan_sets as sets
-from .evaluation import Machine, as_machines, evaluate_controllers
+from .evaluation import as_graphs, evaluate_controllers
 from .host_game import HostGame, concrete, distinct, keys_of, plan_horizon, require_size
-from .plan_sets import Layer, Plans, selected
+from .plan_sets import Layer, Plans, as_plan, selected
 
 
 class PlanResponse(eqx.Module):
@@ -58,14 +58,14 @@ def plan_response(
         (-7.5, 4.25)
     """
     game, policy = concrete(game), concrete(policy)
-    machines, horizon = as_machines(game, policy, horizon)
+    graphs, horizon = as_graphs(game, policy, horizon)
     horizon, tables = plan_horizon(game, horizon), HostGame(game)
     player = as_player(game, player)
     now = np.resize(evaluate_controllers(game, policy, horizon=horizon).value, game.n_players)
-    conducts = list(map(conduct_of_machine, machines, game.n_actions, itertools.repeat(horizon)))
-    plan, value = best_plan(tables, conducts, player)
+    policies = list(map(_unroll_graph, graphs, game.n_actions, itertools.repeat(horizon)))
+    plan, value = best_plan(tables, policies, player)
     value, regret = (to_device(x, tables.dtype) for x in (value, max(value - now[player], 0)))
-    return PlanResponse(sets.as_plan(plan), value, regret)
+    return PlanResponse(as_plan(plan), value, regret)
 
 
 class Stage(NamedTuple):
@@ -81,50 +81,47 @@ class Stage(NamedTuple):
     moves: list[Any]
 
 
-class Conduct(NamedTuple):
+class Unrolled(NamedTuple):
     """A fixed policy: the probability of each first node, and a stage for each step."""
 
     first: Float[np.ndarray, " x"]
     stages: list[Stage]
 
 
-def conduct_of_plans(plans: Plans, weights: Float[np.ndarray, " plan"], n_actions: int) -> Conduct:
+def unroll_plans(plans: Plans, weights: Float[np.ndarray, " plan"], n_actions: int) -> Unrolled:
     """The policy that draws one of `plans`."""
     support = np.flatnonzero(weights)
-    stages = [
-        _stage(np.ones((len(actions), 1)), actions[:, None], successors[:, None], n_actions)
-        for actions, successors in selected(plans, support)
-    ]
-    return Conduct(weights[support], stages)
+    stages = [_stage(*layer, n_actions) for layer in selected(plans, support)]
+    return Unrolled(weights[support], stages)
 
 
-def conduct_of_machine(machine: Machine, n_actions: int, horizon: int) -> Conduct:
+def _unroll_graph(graph: PolicyGraph, n_actions: int, horizon: int) -> Unrolled:
     """A controller over `horizon` steps, each with only the nodes that it can be in."""
-    weights, actions, successors = (np.asarray(table).clip(0) for table in machine)
+    actions, successors = np.asarray(graph.actions), np.asarray(graph.successors).clip(0)
     nodes, stages = np.zeros(1, int), []
     for _ in range(horizon):
-        stage = _stage(weights[nodes], actions[nodes], successors[nodes], n_actions)
+        stage = _stage(actions[nodes], successors[nodes], n_actions)
         nodes = np.unique(np.concatenate([move.indices for move in stage.moves]))
         stages.append(Stage(stage.actions, [move[:, nodes] for move in stage.moves]))
-    return Conduct(np.ones(1), stages)
+    return Unrolled(np.ones(1), stages)
 
 
-def best_plan(tables: HostGame, conducts: Sequence[Conduct], player: int) -> tuple[Plans, float]:
+def best_plan(tables: HostGame, policies: Sequence[Unrolled], player: int) -> tuple[Plans, float]:
     """The best plan of `player` and its value. Ties go to the lowest action.
 
     The player faces a POMDP on the others' nodes and the state. This lists its distinct beliefs
     forwards, and then chooses backwards.
     """
-    others = [conduct for i, conduct in enumerate(conducts) if i != player]
-    horizon = len(conducts[player].stages)
-    first = functools.reduce(np.kron, [conduct.first for conduct in others], np.ones(1))
+    others = [policy for i, policy in enumerate(policies) if i != player]
+    horizon = len(policies[player].stages)
+    first = functools.reduce(np.kron, [policy.first for policy in others], np.ones(1))
     beliefs, levels = np.multiply.outer(first, tables.start)[None], []
     # The joint actions, by the player's own and then by those of the others together.
     joint = np.arange(len(tables.T)).reshape(tables.n_actions)
     joint = np.moveaxis(joint, player, 0).reshape(tables.n_actions[player], -1)
     R = tables.R[player % len(tables.R)][:, joint]
     for time in range(horizon):
-        stages = [conduct.stages[time] for conduct in others]
+        stages = [policy.stages[time] for policy in others]
         acting = functools.reduce(np.kron, [stage.actions for stage in stages], np.ones((1, 1)))
         rewards = np.tensordot(beliefs, np.einsum("xb,sab->xsa", acting, R))
         if time + 1 == horizon:
@@ -184,21 +181,16 @@ def _spread(
     return mass
 
 
-def _stage(weights: np.ndarray, actions: np.ndarray, successors: np.ndarray, count: int) -> Stage:
-    """A stage from arrays by `[node, branch]`, as in a `Machine`."""
-    nodes, _, n_observations = successors.shape[:3]
-    weights = weights / weights.sum(1, keepdims=True, dtype=float)
+def _stage(actions: np.ndarray, successors: np.ndarray, n_actions: int) -> Stage:
+    """A stage from some rows of the tables of a `PolicyGraph`."""
+    psi = np.eye(n_actions)[actions] if actions.ndim == 1 else actions.astype(float)
+    psi /= psi.sum(1, keepdims=True)
     if successors.ndim == 4:
-        node, branch, seen, reached = at = np.nonzero(successors)
-        probs = (successors / successors.sum(-1, keepdims=True, dtype=float))[at]
-    else:
-        (node, branch, seen), reached = (
-            np.indices(successors.shape).reshape(3, -1),
-            successors.ravel(),
-        )
-        probs = 1
-    probs, rows = probs * weights[node, branch], node * n_observations + seen
-    shape = nodes * n_observations, reached.max() + 1
-    taking = [(actions[node, branch] == action) & (probs > 0) for action in range(count)]
-    moves = [scipy.sparse.csr_array((probs[t], (rows[t], reached[t])), shape) for t in taking]
-    return Stage((weights[..., None] * (actions[..., None] == np.arange(count))).sum(1), moves)
+        eta = psi[..., None, None] * (successors / successors.sum(-1, keepdims=True, dtype=float))
+        by_action = eta.swapaxes(0, 1).reshape(n_actions, -1, eta.shape[-1])
+        return Stage(psi, list(map(csr_array, by_action)))
+    moves, shape = [], (successors.size, successors.max() + 1)
+    for probs in psi.T.repeat(successors.shape[1], 1):
+        rows = np.flatnonzero(probs)
+        moves.append(csr_array((probs[rows], (rows, successors.ravel()[rows])), shape))
+    return Stage(psi, moves)

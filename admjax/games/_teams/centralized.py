@@ -6,7 +6,6 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
-import scipy.sparse
 
 from ..._numerics.arrays import array_module
 from ...core._interfaces import require_problem
@@ -47,10 +46,9 @@ def centralized(team: DecPOMDP, *, observed: bool = False) -> Any:
     elif xp is not np:
         raise ValueError("A large factored team is centralized outside jit, vmap and grad.")
     else:
-        matrices = list(map(scipy.sparse.coo_array, HostGame(team).T))
-        state, reached, probs = np.concatenate([(m.row, m.col, m.data) for m in matrices], 1)
-        action = np.repeat(np.arange(shape[1]), [m.nnz for m in matrices])
-        entries = Entries(state.astype(int), action, reached.astype(int), probs.astype(R.dtype), R)
+        T = HostGame(team).transitions.tocoo()
+        action, state = np.divmod(T.row.astype(int), team.n_states)
+        entries = Entries(state, action, T.col.astype(int), T.data.astype(R.dtype), R)
         mdp = from_entries(entries, shape, **shared)
     return mdp if observed else DiscretePOMDP(mdp=mdp, O=O, observations=_joint(team.observations))
 

@@ -14,7 +14,7 @@ from ..._numerics.xla.programs import jit
 from ...models import DecPOMDP
 from ...pomdps import Controller
 from ...pomdps._controllers import Controllers, all_controllers
-from .._plans.evaluation import Machine
+from ...pomdps._policies import PolicyGraph
 from .._plans.host_game import HostGame, concrete
 from .controllers import (
     BATCH_NUMBERS,
@@ -87,11 +87,7 @@ def _decoded(index: Any, listed: list[Controllers]) -> list[tuple[Any, Any]]:
 @functools.partial(jit, static_argnums=(2, 3))
 def _enumerate(team: DecPOMDP, listed: list[Controllers], horizon: int | None, batch: int) -> Array:
     def value(index: Array) -> Array:
-        machines = [
-            Machine(jnp.ones((len(actions), 1), team.gamma.dtype), actions[:, None], moves[:, None])
-            for actions, moves in _decoded(index, listed)
-        ]
-        return team_value(team, machines, horizon)
+        return team_value(team, [PolicyGraph(*own) for own in _decoded(index, listed)], horizon)
 
     count = math.prod(own.size for own in listed)
     return in_batches(value, jnp.arange(count, dtype=jnp.int32), batch)

@@ -17,7 +17,8 @@ from ..._numerics.xla.programs import jit
 from ...core._errors import as_count, as_real
 from ...models import DecPOMDP
 from ...pomdps import Controller
-from .._plans.evaluation import Machine, backup_size
+from ...pomdps._policies import PolicyGraph
+from .._plans.evaluation import backup_size
 from .._plans.host_game import HostGame, concrete, require_size
 from .controllers import (
     BATCH_NUMBERS,
@@ -100,9 +101,9 @@ def _optimize(
         return list(zip(rows[::2], rows[1::2], strict=True))
 
     def value(logits: Array, certain: Array) -> Array:
-        pairs = controllers(logits, certain)
-        machines = [Machine(psi, jnp.indices(psi.shape)[1], eta) for psi, eta in pairs]
-        return team_value(team, machines, horizon)
+        return team_value(
+            team, [PolicyGraph(*own) for own in controllers(logits, certain)], horizon
+        )
 
     def step(count: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         # The last step values the rounded controller, so that one program serves for both.

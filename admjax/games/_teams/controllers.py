@@ -14,13 +14,9 @@ from ...core._errors import as_count
 from ...core._interfaces import require_problem
 from ...models import DecPOMDP
 from ...pomdps import Controller
-from .._plans.evaluation import (
-    Machine,
-    evaluate_controllers,
-    joint_values,
-    require_discount,
-    start_value,
-)
+from ...pomdps._controllers import GraphChain
+from ...pomdps._policies import PolicyGraph
+from .._plans.evaluation import evaluate_controllers, require_discount
 from .._plans.host_game import HostGame, concrete
 from .shared_information import upper_bound
 from .solution import TeamSolution
@@ -61,9 +57,8 @@ def controller_solution(
     return TeamSolution(policy, found.value, gap, to_device(count, np.int32), found.converged)
 
 
-def team_value(team: DecPOMDP, machines: list[Machine], horizon: int | None) -> Float[Array, ""]:
-    machines = machines * (team.n_players // len(machines))
-    return start_value(team, joint_values(team, machines, horizon))[0]
+def team_value(team: DecPOMDP, graphs: list[PolicyGraph], horizon: int | None) -> Float[Array, ""]:
+    return GraphChain(team, graphs * (team.n_players // len(graphs))).start_value(horizon)[0]
 
 
 def in_batches(function: Any, items: Array, batch: int) -> Any:

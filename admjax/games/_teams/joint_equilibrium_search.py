@@ -10,7 +10,7 @@ from ...models import DecPOMDP
 from .._common.arguments import generator
 from .._plans import plan_sets as sets
 from .._plans.host_game import HostGame, plan_horizon
-from .._plans.plan_response import best_plan, conduct_of_plans
+from .._plans.plan_response import best_plan, unroll_plans
 from .._plans.plan_sets import Layer, Plans
 from .shared_information import upper_bound
 from .solution import TeamSolution, plan_solution
@@ -54,20 +54,20 @@ def _climb(
     """One run of best responses: its plans, their value and the number of responses."""
     sizes = zip(tables.n_actions, tables.n_observations, strict=True)
     plans = [_random_plan(*size, horizon, rng) for size in sizes]
-    conducts = list(map(conduct_of_plans, plans, [np.ones(1)] * len(plans), tables.n_actions))
+    policies = list(map(unroll_plans, plans, [np.ones(1)] * len(plans), tables.n_actions))
     value, responses = sets.payoffs(tables, plans).item(), 0
     stable: set[int] = set()
     while len(stable) < len(plans):
         for player in rng.permutation(len(plans)).tolist():
             if player in stable:
                 continue
-            plan, best = best_plan(tables, conducts, player)
+            plan, best = best_plan(tables, policies, player)
             responses += 1
             tried, enough = [*plans[:player], plan, *plans[player + 1 :]], value + tables.tie(value)
             # Every gain is confirmed by the same sum, so rounding cannot make the climb cycle.
             if best > enough and (earned := sets.payoffs(tables, tried).item()) > enough:
                 plans, value, stable = tried, earned, set()
-                conducts[player] = conduct_of_plans(plan, np.ones(1), tables.n_actions[player])
+                policies[player] = unroll_plans(plan, np.ones(1), tables.n_actions[player])
             stable.add(player)
     return plans, value, responses
 

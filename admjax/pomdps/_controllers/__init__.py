@@ -1,14 +1,7 @@
 """Finite-state controllers: their values, and searches for good ones."""
 
 from .ascent import projected
-from .chains import values_by_series, values_of_chain, values_over
+from .chains import GraphChain
 from .enumeration import Controllers, all_controllers
 
-__all__ = [
-    "Controllers",
-    "all_controllers",
-    "projected",
-    "values_by_series",
-    "values_of_chain",
-    "values_over",
-]
+__all__ = ["Controllers", "GraphChain", "all_controllers", "projected"]
