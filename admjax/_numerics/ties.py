@@ -35,4 +35,8 @@ def first_true(flags: Bool[Array, "*rows n"]) -> Int[Array, "*rows"]:
     """The lowest index that is flagged in each row, or 0 if there is none."""
     if isinstance(flags, np.ndarray):
         return flags.argmax(-1)  # pyright: ignore[reportReturnType]
-    return lax.argmax(flags, flags.ndim - 1, jnp.int32)
+    # On a CPU a masked minimum is faster than `argmax`.
+    width = flags.shape[-1]
+    first = jnp.where(flags, lax.broadcasted_iota(jnp.int32, flags.shape, flags.ndim - 1), width)
+    first = first.min(-1)
+    return jnp.where(first == width, 0, first)

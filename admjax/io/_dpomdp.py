@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..models import DecPOMDP
-from ..models._game import Axes, player_axes
+from ..models._game import player_axes
+from ..models._labels import Axes
 from ._notes import Notes
 from ._pomdp_syntax import FIELDS, MOST_ENTRIES, Statements
 from ._rules import ALL, EACH, SAME

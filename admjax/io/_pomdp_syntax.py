@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..core._errors import ROW_TOLERANCE, suggestion
-from ..models._game import Axes
-from ..models._labels import Labels
+from ..models._labels import Axes, Labels
 from ..models._records import quoted
 from ._rules import ALL, EACH, RESET, SAME, Rules
 from ._text import is_integer

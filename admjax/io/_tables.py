@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from .._numerics.arrays import float_dtype
 from ..core._errors import ROW_TOLERANCE
-from ..models._game import place
+from ..models._labels import place
 from ..models._mdp import Entries
 from ._pomdp_syntax import MOST_ENTRIES, Statements
 from ._rules import Keys

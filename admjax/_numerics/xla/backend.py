@@ -1,6 +1,7 @@
 """The choices that depend on the kind of device. None of them changes what an answer means."""
 
 import contextlib
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -70,7 +71,7 @@ def backend_of(*data: PyTree) -> Backend:
     is traced `beside` its arguments, so the code in it need pass nothing.
     """
     device = _other_device(data)
-    return CPU if (device.platform if device else _default_platform()) == "cpu" else ACCELERATOR
+    return CPU if (device.platform if device else default_platform()) == "cpu" else ACCELERATOR
 
 
 def beside(*data: PyTree) -> contextlib.AbstractContextManager[Any]:
@@ -82,15 +83,16 @@ def beside(*data: PyTree) -> contextlib.AbstractContextManager[Any]:
     return jax.default_device(device) if device else contextlib.nullcontext()
 
 
-def _default_platform() -> str:
+def default_platform() -> str:
+    """JAX's name for the kind of the default device, such as "cpu" or "gpu"."""
     chosen = jax.default_device.value or jax.default_backend()
     return getattr(chosen, "platform", chosen)
 
 
 def _other_device(data: PyTree) -> Any:
     """The device that `data` is tied to, if it is not of the default kind."""
-    default = _default_platform()
-    if default == "cpu" and len(backends()) == 1:
+    default = default_platform()
+    if default == "cpu" and _has_one_platform():
         return None
     for leaf in jax.tree.leaves(data):
         if isinstance(leaf, Mesh):
@@ -100,6 +102,11 @@ def _other_device(data: PyTree) -> Any:
             # Under `jit` a concrete array is a constant, which goes wherever the program runs.
             return None if device is None or under_jit() else device
     return None
+
+
+@functools.cache
+def _has_one_platform() -> bool:
+    return len(backends()) == 1
 
 
 def _unless_on(platform: str, devices: Any) -> Any:

@@ -16,6 +16,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import PyTree
 
+from .backend import backend_of
+
 # Only these are known to need nothing from the runtime, as a scatter, sort or callback does.
 _PLAIN = """
     abs add and bitcast_convert_type broadcast_in_dim ceil clamp closed_call clz concatenate
@@ -41,6 +43,8 @@ def fits_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> bool
 
 def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """`function(*arguments)`, compiled whole if it can be. Under `vmap` the members take turns."""
+    if not backend_of().whole_loop:
+        return function(*arguments)
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
 
     def call(constants: list[Any], leaves: list[Any]) -> list[Any]:

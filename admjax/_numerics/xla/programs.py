@@ -22,7 +22,7 @@ from jax.extend.core import Jaxpr
 from jaxtyping import PyTree
 
 from . import cache_limits
-from .backend import backend_of, beside
+from .backend import backend_of, beside, default_platform
 from .captures import fingerprint, holds_bare_function
 from .interrupts import Flag, can_interrupt, interruptibly
 from .stoppable import replay
@@ -75,7 +75,7 @@ class _Static(NamedTuple):
 def _split(tree: PyTree, is_array: Callable[[Any], bool]) -> tuple[list[Any], _Static]:
     leaves, structure = jax.tree.flatten(tree)
     traced = list(map(is_array, leaves))
-    rest = tuple(None if flag else leaf for leaf, flag in zip(leaves, traced, strict=True))
+    rest = tuple([None if flag else leaf for leaf, flag in zip(leaves, traced, strict=True)])
     return list(itertools.compress(leaves, traced)), _Static(structure, rest, (*map(type, rest),))
 
 
@@ -207,8 +207,8 @@ class Program:
         self, arguments: PyTree, arrays: list[Any], static: Any
     ) -> tuple[_Entry, list[Any], _Static | None]:
         """What to run, its inputs and, for a fresh trace, its results without their arrays."""
-        platform = backend_of().platform
-        key = static, platform, tuple(getattr(array, "shape", ()) for array in arrays)
+        platform = default_platform()
+        key = static, platform, tuple([getattr(array, "shape", ()) for array in arrays])
         try:
             entry = self.entries.get(key)
         except TypeError:  # A callable object need not have a hash.

@@ -102,6 +102,16 @@ def rows_to_replace(probs: Any, at_end: Any, unavailable: Any, spilled: Any = 0)
     return at_end | (unavailable & ~filled)
 
 
+def checked_rows(name: str, table: Any, dtype: Any, place: Namer) -> Any:
+    """Distributions along the last axis, with rounded ones renormalised.
+
+    `place` names an entry or, given one index less, a row. A sound table comes back as it is.
+    """
+    table = checked_probabilities(name, table, place)
+    scales = row_scales(name, row_sums(table), dtype, place)
+    return table / scales[..., None] if is_traced(scales) or np.any(scales != 1) else table
+
+
 def checked_probabilities(name: str, probs: Any, place: Namer) -> Any:
     """Refuse negative and non-finite entries. Those below 0 only by rounding become 0."""
     xp = array_module(probs)
@@ -162,8 +172,7 @@ def checked_start(start: Any, states: Sequence[Hashable], dtype: Any) -> Any:
             f"start must be a state's index or {count} probabilities, "
             f"not an array of shape {start.shape} and type {start.dtype}."
         )
-    start = checked_probabilities("start", start, lambda at: name_of("state", states, at))
-    start = start / row_scales("start", row_sums(start), dtype, str)
+    start = checked_rows("start", start, dtype, lambda at: name_of("state", states, at))
     return start if is_traced(start) else encode_underflow(start, dtype)
 
 

@@ -13,7 +13,7 @@ from ..._numerics.triangles import square_root, symmetric
 from ...core import Box, Normal, Problem, Step
 from ...core._errors import as_count
 from ...core._pytrees import overrides
-from .._checks.validation import Table, as_array, checked_fraction, refuse
+from .._checks.validation import Table, as_array, checked_discount, refuse
 
 Matrix = Float[Array, "rows columns"]
 
@@ -78,7 +78,7 @@ class LinearQuadratic(Problem):
             setattr(
                 self, name, to_device(checked_matrix(name, array, shapes.get(name, (n, n))), dtype)
             )
-        self.gamma = to_device(checked_fraction("gamma", gamma), dtype)
+        self.gamma = to_device(checked_discount(gamma), dtype)
         self.horizon = None if horizon is None else as_count("horizon", horizon)
 
     @property

@@ -17,7 +17,7 @@ from ...core._errors import as_count
 from ...core._interfaces import Space, blank, from_key
 from ...core._pytrees import as_function, overrides, stored_as
 from .._checks.precision import HARMLESS, refuse_rounding, rounding
-from .._checks.validation import Table, as_array, checked_fraction
+from .._checks.validation import Table, as_array, checked_discount
 from .linear_quadratic import LinearQuadratic, checked_matrix, unbounded
 
 Vector = Float[Array, " n"]
@@ -201,7 +201,7 @@ class LinearGaussianPOMDP(StateSpace):
         k = len(arrays["Os"]) if arrays["Os"].ndim == 2 else n
         shapes = {"Ta": (n, m), "Os": (k, n), "observation_cov": (k, k), "Ra": (m, m)}
         self._store(arrays, shapes, n, dtype)
-        self.gamma = to_device(checked_fraction("gamma", gamma), dtype)
+        self.gamma = to_device(checked_discount(gamma), dtype)
         self.horizon = None if horizon is None else as_count("horizon", horizon)
         self.observes_start = bool(observes_start)
 
@@ -299,7 +299,7 @@ class GaussianPOMDP(StateSpace):
         if self.reward is not None and (paid := _shape(self.reward, state, action)):
             raise ValueError(f"reward must return one number, not shape {paid}.")
         self._store(arrays, {"observation_cov": 2 * (reading or (1,))}, n, dtype)
-        self.gamma = to_device(checked_fraction("gamma", gamma), dtype)
+        self.gamma = to_device(checked_discount(gamma), dtype)
         self.horizon = None if horizon is None else as_count("horizon", horizon)
         self.observes_start = bool(observes_start)
 

@@ -1,6 +1,6 @@
 """Models with several players."""
 
 from .game import FiniteGame
-from .pomg_tables import Axes, place, player_axes
+from .pomg_tables import player_axes
 
-__all__ = ["Axes", "FiniteGame", "place", "player_axes"]
+__all__ = ["FiniteGame", "player_axes"]

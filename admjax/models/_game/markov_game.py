@@ -14,6 +14,7 @@ from ..._numerics.random import sampling
 from ...core import Discrete, Step, Uniform
 from ...core._errors import counted, is_distribution, name_of
 from ...core._interfaces import choice_noise
+from ...core._pytrees import overrides
 from .._checks import validation
 from .._checks.validation import Table
 from .._mdp.dense import DiscreteMDP
@@ -118,12 +119,12 @@ class MarkovGame(FiniteGame):
         return Step(sampling.pick(probs, noise), rewards, jnp.bool_(False))
 
     def _prepared_initial(self) -> Callable[[PyTree], PyTree]:
-        if type(self).initial is not MarkovGame.initial:
+        if overrides(self, MarkovGame, "initial"):
             return self.initial
         return sampling.sampler(self.start)
 
     def _prepared_transition(self) -> Callable[[Any, Any, PyTree], Step]:
-        if type(self).transition is not MarkovGame.transition:
+        if overrides(self, MarkovGame, "transition"):
             return self.transition
         sample = _joint_moves(self.T, self.T.dtype)._row_sampler()
         rewards = self.R.reshape(self.n_players, -1).T

@@ -17,7 +17,7 @@ from ...core._interfaces import choice_noise, from_key
 from ...core._pytrees import default, overrides
 from .._checks import validation
 from .._checks.validation import Table
-from .._labels.labels import as_labels
+from .._labels.labels import Axes, as_labels, place
 from .._mdp.tabular import MOST_DENSE_ENTRIES
 from . import pomg_tables as tables
 from .game import FiniteGame, PerPlayerLabels, labels_by_player
@@ -96,7 +96,7 @@ class POMG(FiniteGame):
         state, reached = [("state", self.states)], [("next state", self.states)]
         moves = tables.player_axes("action", self.actions)
         seen = tables.player_axes("observation", self.observations)
-        value: tables.Axes = reached if self._variables is None else [("value", range(0))]
+        value: Axes = reached if self._variables is None else [("value", range(0))]
         self._factors = tuple(
             tables.distributions(name, table, state + moves, value, dtype)
             for name, table in factors.items()
@@ -174,7 +174,7 @@ class POMG(FiniteGame):
         seen = " x ".join(map(str, self.n_observations))
         return f"{counted(self.n_states, 'state')}, {super()._sizes()}, {seen} observations"
 
-    def _stored_rewards(self, R: Any, axes: tables.Axes, dtype: Any) -> Any:
+    def _stored_rewards(self, R: Any, axes: Axes, dtype: Any) -> Any:
         return tables.checked_rewards(R, [("player", self.players), *axes], dtype)
 
     def _expected(self, action: Joint, later: Float[Array, "s k"]) -> Float[Array, "s k"]:
@@ -250,14 +250,14 @@ class DecPOMDP(POMG):
     if TYPE_CHECKING:  # which would otherwise make a constructor of the fields
         __init__ = POMG.__init__
 
-    def _stored_rewards(self, R: Any, axes: tables.Axes, dtype: Any) -> Any:
+    def _stored_rewards(self, R: Any, axes: Axes, dtype: Any) -> Any:
         if R.ndim <= len(axes):
             return tables.checked_rewards(R, axes, dtype)[None]
         R = super()._stored_rewards(R, axes, dtype)
         validation.refuse(
             R[:1] != R,
             lambda player, *at: (
-                f"A DecPOMDP has one shared reward, but at {tables.place(axes, *at)} player 0 gets "
+                f"A DecPOMDP has one shared reward, but at {place(axes, *at)} player 0 gets "
                 f"{R[0, *at]:g} and player {player} gets {R[player, *at]:g}. Use a POMG."
             ),
         )

@@ -10,16 +10,8 @@ import numpy as np
 from jaxtyping import Array
 
 from ..._numerics.arrays import is_traced, to_device
-from ...core._errors import name_of
 from .._checks import validation
-
-# What each axis of a table is called, and its labels.
-Axes = list[tuple[str, Sequence[Hashable]]]
-
-
-def place(axes: Axes, *at: Any) -> str:
-    """`state 1, player 0's action 2`, for as many axes as there are indices."""
-    return ", ".join(name_of(*axis, index) for axis, index in zip(axes, at, strict=False))
+from .._labels.labels import Axes, place
 
 
 def player_axes(kind: str, labels: Iterable[Sequence[Hashable]]) -> Axes:

@@ -1,6 +1,6 @@
 """Names for states and actions, and maps."""
 
-from .labels import GAP, Labels, offer, position, refuse_two_readings
+from .labels import GAP, Axes, Labels, offer, place, position, refuse_two_readings
 from .text_maps import FLOOR, TERMINAL, WALL, sketch
 from .values import as_indices, as_written, index_by_text, is_series, labels_in, refuse_misread
 
@@ -9,6 +9,7 @@ __all__ = [
     "GAP",
     "TERMINAL",
     "WALL",
+    "Axes",
     "Labels",
     "as_indices",
     "as_written",
@@ -16,6 +17,7 @@ __all__ = [
     "is_series",
     "labels_in",
     "offer",
+    "place",
     "position",
     "refuse_misread",
     "refuse_two_readings",

@@ -11,10 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...core._errors import suggestion
+from ...core._errors import name_of, suggestion
 
 # The index of a value that is missing.
 GAP = -1
+# What each axis of a table is called, and its labels.
+Axes = list[tuple[str, Sequence[Hashable]]]
 
 
 class Labels(tuple[Hashable, ...]):
@@ -104,6 +106,11 @@ def position(kind: str, labels: Sequence[Hashable], label: Any) -> int:
         f"There is no {kind} {label!r}. Give a label, such as {labels[0]!r}, "
         f"or an index from 0 to {len(labels) - 1}."
     )
+
+
+def place(axes: Axes, *at: Any) -> str:
+    """`state 1, player 0's action 2`, for as many axes as there are indices."""
+    return ", ".join(name_of(*axis, index) for axis, index in zip(axes, at, strict=False))
 
 
 def offer(name: Any, known: Iterable[Hashable]) -> str:

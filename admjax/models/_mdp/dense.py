@@ -8,11 +8,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..._numerics.arrays import array_module, float_dtype, is_traced, to_device
-from ...core._errors import name_of
 from ...core._interfaces import Outcomes
 from .._checks import validation
 from .._checks.validation import Table
-from .._labels.labels import Grid
+from .._labels.labels import Grid, place
 from .samplers import RowSampler, dense_sampler
 from .tabular import TabularMDP
 
@@ -82,17 +81,16 @@ class DiscreteMDP(TabularMDP):
             xp = array_module(probs, idle)
             stay = xp.eye(len(probs), dtype=bool)[:, None, :]
             probs = xp.where(idle[..., None], stay, probs)
-        probs = validation.checked_probabilities("T", probs, self._entry)
-        scales = validation.row_scales("T", validation.row_sums(probs), dtype, self._pair)
-        if is_traced(scales) or np.any(scales != 1):
-            probs = probs / scales[..., None]
+        probs = validation.checked_rows("T", probs, dtype, self._place)
         # An array that needed no repair is kept, not copied.
         self.T = to_device(T if probs is given else probs, dtype)
         validation.remember_as_checked(self.T)
 
         unused = at_end | unavailable
-        unused, place = (unused, self._pair) if paid.ndim == 2 else (unused[..., None], self._entry)
-        self.rewards = to_device(validation.checked_rewards(paid, unused, dtype, place), dtype)
+        unused = unused if paid.ndim == 2 else unused[..., None]
+        self.rewards = to_device(
+            validation.checked_rewards(paid, unused, dtype, self._place), dtype
+        )
 
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
         rewards = jnp.where(self.terminal[state], 0, self.rewards[state, action])
@@ -111,5 +109,7 @@ class DiscreteMDP(TabularMDP):
     def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         return {"T": self.T, **super()._arguments(changes)}
 
-    def _entry(self, state: Any, action: Any, reached: Any) -> str:
-        return f"{self._pair(state, action)}, {name_of('next state', self.states, reached)}"
+    def _place(self, *at: Any) -> str:
+        return place(
+            [("state", self.states), ("action", self.actions), ("next state", self.states)], *at
+        )

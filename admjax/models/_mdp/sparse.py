@@ -88,11 +88,8 @@ class SparseMDP(TabularMDP):
         self.probs = to_device(weights / scales[..., None], dtype)
 
         unused = at_end | unavailable
-        if paid.ndim == 2:
-            paid = validation.checked_rewards(paid, unused, dtype, self._pair)
-        else:
-            paid = validation.checked_rewards(paid, unused[..., None], dtype, self._entry)
-        self.rewards = to_device(paid, dtype)
+        unpaid, place = (unused, self._pair) if paid.ndim == 2 else (unused[..., None], self._entry)
+        self.rewards = to_device(validation.checked_rewards(paid, unpaid, dtype, place), dtype)
         self.overflow = overflow and self._checked_overflow(overflow, idle, unused, scales, dtype)
 
     @property

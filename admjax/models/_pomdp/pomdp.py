@@ -12,12 +12,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from ..._numerics.arrays import float_dtype, is_traced, to_device
 from ..._numerics.random import sampling
 from ...core import Discrete, FiniteProblem, Problem, Step, Uniform, replace
-from ...core._errors import counted, is_distribution, name_of
+from ...core._errors import counted, is_distribution
 from ...core._interfaces import choice_noise, from_key
 from ...core._pytrees import outline, overrides
 from .._checks import validation
 from .._checks.validation import Table
-from .._labels.labels import as_labels
+from .._labels.labels import as_labels, place
 from .._labels.values import refuse_misread
 from .._mdp.convert import require_finite, to_dense, to_sparse
 from .._mdp.dense import DiscreteMDP
@@ -89,9 +89,7 @@ class DiscretePOMDP(Problem):
             )
         self.observations = as_labels("observations", observations, sensor.shape[-1])
         dtype = self.gamma.dtype
-        sensor = validation.checked_probabilities("O", sensor, self._place)
-        scales = validation.row_scales("O", validation.row_sums(sensor), dtype, self._place)
-        self.O = to_device(sensor / scales[..., None], dtype)
+        self.O = to_device(validation.checked_rows("O", sensor, dtype, self._place), dtype)
 
     @property
     def T(self) -> Float[Array, "s a s"]:
@@ -290,9 +288,8 @@ class DiscretePOMDP(Problem):
         return values
 
     def _place(self, *at: Any) -> str:
-        kinds = ("action", self.actions), ("next state", self.states)
-        kinds += (("observation", self.observations),)
-        return ", ".join(name_of(*kind, index) for kind, index in zip(kinds, at, strict=False))
+        axes = [("action", self.actions), ("next state", self.states)]
+        return place([*axes, ("observation", self.observations)], *at)
 
 
 def _stored(problem: FiniteProblem) -> DiscreteMDP | SparseMDP:
