@@ -15,6 +15,7 @@ from .._interfaces.finite import FiniteProblem, action_mask, given_start, settle
 from .._interfaces.noise import from_key
 from .._interfaces.problem import Problem, Step
 from .._pytrees.subclassing import overrides
+from .._simulation.dynamics import Dynamics
 from . import rules
 from .rules import as_key, broken, compiled, place, random_words, require, require_each
 
@@ -112,19 +113,16 @@ def _bad_row(problem: FiniteProblem, tables: Tables, name: str, row: int) -> str
 
 def _draws(problem: FiniteProblem, words: Array, states: Array, actions: Array) -> tuple[Any, Any]:
     """Starts and steps by each method. Steps come with `is_terminal` of the states they reach."""
-
-    def noise(declared: Any, key: Array) -> Any:
-        return from_key(declared, key, float_dtype(problem.gamma))
-
+    loop = Dynamics(problem).prepared()
     resets: dict[str, Callable[..., Array]] = {"reset": problem.reset}
     steps: dict[str, Callable[..., Step]] = {"step": problem.step}
     if not overrides(problem, Problem, "reset"):
-        initial = problem._prepared_initial()
-        resets["the loop's reset"] = lambda key: initial(noise(problem._initial_noise(), key))
-    if not overrides(problem, Problem, "step"):
-        move = problem._prepared_transition()
-        steps["the loop's step"] = lambda key, s, a: move(
-            s, a, noise(problem._transition_noise(), key)
+        resets["the loop's reset"] = lambda key: loop.reset(
+            from_key(loop.reset_noise, key, loop.dtype)
+        )
+    if not loop.is_keyed:
+        steps["the loop's step"] = lambda key, state, action: loop.transition(
+            state, action, from_key(loop.noise, key, loop.dtype)
         )
 
     def sampled(method: Callable[..., Step]) -> Any:

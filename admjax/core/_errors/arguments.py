@@ -16,6 +16,7 @@ from ..._numerics.arrays import float_dtype, is_traced, to_device
 ROW_TOLERANCE = 1.001e-3
 
 _LARGEST_COUNT = 2**31 - 1
+_MOST_BYTES = 2**32
 # What the book, other model types and other libraries call one thing.
 _SYNONYMS = (
     ("rewards", "R", "reward"),
@@ -68,6 +69,15 @@ def as_factor(name: str, value: ArrayLike, **bounds: float) -> Float[Array, ""]:
             "Switch on jax_enable_x64, or take one further from 1."
         )
     return factor
+
+
+def refuse_large(what: str, size: int, remedy: str = "") -> None:
+    """Refuse a setting under which a search or a filter would hold `size` bytes."""
+    if size > _MOST_BYTES:
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.1f} GiB of memory, past the limit of "
+            f"{_MOST_BYTES // 2**30} GiB. {remedy}".strip()
+        )
 
 
 def is_distribution(probs: Float[Array, "*rows k"]) -> Bool[Array, "*rows"]:
