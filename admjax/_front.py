@@ -1,15 +1,15 @@
 """`solve` and `evaluate`: they pick the method that suits the model and the criterion."""
 
+import pkgutil
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
-from . import games, mdps, models, networks, pomdps
+from . import games, mdps, models, pomdps
 from .core import FiniteProblem, Problem
 from .core._interfaces import Policy, require_problem
-from .mdps import AverageSolution, Options, QuadraticSolution, Solution, policy_evaluation
-from .mdps._methods import Modified
+from .mdps import AverageSolution, Options, QuadraticSolution, Solution
+from .mdps._methods import solve_finite
 from .mdps._quadratic import as_linear_quadratic, evaluate_linear
-from .mdps._run import run
-from .mdps._solvers import checked, horizon_of
 
 if TYPE_CHECKING:
     from .models import DecisionNetwork, DecPOMDP, DiscretePOMDP
@@ -18,6 +18,32 @@ if TYPE_CHECKING:
 # What some kind of model takes. Each solver refuses those that it has no use for.
 EVALUATE_OPTIONS = "horizon", "average", *Options.__annotations__
 SOLVE_OPTIONS = *EVALUATE_OPTIONS, "evidence"
+
+
+def _solve_pomdp(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution":
+    from .pomdps._search import solve_anytime  # It loads SciPy's sparse solvers.
+
+    return solve_anytime(problem, **options)
+
+
+# The first row that fits a model is taken. Public names are loaded only when they are reached.
+_SOLVERS = {
+    "FiniteProblem": solve_finite,
+    "DiscretePOMDP": _solve_pomdp,
+    "models.LinearGaussianPOMDP": "pomdps.lqg",
+    "SimpleGame": "games.nash_equilibrium",
+    "MarkovGame": "games.nash_equilibrium",
+    "DecPOMDP": "games.multiagent_a_star",
+    "POMG": "games.plan_equilibrium",
+    "DecisionNetwork": "networks.best_decision",
+}
+_EVALUATORS = {
+    "FiniteProblem": "mdps.policy_evaluation",
+    "DiscretePOMDP": "pomdps.policy_evaluation",
+    "SimpleGame": "games.policy_evaluation",
+    "MarkovGame": "games.policy_evaluation",
+    "POMG": "games.policy_evaluation",
+}
 
 
 @overload
@@ -75,26 +101,8 @@ def solve(problem: Any, **options: Any) -> Any:
         (4.526, 5.186)
     """
     _refuse_model_arguments(options)
-    if isinstance(problem, FiniteProblem):
-        horizon = horizon_of(problem, options.pop("horizon", None))
-        average = options.pop("average", False)
-        return run(
-            problem, Modified(), horizon=horizon, average=average, **checked(Options(**options))
-        )
-    if isinstance(problem, models.DiscretePOMDP):
-        from .pomdps._search import solve_anytime  # It loads SciPy's sparse solvers.
-
-        return solve_anytime(problem, **options)
-    if isinstance(problem, models.LinearGaussianPOMDP):
-        return pomdps.lqg(problem, **options)
-    if isinstance(problem, models.SimpleGame | models.MarkovGame):
-        return games.nash_equilibrium(problem, **options)
-    if isinstance(problem, models.DecPOMDP):
-        return games.multiagent_a_star(problem, **options)
-    if isinstance(problem, models.POMG):
-        return games.plan_equilibrium(problem, **options)
-    if isinstance(problem, models.DecisionNetwork):
-        return networks.best_decision(problem, **options)
+    if solver := _method_for(problem, _SOLVERS):
+        return solver(problem, **options)
     return mdps.lqr(_as_quadratic(problem, "planning or policy_search"), **options)
 
 
@@ -135,13 +143,18 @@ def evaluate(problem: Problem, policy: Any, **options: Any) -> Any:
         -45.43
     """
     _refuse_model_arguments(options)
-    if isinstance(problem, FiniteProblem):
-        return policy_evaluation(problem, policy, **options)
-    if isinstance(problem, models.DiscretePOMDP):
-        return pomdps.policy_evaluation(problem, policy, **options)
-    if isinstance(problem, models.SimpleGame | models.MarkovGame | models.POMG):
-        return games.policy_evaluation(problem, policy, **options)
+    if evaluator := _method_for(problem, _EVALUATORS):
+        return evaluator(problem, policy, **options)
     return evaluate_linear(_as_quadratic(problem, "rollout"), policy, **options)
+
+
+def _method_for(problem: Any, table: dict[str, Any]) -> Callable[..., Any] | None:
+    def load(name: Any) -> Any:
+        return name if callable(name) else pkgutil.resolve_name(f"{__package__}:{name}")
+
+    return next(
+        (load(name) for kind, name in table.items() if isinstance(problem, load(kind))), None
+    )
 
 
 def _refuse_model_arguments(options: dict[str, Any]) -> None:

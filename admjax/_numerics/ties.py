@@ -31,6 +31,11 @@ def first_best(values: Float[Array, "*rows n"], slack: Any = 0) -> Int[Array, "*
     return first_true(near_best(values, slack))
 
 
+def best_index(values: Float[Array, "*rows n"]) -> Int[Array, "*rows"]:
+    """The strictly best index of each row, for the inside of an iteration."""
+    return lax.argmax(values, values.ndim - 1, jnp.int32)
+
+
 def first_true(flags: Bool[Array, "*rows n"]) -> Int[Array, "*rows"]:
     """The lowest index that is flagged in each row, or 0 if there is none."""
     if isinstance(flags, np.ndarray):

@@ -15,7 +15,7 @@ from ..core import FiniteProblem
 from ..core._errors import as_count, raise_if
 from ..core._interfaces import settled_outcomes, split_parameters
 from ..mdps import soft_value_iteration
-from ..mdps._solvers import horizon_of
+from ..mdps._solve import horizon_of
 from ..models._checks import Table, as_array
 from ..models._mdp import state_flags
 from ..policy_search._training import (

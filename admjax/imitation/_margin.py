@@ -14,7 +14,7 @@ from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, as_real
 from ..core._interfaces import start_distribution
 from ..mdps import backward_induction, lookahead, modified_policy_iteration, occupancy
-from ..mdps._solvers import horizon_of
+from ..mdps._solve import horizon_of
 from ..models._checks import Table
 from ..models._mdp import state_flags
 from ..rl._analysis import Logs

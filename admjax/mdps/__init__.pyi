@@ -10,24 +10,27 @@ from ._approximate.regression import LinearRegression as LinearRegression
 from ._approximate.regression import NeuralRegression as NeuralRegression
 from ._approximate.value_iteration import ApproximateSolution as ApproximateSolution
 from ._approximate.value_iteration import approximate_value_iteration as approximate_value_iteration
-from ._evaluation import iterative_policy_evaluation as iterative_policy_evaluation
-from ._evaluation import occupancy as occupancy
-from ._evaluation import policy_evaluation as policy_evaluation
-from ._linear_program import linear_program as linear_program
-from ._lookahead import advantage as advantage
-from ._lookahead import greedy_policy as greedy_policy
-from ._lookahead import lookahead as lookahead
+from ._methods.backward_induction import backward_induction as backward_induction
+from ._methods.entropic_value_iteration import entropic_value_iteration as entropic_value_iteration
+from ._methods.gauss_seidel import gauss_seidel_value_iteration as gauss_seidel_value_iteration
+from ._methods.linear_program import linear_program as linear_program
+from ._methods.lookahead import advantage as advantage
+from ._methods.lookahead import greedy_policy as greedy_policy
+from ._methods.lookahead import lookahead as lookahead
+from ._methods.modified_policy_iteration import (
+    modified_policy_iteration as modified_policy_iteration,
+)
+from ._methods.occupancy import occupancy as occupancy
+from ._methods.policy_evaluation import iterative_policy_evaluation as iterative_policy_evaluation
+from ._methods.policy_evaluation import policy_evaluation as policy_evaluation
+from ._methods.policy_iteration import policy_iteration as policy_iteration
+from ._methods.relative_value_iteration import relative_value_iteration as relative_value_iteration
+from ._methods.soft_value_iteration import soft_value_iteration as soft_value_iteration
+from ._methods.value_iteration import value_iteration as value_iteration
 from ._quadratic.lqr import LinearPolicy as LinearPolicy
 from ._quadratic.lqr import QuadraticSolution as QuadraticSolution
 from ._quadratic.lqr import lqr as lqr
 from ._solution import AverageSolution as AverageSolution
 from ._solution import Solution as Solution
 from ._solution import Trace as Trace
-from ._solvers import Options as Options
-from ._solvers import backward_induction as backward_induction
-from ._solvers import gauss_seidel_value_iteration as gauss_seidel_value_iteration
-from ._solvers import modified_policy_iteration as modified_policy_iteration
-from ._solvers import policy_iteration as policy_iteration
-from ._solvers import relative_value_iteration as relative_value_iteration
-from ._solvers import soft_value_iteration as soft_value_iteration
-from ._solvers import value_iteration as value_iteration
+from ._solve.options import Options as Options

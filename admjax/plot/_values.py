@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core import Agent, FiniteProblem, TimedPolicy
 from ..mdps import AverageSolution, Solution
-from ..mdps._policy_tables import as_table
+from ..mdps._model import as_table
 from ..models import Grid
 from . import _checks as checks
 from . import _style as style

@@ -8,8 +8,7 @@ from ..core._errors import as_count, as_real
 from ..core._interfaces import Key, Policy, as_agent
 from ..core._simulation import Dynamics, check_timed_policy, step_cap
 from ..mdps._approximate import refuse_huge
-from ..mdps._policy_tables import as_table
-from ..mdps._verdict import raise_failure
+from ..mdps._model import as_table, raise_failure
 from ._metrics import Measured
 from ._scenario import Objective, Scenario
 from ._worst_noise import script_size, worst_noise

@@ -14,9 +14,9 @@ from ..core import Agent, FiniteProblem, Problem, batch
 from ..core._interfaces import Policy, as_agent, require_problem
 from ..core._pytrees import BareFunction
 from ..mdps import Options, Solution, policy_evaluation
-from ..mdps._methods import Method
-from ..mdps._run import run
-from ..mdps._solvers import checked, horizon_of
+from ..mdps._backups import ExpectedBackup, RobustBackup
+from ..mdps._methods import ValueIteration, unless_horizon
+from ..mdps._solve import checked, horizon_of, run
 from ._metrics import Measured
 from ._monte_carlo import Estimate, as_confidence, monte_carlo
 
@@ -80,16 +80,17 @@ def robust_dynamic_programming(
         >>> int(adm.validation.robust_dynamic_programming(trails).policy[0])  # rest, not climb
         0
     """
-    first, *rivals = _as_models(models, FiniteProblem)
-    for index, model in enumerate(rivals, 1):
+    first, *others = _as_models(models, FiniteProblem)
+    for index, model in enumerate(others, 1):
         sizes = [(m.n_states, m.n_actions, horizon_of(m, horizon)) for m in (first, model)]
         if sizes[0] != sizes[1]:
             raise ValueError(
                 f"Model 0 has the states, actions and horizon {sizes[0]}, but model {index} has "
                 f"{sizes[1]}."
             )
-    horizon = horizon_of(first, horizon)
-    return run(first, Method(), rivals=tuple(rivals), horizon=horizon, **checked(options))
+    solver = unless_horizon(ValueIteration(), first, horizon)
+    backup = RobustBackup() if others else ExpectedBackup()
+    return run(first, solver, backup, alternative_models=tuple(others), **checked(options))
 
 
 def _as_models(models: Any, kind: type[Problem]) -> list[Any]:

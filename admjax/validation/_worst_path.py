@@ -7,17 +7,16 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import take
+from .._numerics.ties import first_best
 from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, TimedPolicy
 from ..core._interfaces import start_distribution
+from ..core._iteration import Status
 from ..mdps._approximate import refuse_huge
-from ..mdps._horizon import final_values
-from ..mdps._kernels import by_chunks, rows_of
-from ..mdps._process import PolicyTable, compile_problem
-from ..mdps._run import checked_policy
-from ..mdps._verdict import Verdict
+from ..mdps._model import PolicyTable, checked_policy, final_values, read_problem
 from ..models import DiscreteMDP
 from ..models._mdp import is_stored, outcome_shape, outcome_tables
+from ..models._operators import by_chunks, rows_of
 from ._scenario import Objective, Scenario
 
 _MOST_UNROLLED = 8
@@ -26,17 +25,13 @@ _MOST_UNROLLED = 8
 @filter_jit
 def worst_path(
     problem: FiniteProblem, policy: PolicyTable | TimedPolicy, objective: Objective, steps: int
-) -> tuple[Scenario, Verdict]:
+) -> tuple[Scenario, Status]:
     """The best episode of at most `steps`. Ties go to the lowest state, action and outcome."""
     width = outcome_shape(problem).shape[0]
     refuse_huge("The search", problem.n_states * (3 * problem.n_actions * width + steps))
-    process, _, outcome = compile_problem(problem)
-    policy, outcome = checked_policy(process, policy, outcome, steps)
-    gamma, terminal, weight = (
-        process.gamma,
-        process.terminal,
-        objective.weight.astype(process.R.dtype),
-    )
+    model, status = read_problem(problem)
+    policy, status = checked_policy(model, policy, status, steps)
+    gamma, terminal, weight = model.gamma, model.terminal, objective.weight.astype(model.R.dtype)
     tables = by_chunks(lambda s: _outcomes(problem, s), problem.n_states, problem.n_actions * width)
     final = final_values(problem) * (steps == problem.horizon)
 
@@ -71,7 +66,7 @@ def worst_path(
         chances = table if table.ndim else jnp.arange(problem.n_actions) == table
         logs, reached, rewards = (part[state] for part in tables)
         logs += jnp.log(chances.astype(logs.dtype))[:, None]
-        at = jnp.divmod(jnp.argmax(scores(later, time, logs, reached, rewards)), width)
+        at = jnp.divmod(first_best(scores(later, time, logs, reached, rewards).ravel()), width)
         reward = rewards[at] + jnp.where(time == steps - 1, gamma * final[reached[at]], 0)
         state = jnp.where(running, reached[at], state)
         taken = (jnp.where(running, x, 0) for x in (at[0].astype(jnp.int32), reward, logs[at]))
@@ -80,21 +75,21 @@ def worst_path(
 
     start_logs = jnp.log(start_distribution(problem)).astype(U.dtype)
     totals = U + _weighted(weight, start_logs)
-    first, value = jnp.argmax(totals).astype(jnp.int32), totals.max()
+    first, value = first_best(totals), totals.max()
     found = value > -jnp.inf
     _, (states, taken, actions, rewards, logs) = lax.scan(
         follow, (first, found & ~terminal[first]), (times, later)
     )
     likelihood = jnp.where(found, start_logs[first] + logs.sum(), -jnp.inf)
     length, states = taken.sum(dtype=jnp.int32), jnp.append(first, states)
-    return Scenario(found, value, likelihood, length, states, actions, rewards, U), outcome
+    return Scenario(found, value, likelihood, length, states, actions, rewards, U), status
 
 
 def _outcomes(problem: FiniteProblem, states: Int[Array, " n"]) -> tuple[Array, Array, Array]:
     """Log-probabilities, next states and rewards. Outcomes that cannot be told apart add."""
     probs, reached, rewards = outcome_tables(problem, states)
-    model = getattr(problem, "problem", problem)
-    if isinstance(model, DiscreteMDP) and is_stored(model):
+    inner = getattr(problem, "problem", problem)
+    if isinstance(inner, DiscreteMDP) and is_stored(inner):
         return jnp.log(probs), reached, rewards
 
     def add(k: Any, total: Array) -> Array:

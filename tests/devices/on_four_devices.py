@@ -10,7 +10,8 @@ from scipy import sparse
 
 import admjax as adm
 from admjax._numerics.xla.backend import ACCELERATOR, CPU
-from admjax.mdps import _kernels, _process
+from admjax.models._operators import base, build
+from admjax.models._operators import listed as listing
 
 thorough = pytest.mark.thorough
 # Its 6 states leave one of four devices with none.
@@ -25,8 +26,8 @@ def mesh():
 @pytest.fixture
 def listed(monkeypatch):
     """Treat any table-free problem as too large to tabulate, and to list at once."""
-    monkeypatch.setattr(_process, "_MOST_TABULATED", 0)
-    monkeypatch.setattr(_kernels, "_CHUNK_OUTCOMES", 10)
+    monkeypatch.setattr(build, "_MOST_TABULATED", 0)
+    monkeypatch.setattr(base, "_CHUNK_OUTCOMES", 10)
     jax.clear_caches()
     yield monkeypatch
     jax.clear_caches()
@@ -156,7 +157,7 @@ def test_every_criterion_and_method_agrees(mesh, listed, form, solve):
 
 @thorough
 def test_a_chain_that_is_listed_at_every_sweep(mesh, listed):
-    listed.setattr(_kernels, "_MOST_STORED_OUTCOMES", 0)
+    listed.setattr(listing, "_MOST_STORED_OUTCOMES", 0)
     policy = CASE.mask.argmax(1)
     found = adm.evaluate(CASE.table_free(0.9), policy, mesh=mesh)
     assert abs(np.asarray(found.U) - policy_values(CASE, 0.9, policy)).max() <= float(

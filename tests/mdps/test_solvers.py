@@ -11,7 +11,8 @@ from scipy import sparse
 import admjax as adm
 from admjax import mdps
 from admjax.core._iteration import progress as _progress
-from admjax.mdps import _kernels, _process
+from admjax.models._operators import base, build
+from admjax.models._operators import listed as listing
 
 CASE = random_case(4, terminal=1)
 MODEL, BEST = CASE.sparse(0.9), optimal_values(CASE, 0.9).astype(float)
@@ -246,9 +247,9 @@ def test_a_slow_dense_model_takes_linear_solves():
 
 @pytest.mark.parametrize("stored", [0, 10**6])
 def test_a_problem_too_large_to_tabulate(monkeypatch, stored):
-    monkeypatch.setattr(_process, "_MOST_TABULATED", 0)
-    monkeypatch.setattr(_kernels, "_MOST_STORED_OUTCOMES", stored)
-    monkeypatch.setattr(_kernels, "_CHUNK_OUTCOMES", 15)
+    monkeypatch.setattr(build, "_MOST_TABULATED", 0)
+    monkeypatch.setattr(listing, "_MOST_STORED_OUTCOMES", stored)
+    monkeypatch.setattr(base, "_CHUNK_OUTCOMES", 15)
 
     class Fresh(type(CASE.table_free(0.9))):
         """A type of its own, so that no earlier compilation is reused."""

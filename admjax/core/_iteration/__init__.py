@@ -1,7 +1,7 @@
 """The one convergence loop, its budget, and how it ended."""
 
 from .budget import Budget, positive
-from .loop import iterate
+from .loop import Stats, clock, is_checkpoint, iterate
 from .progress import close_progress, show_progress
 from .status import CONVERGED, FIRST_FAILURE, OUT_OF_ITERATIONS, OUT_OF_TIME, RUNNING, Status
 
@@ -12,8 +12,11 @@ __all__ = [
     "OUT_OF_TIME",
     "RUNNING",
     "Budget",
+    "Stats",
     "Status",
+    "clock",
     "close_progress",
+    "is_checkpoint",
     "iterate",
     "positive",
     "show_progress",

@@ -56,6 +56,10 @@ class Status(NamedTuple):
         """`code` in place of convergence if `condition` holds."""
         return select(self.converged & condition, self._with(code, details), self)
 
+    def noting(self, code: int, **details: Any) -> "Status":
+        """With these details if the code is `code`, as when `iterate` has reached a cap."""
+        return select(self.code == int(code), self._with(self.code, details), self)
+
     def or_else(self, other: "Status") -> "Status":
         """This status if it has a code, and otherwise the other."""
         return select(self.running, other, self)

@@ -14,7 +14,7 @@ from ...core import Agent, FiniteProblem, RandomPolicy, TimedPolicy
 from ...core._errors import as_count, as_real, raise_if
 from ...core._interfaces import Outcomes, agent_for, players_of
 from ...core._iteration import Budget
-from ...mdps._policy_tables import as_table
+from ...mdps._model import as_table
 from ...models import MarkovGame, SimpleGame
 from ...models._game import FiniteGame
 from .tables import Game, Profile, Tables, tie_tolerance

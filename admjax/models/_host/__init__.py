@@ -1,6 +1,7 @@
 """Finite models on the host, for graph algorithms and sparse linear algebra."""
 
+from .end_components import in_end_components
 from .graph import reached_from
 from .tables import HostTables
 
-__all__ = ["HostTables", "reached_from"]
+__all__ = ["HostTables", "in_end_components", "reached_from"]

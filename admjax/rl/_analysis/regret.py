@@ -9,16 +9,17 @@ from jaxtyping import Array, Float, Int
 
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.summation import accurate_dot, accurate_sum
+from ..._numerics.ties import best_index
 from ..._numerics.xla.programs import filter_jit
 from ...core import FiniteProblem, Learning
 from ...core._interfaces import require_problem
-from ...mdps._average import solve_average
-from ...mdps._horizon import final_values
-from ...mdps._kernels import Actions, Kernel, Scalar, Table, Values
-from ...mdps._loop import Settings
-from ...mdps._methods import best_actions
-from ...mdps._process import Process, States, compile_problem
-from ...mdps._verdict import Verdict, raise_failure
+from ...core._iteration import Status
+from ...mdps._backups import ExpectedBackup
+from ...mdps._criteria import Average, Settings
+from ...mdps._methods import ValueIteration
+from ...mdps._model import Model, final_values, raise_failure, read_problem
+from ...mdps._solve import solve_with
+from ...models._operators import Actions, Scalar, States, Table, TransitionOperator, Values
 from .totals import Marks, Totals, running_totals
 
 # The best policy of capped episodes has an action for each step and state.
@@ -71,54 +72,55 @@ def baseline(problem: FiniteProblem, result: Learning, *, optimal: bool) -> Tota
             f"The best policy for episodes of up to {cap} steps in {problem.n_states} states is "
             f"past the limit of {_MOST_ACTIONS:.0e} entries. Use a lower episode_steps, or none."
         )
-    totals, outcome = _baseline(problem, result.history, cap, result._by_episode, optimal)
-    raise_failure(problem, outcome, totals.dtype, anytime=False)
+    totals, status = _baseline(problem, result.history, cap, result._by_episode, optimal)
+    raise_failure(problem, status, totals.dtype)
     return totals
 
 
 @filter_jit
 def _baseline(
     problem: FiniteProblem, history: Any, cap: int | None, by_episode: bool, optimal: bool
-) -> tuple[Totals, Verdict]:
-    process, rounding, outcome = compile_problem(stop_gradients(problem))
-    discount, process = process.gamma, process.changed(gamma=jnp.ones_like(process.gamma))
+) -> tuple[Totals, Status]:
+    model, status = read_problem(stop_gradients(problem))
+    discount, model = model.gamma, model.changed(gamma=jnp.ones_like(model.gamma))
     if not optimal:
-        offered = process.available.astype(process.R.dtype)
-        process = process.under(offered / offered.sum(1, keepdims=True))
+        offered = model.available.astype(model.R.dtype)
+        model = model.under(offered / offered.sum(1, keepdims=True))
     if cap is not None:
         final = (discount * final_values(problem) * (cap == problem.horizon)).astype(discount.dtype)
-        episodes = _Capped(process, cap, final)
+        episodes = _Capped(model, cap, final)
         if by_episode:
-            return history.episodes[0] * episodes.best(0)[0], outcome
-        return episodes.totals(history.steps[0]), outcome
+            return history.episodes[0] * episodes.best(0)[0], status
+        return episodes.totals(history.steps[0]), status
 
-    kernel = _Restarting(process.kernel, process.terminal, process.start)
-    process = process.changed(kernel=kernel, terminal=jnp.zeros_like(process.terminal))
+    operator, ends = _Restarting(model.operator, model.terminal, model.start), model.terminal
+    model = model.changed(operator=operator, terminal=jnp.zeros_like(model.terminal))
     if optimal:
-        terms = rounding.terms + jnp.where(kernel.terminal.any(), (process.start > 0).sum(), 0)
-        answer, _ = solve_average(process, rounding._replace(terms=terms), Settings(), outcome)
-        process, outcome = process.under(answer.policy), answer.verdict
+        terms = model.rounding.terms + jnp.where(ends.any(), (model.start > 0).sum(), 0)
+        backup = ExpectedBackup(model=model.changed(rounding=model.rounding._replace(terms=terms)))
+        answer = solve_with(backup, ValueIteration(), Average, Settings(), status)
+        model, status = model.under(answer.policy), answer.status
 
     def expect(U: Values) -> Values:
-        return process.expect(U)[:, 0]
+        return model.expect(U)[:, 0]
 
-    return running_totals(expect, process.start, process.R[:, 0], history.steps[0]), outcome
+    return running_totals(expect, model.start, model.R[:, 0], history.steps[0]), status
 
 
-class _Restarting(Kernel):
-    """A kernel in which reaching a terminal state, or starting in one, leads to a new start."""
+class _Restarting(TransitionOperator):
+    """An operator in which reaching a terminal state, or starting in one, leads to a new start."""
 
-    kernel: Kernel
+    operator: TransitionOperator
     terminal: States
     start: Values
 
     def expect(self, U: Values) -> Table:
         anew = accurate_dot(self.start, U)
-        expected = self.kernel.expect(jnp.where(self.terminal, anew, U))
+        expected = self.operator.expect(jnp.where(self.terminal, anew, U))
         return jnp.where(self.terminal[:, None], anew, expected)
 
-    def follow(self, actions: Actions) -> Kernel:
-        return _Restarting(self.kernel.follow(actions), self.terminal, self.start)
+    def follow(self, actions: Actions) -> TransitionOperator:
+        return _Restarting(self.operator.follow(actions), self.terminal, self.start)
 
 
 class _Episode(NamedTuple):
@@ -140,7 +142,7 @@ class _Episode(NamedTuple):
 class _Capped(NamedTuple):
     """Episodes of at most `cap` steps. One that lasts them all is then paid `final`."""
 
-    process: Process
+    model: Model
     cap: int
     final: Values
 
@@ -148,17 +150,17 @@ class _Capped(NamedTuple):
         """The most that an episode can earn if each step costs `toll`, and the actions that do."""
 
         def back_up(U: Values, _: None) -> tuple[Values, Actions]:
-            Q = self.process.lookahead(jnp.where(self.process.terminal, 0, U)) - toll
-            return Q.max(1), best_actions(Q)
+            Q = self.model.lookahead(jnp.where(self.model.terminal, 0, U)) - toll
+            return Q.max(1), best_index(Q)
 
         U, actions = lax.scan(back_up, self.final, length=self.cap, reverse=True)
-        return accurate_dot(self.process.start, U), actions
+        return accurate_dot(self.model.start, U), actions
 
     def best_episode(self, toll: Any) -> _Episode:
-        terminal = self.process.terminal
+        terminal = self.model.terminal
 
         def forward(shares: Values, actions: Actions) -> tuple[Values, _Episode]:
-            chain, moving = self.process.under(actions), jnp.where(terminal, 0, shares)
+            chain, moving = self.model.under(actions), jnp.where(terminal, 0, shares)
             # Pushing a distribution forward is the transpose of taking an expectation.
             (reached,) = jax.vjp(lambda U: chain.expect(U)[:, 0], shares)[1](moving)
             now = _Episode(
@@ -166,7 +168,7 @@ class _Capped(NamedTuple):
             )
             return jnp.where(terminal, 0, reached), now
 
-        last, (rewards, ends) = lax.scan(forward, self.process.start, self.best(toll)[1])
+        last, (rewards, ends) = lax.scan(forward, self.model.start, self.best(toll)[1])
         return _Episode(
             rewards.at[-1].add(accurate_dot(last, self.final)), ends.at[-1].add(last.sum())
         )

@@ -1,0 +1,6 @@
+"""Which equation the values satisfy."""
+
+from .expected import ExpectedBackup
+from .robust import RobustBackup
+
+__all__ = ["ExpectedBackup", "RobustBackup"]

@@ -1,0 +1,6 @@
+"""What is optimised, and the proof that an answer is close to it."""
+
+from .average.criterion import Average
+from .base import Settings
+
+__all__ = ["Average", "Settings"]

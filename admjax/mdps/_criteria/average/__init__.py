@@ -1,0 +1,1 @@
+"""The long-run reward per step."""

@@ -1,0 +1,216 @@
+"""Long-run reward per step.
+
+Whatever `U` is, the best gain lies between the least and the greatest change that one backup
+makes (Odoni, 1969). The changes tend to the gain of each state.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from ...._numerics.arrays import unit_roundoff
+from ...._numerics.control import run_if
+from ...._numerics.implicit import split_singular, with_derivatives
+from ...._numerics.reductions import magnitude, midrange
+from ...._numerics.ties import best_index, first_best
+from ...._numerics.xla.barriers import prevent_hoisting
+from ....core import FiniteProblem
+from ....core._iteration import Stats, Status, is_checkpoint
+from ....models._operators import Actions, Scalar, Table, Values, chosen, rows_of
+from ..._backups.base import Backup
+from ..._model.failures import Code, blank_if_invalid
+from ..._model.graph import reaching
+from ..._model.model import Model
+from ..._model.rounding import DEFAULT_ACCURACY, LOOSEST_ACCURACY
+from ..._solution import AverageSolution, Solution
+from ..base import Answer, Certificate, Criterion, Iterates, Settings, Sweep, report
+from .derivatives import gains_and_bias
+
+# Keeping a part of the old values makes every chain aperiodic and leaves the gain as it is.
+_STEP = 0.75
+
+
+class _Own(NamedTuple):
+    """What the criterion keeps of a sweep. `earlier` holds the changes at the last checkpoint."""
+
+    noise: Scalar
+    tol: Scalar
+    several_gains: Bool[Array, ""]
+    earlier: Values
+
+
+class Average(Criterion):
+    """Finds the bias and each state's gain. The error bound is that of the gain from the start."""
+
+    most_iterations = 10**7
+
+    def __init__(
+        self, backup: Backup, iterates: Iterates, settings: Settings, status: Status
+    ) -> None:
+        if not (backup.affine and backup.greedy) or iterates != Iterates():
+            raise ValueError("Average reward takes only plain sweeps of the expected backup.")
+        super().__init__(backup.changed(_undiscounted), iterates, settings, status)
+
+    def start(self) -> tuple[Certificate, Status]:
+        U, R, far = self.initial()[0], self.model.R, jnp.inf + jnp.zeros_like(self.model.gamma)
+        sweep, own = Sweep(U, R, U), _Own(far, far, jnp.bool_(False), U + far)
+        row = self.row(sweep, best_index(R), None, far)
+        return Certificate(sweep, None, far, far, row, own), self.status
+
+    def certify(
+        self, U: Values, old: Certificate, status: Status, iteration: Array, work: Array
+    ) -> tuple[Certificate, Status]:
+        model, given, u = self.model, self.settings.budget.tol, unit_roundoff(U.dtype)
+        U = old.sweep.before + _STEP * (U - old.sweep.before)
+        U -= model.centre(U)
+        Q = model.lookahead(U)
+        after, size = Q.max(1), magnitude(U)
+        change = after - U
+        out, span = magnitude(after), jnp.ptp(change)
+        noise = self.backup.rounding(size, out) + (model.rounding.miss + u) * size
+        noise += u * magnitude(change)
+        scale = jnp.minimum(model.rounding.reward_size, size + out)
+        tol = DEFAULT_ACCURACY * scale if given is None else given
+        at_floor = (span <= 2 * u * out) | ((span <= 4 * noise) & (span >= old.residual))
+
+        status = status.unless_decided(~jnp.isfinite(span + out), Code.OVERFLOW)
+        met = (span / 2 + noise <= tol) | (at_floor & (given is None))
+        status = status.unless_decided(met, Code.CONVERGED)
+        status = status.unless_decided(at_floor, Code.IMPRECISE, number=span / 2 + noise)
+        # A slow leak barely shows in one step, so the changes must have held since half-way.
+        drift, checkpoint = magnitude(change - old.own.earlier), is_checkpoint(iteration)
+        spread = run_if(
+            status.running & checkpoint & (span > 64 * noise) & (drift <= 4 * noise),
+            lambda x: _spread_within_classes(
+                prevent_hoisting(model, x), change, best_index(Q), noise
+            ),
+            jnp.inf + 0 * noise,
+        )
+        spread = jnp.maximum(spread, drift)
+        several = spread <= 4 * noise
+        status = status.unless_decided(
+            several & ((spread <= tol) | (given is None)), Code.CONVERGED
+        )
+        status = status.unless_decided(several, Code.IMPRECISE, number=spread)
+
+        residual = jnp.where(several, spread, span)
+        row = self.row(Sweep(U, Q, _relative(model, after)), best_index(Q), None, residual)
+        own = _Own(noise, tol, several, jnp.where(checkpoint, change, old.own.earlier))
+        return Certificate(Sweep(U, Q, after), None, residual, span / tol, row, own), status
+
+    def finish(self, last: Certificate, status: Status, stats: Stats) -> Answer:
+        model, (before, Q, after), noise = self.model, last.sweep, last.own.noise
+        change, u = after - before, unit_roundoff(Q.dtype)
+        # Ties are judged on the scale of the gain, not that of the bias.
+        policy = first_best(Q - before[:, None], 2 * jnp.minimum(noise, 4 * u * magnitude(after)))
+
+        def by_state(carry: object) -> tuple[Values, Scalar]:
+            # The bias has grown with the gains, and its rounding too, so the rewards are used.
+            anchored = prevent_hoisting(model, carry)
+            chain = anchored.under(policy)
+            gains, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], chain.R[:, 0], False)
+            return gains, _bound_at_start(anchored, change, last.own, policy, model.at_start(gains))
+
+        # A terminal state's gain is exactly 0, so if all gains are equal they are all 0.
+        middle = jnp.where(model.terminal.any() & status.converged, 0, midrange(change))
+        one_gain = jnp.full_like(change, middle), magnitude(change - middle) + noise
+        gains, bound = run_if(last.own.several_gains, by_state, one_gain)
+        bound += model.start_rounding * model.at_start(abs(gains))
+        if (tol := self.settings.budget.tol) is not None:
+            missed = jnp.isfinite(bound) & (bound > tol)
+            status = status.revoked_if(missed, Code.IMPRECISE, number=bound)
+        else:
+            error = last.residual / 2 + 2 * u * magnitude(after)
+            coarse = _is_coarse(model, policy, gains, error, stats.iterations)
+            status = status.revoked_if(coarse, Code.COARSE_GAIN, number=error)
+        U = _relative(model, before)
+        Q -= (after - U)[:, None]
+        return Answer(U, Q, policy, model.terminal, bound, last.residual, stats, status, gains)
+
+    @classmethod
+    def solution(cls, backup: Backup, answer: Answer) -> Solution:
+        model, converged = _undiscounted(backup.model), answer.status.converged
+        found = blank_if_invalid(answer.status, (answer.U, answer.Q, answer.gains))
+        known = answer.policy, converged
+        U, Q, gains = with_derivatives(model, found, known, converged, expression=gains_and_bias)
+        gain = model.at_start(gains)
+        return AverageSolution(U, Q, answer.policy, gain, gain=gain, gains=gains, **report(answer))
+
+    @classmethod
+    def action_values(cls, model: Model, solution: Any) -> Table:
+        return _undiscounted(model).lookahead(solution.U) - solution.gains[:, None]
+
+    @classmethod
+    def on_host(
+        cls,
+        solve: Callable[[Settings], Any],
+        problem: FiniteProblem,
+        policy: Any,
+        settings: Settings,
+    ) -> tuple[Solution, Status]:
+        from .multichain import with_exact_gains  # It loads SciPy's sparse solvers.
+
+        return with_exact_gains(solve, problem, policy, settings)
+
+
+def _undiscounted(model: Model) -> Model:
+    return model.changed(gamma=jnp.ones_like(model.gamma))
+
+
+def _is_coarse(
+    model: Model, policy: Actions, gains: Values, error: Scalar, iterations: Int[Array, ""]
+) -> Array:
+    """Whether the error swamps a gain. One of about 0 is judged by the rewards that are lost."""
+    paid = model.available & (model.R != 0)
+    swamped = paid & (error > LOOSEST_ACCURACY * abs(model.R))
+    # Positive on average where more than a quarter of the rewards are swamped.
+    excess = (4 * swamped - paid).astype(gains.dtype)
+
+    def in_the_long_run(carry: Array) -> Array:
+        chain, own = prevent_hoisting(model, carry).under(policy), rows_of(excess, policy)[:, 0]
+        # Looking much further ahead than the solve did could take for ever.
+        sweeps = 4 * jnp.minimum(iterations, 10**6) + 256
+        shares = lax.fori_loop(0, sweeps, lambda _, x: (x + chain.expect(x)[:, 0]) / 2, own)
+        return (shares > 0.01).any() | (excess.sum() > 0)
+
+    doubtful = (error > LOOSEST_ACCURACY * abs(gains).min()) & swamped.any()
+    return run_if(doubtful, in_the_long_run, jnp.bool_(False))
+
+
+def _relative(model: Model, U: Values) -> Values:
+    return U - U[jnp.argmax(model.terminal)]
+
+
+def _spread_within_classes(model: Model, gains: Values, actions: Actions, noise: Scalar) -> Scalar:
+    """How far these are from the gains of a model with several; infinite unless it has several.
+
+    True gains are their own best expectation, and the policy attains it (Puterman, section 9.1).
+    """
+    ahead = jnp.where(model.available, model.expect(gains), -jnp.inf)
+    spread = jnp.maximum(
+        magnitude(ahead.max(1) - gains), magnitude(rows_of(ahead, actions)[:, 0] - gains)
+    )
+
+    # A slowly mixing chain passes that test too, so the gap must also be proved to last.
+    def prove(spread: Scalar) -> Scalar:
+        anchored, third = prevent_hoisting(model, spread), jnp.ptp(gains) / 3
+        can_rise = reaching(anchored, anchored.available, gains > gains.min() + third)
+        can_fall = reaching(anchored, chosen(actions, model.n_actions), gains < gains.max() - third)
+        return jnp.where(can_rise.all() | can_fall.all(), jnp.inf, spread)
+
+    return run_if(spread <= 4 * noise, prove, spread)
+
+
+def _bound_at_start(
+    model: Model, change: Values, own: _Own, policy: Actions, gain: Scalar
+) -> Scalar:
+    """A bound on the gain from the start, if it can reach no better gain and risks no worse."""
+    margin, excess = jnp.maximum(own.tol / 2, 16 * own.noise), change - gain
+    can_rise = reaching(model, model.available, excess > margin)
+    can_fall = reaching(model, chosen(policy, model.n_actions), excess < -margin)
+    return jnp.where(
+        ((can_rise | can_fall) & (model.start > 0)).any(), jnp.inf, margin + 3 * own.noise
+    )

@@ -1,0 +1,1 @@
+"""The discounted sum of rewards, for `gamma < 1`."""

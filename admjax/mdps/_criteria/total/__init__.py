@@ -1,0 +1,1 @@
+"""The undiscounted sum of rewards, for `gamma = 1`."""

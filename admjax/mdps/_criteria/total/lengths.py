@@ -1,0 +1,108 @@
+"""How long undiscounted episodes last, which is what bounds their values and their errors."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from ...._numerics.arrays import unit_roundoff
+from ...._numerics.control import run_if
+from ...._numerics.reductions import magnitude
+from ...._numerics.ties import best_index
+from ...._numerics.xla.barriers import prevent_hoisting
+from ....models._operators import Actions, Scalar, States, Table, Values, rows_of
+from ..._model.model import Model
+from ..._model.rounding import LOOSEST_ACCURACY
+from ..base import Sweep
+
+_MOST_SWEEPS = 10**7
+
+
+def longest_episode(dtype: jnp.dtype) -> float:
+    """Past this many steps, one step's reward is lost in the rounding of the total."""
+    return LOOSEST_ACCURACY / unit_roundoff(dtype)
+
+
+def steps_to_end(chain: Model, most_sweeps: int) -> Values:
+    """`N` with `N >= 1 + T N`, up to rounding; infinite if it is too large to find."""
+    if not chain.operator.can_factorise:
+        return _count_steps(chain, most_sweeps)[0]
+    steps = chain.operator.factorise(chain.discounts)(
+        (~chain.terminal).astype(chain.R.dtype), False
+    )
+    steps = jnp.where(chain.terminal, 0, steps)
+    return jnp.where(((steps >= 0) & (steps <= longest_episode(steps.dtype))).all(), steps, jnp.inf)
+
+
+def prompt_policy(
+    model: Model, actions: Actions, stopped: States, resting: States
+) -> tuple[Actions, States, Values]:
+    """This policy if it ends soon enough, or else one of the quickest; and its `steps_to_end`.
+
+    A policy can end with probability 1 and yet take exponentially long.
+    """
+
+    def quickest(carry: object) -> tuple[Actions, States, Values]:
+        steps, actions = _count_steps(
+            prevent_hoisting(model, carry).stopping(resting), _MOST_SWEEPS
+        )
+        return actions, resting, steps
+
+    steps = steps_to_end(model.under(actions).stopping(stopped), 1000 + 4 * len(actions))
+    return run_if(jnp.isinf(steps).any(), quickest, (actions, stopped, steps))
+
+
+def _count_steps(model: Model, most_sweeps: int) -> tuple[Values, Actions]:
+    """Minimise the steps by value iteration, until half of all episodes have ended."""
+    ones = (~model.terminal).astype(model.R.dtype)
+    most_sweeps = int(min(most_sweeps, longest_episode(ones.dtype)))
+
+    def later(steps: Values) -> Table:
+        return jnp.where(model.available, model.expect(steps), jnp.inf)
+
+    def extend(carry: tuple[Values, Values, Array]) -> tuple[Values, Values, Array]:
+        return carry[1], ones + later(carry[1]).min(1), carry[2] + 1
+
+    earlier, steps, _ = lax.while_loop(
+        lambda carry: ((carry[1] - carry[0]).max() > 0.5) & (carry[2] < most_sweeps),
+        extend,
+        (jnp.zeros_like(ones), ones, jnp.int32(0)),
+    )
+    surviving = (steps - earlier).max()
+    bound = jnp.where(surviving <= 0.5, earlier / (1 - surviving), jnp.inf)
+    return bound, best_index(-later(earlier))
+
+
+def error_bound(
+    model: Model,
+    sweep: Sweep,
+    noise: Scalar,
+    policy: Actions,
+    stopped: States,
+    resting: States,
+) -> tuple[Scalar, Scalar]:
+    """Find `e` such that `U - e N` and `U + e N` enclose the optimum; infinite if there is none.
+
+    `U` is the sweep's input, and `N` bounds the policy's steps to the end. The lower side needs a
+    backup of the policy not to lower it, and the upper side a backup of any action not to raise
+    it. That fails where an action ties with the best and brings the end no nearer. Also returns
+    the greatest `N`.
+    """
+    U, Q, rounding = sweep.before, sweep.Q, model.rounding
+    u = unit_roundoff(U.dtype)
+    steps = steps_to_end(model.under(policy).stopping(stopped), _MOST_SWEEPS)
+    later = model.expect(steps)
+    nearer = steps[:, None] - later - (rounding.terms + 2) * u * steps.max()
+    noise = noise + u * magnitude(U)
+    gain = Q - U[:, None]
+
+    # Among stopped states the values are exactly 0, so a free action is not in doubt.
+    in_doubt = model.available & ~(stopped[:, None] & (later == 0) & (model.R <= 0))
+    rate = jnp.where(in_doubt & (nearer > 0), (gain + noise) / nearer, 0).max()
+    above = jnp.all(~in_doubt | (nearer > 0) | (gain + noise <= rate * nearer))
+    gain, nearer = rows_of(gain, policy)[:, 0], rows_of(nearer, policy)[:, 0]
+    rate = jnp.maximum(rate, jnp.where(stopped, 0, (noise - gain) / nearer).max())
+    below = jnp.all(stopped | (nearer > 0))
+    exact_at_rest = jnp.all(jnp.where(stopped, U == 0, ~resting | (U + rate * steps >= 0)))
+    bound = rate * steps.max() + noise + model.start_rounding * magnitude(U)
+    holds = above & below & exact_at_rest & jnp.isfinite(steps).all()
+    return jnp.where(holds, bound, jnp.inf), steps.max()

@@ -1,0 +1,76 @@
+"""The optimal values as the solution of a linear program."""
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from ..._numerics.arrays import is_traced, stop_gradients
+from ..._numerics.control import run_if
+from ..._numerics.linear_program import minimize
+from ..._numerics.xla.barriers import prevent_hoisting
+from ..._numerics.xla.programs import filter_jit
+from ...core import FiniteProblem
+from ...models import DiscreteMDP, SparseMDP, to_sparse
+from ...models._mdp import to_entries
+from .._model.graph import resting_states
+from .._model.reading import read_problem
+from .._solution import Solution
+from .._solve.running import run
+from .policy_iteration import PolicyIteration
+
+
+def linear_program(
+    mdp: FiniteProblem, *, tol: ArrayLike | None = None, throw: bool = True
+) -> Solution:
+    """Minimise `sum(U)` subject to `U >= R + gamma T U` (book, section 7.7).
+
+    HiGHS solves it on the host, by a callback under `jit`. Its policy is then evaluated exactly,
+    which certifies the values and makes them differentiable. `.iterations` counts those
+    evaluations: one, unless the program's own tolerance hid a better action.
+
+    Example:
+        >>> import admjax as adm
+        >>> adm.mdps.linear_program(adm.problems.delivery_drone()).policy.tolist()
+        [0, 1]
+    """
+    model = stop_gradients(mdp if isinstance(mdp, DiscreteMDP) else to_sparse(mdp))
+    inputs = model, *_rewards_and_resting(model)
+    if is_traced(inputs):
+        shape = jax.ShapeDtypeStruct(model.start.shape, model.start.dtype)
+        U = jax.pure_callback(_optimum, shape, *inputs, vmap_method="sequential")
+    else:
+        U = _optimum(*inputs)
+    return run(mdp, PolicyIteration(), initial=U, tol=tol, throw=throw)
+
+
+@filter_jit
+def _rewards_and_resting(model: DiscreteMDP | SparseMDP) -> tuple[Array, Array, Array]:
+    read, status = read_problem(model)
+    resting = run_if(
+        read.gamma == 1, lambda ends: resting_states(prevent_hoisting(read, ends))[0], read.terminal
+    )
+    return read.R, resting, status.running
+
+
+def _optimum(
+    model: DiscreteMDP | SparseMDP, R: Array, resting: Array, valid: Array
+) -> Float[np.ndarray, " s"]:
+    """The program's solution. Zeros if it has none: the evaluation then says why."""
+    from scipy import sparse
+
+    (n_states, n_actions), U = R.shape, None
+    if valid:
+        entries, rewards = to_entries(model), np.asarray(R, float).ravel()
+        terminal, gamma = np.asarray(model.terminal), float(model.gamma)
+        at = entries.states * n_actions + entries.actions, entries.successors
+        T = sparse.csr_array((entries.probs.astype(float), at), (rewards.size, n_states))
+        own = sparse.kron(sparse.eye_array(n_states), np.ones((n_actions, 1)), format="csr")
+        used = np.isfinite(rewards) & ~terminal.repeat(n_actions)
+        # HiGHS has absolute tolerances, so it is given rewards of about 1.
+        paid = abs(rewards[used & (rewards != 0)])
+        scale = np.median(paid) if paid.size else 1.0
+        low, high = np.where(resting, 0, -np.inf), np.where(terminal, 0, np.inf)
+        rows = sparse.csr_array(own - gamma * T)[used]
+        U = minimize(np.ones(n_states), rows, rewards[used] / scale, low, high)
+        U = None if U is None else U * scale
+    return np.zeros(n_states, R.dtype) if U is None else U.astype(R.dtype)

@@ -1,0 +1,125 @@
+"""Modified policy iteration (Puterman, section 6.5).
+
+After each improvement, the policy's own backup `U = R_pi + gamma T_pi U` is repeated a few times.
+That costs a fraction of a full backup, and of an exact evaluation.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Unpack
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from ..._numerics.control import run_if
+from ..._numerics.xla.barriers import prevent_hoisting
+from ...core import FiniteProblem
+from ...core._errors import as_count
+from ...models._operators import Scalar, Values
+from .._criteria.base import Certificate, Criterion, Evaluation, Iterates, Sweep
+from .._model.model import Model
+from .._solution import Solution
+from .._solve.method import Method
+from .._solve.options import Options, checked
+from .._solve.running import run
+from .policy_iteration import FULL_EVALUATION, evaluate_if_wanted, linear_solve
+from .policy_sweeps import sweep_quickly, sweep_times, sweep_until
+from .shortlist import FAST_CONTRACTION, back_up_shortlist, has_shortlist
+
+# A policy is swept until its changes have shrunk this much, within a cap.
+_SHRINK, _MOST_SWEEPS = 10, 96
+# Up to this size a linear solve beats sweeps outright.
+_ALWAYS_FACTORISE = 64
+# Plain sweeps are known to converge from any start, so extrapolation ends after this many rounds.
+_MOST_EXTRAPOLATED = 256
+
+
+def modified_policy_iteration(
+    mdp: FiniteProblem, *, sweeps: int | None = None, **options: Unpack[Options]
+) -> Solution:
+    """Policy iteration that evaluates only in part (Puterman, section 6.5). `solve` uses it.
+
+    Args:
+        sweeps: Evaluation sweeps after each improvement. By default they go on until their
+            changes have shrunk tenfold and are extrapolated, and a dense model takes a linear
+            solve where that is faster.
+        options: See `Options`.
+    """
+    count = None if sweeps is None else np.asarray(as_count("sweeps", sweeps, least=0), np.int32)
+    return run(mdp, ModifiedPolicyIteration(count), **checked(options))  # pyright: ignore[reportArgumentType]
+
+
+class _Carry(NamedTuple):
+    """How the solve has gone so far.
+
+    Attributes:
+        slow: Whether the last evaluation used all its sweeps.
+        contracts_fast: Whether the span has always shrunk fast with no policy evaluated.
+    """
+
+    rounds: Int[Array, ""]
+    span: Scalar
+    slow: Bool[Array, ""]
+    contracts_fast: Bool[Array, ""]
+
+
+class ModifiedPolicyIteration(Method):
+    """Sweeps the greedy policy between backups: `sweeps` times, or adaptively if `None`."""
+
+    sweeps: Int[Array, ""] | None = None
+    iterates: ClassVar[Iterates] = Iterates(by_policies=True)
+
+    def init(self, criterion: Criterion) -> _Carry:
+        span = jnp.full_like(criterion.model.gamma, jnp.inf)
+        return _Carry(jnp.int32(0), span, jnp.bool_(False), jnp.bool_(True))
+
+    def step(
+        self, criterion: Criterion, last: Certificate, carry: _Carry
+    ) -> tuple[Values, Array, _Carry]:
+        model, task, adaptive = criterion.model, criterion.improve(last), self.sweeps is None
+        # Wide rows often mix at once and are slow to copy, so backups alone are tried first.
+        may_skip = adaptive and model.operator.wide_rows and len(model.R) > _ALWAYS_FACTORISE
+        skips = jnp.bool_(False)
+        if may_skip := may_skip and task.least_sweeps is not None:
+            skips = carry.contracts_fast & (FAST_CONTRACTION * task.span < carry.span)
+            skips &= task.least_sweeps == 0
+
+        U, work = evaluate_if_wanted(
+            functools.partial(self._evaluate, task, last.sweep, carry),
+            model,
+            task._replace(wanted=task.wanted & ~skips),
+            last.sweep.after,
+            must_end=adaptive and model.operator.can_factorise,
+        )
+        if may_skip and has_shortlist(model):
+            U, work = run_if(
+                task.wanted & skips,
+                lambda x: back_up_shortlist(model, last.sweep.Q, task, x[0]),
+                (U, work),
+            )
+        return U, work, _Carry(carry.rounds + 1, task.span, work >= _MOST_SWEEPS, skips)
+
+    def _evaluate(
+        self, task: Evaluation, sweep: Sweep, carry: _Carry, follow: Callable[[], Model], U: Values
+    ) -> tuple[Values, Any]:
+        """Move `U` towards the chain's values, and count the sweeps."""
+        chain = follow()
+        if self.sweeps is not None:
+            return sweep_times(chain, U, self.sweeps), self.sweeps
+        if chain.operator.can_factorise and len(U) <= _ALWAYS_FACTORISE:
+            return linear_solve(chain, U), FULL_EVALUATION
+        span = jnp.maximum(task.span / _SHRINK, task.goal / 2)
+        if task.least_sweeps is None:
+            U, sweeps = sweep_until(chain, U, span, _MOST_SWEEPS)
+        else:
+            limits, may_extrapolate = (
+                (task.least_sweeps, _MOST_SWEEPS),
+                carry.rounds < _MOST_EXTRAPOLATED,
+            )
+            U, sweeps = sweep_quickly(chain, sweep.before, U, span, limits, may_extrapolate)
+        if chain.operator.can_factorise:
+            # This rare solve makes a chain of its own, so that sweeps need only a float32 copy.
+            stalls = carry.slow & (sweeps >= _MOST_SWEEPS)
+            U = run_if(stalls, lambda U: linear_solve(prevent_hoisting(follow(), U), U), U)
+        return U, sweeps

@@ -1,0 +1,85 @@
+"""Policy evaluation (book, section 7.2): a solve of the one-action chain that a policy makes."""
+
+from typing import Literal, Unpack, overload
+
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from ...core import FiniteProblem, TimedPolicy
+from ...core._interfaces import Policy
+from .._model.policies import as_table
+from .._solution import AverageSolution, Solution
+from .._solve.method import Solver
+from .._solve.options import Options, checked, horizon_of
+from .._solve.running import run
+from .backward_induction import unless_horizon
+from .policy_iteration import PolicyIteration
+from .value_iteration import ValueIteration
+
+
+@overload
+def policy_evaluation(
+    mdp: FiniteProblem, policy: Policy, *, average: Literal[True], **options: Unpack[Options]
+) -> AverageSolution: ...
+@overload
+def policy_evaluation(
+    mdp: FiniteProblem,
+    policy: Policy,
+    *,
+    horizon: int | None = None,
+    average: bool = False,
+    **options: Unpack[Options],
+) -> Solution: ...
+def policy_evaluation(
+    mdp: FiniteProblem,
+    policy: Policy,
+    *,
+    horizon: int | None = None,
+    average: bool = False,
+    **options: Unpack[Options],
+) -> Solution:
+    """The exact values of a policy, `U = (I - gamma T)^-1 R` (book, section 7.2).
+
+    A dense model takes a linear solve, and a sparse one sweeps down to rounding. The values are
+    differentiable in the model and in the policy's probabilities.
+
+    Args:
+        policy: `actions[s]`, `probabilities[s, a]`, a `TimedPolicy`, an `Agent` with `log_prob`,
+            or a function or agent that draws nothing and remembers nothing.
+        horizon: The number of steps; by default the problem's own, or else a `TimedPolicy`'s.
+        average: Whether to find the long-run reward per step.
+        options: See `Options`.
+
+    Example:
+        >>> import admjax as adm
+        >>> values = adm.mdps.policy_evaluation(adm.problems.delivery_drone(), [0, 0]).U
+        >>> [round(float(u), 2) for u in values]
+        [-25.22, -60.0]
+    """
+    table, solver = table_and_solver(mdp, policy, horizon, average)
+    return run(mdp, solver, policy=table, average=average, **checked(options))
+
+
+def iterative_policy_evaluation(
+    mdp: FiniteProblem,
+    policy: Policy,
+    *,
+    residual_tol: ArrayLike | None = None,
+    **options: Unpack[Options],
+) -> Solution:
+    """Repeat `U = R + gamma T U` for a policy (book, section 7.2), as `value_iteration`."""
+    table = as_table(mdp, policy)
+    return run(mdp, ValueIteration(), policy=table, residual_tol=residual_tol, **checked(options))
+
+
+def table_and_solver(
+    mdp: FiniteProblem, policy: Policy, horizon: int | None, average: bool
+) -> tuple[Array | TimedPolicy, Solver]:
+    """The policy as a table, and what evaluates it exactly."""
+    table, horizon = as_table(mdp, policy), horizon_of(mdp, horizon)
+    if isinstance(table, TimedPolicy):
+        if horizon is not None and horizon > table.horizon:
+            raise ValueError(f"The TimedPolicy covers {table.horizon} steps, not {horizon}.")
+        horizon = horizon or table.horizon
+    method = ValueIteration() if np.any(average) else PolicyIteration()
+    return table, unless_horizon(method, mdp, horizon)

@@ -1,0 +1,115 @@
+"""Policy iteration (book, section 7.4).
+
+    U_k = (I - gamma T_pi)^-1 R_pi              evaluate the policy
+    pi(s) = argmax_a R(s, a) + gamma T U_k      improve it
+
+No step lowers a value and there are finitely many policies, so it ends at an optimal one.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, Unpack
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int
+
+from ..._numerics.control import run_if
+from ...core import FiniteProblem
+from ...core._interfaces import Policy
+from ...models._operators import Values
+from .._criteria.base import Certificate, Criterion, Evaluation, Iterates
+from .._model.graph import reaching
+from .._model.model import Model
+from .._model.policies import as_table
+from .._solution import Solution
+from .._solve.method import Method
+from .._solve.options import Options, checked
+from .._solve.running import run
+from .policy_sweeps import sweep_to_rounding
+
+# The cap on a sparse chain's sweeps, and the work that any full evaluation counts as.
+FULL_EVALUATION = 10**5
+
+
+def policy_iteration(
+    mdp: FiniteProblem, *, initial_policy: Policy | None = None, **options: Unpack[Options]
+) -> Solution:
+    """Evaluate a policy in full, act greedily on its values, and repeat (book, section 7.4).
+
+    `.iterations` counts evaluations. They are linear solves for a dense model, and sweeps for a
+    sparse one.
+
+    Args:
+        initial_policy: The deterministic policy to start from; by default the greedy one. At
+            `gamma=1` it is first changed wherever it would never end.
+        options: See `Options`.
+
+    Example:
+        >>> import admjax as adm
+        >>> drone = adm.problems.delivery_drone()
+        >>> solution = adm.mdps.policy_iteration(drone, initial_policy=[0, 0], trace=True)
+        >>> solution.trace.policy.tolist()
+        [[0, 0], [1, 1], [0, 1]]
+    """
+    actions = None if initial_policy is None else as_table(mdp, initial_policy)
+    if actions is not None and getattr(actions, "ndim", None) != 1:
+        raise ValueError("initial_policy must give one action for each state.")
+    return run(mdp, PolicyIteration(), initial_policy=actions, **checked(options))
+
+
+class PolicyIteration(Method):
+    """Evaluates in full the policy that is greedy for the last backup."""
+
+    iterates: ClassVar[Iterates] = Iterates(by_policies=True, exact=True)
+
+    def step(
+        self, criterion: Criterion, last: Certificate, carry: None
+    ) -> tuple[Values, Array, None]:
+        def evaluate(follow: Callable[[], Model], U: Values) -> tuple[Values, int]:
+            chain = follow()
+            if chain.operator.can_factorise:
+                return linear_solve(chain, U), FULL_EVALUATION
+            return sweep_to_rounding(chain, U, FULL_EVALUATION), FULL_EVALUATION
+
+        improved = criterion.improve(last)
+        U, work = evaluate_if_wanted(evaluate, criterion.model, improved, last.sweep.after, True)
+        return U, work, carry
+
+
+def evaluate_if_wanted(
+    evaluate: Callable[[Callable[[], Model], Values], tuple[Values, Any]],
+    model: Model,
+    task: Evaluation,
+    U: Values,
+    must_end: bool,
+) -> tuple[Values, Int[Array, ""]]:
+    """`evaluate(follow, U)`, where `follow` makes the policy's chain, or else `U` and no work.
+
+    With no discount, a policy that never ends has no values to solve for. If it `must_end`, it is
+    skipped, and plain backups then expose its cycle.
+    """
+    wanted, follow = task.wanted, functools.partial(model.under, task.policy)
+    if task.stopped is not None:
+        chain = follow().stopping(task.stopped)
+        follow = chain.changed
+        if must_end:
+            wanted &= reaching(chain, chain.available, chain.terminal).all()
+
+    def evaluated(carry: tuple[Values, Array]) -> tuple[Values, Array]:
+        U = carry[0] if task.stopped is None else jnp.where(task.stopped, 0, carry[0])
+        U, work = evaluate(follow, U)
+        return U, jnp.int32(work)
+
+    return run_if(wanted, evaluated, (U, jnp.int32(0)))
+
+
+def linear_solve(chain: Model, U: Values) -> Values:
+    """A chain's values. Solving for the correction refines whatever accuracy `U` already has."""
+    solve, discounted = chain.operator.factorise(chain.discounts), chain.gamma < 1
+
+    def refine(_: Array, U: Values) -> Values:
+        return jnp.where(chain.terminal, 0, U + solve(chain.sweep(U) - U, False))
+
+    # With no discount, a free cycle would keep for good the rounding of a far larger `U`.
+    return lax.fori_loop(0, jnp.where(discounted, 1, 2), refine, jnp.where(discounted, U, 0))

@@ -1,0 +1,161 @@
+"""From a problem and a user's options to a checked solution."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh
+from jaxtyping import Array
+
+from ..._numerics.arrays import is_traced, stop_gradients
+from ..._numerics.xla.mesh import as_automatic, on_mesh, split, whole
+from ..._numerics.xla.programs import filter_jit
+from ..._numerics.xla.tracing import under_jit
+from ...core import FiniteProblem, TimedPolicy
+from ...core._iteration import Status
+from ...models import DiscreteMDP
+from ...models._checks import was_checked
+from ...models._mdp import require_finite
+from ...models._operators import Table, with_split_tables
+from .._backups.base import Backup
+from .._backups.expected import ExpectedBackup
+from .._backups.robust import least
+from .._criteria.average.criterion import Average
+from .._criteria.base import Settings
+from .._criteria.discounted.criterion import Discounted
+from .._criteria.total.criterion import Total
+from .._model.failures import raise_failure
+from .._model.model import PolicyTable
+from .._model.policies import checked_policy
+from .._model.reading import final_values, read_problem
+from .._solution import Solution
+from .method import Criteria, Question, Solver
+from .options import checked_on_device, settings_of
+
+
+def run(
+    problem: FiniteProblem,
+    solver: Solver,
+    backup: Backup = ExpectedBackup(),  # noqa: B008
+    *,
+    policy: PolicyTable | TimedPolicy | None = None,
+    rewards: Table | None = None,
+    alternative_models: tuple[FiniteProblem, ...] = (),
+    average: bool = False,
+    throw: bool = True,
+    mesh: Mesh | None = None,
+    **options: Any,
+) -> Any:
+    """Optimise or, given a policy, evaluate it.
+
+    Args:
+        backup: Its parameters, as yet without a model.
+        rewards: Stand in for the problem's own.
+        alternative_models: More models for the backup, if it takes several.
+        options: Those of `settings_of`.
+    """
+    require_finite(problem)
+    criteria = _criteria(problem, solver.horizon, average, policy)
+    settings = settings_of(problem, solver.horizon, policy is None, **options)
+    problems = problem, *alternative_models
+    checked = np.asarray(all(isinstance(m, DiscreteMDP) and was_checked(m.T) for m in problems))
+    if mesh is not None:
+        if not solver.can_shard:
+            raise ValueError("Gauss-Seidel takes the states in turn, so it cannot use a mesh.")
+        problems = tuple(with_split_tables(each, as_automatic(mesh)) for each in problems)
+
+    def solve(mesh: Mesh | None, settings: Settings, *arguments: Any) -> Solution:
+        compiled = functools.partial(_compiled, *arguments, criteria, mesh)
+        on_one_host = mesh is None or not mesh.is_multi_process
+        if criteria and on_one_host and not (is_traced(settings, arguments) or under_jit()):
+            solution, status = criteria[-1].on_host(compiled, problem, policy, settings)
+        else:
+            solution, status = compiled(settings)
+        if throw:
+            anytime = settings.budget.max_seconds is not None
+            raise_failure(problem, status, solution.U.dtype, anytime, mesh)
+        return solution
+
+    solution = on_mesh(solve, mesh, settings, problems, checked, rewards, solver, backup, policy)
+    if settings.budget.trace and criteria and not is_traced(solution):
+        done = int(solution.iterations)
+        trimmed = jax.tree.map(lambda rows: jax.device_put(np.asarray(rows)[:done]), solution.trace)
+        solution = dataclasses.replace(solution, trace=trimmed)
+    return solution
+
+
+def _criteria(problem: FiniteProblem, horizon: int | None, average: bool, policy: Any) -> Criteria:
+    if not isinstance(average, bool | np.bool_):
+        raise TypeError(f"average must be True or False, not {average!r}.")
+    if horizon is not None:
+        if average:
+            raise ValueError(
+                "average=True is for a problem that goes on for ever, with no horizon."
+            )
+        return ()
+    if problem.horizon is not None:
+        raise ValueError(
+            f"This method is for an unlimited number of steps, but the problem has a horizon of "
+            f"{problem.horizon}. Use solve or evaluate, or replace(problem, horizon=None)."
+        )
+    if isinstance(policy, TimedPolicy):
+        raise ValueError("A TimedPolicy has a value only over a horizon.")
+    if np.shape(problem.gamma) != ():
+        raise ValueError(
+            f"gamma has shape {np.shape(problem.gamma)}; for many models, use batch or jax.vmap."
+        )
+    if average:
+        return (Average,)
+    # The undiscounted solver takes longer to compile than the rest, so it is left out if it can be.
+    gamma = stop_gradients(problem.gamma)
+    if is_traced(gamma):
+        return Discounted, Total
+    stored = np.asarray(gamma)
+    total = stored.astype(jax.dtypes.canonicalize_dtype(stored.dtype)) == 1
+    return (Total,) if total else (Discounted,)
+
+
+@filter_jit
+def _compiled(
+    problems: tuple[FiniteProblem, ...],
+    checked: Array,
+    rewards: Table | None,
+    solver: Solver,
+    backup: Backup,
+    policy: PolicyTable | TimedPolicy | None,
+    criteria: Criteria,
+    mesh: Mesh | None,
+    settings: Settings,
+) -> tuple[Solution, Status]:
+    how = {"tol": settings.budget.tol, "checked": checked, "keep_rewards": backup.maps_rows}
+    read = (read_problem(each, rewards=rewards, mesh=mesh, **how) for each in problems)
+    models, statuses = zip(*read, strict=True)
+    backup, policy, settings = jax.tree.map(
+        lambda x: x.astype(models[0].R.dtype) if eqx.is_inexact_array(x) else x,
+        (backup, policy, stop_gradients(settings)),
+    )
+    backup, status = backup.on(functools.reduce(Status.or_else, statuses), *models)
+    settings, status = checked_on_device(backup.model, settings, status)
+    safe, final = policy, None if criteria else least(map(final_values, problems))
+    if policy is not None:
+        safe, status = checked_policy(backup.model, policy, status, solver.horizon)
+    solution, status = solver.solve(backup, Question(criteria, safe, final), settings, status)
+    if policy is not None and criteria:
+        solution = dataclasses.replace(solution, policy=policy)
+    return _delivered(solution, mesh), status
+
+
+def _delivered(solution: Solution, mesh: Mesh | None) -> Solution:
+    """Every device gets the whole solution, but for its largest tables if they divide evenly."""
+    if mesh is None:
+        return solution
+    layout: Any = jax.tree.map(lambda _: whole(mesh), solution)
+    if len(solution.U) % mesh.size == 0:
+        layout = eqx.tree_at(lambda each: each.Q, layout, split(mesh))
+        if hasattr(solution.policy, "table"):
+            layout = eqx.tree_at(lambda each: each.policy.table, layout, split(mesh, 1))
+    return lax.with_sharding_constraint(solution, layout)

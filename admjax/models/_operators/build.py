@@ -1,0 +1,129 @@
+"""The operator that suits a finite problem."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import Mesh
+from jaxtyping import Array, Int
+
+from ..._numerics.arrays import float_dtype, stop_gradients, take, unit_roundoff
+from ..._numerics.summation import miss_from_one, roundings, row_sum
+from ...core import FiniteProblem
+from ...core._errors import ROW_TOLERANCE
+from ...core._interfaces import Lattice, listed_outcomes
+from .._mdp.dense import DiscreteMDP
+from .._mdp.entries import is_stored, outcome_shape, outcome_tables
+from .base import Table, TransitionOperator, by_chunks, by_state
+from .dense import DenseOperator
+from .listed import ListedOperator
+from .sharded import Rows, from_split_states, from_split_tables
+from .sparse import SparseOperator
+
+# A table-free problem with at most this many outcomes is tabulated for the length of a solve.
+_MOST_TABULATED = 2**22
+
+
+def operator_of(problem: Any, mesh: Mesh | None = None, keep_rewards: bool = False) -> Rows:
+    """The problem's operator, its expected rewards, and how much cancels in them.
+
+    Args:
+        mesh: Devices to share the states among. The problem comes from `with_split_tables`.
+        keep_rewards: Whether the operator holds each outcome's reward, as `map_rows` needs.
+    """
+    source = functools.partial(_from_tables if is_stored(problem) else _from_outcomes, keep_rewards)
+    if mesh is None:
+        return source(problem)
+    return (from_split_tables if is_stored(problem) else from_split_states)(source, problem, mesh)
+
+
+def cancelled_in_mean(probs: Array, rewards: Array) -> Array:
+    """How much of the rewards' sizes cancels in each row's mean. Its rounding stays behind."""
+    return row_sum(lambda p, r: p * abs(r), probs, rewards) - abs(
+        row_sum(jnp.multiply, probs, rewards)
+    )
+
+
+def _from_tables(keep_rewards: bool, model: Any) -> Rows:
+    dense, kept = isinstance(model, DiscreteMDP), model.rewards if keep_rewards else None
+    if dense:
+        operator = DenseOperator(lax.collapse(model.T, 0, 2), kept)
+    else:
+        more = model.overflow
+        if more is not None and not keep_rewards:
+            more = dataclasses.replace(more, rewards=None)
+        operator = SparseOperator(model.successors, model.probs, more, kept)
+    R, cancelled = model.R, None
+    if model.rewards.ndim == 3:
+        cancelled = row_sum(
+            lambda p, r: p * abs(r), model.T if dense else model.probs, model.rewards
+        )
+        if not dense and (more := model.overflow) is not None:
+            cancelled += more.total(more.probs * abs(more.rewards), R.shape)
+        cancelled -= abs(R)
+    return operator, R, cancelled
+
+
+def _from_outcomes(
+    keep_rewards: bool, problem: FiniteProblem, own: Int[Array, " n"] | None = None
+) -> Rows:
+    """The rows of all the states, or of one device's `own`."""
+    row = outcome_shape(problem)
+    width, dtype = row.shape[0], float_dtype(row)
+
+    def summarise(states: Array) -> tuple[Any, ...]:
+        probs, successors, rewards = outcome_tables(problem, states)
+        sums = lax.stop_gradient(row_sum(lambda p: p, probs))
+        scales = jnp.where(abs(sums - 1) <= ROW_TOLERANCE, 1 / sums, 1).astype(dtype)
+        R = scales * row_sum(jnp.multiply, probs, rewards)
+        return R, cancelled_in_mean(probs, rewards), scales, probs, successors, rewards
+
+    outcomes = problem.n_actions * width
+    if own is None and (lattice := problem._lattice()):
+        R, cancelled = None, None
+        if lattice.rewards is None:
+            R, cancelled = by_chunks(lambda s: summarise(s)[:2], problem.n_states, outcomes)
+        operator, R = _on_lattice(problem, lattice, R, keep_rewards)
+        return operator, R, cancelled
+    if problem.n_states * outcomes <= _MOST_TABULATED:
+        states = jnp.arange(problem.n_states, dtype=jnp.int32) if own is None else own
+        R, cancelled, scales, probs, successors, rewards = summarise(states)
+        kept = rewards if keep_rewards else None
+        return SparseOperator(successors, probs * scales[..., None], None, kept), R, cancelled
+
+    def chunk(rows: Array) -> tuple[Any, ...]:
+        R, cancelled, scales, probs, successors, _ = summarise(
+            rows if own is None else take(own, rows)
+        )
+
+        def faulty(p: Array, successor: Array) -> Array:
+            return jnp.where(
+                (p >= 0) & (successor >= 0) & (successor < problem.n_states), p, jnp.inf
+            )
+
+        miss = abs(scales * row_sum(faulty, probs, successors) - 1)
+        return R, cancelled, scales, miss + (roundings(width) + 1) * unit_roundoff(dtype)
+
+    R, cancelled, scales, miss = by_chunks(
+        chunk, problem.n_states if own is None else len(own), outcomes
+    )
+    return (
+        ListedOperator(problem, scales, stop_gradients(miss), width, keep_rewards, states=own),
+        R,
+        cancelled,
+    )
+
+
+def _on_lattice(
+    problem: FiniteProblem, lattice: Lattice, R: Table | None, keep_rewards: bool
+) -> tuple[TransitionOperator, Table]:
+    """The operator and rewards of a lattice, in which one row speaks for all."""
+    pairs = problem.n_states, problem.n_actions
+    probs = stop_gradients(listed_outcomes(problem, jnp.int32(0), jnp.int32(0))[0])
+    miss = jnp.where(probs.min() >= 0, miss_from_one(probs, tight=False), jnp.inf)
+    if R is None:
+        R = by_state(jnp.broadcast_to(lattice.rewards, (pairs[1], *lattice.shape)))  # pyright: ignore[reportArgumentType]
+    scales, miss = jnp.ones(pairs, probs.dtype), jnp.full(pairs, miss)
+    return ListedOperator(problem, scales, miss, len(probs), keep_rewards), R
