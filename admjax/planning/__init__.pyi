@@ -1,14 +1,14 @@
 from ._heuristic.gap_heuristic_search import GapHeuristicSearch as GapHeuristicSearch
 from ._heuristic.heuristic_search import HeuristicSearch as HeuristicSearch
-from ._heuristic.heuristic_search import LabeledHeuristicSearch as LabeledHeuristicSearch
+from ._heuristic.labeled_heuristic_search import LabeledHeuristicSearch as LabeledHeuristicSearch
+from ._heuristic.optimistic_bound import optimistic_bound as optimistic_bound
 from ._lookahead.branch_and_bound import BranchAndBound as BranchAndBound
 from ._lookahead.forward_search import ForwardSearch as ForwardSearch
-from ._lookahead.forward_search import SparseSampling as SparseSampling
 from ._lookahead.mpc import MPC as MPC
 from ._lookahead.rollout_lookahead import RolloutLookahead as RolloutLookahead
+from ._lookahead.sparse_sampling import SparseSampling as SparseSampling
 from ._planner.planner import Plan as Plan
 from ._planner.planner import Planner as Planner
-from ._planner.values import optimistic_bound as optimistic_bound
 from ._tree.despot import DeterminizedSparseTreeSearch as DeterminizedSparseTreeSearch
 from ._tree.mcts import MCTS as MCTS
 from ._tree.pomcp import POMCP as POMCP

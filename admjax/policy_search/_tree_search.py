@@ -18,7 +18,8 @@ from ..core._iteration import Status
 from ..core._simulation import first_failure, run_episodes
 from ..models._checks import refuse
 from ..planning import MCTS
-from ..planning._planner import Dynamics, Root, StepsLeft
+from ..planning._planner import SearchDynamics, Root
+from ..core._simulation import StepsLeft
 from ..planning._tree import Simulations
 from ._training import critic as _critic
 from ._training.experience import Scalar, Score, score_of
@@ -166,7 +167,7 @@ class _TreeSearch(Episodic):
     def _lesson(
         self, problem: Problem, state: State, key: PRNGKeyArray, root: PyTree, time: Array
     ) -> _Lesson:
-        dynamics, horizon = Dynamics(problem), problem.horizon
+        dynamics, horizon = SearchDynamics(problem), problem.horizon
         root, (seeing_key, search_key) = dynamics.typed(root), jax.random.split(key)
 
         def observe(at: PyTree) -> PyTree:
@@ -206,7 +207,7 @@ def _log_probs(policy: Any, observation: PyTree, available: Array) -> Float[Arra
 
 def _as_states(problem: Problem, states: PyTree) -> PyTree:
     """`states` as arrays of the problem's states, along a first axis."""
-    dynamics = Dynamics(problem)
+    dynamics = SearchDynamics(problem)
     states = jax.tree.map(lambda _, part: jnp.asarray(part), dynamics.state_type, states)
     if not all(part.ndim and len(part) for part in jax.tree.leaves(states)):
         raise ValueError("states must hold at least one state, along a first axis.")

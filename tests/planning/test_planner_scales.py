@@ -1,5 +1,6 @@
 """Planners on values of any size, beside dead ends, and over long searches."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -51,6 +52,13 @@ def test_labeled_search_is_not_fooled_by_waiting_for_ever(key):
         P.LabeledHeuristicSearch(free, **options).plan(key, 0)
     plan = P.LabeledHeuristicSearch(costly, **options).plan(key, 0)
     assert (plan.action, plan.value, plan.converged) == (1, 1, True)
+
+    # The root itself may end the episode, but it may also lead to the state that waits.
+    T = [[[0, 0.5, 0.5]] * 2, [[0, 1, 0], [0, 0, 1]], [[0, 0, 1]] * 2]
+    later = model(T, [[0, 0], [0, 1], [0, 0]], 1.0, terminal=[2])
+    for seed in range(8):
+        with pytest.raises(RuntimeError, match="circles for ever"):
+            P.LabeledHeuristicSearch(later, **options).plan(jax.random.key(seed), 0)
 
 
 @thorough

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -92,10 +93,38 @@ def test_a_terminal_state_pays_nothing_whatever_its_row_and_leaf_hold(build, key
     np.testing.assert_allclose([search.plan(key, state).value for state in (0, 1)], [1, 0])
 
 
-@every_planner
-def test_ties_go_to_the_lowest_action(build, key):
-    mdp = model([[[0, 1]] * 3] * 2, [[0, 0.3, 0.1 + 0.2]] * 2, terminal=[1])
-    assert build(mdp, ZEROS, ZEROS + 1).plan(key, 0).action == 1
+def near_ties():
+    """Rewards whose last two differ by less than the precision in use can vouch for."""
+    tiny = 1e-12 if jax.config.jax_enable_x64 else 2**-23
+    return [0, 0.3, 0.1 + 0.2], [0, 1, 1 + 1e-12], [0, 1, 1 + tiny]
+
+
+def gap_search(model, U, top):
+    return P.GapHeuristicSearch(model, depth=3, simulations=9, lower_bound=U, upper_bound=top)
+
+
+@pytest.mark.parametrize("x64", [True, *thorough(False)])
+@pytest.mark.parametrize("name", [*PLANNERS, *thorough("gap")])
+def test_ties_go_to_the_lowest_action(name, x64, key):
+    with jax.enable_x64(x64):
+        for rewards in near_ties():
+            mdp = model([[[0, 1]] * 3] * 2, [rewards] * 2, terminal=[1])
+            assert PLANNERS.get(name, gap_search)(mdp, ZEROS, ZEROS + 2).plan(key, 0).action == 1
+
+
+@pytest.mark.thorough
+def test_ties_go_to_the_lowest_action_on_histories_and_approximate_values(key, precision):
+    T, line = np.ones((1, 3, 1)), adm.Box(0.0, 1.0)
+    for rewards in near_ties():
+        pomdp = adm.DiscretePOMDP(T, [rewards], np.ones((3, 1, 1)), 0.5)
+        for search in (
+            P.POMCP(pomdp, depth=1, simulations=9),
+            P.DeterminizedSparseTreeSearch(pomdp, depth=1, scenarios=4),
+        ):
+            assert search.plan(key, pomdp.start).action == 1
+        point = adm.mdps.NearestNeighbors(line, [0.0])
+        found = adm.mdps.approximate_value_iteration(pomdp.mdp, point, iterations=1)
+        assert found.policy.act(key, None, 0, None)[0] == 1
 
 
 @every_planner
@@ -119,9 +148,8 @@ def test_a_batch_entry_is_the_single_call(name, key):
     batch = jax.device_get(jax.jit(jax.vmap(search.plan))(keys, np.arange(8)))
     for member, key in enumerate(keys):
         single, again = (jax.device_get(search.plan(key, member)) for _ in range(2))
-        jax.tree.map(np.testing.assert_array_equal, single, again)
-        for one, many in zip(*map(jax.tree.leaves, (single, batch)), strict=True):
-            np.testing.assert_allclose(one, many[member], rtol=1e-12)
+        chex.assert_trees_all_equal(single, again)
+        chex.assert_trees_all_close(single, jax.tree.map(lambda x: x[member], batch), rtol=1e-12)  # noqa: B023
 
 
 @every_planner

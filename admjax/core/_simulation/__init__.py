@@ -1,27 +1,26 @@
 """Running an agent on a problem."""
 
-from .dynamics import Dynamics, Successors, steps_until
+from .dynamics import Dynamics, StepsLeft, Successors, steps_until
 from .episodes import Visit, collect
 from .failures import NEXT_FAILURE, describe_unforeseen_reward, failure_describer, first_failure
-from .interaction import _SPLIT, Draws, Episode, Interaction, Position, substreams
+from .interaction import Interaction, Position, substreams
 from .outcomes import draws_steps, has_outcomes, lists_outcomes, outcome_count, outcomes_of
 from .rollout import run_episodes, step_cap
 from .simulate import check_timed_policy
 from .stepping import Moment, Payment, begin, move
-from .wrapper import FiniteWrapper, Wrapper
+from .wrapper import FiniteWrapper, View, Wrapper
 
 __all__ = [
     "NEXT_FAILURE",
-    "_SPLIT",
-    "Draws",
     "Dynamics",
-    "Episode",
     "FiniteWrapper",
     "Interaction",
     "Moment",
     "Payment",
     "Position",
+    "StepsLeft",
     "Successors",
+    "View",
     "Visit",
     "Wrapper",
     "begin",

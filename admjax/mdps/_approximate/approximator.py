@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from ..._numerics.arrays import array_module, is_traced, to_device
 from ...core import Box
 from ...core._errors import as_count
-from ...models._checks import as_array, refuse
+from ...models._checks import as_array, refuse, refuse_rounding, rounding
 from .features import as_box
 
 # A count for every axis, a count for each, or the states themselves.
@@ -123,12 +123,10 @@ def grid_shape(space: Box, counts: Any) -> tuple[int, ...]:
     if not is_traced(space):
         low, high = np.ravel(space.low), np.ravel(space.high)
         spacing = (high - low) / (np.array(shape) - 1)
-        refuse(
+        refuse_rounding(
             spacing < np.spacing(np.maximum(abs(low), abs(high))),
-            lambda axis: (
-                f"Along axis {axis}, {shape[axis]} points from {low[axis]} to {high[axis]} are too "
-                f"close for the precision of {low.dtype}. Shift them towards 0, or use float64."
-            ),
+            low.dtype,
+            lambda axis: f"{shape[axis]} points from {low[axis]} to {high[axis]} along axis {axis}",
         )
     return shape
 
@@ -153,14 +151,8 @@ def as_points(space: Box, points: Points) -> Float[Array, "point ..."]:
             f"but it has shape {array.shape}."
         )
     refuse(~(abs(array) < np.inf), lambda at, *_: f"Point {at} is not finite: {array[at]}.")
-    if not is_traced(array) and array.dtype != space.low.dtype:
-        rows = array.reshape(len(array), -1)
-        lost, spread = abs(rows.astype(space.low.dtype) - rows).max(0), np.ptp(rows, axis=0)
-        refuse(
-            (spread > 0) & (lost > _MOST_LOST * spread),
-            lambda axis: (
-                f"Along axis {axis}, the precision of {space.low.dtype} would move a point by "
-                f"{lost[axis]:g}, of a range of {spread[axis]:g}. Centre them, or use float64."
-            ),
-        )
+    if not is_traced(array) and (errors := rounding(array, space.low.dtype)).any():
+        lost, spread = abs(errors).max(0).ravel(), np.ptp(array, axis=0).ravel()
+        ruined = (spread > 0) & (lost > _MOST_LOST * spread)
+        refuse_rounding(ruined, space.low.dtype, lambda axis: f"the points along axis {axis}")
     return to_device(array, space.low.dtype)

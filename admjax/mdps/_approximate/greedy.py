@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from ..._numerics.arrays import largest, unit_roundoff
+from ..._numerics.arrays import largest
+from ..._numerics.ties import first_best
 from ...core import Agent, Spec
 from ...core._interfaces import NO_ACTION, Available
 from ...core._pytrees import stored_as
@@ -29,11 +30,9 @@ class GreedyPolicy(Agent):
         later = weighted_sum(probs * ~terminated, self._values(states, memory))
         Q = (probs * rewards).sum(-1) + model.gamma * later
         Q = jnp.where(model.allowed(available), Q, -jnp.inf)
-        best = largest(Q)
-        index = jnp.argmax(best - 4 * unit_roundoff(Q.dtype) * abs(best) <= Q)
         # The loop reports either of these as an action that cannot be taken.
         failed = NO_ACTION if model.candidates is None else jnp.nan
-        return jnp.where(jnp.isfinite(best), model.actions[index], failed), memory
+        return jnp.where(jnp.isfinite(largest(Q)), model.actions[first_best(Q)], failed), memory
 
     def _values(self, states: PyTree, memory: PyTree) -> Float[Array, "a k"]:
         return jax.vmap(jax.vmap(self.U))(states)

@@ -1,7 +1,6 @@
 """One step of any problem from a set of states: what approximate solvers know of it."""
 
 import enum
-import functools
 from typing import Any
 
 import equinox as eqx
@@ -95,10 +94,8 @@ class Sampled(eqx.Module):
 
     def branch(self, key: PRNGKeyArray, state: PyTree) -> Successors:
         """The successors by `[action, k]`. The actions share their draws."""
-        each = functools.partial(
-            Dynamics(self.problem).outcomes, state, key=key, samples=self.samples
-        )
-        return jax.vmap(each)(self.actions)
+        outcomes = Dynamics(self.problem).outcomes
+        return jax.vmap(lambda a: outcomes(state, a, key=key, samples=self.samples))(self.actions)
 
     def tables(self, key: PRNGKeyArray, points: PyTree) -> tuple[Successors, Array, Status]:
         """Successors by `[point, action, k]`, the mask, and the first point's failure, if any.

@@ -7,15 +7,26 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from ..._numerics.arrays import unit_roundoff
 from ..._numerics.control import run_if
+from ..._numerics.ties import first_best
 from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count, as_real
-from .._planner.dynamics import Children, Dynamics, after, entry, refuse_large, repeated, with_entry
-from .._planner.planner import Fault, Plan, Planner, Root, greedy
+from ...core._iteration import Status
+from .._planner.dynamics import (
+    Children,
+    SearchDynamics,
+    after,
+    entry,
+    refuse_large,
+    repeated,
+    with_entry,
+)
+from .._planner.failures import Failure
+from .._planner.planner import Plan, Planner, Root, greedy
 from .._planner.state_index import Keys, StateIndex
 from .._planner.values import Values, as_values, exceeds, value_of
 
@@ -53,11 +64,11 @@ class GapHeuristicSearch(Planner):
         self.simulations = as_count("simulations", self.simulations)
         self.tol = None if self.tol is None else as_real("tol", self.tol, least=0)
         capacity = self.simulations * self._levels
-        index = StateIndex(Dynamics(self.model), capacity, self.model.horizon is not None)
+        index = StateIndex(SearchDynamics(self.model), capacity, self.model.horizon is not None)
         size = index.size * (index.row_bytes + 17)
         refuse_large(f"A table of {capacity:,} states", size, "Lower simulations or depth.")
 
-    def _search(self, root: Root) -> tuple[Plan, Array]:
+    def _search(self, root: Root) -> tuple[Plan, Status]:
         return in_turn(_Search(self, root).run)
 
 
@@ -65,23 +76,23 @@ class _Table(NamedTuple):
     keys: Keys
     bounds: Float[Array, "row 2"]
     known: Bool[Array, " row"]
-    fault: Int[Array, ""]
+    status: Status
 
 
 class _Search:
     """One search, while it is traced. Only the states that it has backed up take a row."""
 
     def __init__(self, planner: GapHeuristicSearch, root: Root) -> None:
-        self.planner, self.root, self.dynamics = planner, root, Dynamics(planner.model)
+        self.planner, self.root, self.dynamics = planner, root, SearchDynamics(planner.model)
         self.levels = planner._levels
         capacity = planner.simulations * self.levels
         self.index = StateIndex(self.dynamics, capacity, root.left is not None)
         # Several loops use this, and `jit` traces it once for all.
         self.look = jit(self._look)
 
-    def run(self) -> tuple[Plan, Array]:
+    def run(self) -> tuple[Plan, Status]:
         size, dtype = self.index.size, self.dynamics.dtype
-        empty = jnp.zeros((size, 2), dtype), jnp.zeros(size, bool), jnp.int32(Fault.NONE)
+        empty = jnp.zeros((size, 2), dtype), jnp.zeros(size, bool), Status.start()
         level = jnp.int32(0)
 
         def measured(table: _Table) -> tuple[_Table, Array, Array, Array]:
@@ -95,7 +106,7 @@ class _Search:
         def goes_on(carry: Any) -> Array:
             (table, _, gap, size), done = carry
             wide = (gap > self._tol(size)) | (done == 0)
-            return wide & (done < self.planner.simulations) & (table.fault == 0)
+            return wide & (done < self.planner.simulations) & table.status.running
 
         (table, Q, gap, size), done = lax.while_loop(
             goes_on,
@@ -103,7 +114,7 @@ class _Search:
             (measured(_Table(self.index.empty(), *empty)), jnp.int32(0)),
         )
         plan = greedy(Q, error_bound=gap, simulations=done, converged=gap <= self._tol(size))
-        return plan, table.fault
+        return plan, table.status
 
     def _tol(self, size: Array) -> ArrayLike:
         return _DEFAULT_SHARE * size if self.planner.tol is None else self.planner.tol
@@ -112,17 +123,13 @@ class _Search:
         def descend(carry: Any) -> Any:
             path, level, state, _ = carry
             Q, children, bounds = self.look(table, state, level)
-            taken, bounds = entry((children, bounds), greedy(Q[_UPPER]).action)
+            taken, bounds = entry((children, bounds), first_best(Q[_UPPER]))
             gaps = jnp.where((taken.probs > 0) & ~taken.ended, _gap(*bounds.T), -1)
             child = entry(taken.states, gaps.argmax())
             return with_entry(path, level, state), level + 1, child, gaps.max() > self._tol(size)
 
-        first = (
-            repeated(self.root.state, self.levels),
-            jnp.int32(0),
-            self.root.state,
-            jnp.bool_(True),
-        )
+        root = self.root.state
+        first = repeated(root, self.levels), jnp.int32(0), root, jnp.bool_(True)
         path, length, *_ = lax.while_loop(lambda c: c[3] & (c[1] < self.levels), descend, first)
 
         def ascend(done: Array, table: _Table) -> _Table:
@@ -134,22 +141,20 @@ class _Search:
     def _backed_up(self, table: _Table, state: PyTree, level: Array, size: Array) -> _Table:
         new, old = self.look(table, state, level)[0].max(1), self._read(table, state, level)
         lower, upper = jnp.maximum(new[_LOWER], old[_LOWER]), jnp.minimum(new[_UPPER], old[_UPPER])
-        fault = jnp.where(jnp.isnan(lower) | jnp.isnan(upper), Fault.NOT_FINITE, table.fault)
         left = after(self.root.left, level)
         # With fewer actions than the model offers, the root is not the state that it looks like.
         own = (level > 0) | (self.root.allowed == self.dynamics.available(state)).all()
-        fault = jnp.where(exceeds(lower, upper, size) & own, Fault.BAD_BOUND, fault).astype(
-            jnp.int32
-        )
+        status = table.status.unless_decided(exceeds(lower, upper, size) & own, Failure.BAD_BOUND)
+        status = status.unless_decided(jnp.isnan(lower) | jnp.isnan(upper), Failure.NOT_FINITE)
 
         def store(table: _Table) -> _Table:
             row = self.index.find(table.keys, state, left)
             bounds = with_entry(table.bounds, row, jnp.stack([lower, upper]))
             keys = self.index.take(table.keys, row, state, left)
-            return _Table(keys, bounds, with_entry(table.known, row, True), table.fault)
+            return _Table(keys, bounds, with_entry(table.known, row, True), table.status)
 
         # The write depends on all the reads, so XLA need not copy the table.
-        return run_if(own & (fault == 0), store, table._replace(fault=fault))
+        return run_if(own & status.running, store, table._replace(status=status))
 
     def _look(self, table: _Table, state: PyTree, level: Array) -> tuple[Array, Children, Array]:
         """Both bounds on each action's value, `[2, a]`, and the children with theirs."""

@@ -12,10 +12,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from ..._numerics.arrays import to_device
 from ..._numerics.control import select
+from ..._numerics.ties import first_best, least_tied
 from ..._numerics.xla.batching import in_turn
 from ...core._errors import as_count
-from .._planner.dynamics import Dynamics, after, entry, refuse_large, repeated, with_entry
-from .._planner.planner import Fault, LeafPlanner, Plan, Root, greedy, tie_slack
+from ...core._iteration import Status
+from .._planner.dynamics import SearchDynamics, after, entry, refuse_large, repeated, with_entry
+from .._planner.failures import Failure
+from .._planner.planner import LeafPlanner, Plan, Root, greedy
 from .._planner.values import Values, as_values, exceeds, value_of
 
 
@@ -50,7 +53,7 @@ class BranchAndBound(LeafPlanner):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_outcomes()
-        dynamics = Dynamics(self.model)
+        dynamics = SearchDynamics(self.model)
         shapes = (), (dynamics.space.n,)
         self.upper_bound = as_values("upper_bound", self.upper_bound, self.model, *shapes)
         self.max_nodes = to_device(as_count("max_nodes", self.max_nodes), np.int32)
@@ -61,7 +64,7 @@ class BranchAndBound(LeafPlanner):
             "Lower depth.",
         )
 
-    def _search(self, root: Root) -> tuple[Plan, Array]:
+    def _search(self, root: Root) -> tuple[Plan, Status]:
         return in_turn(_Search(self, root).run)
 
 
@@ -70,10 +73,10 @@ class _Frame(NamedTuple):
 
     state: PyTree
     # The bound of each action that is still to be tried, and minus infinity for the others.
-    caps: Float[Array, " a"]
+    bounds: Float[Array, " a"]
     Q: Float[Array, " a"]
     action: Int[Array, ""]
-    cap: Float[Array, ""]
+    bound: Float[Array, ""]
     children: PyTree
     # What each child's value will count for in `Q[action]`, and 0 once it has.
     weights: Float[Array, " k"]
@@ -90,14 +93,14 @@ class _Search:
     """One search, while it is traced. Its stack is explicit, so depth costs no compilation."""
 
     def __init__(self, planner: BranchAndBound, root: Root) -> None:
-        self.planner, self.root, self.dynamics = planner, root, Dynamics(planner.model)
+        self.planner, self.root, self.dynamics = planner, root, SearchDynamics(planner.model)
         self.leaf = functools.partial(planner._leaf, self.dynamics)
 
-    def run(self) -> tuple[Plan, Array]:
+    def run(self) -> tuple[Plan, Status]:
         first = self._frame(self.root.state, self.root.allowed, 0)
         children = self.dynamics.children(self.root.state, self.root.allowed, self.root.left)
         bounds = jax.vmap(jax.vmap(lambda state: self._bound(state).max()))(children.states)
-        self.size = self.dynamics.size(children, bounds)[first.caps.argmax()]
+        self.size = self.dynamics.size(children, bounds)[first.bounds.argmax()]
         stack = repeated(first, self.planner._levels)
         most = jnp.asarray(self.planner.max_nodes).astype(jnp.uint32)
         last = lax.while_loop(
@@ -105,17 +108,17 @@ class _Search:
             self._advance,
             _Progress(jnp.int32(0), stack, jnp.uint32(1), jnp.bool_(False)),
         )
-        fault = jnp.where(last.nodes > most, Fault.MAX_NODES, Fault.NONE)
+        status = Status.start().unless_decided(last.exceeded, Failure.BAD_BOUND)
         plan = greedy(last.stack.Q[0], nodes=last.nodes.astype(jnp.int32))
-        return plan, jnp.where(last.exceeded, Fault.BAD_BOUND, fault)
+        return plan, status.unless_decided(last.nodes > most, Failure.MAX_NODES)
 
     def _advance(self, at: _Progress) -> _Progress:
         frame = entry(at.stack, at.level)
         waiting, best = frame.weights != 0, frame.Q.max()
-        wanted = frame.caps > best
+        wanted = frame.bounds > best
         # At the root a tie matters too, if it would go to a lower action.
-        lower = jnp.arange(len(wanted)) < greedy(frame.Q).action
-        ties = (frame.caps >= best - tie_slack(best)) & (frame.caps > -jnp.inf)
+        lower = jnp.arange(len(wanted)) < first_best(frame.Q)
+        ties = (frame.bounds >= least_tied(best)) & (frame.bounds > -jnp.inf)
         wanted |= (at.level == 0) & lower & ties
 
         def enter_child() -> _Progress:
@@ -124,7 +127,7 @@ class _Search:
             return at._replace(level=at.level + 1, stack=with_entry(at.stack, at.level + 1, child))
 
         def try_action() -> _Progress:
-            action = lax.argmax(jnp.where(wanted, frame.caps, -jnp.inf), 0, jnp.int32)
+            action = lax.argmax(jnp.where(wanted, frame.bounds, -jnp.inf), 0, jnp.int32)
             tried, count = self._trying(frame, action, at.level)
             return at._replace(stack=with_entry(at.stack, at.level, tried), nodes=at.nodes + count)
 
@@ -138,7 +141,7 @@ class _Search:
             return at._replace(level=at.level - 1, stack=with_entry(at.stack, above, parent))
 
         move = jnp.where(waiting.any(), 0, jnp.where(wanted.any(), 1, 2))
-        exceeded = ~waiting.any() & exceeds(frame.Q[frame.action], frame.cap, self.size)
+        exceeded = ~waiting.any() & exceeds(frame.Q[frame.action], frame.bound, self.size)
         return lax.switch(move, [enter_child, try_action, leave])._replace(exceeded=exceeded)
 
     def _bound(self, state: PyTree) -> Array:
@@ -148,30 +151,30 @@ class _Search:
     def _frame(self, state: PyTree, allowed: Array, level: ArrayLike) -> _Frame:
         dynamics, bound = self.dynamics, self._bound
         children = dynamics.children(state, allowed, after(self.root.left, level))
-        if (caps := bound(state)).shape == ():
-            caps = dynamics.backup(children, jax.vmap(jax.vmap(bound))(children.states))
-        caps = jnp.where(allowed, caps, -jnp.inf)
+        if (bounds := bound(state)).shape == ():
+            bounds = dynamics.backup(children, jax.vmap(jax.vmap(bound))(children.states))
+        bounds = jnp.where(allowed, bounds, -jnp.inf)
         # A NaN would lose every comparison. In `Q` it reaches the root, and is reported.
-        Q = jnp.where(jnp.isnan(caps), caps, -jnp.inf)
+        Q = jnp.where(jnp.isnan(bounds), bounds, -jnp.inf)
         states, weights = entry(children.states, 0), jnp.zeros_like(children.probs[0])
         return _Frame(
-            state, caps, Q, jnp.int32(0), jnp.full_like(caps[0], jnp.inf), states, weights
+            state, bounds, Q, jnp.int32(0), jnp.full_like(bounds[0], jnp.inf), states, weights
         )
 
     def _trying(self, frame: _Frame, action: Array, level: Array) -> tuple[_Frame, Array]:
         """The frame with all of an action's value but its inner children's, and their count."""
         dynamics = self.dynamics
         left = after(self.root.left, level)
-        children = dynamics.outcomes(frame.state, action, jnp.bool_(True), left)
+        children = dynamics.children_by(frame.state, action, jnp.bool_(True), left)
         at_bottom = level == self.planner._levels - 1
         zeros = jnp.zeros_like(children.probs)
         leaves = lax.cond(at_bottom, lambda: jax.vmap(self.leaf)(children.states), lambda: zeros)
         return _Frame(
             frame.state,
-            frame.caps.at[action].set(-jnp.inf),
+            frame.bounds.at[action].set(-jnp.inf),
             frame.Q.at[action].set(dynamics.backup(children, leaves)),
             action,
-            frame.caps[action],
+            frame.bounds[action],
             children.states,
             jnp.where(at_bottom | children.ended, 0, dynamics.gamma * children.probs),
         ), (children.probs != 0).sum(dtype=jnp.uint32)

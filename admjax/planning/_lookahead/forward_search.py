@@ -1,12 +1,10 @@
-"""Searches of the whole tree to a fixed depth, over listed outcomes or over samples."""
+"""Forward search: the whole tree of actions and outcomes, to a fixed depth."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -14,19 +12,12 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from ..._numerics.arrays import largest
 from ..._numerics.random.threefry import Words
+from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.batching import in_any_member
-from ...core._errors import as_count
-from .._planner.dynamics import (
-    Children,
-    Dynamics,
-    StepsLeft,
-    after,
-    block_size,
-    refuse_large,
-    repeated,
-    substreams,
-)
-from .._planner.planner import Fault, LeafPlanner, Plan, Root, greedy
+from ...core._iteration import Status
+from ...core._simulation import StepsLeft, substreams
+from .._planner.dynamics import Children, SearchDynamics, after, refuse_large, repeated
+from .._planner.planner import LeafPlanner, Plan, Root, greedy
 
 _MOST_LEAVES = 1e10
 
@@ -57,75 +48,30 @@ class ForwardSearch(LeafPlanner):
 
     def __check_init__(self) -> None:
         self._require_outcomes()
-        dynamics = Dynamics(self.model)
+        dynamics = SearchDynamics(self.model)
         if self._sweeping_work(dynamics) > _MOST_LEAVES:
-            _refuse_large_tree(dynamics, dynamics.n_outcomes, self._levels, "Lower depth.")
+            refuse_large_tree(dynamics, dynamics.n_outcomes, self._levels, "Lower depth.")
 
-    def _search(self, root: Root) -> tuple[Plan, Fault]:
-        dynamics = Dynamics(self.model)
+    def _search(self, root: Root) -> tuple[Plan, Status]:
+        dynamics = SearchDynamics(self.model)
         leaf, width = functools.partial(self._leaf, dynamics), dynamics.n_outcomes
-        if math.log10(self._sweeping_work(dynamics)) < _digits(dynamics, width, self._levels):
-            return greedy(_by_sweeps(dynamics, leaf, root, self._levels)), Fault.NONE
+        if math.log10(self._sweeping_work(dynamics)) < _log_leaves(dynamics, width, self._levels):
+            return greedy(_swept_values(dynamics, leaf, root, self._levels)), Status.start()
 
         def expand(state: PyTree, allowed: Array, left: StepsLeft, _: Words) -> Children:
             return dynamics.children(state, allowed, left)
 
-        return greedy(_by_tree(dynamics, expand, width, leaf, root, self._levels)), Fault.NONE
+        return greedy(
+            tree_values(dynamics, expand, width, leaf, root, self._levels)
+        ), Status.start()
 
-    def _sweeping_work(self, dynamics: Dynamics) -> float:
+    def _sweeping_work(self, dynamics: SearchDynamics) -> float:
         states = dynamics.n_states or math.inf
         return states * dynamics.space.n * dynamics.n_outcomes * self._levels
 
 
-class SparseSampling(LeafPlanner):
-    """Forward search over a few sampled outcomes of each action (book, section 9.5).
-
-    Its work, `(actions * samples)**depth`, does not depend on the number of states. The value is
-    biased upwards, and tends to that of `ForwardSearch` as `samples` grows.
-
-    Args:
-        model: A problem with discrete actions.
-        depth: How many steps to look ahead.
-        samples: How many outcomes to draw for each action in each state.
-        leaf_value: A number, a table `U[s]` or a function `state -> value`.
-
-    Example:
-        >>> import jax, admjax as adm
-        >>> search = adm.planning.SparseSampling(adm.problems.hex_world(), depth=2, samples=8)
-        >>> int(search.plan(jax.random.key(0), 15).action)
-        5
-    """
-
-    _: dataclasses.KW_ONLY
-    samples: int = eqx.field(static=True)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_discrete()
-        self.samples = as_count("samples", self.samples)
-        remedy = "Lower depth or samples, or use MCTS."
-        _refuse_large_tree(Dynamics(self.model), self.samples, self._levels, remedy)
-
-    def _search(self, root: Root) -> tuple[Plan, Fault]:
-        shape = len(root.allowed), self.samples
-        dynamics = Dynamics(self.model, draws=math.prod(shape) ** self._levels)
-        move = jax.vmap(jax.vmap(dynamics.sampler(), (None, 0, 0, None)), (None, 0, 0, None))
-
-        def expand(state: PyTree, allowed: Array, left: StepsLeft, stream: Words) -> Children:
-            actions = jnp.indices(shape, jnp.int32)[0]
-            states, rewards, ended = move(state, actions, dynamics.draw(stream, *shape), left)
-            used = jnp.broadcast_to(allowed[:, None], shape)
-            probs = used.astype(dynamics.dtype) / self.samples
-            rewards = jnp.where(used, rewards, 0)
-            return Children(probs, states, rewards, ended, allowed)
-
-        leaf = functools.partial(self._leaf, dynamics)
-        Q = _by_tree(dynamics, expand, self.samples, leaf, root, self._levels)
-        return greedy(Q), Fault.NONE
-
-
-def _by_tree(
-    dynamics: Dynamics,
+def tree_values(
+    dynamics: SearchDynamics,
     expand: _Expand,
     width: int,
     leaf: Callable[[PyTree], Array],
@@ -158,7 +104,7 @@ def _by_tree(
 
         if level == depth - 1:
             below = jax.vmap(leaf)(states)
-        elif branching ** (depth - level) <= block_size():
+        elif branching ** (depth - level) <= backend_of().block_size:
             below = values(states, streams)
         else:
             needed = (children.probs != 0) & ~children.ended
@@ -168,8 +114,8 @@ def _by_tree(
     return action_values(*repeated((root.state, root.allowed, root.stream), 1), level=0)[0]
 
 
-def _by_sweeps(
-    dynamics: Dynamics, leaf: Callable[[PyTree], Array], root: Root, depth: int
+def _swept_values(
+    dynamics: SearchDynamics, leaf: Callable[[PyTree], Array], root: Root, depth: int
 ) -> Float[Array, " a"]:
     """The same values on a finite model, from the bottom level up for all states at once."""
 
@@ -187,18 +133,19 @@ def _by_sweeps(
     return action_values(U, root.state, root.allowed, root.left)
 
 
-def _digits(dynamics: Dynamics, width: int, depth: int) -> float:
+def _log_leaves(dynamics: SearchDynamics, width: int, depth: int) -> float:
     """The base-10 logarithm of a tree's leaves. A chain counts as binary, to bound its depth."""
     return depth * math.log10(max(dynamics.space.n * width, 2))
 
 
-def _refuse_large_tree(dynamics: Dynamics, width: int, depth: int, remedy: str) -> None:
-    digits = _digits(dynamics, width, depth)
+def refuse_large_tree(dynamics: SearchDynamics, width: int, depth: int, remedy: str) -> None:
+    """Refuse a tree with `width` children for each action, if it is too slow or too large."""
+    digits = _log_leaves(dynamics, width, depth)
     tree = f"A tree of depth {depth}, with {dynamics.space.n} actions of {width} outcomes,"
     if digits > math.log10(_MOST_LEAVES):
         raise ValueError(
             f"{tree} is too large: it has up to {10 ** (digits % 1):.2g}e+{int(digits)} leaves, "
             f"past the limit of {_MOST_LEAVES:.0e}. {remedy}"
         )
-    held = max(dynamics.space.n * width * depth, min(int(10**digits), block_size()))
+    held = max(dynamics.space.n * width * depth, min(int(10**digits), backend_of().block_size))
     refuse_large(tree, held * (dynamics.state_bytes + dynamics.noise_bytes + 32), remedy)

@@ -20,8 +20,10 @@ from ..._numerics.xla.programs import jit
 from ...core import Box, Discrete, Normal, Uniform
 from ...core._errors import as_count, suggestion
 from ...core._interfaces import centre_and_radius, draw
-from .._planner.dynamics import Dynamics, after, entry, refuse_large, repeated, substreams
-from .._planner.planner import Fault, LeafPlanner, Plan, Root, greedy
+from ...core._iteration import Status
+from ...core._simulation import substreams
+from .._planner.dynamics import SearchDynamics, after, entry, refuse_large, repeated
+from .._planner.planner import LeafPlanner, Plan, Root, greedy
 
 Form = Literal["deterministic", "robust", "multi_forecast", "hindsight"]
 Method = Literal["gradient", "cross_entropy"]
@@ -82,7 +84,7 @@ class MPC(LeafPlanner):
             if name == "samples" or getattr(self, name) is not None:
                 setattr(self, name, as_count(name, getattr(self, name)))
 
-        dynamics = Dynamics(self.model)
+        dynamics = SearchDynamics(self.model)
         if self.form == "deterministic" and self.scenarios is not None:
             raise ValueError("scenarios needs a form that draws them, such as 'multi_forecast'.")
         if self._method == "gradient" and isinstance(dynamics.space, Discrete):
@@ -110,10 +112,10 @@ class MPC(LeafPlanner):
     def _scenarios(self) -> int:
         return 1 if self.form == "deterministic" else self.scenarios or _SCENARIOS
 
-    def _search(self, root: Root) -> tuple[Plan, Fault]:
+    def _search(self, root: Root) -> tuple[Plan, Status]:
         search = _Search(self, root)
-        run = search.ascend if self._method == "gradient" else search.refit
-        return in_turn(run), Fault.NONE
+        run = search.gradient_ascent if self._method == "gradient" else search.cross_entropy
+        return in_turn(run), Status.start()
 
 
 class _Search:
@@ -124,8 +126,8 @@ class _Search:
         self.iterations = planner.iterations or _ITERATIONS[planner._method]
         steps = planner._scenarios, planner._levels
         draws = self.iterations * planner.samples * math.prod(steps)
-        self.dynamics = dynamics = Dynamics(planner.model, draws)
-        self.move, self.space = dynamics.sampler(), dynamics.space
+        self.dynamics = dynamics = SearchDynamics(planner.model).prepared_for(draws)
+        self.space = dynamics.space
         self.shape = steps[0] if planner.form == "hindsight" else 1, steps[1], *self.space.shape
         self.noise = dynamics.draw(root.stream, *steps)
         if planner.form == "deterministic" and not dynamics.is_keyed:
@@ -154,7 +156,7 @@ class _Search:
                 mask = jnp.where(level == 0, root.allowed, dynamics.available(state))
                 action = jnp.where(mask[action], action, mask.argmax().astype(action.dtype))
                 stuck = ~mask.any()
-            moved, reward, ended = self.move(state, action, noise, after(root.left, level))
+            moved, reward, ended = dynamics.step(state, action, noise, after(root.left, level))
             reward = jnp.where(stuck, jnp.nan, reward)
             return select(over, carry, (moved, ended)), (jnp.where(over, 0, reward), action)
 
@@ -163,7 +165,7 @@ class _Search:
         last = jnp.where(over, 0, self.planner._leaf(dynamics, state))
         return (dynamics.gamma ** jnp.arange(levels + 1) * jnp.append(rewards, last)).sum(), taken
 
-    def ascend(self) -> Plan:
+    def gradient_ascent(self) -> Plan:
         """Follow the gradient until nothing moves, and keep the best sequence seen."""
         optimizer = optax.with_extra_args_support(self.planner.optimizer or optax.lbfgs())
         bounded = jax.vmap(jax.vmap(functools.partial(_inside, self.space)))
@@ -199,7 +201,7 @@ class _Search:
         sequence = bounded(free)[0]
         return Plan(sequence[0], -value * unit, None, sequence=sequence)
 
-    def refit(self) -> Plan:
+    def cross_entropy(self) -> Plan:
         """The cross-entropy method. It keeps the best sequence seen for each first action."""
         planner, dtype = self.planner, self.dynamics.dtype
         family = _Gaussians(self) if self.root.allowed is None else _Categoricals(self)

@@ -11,15 +11,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
-from ..._numerics.control import select
 from ..._numerics.random.threefry import Words
-from ...core import Agent, RandomPolicy, TimedPolicy
+from ...core import RandomPolicy, TimedPolicy
 from ...core._errors import as_count
 from ...core._interfaces import Policy
-from ...core._pytrees import as_arrays, like, promoted
-from ...core._simulation import Draws, Episode, Interaction
-from .._planner.dynamics import Dynamics, Move, StepsLeft, after, refuse_large, substreams
-from .._planner.planner import Fault, LeafPlanner, Plan, Root, greedy
+from ...core._iteration import Status
+from ...core._simulation import Interaction, StepsLeft, collect, substreams
+from .._planner.dynamics import SearchDynamics, refuse_large
+from .._planner.planner import LeafPlanner, Plan, Root, greedy
 from .._planner.values import as_policy
 
 
@@ -54,7 +53,7 @@ class RolloutLookahead(LeafPlanner):
         self._require_discrete()
         self.samples = as_count("samples", self.samples)
         self.rollout_policy = as_policy("rollout_policy", self.rollout_policy, self.model.horizon)
-        dynamics = Dynamics(self.model)
+        dynamics = SearchDynamics(self.model)
         states = dynamics.space.n * (dynamics.state_bytes + 16)
         refuse_large(
             f"{self.samples:,} rollouts of {self._levels:,} steps for each action",
@@ -62,15 +61,14 @@ class RolloutLookahead(LeafPlanner):
             "Lower samples or depth.",
         )
 
-    def _search(self, root: Root) -> tuple[Plan, Fault]:
+    def _search(self, root: Root) -> tuple[Plan, Status]:
         count, levels = len(root.allowed), self._levels
-        dynamics = Dynamics(self.model, draws=count * self.samples * levels)
-        move = dynamics.sampler()
+        dynamics = SearchDynamics(self.model).prepared_for(count * self.samples * levels)
         leaf = functools.partial(self._leaf, dynamics)
-        follow = follower(dynamics, move, self.rollout_policy, leaf, levels - 1)
+        follow = functools.partial(rollout_value, dynamics, self.rollout_policy, leaf, levels)
 
         def sample(action: Array, noise: PyTree, stream: Words) -> Array:
-            state, reward, ended = move(root.state, action, noise, root.left)
+            state, reward, ended = dynamics.step(root.state, action, noise, root.left)
             return reward + dynamics.gamma * follow(stream, state, ended, 1, root.left)
 
         noise = dynamics.draw(root.stream, self.samples), substreams(root.stream, self.samples)
@@ -81,48 +79,33 @@ class RolloutLookahead(LeafPlanner):
         spread = jnp.where((returns == -jnp.inf).any(1), jnp.inf, spread)
         error = jnp.where(root.allowed, spread / self.samples**0.5, 0).astype(dynamics.dtype)
         Q = jnp.where(root.allowed, returns.mean(1), -jnp.inf)
-        return greedy(Q, standard_error=error), Fault.NONE
+        return greedy(Q, standard_error=error), Status.start()
 
 
-def follower(
-    dynamics: Dynamics,
-    move: Move,
+def rollout_value(
+    dynamics: SearchDynamics,
     policy: Any,
     leaf: Callable[[PyTree], Array],
-    length: int,
-) -> Callable[..., Float[Array, ""]]:
-    """The function that values a state, `level` steps below the root, by one rollout.
+    depth: int,
+    stream: Words,
+    state: PyTree,
+    ended: Array,
+    level: Any,
+    left: StepsLeft,
+) -> Float[Array, ""]:
+    """The return of one rollout from a state `level` steps below the root, which has `left`.
 
-    The rollout ends `length + 1` steps below the root, where it takes the leaf value. An action
-    that is not available makes the return NaN.
+    It ends `depth` steps below the root, where it takes the leaf value. An action that is not
+    available makes the return NaN.
     """
-    assert isinstance(policy, Agent)
-    loop = Interaction(dynamics.model, policy)
-    loop.dynamics.step = lambda state, action, noise, _: move(state, action, *noise)
-
-    def follow(stream: Words, state: PyTree, ended: Array, level: Any, left: StepsLeft) -> Array:
-        def act(noise: Draws, episode: Episode, memory: PyTree) -> tuple[Any, ...]:
-            noise = noise._replace(move=(noise.move, after(left, episode.time)))
-            return loop.step(noise, episode, memory, episode.time == length)
-
-        def step(carry: Any, inputs: tuple[Draws, Array]) -> tuple[Any, None]:
-            (episode, memory, ended, total), (noise, discount) = carry, inputs
-            *moved, transition, status = act(noise, episode, memory)
-            reward = jnp.where(status.running, transition.reward, jnp.nan)
-            new = *moved, transition.terminated, total + discount * reward
-            return select(~ended & (episode.time <= length), like(new, carry), carry), None
-
-        memory = loop.init(stream)
-        first = loop.noise(stream, length, memory)
-        observation = as_arrays(dynamics.model.observe(first.observe_start, state, None))
-        episode = Episode(state, observation, jnp.asarray(level, jnp.int32))
-        start = episode, as_arrays(policy.begin(first.begin, memory, observation))
-        if isinstance(policy, TimedPolicy) and left is not None:
-            start = episode, jnp.int32(policy.horizon - left + level)
-        start = jax.tree.map(promoted, start, jax.eval_shape(act, first, *start)[:2])
-        times = jnp.arange(length)
-        inputs = jax.vmap(loop.noise, (None, 0, None))(stream, times, memory), dynamics.gamma**times
-        last, _, ended, total = lax.scan(step, (*start, ended, 0 * dynamics.gamma), inputs)[0]
-        return total + dynamics.gamma ** (last.time - level) * jnp.where(ended, 0, leaf(last.state))
-
-    return follow
+    loop, times = Interaction(dynamics, policy, horizon=left), jnp.arange(depth - 1)
+    memory = loop.init(stream)
+    episode, begun = loop.begin(loop.noise(stream, depth - 1, memory), state, memory)
+    if isinstance(policy, TimedPolicy) and left is not None:
+        begun = jnp.int32(policy.horizon - left + level)
+    start = loop.position(stream, episode._replace(time=jnp.asarray(level, jnp.int32)), begun)
+    start, noise = start._replace(terminated=ended), loop.noise_at(stream, times, memory)
+    last, total, _ = collect(loop, start, noise, times, cap=depth - level, total=0 * loop.gamma)
+    rest = jnp.where(last.terminated, 0, leaf(last.episode.state))
+    total += loop.gamma ** (last.episode.time - level) * rest
+    return jnp.where(last.status.failed, jnp.nan, total)

@@ -1,6 +1,6 @@
 """What all planners share."""
 
-from .dynamics import Dynamics, StepsLeft
+from .dynamics import SearchDynamics
 from .planner import Root
 
-__all__ = ["Dynamics", "Root", "StepsLeft"]
+__all__ = ["Root", "SearchDynamics"]

@@ -12,37 +12,17 @@ from ..._numerics.arrays import dot, float_dtype, to_device
 from ...core import Problem, Step
 from ...core._interfaces import Space, horizon_reward, require_problem
 from ...core._pytrees import overrides, stored_as
-from ...core._simulation import has_outcomes
+from ...core._simulation import View, has_outcomes
 from ...filters import Filter
 from ...filters._interface import Belief, Tracker, split
 from ...models import DiscretePOMDP, LinearGaussianPOMDP
 from ...models._checks import as_array
-from ...models._continuous import StateSpace
 from ...pomdps._policies import best_value
 
 # How many states stand for a belief where it must be valued without a key.
 _FIXED_DRAWS = 1024
 # How many states share in the reward of a step, or in the mask.
 _STEP_DRAWS = 32
-
-
-@stored_as("planning.View")
-class View(Problem):
-    """A problem with other states than a POMDP's, but the same discount, horizon and actions."""
-
-    pomdp: eqx.AbstractVar[Problem]
-
-    @property
-    def gamma(self) -> Float[Array, ""]:
-        return self.pomdp.gamma
-
-    @property
-    def horizon(self) -> int | None:
-        return self.pomdp.horizon
-
-    @property
-    def action_space(self) -> Space:
-        return self.pomdp.action_space
 
 
 @stored_as("planning.BeliefMDP")
@@ -55,11 +35,8 @@ class BeliefMDP(View):
 
     filter: Filter
 
-    def __init__(self, filter: Filter) -> None:
-        self.filter = filter
-
     @property
-    def pomdp(self) -> Problem:
+    def problem(self) -> Problem:
         return self.filter.model
 
     @property
@@ -75,37 +52,37 @@ class BeliefMDP(View):
 
     def step(self, key: PRNGKeyArray, state: Belief, action: Array) -> Step:
         drawing, moving, observing, filtering, paying = split(key, 5)
-        reached, reward, ended = self.pomdp.step(moving, self._one_state(drawing, state), action)
-        observation = jnp.asarray(self.pomdp.observe(observing, reached, action))
+        reached, reward, ended = self.problem.step(moving, self._one_state(drawing, state), action)
+        observation = jnp.asarray(self.problem.observe(observing, reached, action))
         belief, log_likelihood = self.filter._updater()(filtering, state, action, observation)
         if not has_outcomes(self):
             reward = self._reward(paying, state, action)
         reward = jnp.where(jnp.isnan(log_likelihood), jnp.nan, reward)
         # An end that does not absorb would leave no trace in the belief.
-        _, paid, stays = self.pomdp.step(paying, reached, action)
+        _, paid, stays = self.problem.step(paying, reached, action)
         ended = jnp.logical_and(ended, jnp.logical_not(stays) | (paid != 0))
         return Step(belief, reward, self.is_terminal(belief) | ended)
 
     def available(self, state: Belief) -> Bool[Array, " a"] | None:
-        if not overrides(self.pomdp, Problem, "available"):
+        if not overrides(self.problem, Problem, "available"):
             return super().available(state)
         # A mask never reveals the state, so any that has not ended will do.
         states = self.filter._sample(jax.random.key(0), state, _STEP_DRAWS, stratified=True)
-        first = jnp.argmin(jax.vmap(self.pomdp.is_terminal)(states))
-        return self.pomdp.available(jax.tree.map(lambda part: part[first], states))
+        first = jnp.argmin(jax.vmap(self.problem.is_terminal)(states))
+        return self.problem.available(jax.tree.map(lambda part: part[first], states))
 
     def final_reward(self, state: Belief) -> Float[Array, ""]:
-        if not overrides(self.pomdp, Problem, "final_reward"):
+        if not overrides(self.problem, Problem, "final_reward"):
             return jnp.zeros((), float_dtype(self.gamma))
         states = self.filter._sample(jax.random.key(0), state, _FIXED_DRAWS, stratified=True)
         paid = jax.vmap(
-            lambda s: horizon_reward(self.pomdp, s, ~jnp.asarray(self.pomdp.is_terminal(s)))
+            lambda s: horizon_reward(self.problem, s, ~jnp.asarray(self.problem.is_terminal(s)))
         )
         return paid(states).mean()
 
     def as_values(self, name: str, given: Any) -> Any:
         """Alpha vectors, or anything with a `utility` method, as a function of the belief."""
-        model = self.pomdp
+        model = self.problem
         if callable(given) and not hasattr(given, "utility"):
             return given
         if not hasattr(given, "utility") and as_array(name, given).ndim == 0:
@@ -120,7 +97,9 @@ class BeliefMDP(View):
     def _reward(self, key: PRNGKeyArray, belief: Belief, action: Array) -> Float[Array, ""]:
         drawing, moving = split(key, 2)
         states = self.filter._sample(drawing, belief, _STEP_DRAWS, stratified=True)
-        steps = jax.vmap(self.pomdp.step, (0, 0, None))(split(moving, _STEP_DRAWS), states, action)
+        steps = jax.vmap(self.problem.step, (0, 0, None))(
+            split(moving, _STEP_DRAWS), states, action
+        )
         return jnp.mean(steps[1], dtype=float_dtype(self.gamma))
 
     def _one_state(self, key: PRNGKeyArray, belief: Belief) -> PyTree:
@@ -146,11 +125,6 @@ class ExactBeliefMDP(BeliefMDP):
         return probs, beliefs, dot(state, self.filter.model.R[:, action])
 
 
-def as_searched(model: Any) -> Any:
-    """The problem that a planner searches: the beliefs of a POMDP or filter, or else `model`."""
-    return as_beliefs(model) if isinstance(model, Filter | DiscretePOMDP | StateSpace) else model
-
-
 def as_beliefs(model: Any) -> BeliefMDP:
     """The beliefs of a filter, or of the most exact one that takes this problem."""
     if isinstance(model, BeliefMDP):
@@ -163,8 +137,7 @@ def as_beliefs(model: Any) -> BeliefMDP:
         require_problem(model)
         weighs = callable(getattr(model, "observation_log_prob", None))
         model = filters.Particle(model) if weighs else filters.Rejection(model)
-    kind: Any = ExactBeliefMDP if isinstance(model, filters.Discrete) else BeliefMDP
-    return kind(model)
+    return ExactBeliefMDP(model) if isinstance(model, filters.Discrete) else BeliefMDP(model)
 
 
 def as_alphas(name: str, given: Any, pomdp: DiscretePOMDP) -> Float[Array, "n s"]:

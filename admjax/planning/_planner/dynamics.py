@@ -3,26 +3,21 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from ..._numerics.arrays import float_dtype
-from ..._numerics.random.threefry import Words, threefry
+from ..._numerics.random.threefry import Words
+from ..._numerics.shapes import chex
 from ..._numerics.xla.backend import backend_of
-from ...core import FiniteProblem, Problem, Step
+from ...core import FiniteProblem, Problem
 from ...core._errors import is_distribution
-from ...core._interfaces import Key, draw, horizon_reward, noise_size, state_type
-from ...core._pytrees import method, overrides
-from ...core._simulation import _SPLIT, outcome_count, outcomes_of
+from ...core._interfaces import draw, noise_size, state_type
+from ...core._simulation import Dynamics, StepsLeft, outcome_count, outcomes_of
 from ...models._mdp import TabularMDP
-
-# How many steps remain before the horizon, if there is one.
-StepsLeft = Int[Array, ""] | None
-Move = Callable[[PyTree, Array, PyTree, StepsLeft], Step]
 
 _MOST_BYTES = 2**32
 
@@ -37,36 +32,25 @@ class Children(NamedTuple):
     allowed: Bool[Array, "*action"]
 
 
-class Dynamics:
-    """Binds a model while a search is traced.
+class SearchDynamics(Dynamics):
+    """A model while a search is traced: its states in fixed types, and their Bellman backups."""
 
-    Args:
-        model: Any problem. It lists its outcomes if it has `outcomes(state, action)`, which
-            returns probabilities, next states and rewards along a first axis.
-        draws: About how many steps the search will draw.
-    """
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.space: Any = problem.action_space
+        self.n_states = problem.n_states if isinstance(problem, FiniteProblem) else None
 
-    def __init__(self, model: Problem, draws: int = 0) -> None:
-        self.model, self._draws = model, draws
-        self.dtype = float_dtype(model.gamma)
-        self.gamma = jnp.asarray(model.gamma, self.dtype)
-        self.n_states = model.n_states if isinstance(model, FiniteProblem) else None
-        self.is_keyed = overrides(model, Problem, "step")
-
-    @functools.cached_property
-    def space(self) -> Any:
-        """The actions."""
-        return self.model.action_space
-
-    @functools.cached_property
-    def noise(self) -> PyTree:
-        """The declaration of the noise that `move` takes."""
-        return Key() if self.is_keyed else self.model._transition_noise()
+    def prepared_for(self, draws: int) -> Self:
+        """The fastest form for about this many steps. Ask for it outside a search's loops."""
+        model = self.problem
+        # Preparing a table costs as much as a draw from each of its rows.
+        huge = isinstance(model, TabularMDP) and model.n_states * model.n_actions > draws
+        return self.prepared(resets=False, steps=not huge)
 
     @functools.cached_property
     def state_type(self) -> PyTree:
         """The shape and type of each part of a state."""
-        return state_type(self.model)
+        return state_type(self.problem)
 
     @property
     def state_bytes(self) -> int:
@@ -81,7 +65,7 @@ class Dynamics:
     @functools.cached_property
     def n_outcomes(self) -> int:
         """How many outcomes the model lists for an action."""
-        return outcome_count(self.model)
+        return outcome_count(self.problem)
 
     def as_state(self, given: PyTree) -> PyTree:
         """`given` as arrays of the model's types."""
@@ -107,45 +91,15 @@ class Dynamics:
 
     def is_terminal(self, state: PyTree) -> Bool[Array, ""]:
         """Whether the state ends the episode."""
-        return jnp.asarray(self.model.is_terminal(state), bool)
+        return jnp.asarray(self.problem.is_terminal(state), bool)
 
     def available(self, state: PyTree) -> Bool[Array, " a"]:
         """Which of the discrete actions may be taken."""
-        mask, count = self.model.available(state), self.space.n
+        mask, count = self.problem.available(state), self.space.n
         mask = jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool)
         if mask.shape != (count,):
             raise ValueError(f"available must have shape ({count},), not {mask.shape}.")
         return mask
-
-    def sampler(self) -> Move:
-        """The function `move(state, action, noise, left)`. Ask for it outside a search's loops."""
-        model = self.model
-        # Preparing a table costs as much as a draw from each of its rows.
-        huge = isinstance(model, TabularMDP) and model.n_states * model.n_actions > self._draws
-
-        def keyed(state: PyTree, action: Array, key: Array) -> Step:
-            return model.step(key, state, action)
-
-        if self.is_keyed:
-            transition = keyed
-        else:
-            transition = method(model, "transition") if huge else model._prepared_transition()
-
-        def move(state: PyTree, action: Array, noise: PyTree, left: StepsLeft) -> Step:
-            state, reward, terminated = transition(state, action, noise)
-            return self._settled(state, reward, terminated, left)
-
-        return move
-
-    def _settled(self, state: PyTree, reward: Any, terminated: Any, left: StepsLeft) -> Step:
-        """A step in the search's types. The horizon ends it too, and pays the final reward."""
-        state, reward = self.typed(state), jnp.asarray(reward, self.dtype)
-        ended = jnp.asarray(terminated, bool)
-        if left is None:
-            return Step(state, reward, ended)
-        if overrides(self.model, Problem, "final_reward"):
-            reward += self.gamma * horizon_reward(self.model, state, (left == 1) & ~ended)
-        return Step(state, reward, ended | (left <= 1))
 
     def draw(self, stream: Words, *shape: int) -> PyTree:
         """Independent noise for an array of steps."""
@@ -153,26 +107,27 @@ class Dynamics:
         drawn = jax.vmap(lambda time: draw(self.noise, stream, time, self.dtype))(times)
         return jax.tree.map(lambda part: part.reshape(*shape, *part.shape[1:]), drawn)
 
-    def outcomes(self, state: PyTree, action: Array, allowed: Array, left: StepsLeft) -> Children:
+    def children_by(
+        self, state: PyTree, action: Array, allowed: Array, left: StepsLeft
+    ) -> Children:
         """The listed outcomes of one action. If they are not valid, their probabilities are NaN."""
-        probs, states, rewards = outcomes_of(self.model, state, action)
+        probs, states, rewards = outcomes_of(self.problem, state, action)
         valid = is_distribution(probs)
         if self.n_states is not None:
             valid &= ((probs == 0) | ((states >= 0) & (states < self.n_states))).all()
-        terminal = jax.vmap(self.is_terminal)(states)
-        states, rewards, ended = jax.vmap(self._settled, (0, 0, 0, None))(
-            states, rewards, terminal, left
-        )
+        steps = states, rewards, jax.vmap(self.is_terminal)(states)
+        states, rewards, ended = jax.vmap(self.settled, (0, None))(steps, left)
         probs = jnp.where(allowed, jnp.where(valid, probs, jnp.nan), 0).astype(self.dtype)
         return Children(probs, states, jnp.where(allowed, rewards, 0), ended, allowed)
 
     def children(self, state: PyTree, allowed: Bool[Array, " a"], left: StepsLeft) -> Children:
         """The listed outcomes of every action."""
         actions = jnp.arange(self.space.n, dtype=jnp.int32)
-        return jax.vmap(self.outcomes, (None, 0, 0, None))(state, actions, allowed, left)
+        return jax.vmap(self.children_by, (None, 0, 0, None))(state, actions, allowed, left)
 
     def backup(self, children: Children, values: Float[Array, "*action k"]) -> Array:
         """`Q = E[reward + gamma value]`, or minus infinity for an action that is not allowed."""
+        chex.assert_equal_shape([children.probs, values])
         returns = children.rewards + self.gamma * jnp.where(children.ended, 0, values)
         returns = jnp.where((children.probs != 0) | jnp.isfinite(returns), returns, 0)
         return jnp.where(children.allowed, (children.probs * returns).sum(-1), -jnp.inf)
@@ -187,23 +142,13 @@ class Dynamics:
     def for_all_states(self, function: Callable[[Int[Array, ""]], Array]) -> Array:
         """A function of a state's children, for each state of a finite model, in blocks."""
         assert self.n_states is not None
-        block = max(block_size() // (self.space.n * self.n_outcomes), 1)
+        block = max(backend_of().block_size // (self.space.n * self.n_outcomes), 1)
         return lax.map(function, jnp.arange(self.n_states, dtype=jnp.int32), batch_size=block)
-
-
-def block_size() -> int:
-    """How many states to work on at once."""
-    return backend_of().block_size
 
 
 def after(left: StepsLeft, steps: Any = 1) -> StepsLeft:
     """What is left after some more steps."""
     return None if left is None else left - steps
-
-
-def substreams(stream: Words, count: int) -> Words:
-    """Independent streams, along a first axis."""
-    return threefry(stream, (jnp.asarray(_SPLIT), jnp.arange(count, dtype=jnp.uint32)))
 
 
 def entry(tree: PyTree, index: Any) -> PyTree:

@@ -2,9 +2,8 @@
 
 import abc
 import dataclasses
-import enum
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,18 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from ..._numerics.arrays import is_traced, largest, unit_roundoff
+from ..._numerics.arrays import is_traced, largest
 from ..._numerics.random.threefry import Words, key_words
+from ..._numerics.ties import first_best
 from ..._numerics.xla.programs import filter_jit
 from ...core import Agent, Discrete, FiniteProblem, Problem, Spec, Transition
-from ...core._errors import as_count, name_of, raise_if
+from ...core._errors import as_count
 from ...core._interfaces import Available, require_problem
+from ...core._iteration import CONVERGED, Status
 from ...core._pytrees import stored_as, summary
-from ...core._simulation import has_outcomes, lists_outcomes
-from ...filters._interface import Memory
+from ...core._simulation import StepsLeft, has_outcomes, lists_outcomes
+from ...filters import Filter
+from ...filters._interface import Memory, outline
+from ...models import DiscretePOMDP
 from ...models._checks import as_flags
-from .beliefs import BeliefMDP, as_searched
-from .dynamics import Dynamics, StepsLeft
+from ...models._continuous import StateSpace
+from .beliefs import BeliefMDP, as_beliefs
+from .dynamics import SearchDynamics
+from .failures import Failure, describe
 from .values import Values, as_values, value_of
 
 
@@ -71,55 +76,6 @@ class Root(NamedTuple):
     left: StepsLeft
 
 
-class Fault(enum.IntEnum):
-    """Why a search has no answer."""
-
-    NONE = 0
-    NOT_FINITE = enum.auto()
-    BAD_STATE = enum.auto()
-    BAD_BELIEF = enum.auto()
-    BAD_GAMMA = enum.auto()
-    NO_STEPS = enum.auto()
-    NO_ACTION = enum.auto()
-    BAD_BOUND = enum.auto()
-    MAX_NODES = enum.auto()
-    MAX_STATES = enum.auto()
-    MAX_SIMULATIONS = enum.auto()
-    REAL_READINGS = enum.auto()
-    DEAD_END = enum.auto()
-    ENDLESS = enum.auto()
-
-
-_EXPLANATIONS = {
-    Fault.NOT_FINITE: (
-        "it met a reward, leaf value, bound or derivative that is not finite, probabilities or "
-        "next states that are not valid, a state with no available action that is not terminal, "
-        "or an action of rollout_policy that is not available"
-    ),
-    Fault.BAD_STATE: "the model has no such state",
-    Fault.BAD_BELIEF: "the belief or the model is not valid",
-    Fault.BAD_GAMMA: "gamma must be in [0, 1]",
-    Fault.NO_STEPS: "steps_left must be at least 1",
-    Fault.NO_ACTION: "no action is available there, and it is not terminal",
-    Fault.BAD_BOUND: "an action was worth more than upper_bound allows; check any leaf_value too",
-    Fault.MAX_NODES: "it visited max_nodes states; lower depth, tighten the bounds or allow more",
-    Fault.MAX_STATES: "it met more than max_states states; tighten upper_bound or allow more",
-    Fault.MAX_SIMULATIONS: "it did not converge in max_simulations; allow more, or set throw=False",
-    Fault.REAL_READINGS: (
-        "its observations are real numbers that do not recur, so the search cannot learn from "
-        "them. Use MCTS or SparseSampling on the filter, or round the readings in observe"
-    ),
-    Fault.DEAD_END: (
-        "every action is worth minus infinity, as it may meet a reward, leaf value or bound of "
-        "that size, or a state with no available action that is not terminal"
-    ),
-    Fault.ENDLESS: (
-        "at gamma=1 its best policy circles for ever, and never collects what upper_bound "
-        "promises. Give the model a discount, a horizon or a cost for each step"
-    ),
-}
-
-
 @stored_as("planning.Clock")
 class _Clock(NamedTuple):
     """An agent's memory on a problem that has a horizon."""
@@ -143,7 +99,8 @@ class Planner(Agent):
     depth: int = eqx.field(static=True)
 
     def __post_init__(self) -> None:
-        self.model = as_searched(self.model)
+        if isinstance(self.model, Filter | DiscretePOMDP | StateSpace):
+            self.model = as_beliefs(self.model)
         require_problem(self.model)
         self.depth = as_count("depth", self.depth)
 
@@ -180,20 +137,19 @@ class Planner(Agent):
         if available is not None and not isinstance(self.model.action_space, Discrete):
             raise ValueError("available is for Discrete actions; a Box has no mask.")
         mask = None if available is None else as_flags("available", available, np.shape(available))
-        plan, fault, failed = _plan(self, key, state, mask, left)
-        raise_if(failed, functools.partial(_describe, type(self).__name__, labels), fault, state)
+        plan, status = _plan(self, key, state, mask, left)
+        status = status._replace(details={"state": state})
+        status.raise_if_failed(functools.partial(describe, type(self).__name__, labels))
         return plan
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> PyTree:
-        spaces = {"actions": (self.model.action_space, spec.action_space)}
+        spaces = {"action": (self.model.action_space, spec.action_space)}
         if isinstance(self.model, FiniteProblem):
-            spaces["states"] = Discrete(self.model.n_states), spec.observation_space
-        for name, (own, met) in spaces.items():
-            if _outline(own) != _outline(met):
-                raise ValueError(
-                    f"The planner's model has {_outline(own)} {name}, but the problem shows it "
-                    f"{_outline(met)} {name}."
-                )
+            spaces["state"] = Discrete(self.model.n_states), spec.observation_space
+        for name, pair in spaces.items():
+            own, met = (outline(space, name) for space in pair)
+            if own != met:
+                raise ValueError(f"The planner's model has {own}, but the problem shows it {met}.")
         clock = None if spec.horizon is None else _Clock(*[jnp.int32(spec.horizon)] * 2)
         return Memory(self._tracker and self._tracker.init(key, spec), clock)
 
@@ -232,8 +188,8 @@ class Planner(Agent):
         return min(self.depth, self.model.horizon or self.depth)
 
     @abc.abstractmethod
-    def _search(self, root: Root) -> tuple[Plan, ArrayLike]:
-        """The plan from a state that is not terminal, and its `Fault`."""
+    def _search(self, root: Root) -> tuple[Plan, Status]:
+        """The plan from a state that is not terminal, and its failure, if any."""
 
     def _require_discrete(self) -> None:
         if not isinstance(self.model.action_space, Discrete):
@@ -265,26 +221,20 @@ class LeafPlanner(Planner):
         super().__post_init__()
         self.leaf_value = as_values("leaf_value", self.leaf_value, self.model, ())
 
-    def _leaf(self, dynamics: Dynamics, state: PyTree) -> Float[Array, ""]:
+    def _leaf(self, dynamics: SearchDynamics, state: PyTree) -> Float[Array, ""]:
         return value_of("leaf_value", self.leaf_value, state, dynamics.dtype, ())
-
-
-def tie_slack(best: Float[Array, ""]) -> Float[Array, ""]:
-    """How far below the best value another still ties with it."""
-    return max(8 * unit_roundoff(best.dtype), 1e-11) * jnp.where(jnp.isinf(best), 0, abs(best))
 
 
 def greedy(Q: Float[Array, " a"], **details: Any) -> Plan:
     """The plan that takes the lowest of the best actions."""
-    best = largest(Q)
-    return Plan(jax.lax.argmax(best - tie_slack(best) <= Q, 0, jnp.int32), best, Q, **details)
+    return Plan(first_best(Q), largest(Q), Q, **details)
 
 
 @filter_jit
 def _plan(
     planner: Planner, key: PRNGKeyArray, state: PyTree, available: Available, left: StepsLeft
-) -> tuple[Plan, Int[Array, ""], Bool[Array, ""]]:
-    dynamics, horizon = Dynamics(planner.model), planner.model.horizon
+) -> tuple[Plan, Status]:
+    dynamics, horizon = SearchDynamics(planner.model), planner.model.horizon
     state = dynamics.as_state(state)
     if left is not None and (left.shape or not jnp.issubdtype(left.dtype, jnp.integer)):
         raise ValueError(f"steps_left must be one integer, not {left.dtype}{list(left.shape)}.")
@@ -300,28 +250,32 @@ def _plan(
         allowed = (allowed | terminal & ~(allowed & offered).any()) & offered
 
     checks = {
-        Fault.BAD_STATE: dynamics.n_states is None or (state >= 0) & (state < dynamics.n_states),
-        Fault.BAD_BELIEF: not planner._tracker or planner._tracker.filter._can_start(state),
-        Fault.BAD_GAMMA: (dynamics.gamma >= 0) & (dynamics.gamma <= 1),
-        Fault.NO_STEPS: left is None or left >= 1,
-        Fault.NO_ACTION: allowed is None or allowed.any() | terminal,
+        Failure.BAD_STATE: dynamics.n_states is None or (state >= 0) & (state < dynamics.n_states),
+        Failure.BAD_BELIEF: not planner._tracker or planner._tracker.filter._can_start(state),
+        Failure.BAD_GAMMA: (dynamics.gamma >= 0) & (dynamics.gamma <= 1),
+        Failure.NO_STEPS: left is None or left >= 1,
+        Failure.NO_ACTION: allowed is None or allowed.any() | terminal,
     }
     # The search must end even where a check has failed.
     left = None if left is None else jnp.maximum(left, 1)
     state = state if dynamics.n_states is None else jnp.clip(state, 0, dynamics.n_states - 1)
-    plan, fault = planner._search(Root(key_words(key), state, allowed, left))
-    unsound = jnp.where(plan.value == -jnp.inf, Fault.DEAD_END, Fault.NOT_FINITE)
-    fault = jnp.where((fault == 0) & ~jnp.isfinite(plan.value), unsound, fault)
-    fault = jnp.where(terminal, Fault.NONE, fault)
-    for kind, passed in reversed(checks.items()):
-        fault = jnp.where(passed, fault, kind)
+    plan, found = planner._search(Root(key_words(key), state, allowed, left))
+    status = Status.start()
+    for failure, passed in checks.items():
+        status = status.unless_decided(jnp.logical_not(passed), failure)
+    status = (
+        status.unless_decided(terminal, CONVERGED)
+        .or_else(found)
+        .unless_decided(plan.value == -jnp.inf, Failure.DEAD_END)
+        .unless_decided(~jnp.isfinite(plan.value), Failure.NOT_FINITE)
+    )
 
     plan = dataclasses.replace(plan, value=jnp.where(terminal, 0, plan.value))
     if allowed is not None and plan.Q is not None:
         action = jnp.where(terminal, allowed.argmax().astype(jnp.int32), plan.action)
         Q = jnp.where(terminal & allowed, 0, plan.Q)
         plan = dataclasses.replace(plan, action=action, Q=Q)
-    return plan, fault, fault != Fault.NONE
+    return plan, status
 
 
 def _as_array(part: Any) -> Any:
@@ -334,12 +288,3 @@ def _as_array(part: Any) -> Any:
         if (array.astype(held) != array).any():
             raise ValueError(f"The state {part!r} is outside the range of {held}.")
     return array
-
-
-def _outline(space: Any) -> str:
-    return str(space.n) if isinstance(space, Discrete) else f"real {space.shape}"
-
-
-def _describe(planner: str, labels: Sequence[Hashable], fault: Any, state: Any) -> str:
-    place = name_of("state", labels, state) if len(labels) else f"state {state}"
-    return f"{planner} cannot plan from {place}: {_EXPLANATIONS[Fault(int(fault))]}."

@@ -8,7 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int, PyTree, UInt32
 
-from .dynamics import Dynamics, StepsLeft, entry, with_entry
+from ...core._simulation import StepsLeft
+from .dynamics import SearchDynamics, entry, with_entry
 
 # The bits of the state in each row, after a word that is 1 once the row is taken.
 Keys = UInt32[Array, "row word"] | None
@@ -21,7 +22,7 @@ class StateIndex:
     are compared bit for bit, so two never share a row.
     """
 
-    def __init__(self, dynamics: Dynamics, capacity: int, timed: bool) -> None:
+    def __init__(self, dynamics: SearchDynamics, capacity: int, timed: bool) -> None:
         hashed_size = 1 << (2 * capacity - 1).bit_length()
         self.direct = not timed and (dynamics.n_states or np.inf) <= hashed_size
         self.size: int = dynamics.n_states if self.direct else hashed_size  # pyright: ignore[reportAttributeAccessIssue]
@@ -68,10 +69,11 @@ def scrambled(word: Any) -> Any:
 
 def _key(state: PyTree, left: StepsLeft) -> UInt32[Array, " word"]:
     parts = jax.tree.leaves((jnp.uint32(1), state, left))
-    return jnp.concatenate([_bits(part).ravel() for part in parts])
+    return jnp.concatenate([as_words(part).ravel() for part in parts])
 
 
-def _bits(part: Array) -> UInt32[Array, "..."]:
+def as_words(part: Array) -> UInt32[Array, "..."]:
+    """The bits of an array of any type."""
     if jnp.issubdtype(part.dtype, jax.dtypes.prng_key):
         return jax.random.key_data(part)
     if part.dtype.itemsize < 4:

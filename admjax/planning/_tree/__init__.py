@@ -1,5 +1,5 @@
-"""Monte Carlo tree search."""
+"""Searches that grow a tree from simulations."""
 
-from .simulations import Simulations
+from .mcts import Simulations
 
 __all__ = ["Simulations"]

@@ -1,4 +1,4 @@
-"""Search of the observations that a fixed set of scenarios gives."""
+"""Determinized sparse tree search (DESPOT): the observations that fixed scenarios give."""
 
 import dataclasses
 import math
@@ -13,14 +13,18 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from ..._numerics.arrays import largest
 from ..._numerics.bins import paired_sums_by_index
 from ..._numerics.random.threefry import to_key
+from ..._numerics.xla.backend import backend_of
 from ...core._errors import as_count
 from ...core._interfaces import Key, draw
+from ...core._iteration import Status
 from ...core._pytrees import as_function
+from ...core._simulation import substreams
 from ...models import DiscretePOMDP
 from ...models._checks import as_array
 from .._planner.beliefs import BeliefMDP, as_alphas, as_beliefs
-from .._planner.dynamics import Dynamics, after, block_size, entry, refuse_large, substreams
-from .._planner.planner import Fault, Plan, Planner, Root, greedy
+from .._planner.dynamics import SearchDynamics, after, entry, refuse_large
+from .._planner.failures import Failure
+from .._planner.planner import Plan, Planner, Root, greedy
 from .._planner.values import Values, as_values
 from .observations import grouped, never_recur, reads_reals
 
@@ -57,9 +61,9 @@ class DeterminizedSparseTreeSearch(Planner):
         super().__post_init__()
         self._require_discrete()
         self.scenarios = as_count("scenarios", self.scenarios)
-        self.leaf_value = _as_leaf(self.leaf_value, self.model.pomdp)
+        self.leaf_value = _as_leaf(self.leaf_value, self.model.problem)
 
-        dynamics, levels = Dynamics(self.model.pomdp), self._levels
+        dynamics, levels = SearchDynamics(self.model.problem), self._levels
         what = f"{self.scenarios:,} scenarios of depth {levels}, with {dynamics.space.n} actions,"
         digits = math.log10(self.scenarios) + levels * math.log10(max(dynamics.space.n, 2))
         if digits > math.log10(_MOST_STEPS):
@@ -70,9 +74,9 @@ class DeterminizedSparseTreeSearch(Planner):
         each = dynamics.state_bytes + dynamics.noise_bytes + 32
         refuse_large(what, self.scenarios * levels * each, "Lower scenarios.")
 
-    def _search(self, root: Root) -> tuple[Plan, Array]:
-        Q, scattered = _Search(self, root).run()
-        return greedy(Q), jnp.where(scattered, Fault.REAL_READINGS, Fault.NONE)
+    def _search(self, root: Root) -> tuple[Plan, Status]:
+        Q, unique = _Search(self, root).run()
+        return greedy(Q), Status.start().unless_decided(unique, Failure.REAL_READINGS)
 
 
 class _Search:
@@ -85,9 +89,11 @@ class _Search:
 
     def __init__(self, planner: DeterminizedSparseTreeSearch, root: Root) -> None:
         self.planner, self.root, self.count = planner, root, planner.scenarios
-        self.levels, self.pomdp = planner._levels, planner.model.pomdp
-        self.dynamics = Dynamics(self.pomdp, self.count * len(root.allowed) ** self.levels)
-        self.move = jax.vmap(self.dynamics.sampler(), (0, None, 0, None))
+        self.levels, self.pomdp = planner._levels, planner.model.problem
+        self.dynamics = SearchDynamics(self.pomdp).prepared_for(
+            self.count * len(root.allowed) ** self.levels
+        )
+        self.move = jax.vmap(self.dynamics.step, (0, None, 0, None))
         self.drawing, moving, observing = (entry(substreams(root.stream, 3), i) for i in range(3))
         self.noise = self.dynamics.draw(moving, self.levels, self.count)
         self.keys = draw(Key((self.levels, self.count)), observing, 0, float)
@@ -98,9 +104,9 @@ class _Search:
         states = filter._sample(to_key(self.drawing), self.root.state, count, stratified=True)
         states = self.dynamics.typed(states)
         ended = jax.vmap(self.dynamics.is_terminal)(states)
-        sums, scattered = self._action_sums(states, ended, jnp.zeros(count, jnp.int32), 0)
+        sums, unique = self._action_sums(states, ended, jnp.zeros(count, jnp.int32), 0)
         Q = jnp.where(self.root.allowed, sums[:, 0] / count, -jnp.inf)
-        return Q, (scattered & self.root.allowed).any()
+        return Q, (unique & self.root.allowed).any()
 
     def _action_sums(
         self, states: PyTree, ended: Bool[Array, " m"], nodes: Int[Array, " m"], level: int
@@ -115,15 +121,15 @@ class _Search:
                 keys, reached
             )
             ends |= ended
-            later, scattered = self._node_sums(reached, ends, grouped(nodes, ends, seen), level + 1)
+            later, unique = self._node_sums(reached, ends, grouped(nodes, ends, seen), level + 1)
             if reads_reals(self.pomdp) and self._chooses_at(level + 1, entry(reached, 0)):
-                scattered |= never_recur(seen, nodes, ~ends)
+                unique |= never_recur(seen, nodes, ~ends)
             returns = jnp.where(ended, 0, rewards) + self.dynamics.gamma * later
-            return self._by_node(returns, nodes), scattered
+            return self._by_node(returns, nodes), unique
 
         actions = jnp.arange(len(self.root.allowed), dtype=jnp.int32)
         # The upper levels take one action at a time, which bounds the memory.
-        fits = self.count * len(actions) ** (self.levels - level) <= block_size()
+        fits = self.count * len(actions) ** (self.levels - level) <= backend_of().block_size
         return jax.vmap(sums)(actions) if fits else lax.map(sums, actions)
 
     def _node_sums(
@@ -134,9 +140,9 @@ class _Search:
             leaves = jnp.where(ended[:, None], 0, jax.vmap(self._leaf)(states))
             return largest(self._by_node(leaves, nodes), 1), jnp.bool_(False)
         allowed = jax.vmap(self.dynamics.available)(states).T
-        sums, scattered = self._action_sums(states, ended, nodes, level)
+        sums, unique = self._action_sums(states, ended, nodes, level)
         best = largest(jnp.where(allowed, sums, -jnp.inf), 0)
-        return jnp.where((nodes == jnp.arange(self.count)) & ~ended, best, 0), scattered.any()
+        return jnp.where((nodes == jnp.arange(self.count)) & ~ended, best, 0), unique.any()
 
     def _chooses_at(self, level: int, state: PyTree) -> bool:
         """Whether a node at this level picks an action or an alpha vector."""

@@ -1,24 +1,57 @@
-"""Monte Carlo tree search."""
+"""Monte Carlo tree search: descend, expand, value the leaf, and back up.
+
+On a CPU, the whole search is one kernel if the model allows it. If not, XLA still compiles a small
+loop into one, and runs a body of at most eight operations without its scheduler. So the work is
+shared evenly between a descent and a backup that are both small, and as little as possible happens
+between them: the backup makes each state's next choice, and readies the next simulation.
+"""
 
 import dataclasses
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
 
 import equinox as eqx
-from jaxtyping import Array, ArrayLike
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from ..._numerics.arrays import unit_roundoff
+from ..._numerics.control import run_if, select
+from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.batching import in_turn
-from ...core import Discrete, RandomPolicy
+from ..._numerics.xla.one_kernel import as_one_kernel
+from ...core import Discrete, RandomPolicy, Step, Uniform
 from ...core._errors import as_count, as_real
-from ...core._interfaces import Policy
-from .._planner.dynamics import Dynamics, refuse_large
-from .._planner.planner import Fault, LeafPlanner, Plan, Root
+from ...core._interfaces import Policy, draw
+from ...core._iteration import Status
+from ...core._simulation import StepsLeft, has_outcomes, substreams
+from .._lookahead.rollout_lookahead import rollout_value
+from .._planner.dynamics import SearchDynamics, after, entry, refuse_large, with_entry
+from .._planner.planner import LeafPlanner, Plan, Root, greedy
 from .._planner.state_index import StateIndex
-from .._planner.values import Values, as_policy, as_values
-from .simulations import Simulations
+from .._planner.values import Values, as_policy, as_values, may_be_infinite, value_of
+from .tree import (
+    COUNT,
+    DEAD,
+    LOST_COUNT,
+    UNSEEN,
+    VALUE,
+    Path,
+    Place,
+    Progress,
+    Tree,
+    edge_bits,
+    row_and_choice,
+    rule_out,
+    without_huge_losses,
+)
+from .widening import allowed_choices, as_widening, proposed_action, widened_draw
 
-_ACTION_WIDENING = 2.0, 0.5
+_STATE_WIDENING, _ACTION_WIDENING = (1.0, 0.25), (2.0, 0.5)
+_FEW_ACTIONS = 8
 
 
 class MCTS(LeafPlanner):
@@ -76,7 +109,7 @@ class MCTS(LeafPlanner):
                 "rollout_policy", self.rollout_policy, self.model.horizon
             )
         if self.state_widening is not None:
-            self.state_widening = _as_widening("state_widening", self.state_widening)
+            self.state_widening = as_widening("state_widening", self.state_widening)
 
         if isinstance(space := self.model.action_space, Discrete):
             if self.action_widening is not None or self.proposal is not None:
@@ -87,12 +120,12 @@ class MCTS(LeafPlanner):
             if self.prior is not None:
                 raise ValueError("prior is for Discrete actions. For a Box, give a proposal.")
             given = _ACTION_WIDENING if self.action_widening is None else self.action_widening
-            factor, power = map(float, _as_widening("action_widening", given))
+            factor, power = map(float, as_widening("action_widening", given))
             self.action_widening = factor, power
             proposal = RandomPolicy() if self.proposal is None else self.proposal
             self.proposal = as_policy("proposal", proposal)
 
-        dynamics = Dynamics(self.model)
+        dynamics = SearchDynamics(self.model)
         index = StateIndex(dynamics, self.simulations + 1, self.model.horizon is not None)
         noise = self.simulations * self._levels * (dynamics.noise_bytes + 4)
         refuse_large(
@@ -106,22 +139,263 @@ class MCTS(LeafPlanner):
     def _width(self) -> int:
         """The most actions that a node holds."""
         if self.action_widening is None:
-            return Dynamics(self.model).space.n
+            return SearchDynamics(self.model).space.n
         factor, power = self.action_widening
         return min(math.ceil(factor * self.simulations**power), self.simulations)
 
     @property
     def _parts(self) -> int:
         """The numbers that a node holds for an action: two more where its mean could stall."""
-        dtype = Dynamics(self.model).dtype
+        dtype = SearchDynamics(self.model).dtype
         return 5 if self.simulations * self._levels * unit_roundoff(dtype) > 2**-9 else 3
 
-    def _search(self, root: Root) -> tuple[Plan, Fault]:
-        return in_turn(Simulations(self, root).run), Fault.NONE
+    def _search(self, root: Root) -> tuple[Plan, Status]:
+        return in_turn(Simulations(self, root).run), Status.start()
 
 
-def _as_widening(name: str, given: Any) -> tuple[Array, Array]:
-    if not hasattr(given, "__len__") or len(given) != 2:
-        raise ValueError(f"{name} must be a pair (k, alpha), not {given!r}.")
-    factor = as_real(f"The k of {name}", given[0], above=0)
-    return factor, as_real(f"The alpha of {name}", given[1], least=0, most=1)
+class Simulations:
+    """One search, while it is traced.
+
+    A learner may give its own discount, and a `leaf` value that takes the steps left as well.
+    """
+
+    def __init__(
+        self,
+        planner: MCTS,
+        root: Root,
+        *,
+        gamma: Array | None = None,
+        leaf: Callable[[PyTree, StepsLeft], Array] | None = None,
+    ) -> None:
+        self.planner, self.root, self.width = planner, root, planner._width
+        self.shift = edge_bits(self.width)
+        self.levels, self.draws = planner._levels, planner.simulations * planner._levels
+        self.dynamics = dynamics = SearchDynamics(planner.model).prepared_for(self.draws)
+        self.index = StateIndex(dynamics, planner.simulations + 1, root.left is not None)
+        if gamma is not None:
+            dynamics.gamma = gamma.astype(dynamics.dtype)
+        own_leaf = functools.partial(planner._leaf, dynamics)
+        self.leaf = leaf or (lambda state, left: own_leaf(state))
+        self.follow = None
+        if (policy := planner.rollout_policy) is not None:
+            self.follow = functools.partial(rollout_value, dynamics, policy, own_leaf, self.levels)
+        real = any(jnp.issubdtype(p.dtype, jnp.floating) for p in jax.tree.leaves(root.state))
+        never_recurs = real and dynamics.noise_bytes > 0 and not has_outcomes(planner.model)
+        self.state_widening = planner.state_widening or (_STATE_WIDENING if never_recurs else None)
+        self.parts = planner._parts
+        # A rollout may stray into a dead end that the search could avoid, so it proves nothing.
+        self.searches_twice = self.follow is None and planner.exploration is None
+        self.rules_out = self.follow is None and may_be_infinite(planner.leaf_value)
+        self.rules_out |= self.searches_twice
+
+    def run(self) -> Plan:
+        """Run every simulation, and read the plan from the root."""
+        return self.plan(self.grown())
+
+    def grown(self) -> Tree:
+        """The tree after every simulation."""
+        root, dtype, size = self.root, self.dynamics.dtype, self.index.size
+        self.noise = self.dynamics.draw(root.stream, self.draws)
+        streams = substreams(root.stream, 3)
+        if self.state_widening is not None:
+            self.picks = draw(Uniform(self.draws), entry(streams, 0), 0, dtype)
+        if self.planner.proposal is not None:
+            self.proposal_streams = substreams(entry(streams, 1), self.planner.simulations)
+        if self.follow is not None:
+            self.rollout_streams = substreams(entry(streams, 2), self.planner.simulations)
+
+        nodes = jnp.zeros((size, self.parts, self.width), dtype)
+        choices = jnp.full(size, UNSEEN, jnp.int32)
+        tree = Tree(self.index.empty(), nodes, choices, jnp.full(2, -jnp.inf, dtype))
+        row = self.index.find(tree.keys, root.state, root.left)
+        self.start = Place(jnp.int32(0), root.state, row, jnp.bool_(False))
+        path = Path(jnp.zeros(self.levels, jnp.int32), jnp.zeros(self.levels, dtype))
+        tree = self._expand(tree, self.start, root.allowed)
+        first = Progress(tree, self.start, path, jnp.int32(0))
+
+        def grow(floor: Array | float) -> Tree:
+            def simulate_all(first: Progress) -> Progress:
+                simulate = functools.partial(self._simulate, floor)
+                return lax.while_loop(lambda now: now.first_draw < self.draws, simulate, first)
+
+            whole = backend_of().whole_loop
+            return (as_one_kernel(simulate_all, first) if whole else simulate_all(first)).tree
+
+        return without_huge_losses(grow, tree, row) if self.searches_twice else grow(-np.inf)
+
+    def visits(self, tree: Tree) -> Int[Array, "row action"]:
+        """How often each node took each action."""
+        return tree.nodes[:, COUNT::LOST_COUNT].astype(jnp.int32).sum(1, dtype=jnp.int32)
+
+    def plan(self, tree: Tree) -> Plan:
+        """What the root of a grown tree says."""
+        root, row = self.root, self.start.row
+        node, visits = entry((tree.nodes, self.visits(tree)), row)
+        Q = jnp.where(visits > 0, node[VALUE], -jnp.inf)
+        if self.planner.proposal is None:
+            plan = greedy(Q, visits=visits)
+        else:
+            choices = jnp.arange(self.width, dtype=jnp.int32)
+            actions = jax.vmap(self._action, (None, None, 0))(root.state, row, choices)
+            # A late candidate may lead on one lucky return.
+            best = greedy(jnp.where(visits == visits.max(), Q, -jnp.inf))
+            plan = Plan(actions[best.action], best.value, Q, visits=visits, candidates=actions)
+        value = jnp.where((tree.extremes < jnp.inf).all(), plan.value, jnp.nan)
+        return dataclasses.replace(plan, value=value)
+
+    def _simulate(self, floor: Array | float, now: Progress) -> Progress:
+        """One simulation. A reward or leaf value at or below `floor` is a dead end."""
+        end, path = self._descend(now)
+        if self.follow is None:
+            value = jnp.where(end.ended, 0, self.leaf(end.state, after(self.root.left, end.level)))
+            value = value.astype(self.dynamics.dtype)
+        else:
+            stream = entry(self.rollout_streams, now.first_draw // self.levels)
+            value = self.follow(stream, end.state, end.ended, end.level, self.root.left)
+        dead = jnp.bool_(False)
+        if self.rules_out:
+            dead = (value <= floor) | ~end.ended & (entry(now.tree.choices, end.row) == DEAD)
+        if self.searches_twice:
+            losses = (path.rewards < floor) & (jnp.arange(self.levels) < end.level)
+            level = jnp.where(losses.any(), lax.argmax(losses, 0, jnp.int32) + 1, end.level)
+            end, dead = end._replace(level=level), dead | losses.any()
+
+        def add(carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
+            masked = self.root.allowed is not None
+            allowed = self.dynamics.available(end.state) if masked else None
+            return self._expand(carry[0], end, allowed), jnp.bool_(False)
+
+        # Passing `dead` through keeps its read of the tree before the write, and so spares a copy.
+        grows = ~(end.ended | dead) & (end.level < self.levels)
+        tree, dead = run_if(grows, add, (now.tree, dead))
+        now = Progress(tree, end, path, now.first_draw)
+        if self.rules_out:
+            # The states further up can avoid a dead end, so their means do not change.
+            tree = rule_out(now, dead, self.start.row, self._choose)
+            now = Progress(
+                tree, select(dead, self.start, end), path, now.first_draw + dead * self.levels
+            )
+        return self._backup(now, value)
+
+    def _descend(self, now: Progress) -> tuple[Place, Path]:
+        """Follow the choices to a new state, the episode's end or the full depth."""
+        tree = now.tree
+
+        def goes_on(carry: tuple[Place, Path]) -> Array:
+            at = carry[0]
+            return ~at.ended & (at.level < self.levels) & (entry(tree.choices, at.row) >= 0)
+
+        def step(carry: tuple[Place, Path]) -> tuple[Place, Path]:
+            at, path = carry
+            choice = entry(tree.choices, at.row)
+            edge = at.row << self.shift | choice
+            (state, reward, ended), row = self._successor(now, at, choice, edge)
+            path = with_entry(path, at.level, Path(edge, reward))
+            return Place(at.level + 1, state, row, ended), path
+
+        return lax.while_loop(goes_on, step, (now.place, now.path))
+
+    def _successor(
+        self, now: Progress, at: Place, choice: Array, edge: Array
+    ) -> tuple[Step, Array]:
+        """One step of a descent, and the row that it reaches."""
+        tree, draw = now.tree, now.first_draw + at.level
+        if self.state_widening is not None:
+            visits, pick = entry(entry(tree.nodes, at.row)[COUNT], choice), entry(self.picks, draw)
+            draw = widened_draw(self.state_widening, edge, visits, pick, self.draws)
+        action, left = self._action(at.state, at.row, choice), after(self.root.left, at.level)
+        step = self.dynamics.step(at.state, action, entry(self.noise, draw), left)
+        return step, self.index.find(tree.keys, step.state, after(left))
+
+    def _backup(self, now: Progress, value: Array) -> Progress:
+        """Add the return to each edge of the path, from the last, and end up at the root."""
+
+        def step(carry: tuple[Tree, Place, Array, Array]) -> tuple[Tree, Place, Array, Array]:
+            tree, place, first_draw, value = carry
+            level = place.level - 1
+            edge, reward = entry(now.path, level)
+            value = reward + self.dynamics.gamma * value
+            row, choice = row_and_choice(tree, edge)
+            at = row, jnp.int32(0), choice
+            old = lax.dynamic_slice(
+                tree.nodes, at, (1, self.parts, 1), allow_negative_indices=False
+            )
+            new = self._updated(old.ravel(), value).reshape(old.shape)
+            nodes = lax.dynamic_update_slice(tree.nodes, new, at, allow_negative_indices=False)
+            extremes = jnp.maximum(tree.extremes, jnp.stack([-value, value]))
+            choices = with_entry(tree.choices, row, self._choose(entry(nodes, row), extremes))
+            first_draw = jnp.where(level == 0, first_draw + self.levels, first_draw)
+            tree = Tree(tree.keys, nodes, choices, extremes)
+            return tree, self.start._replace(level=level), first_draw, value
+
+        first = now.tree, now.place, now.first_draw, value
+        tree, place, first_draw, _ = lax.while_loop(lambda carry: carry[1].level > 0, step, first)
+        return Progress(tree, place, now.path, first_draw)
+
+    def _expand(self, tree: Tree, at: Place, allowed: Array | None) -> Tree:
+        """The tree with a node for a new state."""
+        weights = zeros = jnp.zeros(self.width, self.dynamics.dtype)
+        allowed = jnp.ones(self.width, bool) if allowed is None else allowed
+        sound, first = allowed.any(), allowed
+        if self.planner.prior is not None:
+            prior = value_of("prior", self.planner.prior, at.state, zeros.dtype, zeros.shape)
+            prior = jnp.where(allowed, prior, 0)
+            sound &= ((prior >= 0) & (prior < jnp.inf)).all()
+            prior = jnp.where(prior.sum() > 0, prior, allowed)
+            first = weights = prior / prior.sum()
+        values = jnp.where(allowed, zeros + jnp.inf, -jnp.inf)
+        node = jnp.stack([zeros, values, weights, zeros, zeros][: self.parts])
+        left = after(self.root.left, at.level)
+        keys = self.index.take(tree.keys, at.row, at.state, left)
+        nodes, choices = with_entry((tree.nodes, tree.choices), at.row, (node, first.argmax()))
+        return Tree(keys, nodes, choices, jnp.where(sound, tree.extremes, jnp.nan))
+
+    def _updated(self, column: Float[Array, " part"], value: Array) -> Array:
+        """An action's column of its node, after one more return."""
+        count, mean, weight, *lost = column
+        change, more = (value - mean) / (count + 1), 1
+        if lost:
+            change, more = change + lost[1], 1 + lost[0]
+        total, moved = count + more, mean + change
+        if lost:
+            lost = more - (total - count), jnp.where(jnp.isinf(mean), 0, change - (moved - mean))
+        # An action that is ruled out stays so.
+        moved = jnp.where(count == 0, value, jnp.where(mean == -jnp.inf, mean, moved))
+        weight = lax.rsqrt(total) if self.planner.prior is None else weight * total / (total + 1)
+        return jnp.stack([total, moved, weight, *lost])
+
+    def _choose(self, node: Float[Array, "part action"], extremes: Array) -> Int[Array, ""]:
+        """The next action of a node that has been visited."""
+        (counts, Q, weights, *_), exploration = node, self.planner.exploration
+        if exploration is None:
+            spread = extremes[0] + extremes[1]
+            exploration = jnp.where(spread > 0, spread / 2, 1)
+        total = counts.sum()
+        if self.planner.prior is None:
+            scores = Q + exploration * jnp.sqrt(jnp.log(total)) * weights
+        else:
+            tried = jnp.where(jnp.isfinite(Q), counts, 0)
+            mean = jnp.where(tried > 0, tried * Q, 0).sum() / jnp.maximum(tried.sum(), 1)
+            scores = jnp.where(jnp.isposinf(Q), mean, Q) + exploration * jnp.sqrt(total) * weights
+        if self.planner.action_widening is not None:
+            offered = jnp.arange(self.width) < allowed_choices(
+                self.planner.action_widening, total + 1
+            )
+            scores = jnp.where(offered, scores, -jnp.inf)
+        return _first_largest(scores)
+
+    def _action(self, state: PyTree, row: Array, choice: Array) -> Array:
+        if (proposal := self.planner.proposal) is None:
+            return choice
+        return proposed_action(self.dynamics, proposal, self.proposal_streams, state, row, choice)
+
+
+def _first_largest(scores: Float[Array, " a"]) -> Int[Array, ""]:
+    """`argmax`. For a few scores, comparing them in line makes the whole search a fifth faster."""
+    if len(scores) > _FEW_ACTIONS:
+        return lax.argmax(scores, 0, jnp.int32)
+    best, index = scores[0], jnp.int32(0)
+    for action in range(1, len(scores)):
+        better = scores[action] > best
+        best, index = jnp.where(better, scores[action], best), jnp.where(better, action, index)
+    return index

@@ -6,7 +6,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
 from ...core import Box, Problem
-from .._planner.state_index import _bits
+from .._planner.state_index import as_words
 
 # Up to this many rows, comparing all pairs is faster than sorting.
 _FEW_ROWS = 256
@@ -18,7 +18,7 @@ def grouped(*labels: PyTree) -> Int[Array, " m"]:
     """For each row, the first that has all the same labels, bit for bit."""
     parts = jax.tree.leaves(labels)
     count = len(parts[0])
-    words = jnp.hstack([_bits(part).reshape(count, -1) for part in parts]).T
+    words = jnp.hstack([as_words(part).reshape(count, -1) for part in parts]).T
     rows = jnp.arange(count, dtype=jnp.int32)
     if count <= _FEW_ROWS:
         same = (words[:, :, None] == words[:, None]).all(0)

@@ -1,13 +1,14 @@
 """Monte Carlo tree search over histories."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple, TypeGuard
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.random import sampling
 from ..._numerics.random.threefry import to_key
@@ -15,16 +16,19 @@ from ..._numerics.xla.batching import in_turn
 from ...core import Discrete, Problem, Step
 from ...core._errors import as_count
 from ...core._interfaces import Key, Policy, Space, blank, choice_noise, draw
-from ...core._pytrees import method, overrides
+from ...core._iteration import Status
+from ...core._pytrees import overrides
+from ...core._simulation import Wrapper, substreams
 from ...models import DiscretePOMDP
-from .._planner.beliefs import BeliefMDP, View, as_beliefs
-from .._planner.dynamics import Dynamics, after, entry, substreams, with_entry
-from .._planner.planner import Fault, Plan, Planner, Root
-from .._planner.state_index import Keys, StateIndex, _bits
+from .._planner.beliefs import BeliefMDP, as_beliefs
+from .._planner.dynamics import SearchDynamics, after, entry
+from .._planner.failures import Failure
+from .._planner.planner import Plan, Planner, Root
+from .._planner.state_index import Keys, StateIndex, as_words
 from .._planner.values import Values, as_policy, as_values, may_be_infinite, value_of
-from .mcts import MCTS
+from .mcts import MCTS, Simulations
 from .observations import never_recur, reads_reals
-from .simulations import Simulations
+from .tree import Path, Place, Progress
 
 # The most places in a table of children. A larger tree is hashed.
 _MOST_LISTED = 2**22
@@ -72,7 +76,7 @@ class POMCP(Planner):
                     f"POMCP keeps no beliefs in its tree, so its {name} is of the hidden state. "
                     "For one of the belief, use MCTS."
                 )
-        self.leaf_value = as_values("leaf_value", self.leaf_value, _hidden(self.model.pomdp), ())
+        self.leaf_value = as_values("leaf_value", self.leaf_value, _hidden(self.model.problem), ())
         if self.rollout_policy is not None:
             self.rollout_policy = as_policy("rollout_policy", self.rollout_policy)
         checked = self._on_histories()
@@ -80,10 +84,9 @@ class POMCP(Planner):
         self.action_widening = checked.action_widening
 
     def _on_histories(self) -> MCTS:
+        draws = as_count("simulations", self.simulations) * self.depth
         return MCTS(
-            _Revealed(
-                self.model.pomdp, draws=as_count("simulations", self.simulations) * self.depth
-            ),
+            _Revealed(self.model.problem, draws),
             depth=self.depth,
             simulations=self.simulations,
             exploration=self.exploration,
@@ -92,11 +95,11 @@ class POMCP(Planner):
             action_widening=self.action_widening,
         )
 
-    def _search(self, root: Root) -> tuple[Plan, Any]:
+    def _search(self, root: Root) -> tuple[Plan, Status]:
         return in_turn(_Simulations(self, root).checked_run)
 
 
-class _Traced(NamedTuple):
+class _History(NamedTuple):
     """A hidden state, and its history: the edge of the tree that it took, and what was seen."""
 
     hidden: PyTree
@@ -104,70 +107,48 @@ class _Traced(NamedTuple):
     observation: Array
 
 
-class _Revealed(View):
+class _Revealed(Wrapper):
     """The model as rollouts see it, with the hidden state for an observation."""
 
-    pomdp: Problem
+    problem: Problem
     # About how many steps the search will take.
-    draws: int = eqx.field(static=True)
-
-    def __init__(self, pomdp: Problem, draws: int = 0) -> None:
-        self.pomdp, self.draws = pomdp, draws
+    draws: int = eqx.field(static=True, default=0)
 
     @property
     def observation_space(self) -> Space:
-        return _hidden(self.pomdp).observation_space
+        return _hidden(self.problem).observation_space
 
-    @property
-    def noise(self) -> PyTree:
-        return Dynamics(self.pomdp).noise
+    def reset(self, key: PRNGKeyArray) -> _History:
+        return self._begin(self.problem.reset(key))
 
-    def at_root(self, hidden: PyTree) -> _Traced:
-        """A state with no history."""
-        return _Traced(hidden, jnp.int32(-1), blank(self.pomdp.observation_space))
-
-    def reset(self, key: PRNGKeyArray) -> _Traced:
-        return self.at_root(self.pomdp.reset(key))
-
-    def transition(self, state: _Traced, action: Array, noise: PyTree) -> Step:
-        return self._mover(draws=0)(state, action, noise)
-
-    def observe(self, key: PRNGKeyArray, state: _Traced, action: Any = None) -> PyTree:
+    def observe(self, key: PRNGKeyArray, state: _History, action: Any = None) -> PyTree:
         return state.hidden
 
-    def available(self, state: _Traced) -> Bool[Array, " a"] | None:
-        return self.pomdp.available(state.hidden)
+    def _inner(self, state: _History) -> PyTree:
+        return state.hidden
 
-    def is_terminal(self, state: _Traced) -> Bool[Array, ""]:
-        return self.pomdp.is_terminal(state.hidden)
+    def _begin(self, inner: PyTree) -> _History:
+        return _History(inner, jnp.int32(-1), blank(self.problem.observation_space))
 
-    def final_reward(self, state: _Traced) -> Float[Array, ""]:
-        return method(self.pomdp, "final_reward")(state.hidden)
+    def _move(self, state: _History, action: Any, inner: Step) -> Step:
+        return inner._replace(state=state._replace(hidden=inner.state))
 
     def _prepared_transition(self) -> Any:
-        return self._mover(self.draws)
-
-    def _mover(self, draws: int) -> Any:
-        move = Dynamics(self.pomdp.mdp if _is_plain(self.pomdp) else self.pomdp, draws).sampler()
-
-        def transition(state: _Traced, action: Array, noise: PyTree) -> Step:
-            hidden, reward, ended = move(state.hidden, action, noise, None)
-            return Step(state._replace(hidden=hidden), reward, ended)
-
-        return transition
+        moving = self.problem.mdp if _is_plain(self.problem) else self.problem
+        return functools.partial(self._stepped, SearchDynamics(moving).prepared_for(self.draws))
 
 
 class _HashedHistories(StateIndex):
     """Gives a row to each history, whatever the hidden state."""
 
-    def __init__(self, dynamics: Dynamics, capacity: int) -> None:
+    def __init__(self, dynamics: SearchDynamics, capacity: int) -> None:
         super().__init__(dynamics, capacity, timed=False)
-        self._words = 2 + jax.eval_shape(_bits, dynamics.state_type.observation).size
+        self._words = 2 + jax.eval_shape(as_words, dynamics.state_type.observation).size
 
-    def find(self, keys: Keys, state: _Traced, left: Any) -> Int[Array, ""]:
+    def find(self, keys: Keys, state: _History, left: Any) -> Int[Array, ""]:
         return super().find(keys, state[1:], None)
 
-    def take(self, keys: Keys, row: Array, state: _Traced, left: Any) -> Keys:
+    def take(self, keys: Keys, row: Array, state: _History, left: Any) -> Keys:
         return super().take(keys, row, state[1:], None)
 
 
@@ -180,11 +161,11 @@ class _ListedHistories:
     def empty(self) -> Int[Array, "edge observation"]:
         return jnp.zeros(self.shape, jnp.int32)
 
-    def find(self, keys: Array, state: _Traced, free: Any) -> Int[Array, ""]:
+    def find(self, keys: Array, state: _History, free: Any) -> Int[Array, ""]:
         row = entry(entry(keys, state.edge + 1), state.observation)
         return jnp.where(state.edge < 0, 0, jnp.where(row == 0, 0 if free is None else free, row))
 
-    def take(self, keys: Array, row: Array, state: _Traced, left: Any) -> Array:
+    def take(self, keys: Array, row: Array, state: _History, left: Any) -> Array:
         at = state.edge + 1, state.observation
         return lax.dynamic_update_slice(keys, row[None, None], at, allow_negative_indices=False)
 
@@ -193,16 +174,16 @@ class _Simulations(Simulations):
     """A search in which each simulation has a first state of its own, and nodes are histories."""
 
     def __init__(self, planner: POMCP, root: Root) -> None:
-        inner, self.pomdp = planner._on_histories(), planner.model.pomdp
+        inner, self.pomdp = planner._on_histories(), planner.model.problem
         drawing, observing, moving = (entry(substreams(root.stream, 3), i) for i in range(3))
         states = planner.model.filter._sample(to_key(drawing), root.state, inner.simulations, False)
-        self.states = Dynamics(self.pomdp).typed(states)
-        self.at_root = _Revealed(self.pomdp).at_root
+        self.states = SearchDynamics(self.pomdp).typed(states)
+        self.at_root = _Revealed(self.pomdp)._begin
         super().__init__(
             inner, root._replace(stream=moving, state=self.at_root(entry(self.states, 0)))
         )
 
-        self.rules_out &= self.looks_twice or may_be_infinite(planner.leaf_value)
+        self.rules_out &= self.searches_twice or may_be_infinite(planner.leaf_value)
         rows, edges, space = inner.simulations + 1, 1 << self.shift, self.pomdp.observation_space
         if isinstance(space, Discrete) and rows * edges * space.n <= _MOST_LISTED:
             self.index: Any = _ListedHistories(rows, edges, space.n)
@@ -214,40 +195,30 @@ class _Simulations(Simulations):
             declared = choice_noise(self.pomdp.n_observations, self.draws)
         self.sensor_noise = draw(declared, observing, 0, self.dynamics.dtype)
 
-    def checked_run(self) -> tuple[Plan, Array]:
+    def checked_run(self) -> tuple[Plan, Status]:
         """The plan, and whether its readings kept the tree from growing."""
-        tree, scattered = self.grown(), False
+        tree, unique = self.grown(), False
         if reads_reals(self.pomdp):
             keys: Any = tree.keys
             met_once = self.visits(tree).sum(1) == 0
-            scattered = never_recur(keys[:, 2:], keys[:, 1], keys[:, 0] != 0, met_once)
-        return self.plan(tree), jnp.where(scattered, Fault.REAL_READINGS, Fault.NONE)
+            unique = never_recur(keys[:, 2:], keys[:, 1], keys[:, 0] != 0, met_once)
+        return self.plan(tree), Status.start().unless_decided(unique, Failure.REAL_READINGS)
 
-    def _descend(self, now: Any) -> tuple[Any, Any]:
-        """Follow the choices to a new history, the episode's end or the full depth."""
-        tree, number = now.tree, now.first_draw // self.levels
+    def _descend(self, now: Progress) -> tuple[Place, Path]:
+        state = self.at_root(entry(self.states, now.first_draw // self.levels))
+        return super()._descend(now._replace(place=now.place._replace(state=state)))
 
-        def goes_on(carry: Any) -> Array:
-            at = carry[0]
-            return ~at.ended & (at.level < self.levels) & (entry(tree.choices, at.row) >= 0)
-
-        def step(carry: Any) -> Any:
-            at, path = carry
-            choice = entry(tree.choices, at.row)
-            edge, action = at.row << self.shift | choice, self._action(at.state, at.row, choice)
-            moving, observing = entry((self.noise, self.sensor_noise), now.first_draw + at.level)
-            state, reward, ended = self.move(
-                at.state, action, moving, after(self.root.left, at.level)
-            )
-            seen = self._observed(observing, state.hidden, action)
-            state = _Traced(state.hidden, edge, seen.astype(state.observation.dtype))
-            # A simulation adds at most one node, so its number gives a free row.
-            row = self.index.find(tree.keys, state, number + 1)
-            path = with_entry(path, at.level, path._make((edge, reward)))
-            return at._make((at.level + 1, state, row, ended)), path
-
-        first = now.place._replace(state=self.at_root(entry(self.states, number)))
-        return lax.while_loop(goes_on, step, (first, now.path))
+    def _successor(
+        self, now: Progress, at: Place, choice: Array, edge: Array
+    ) -> tuple[Step, Array]:
+        action, left = self._action(at.state, at.row, choice), after(self.root.left, at.level)
+        moving, observing = entry((self.noise, self.sensor_noise), now.first_draw + at.level)
+        state, reward, ended = self.dynamics.step(at.state, action, moving, left)
+        seen = self._observed(observing, state.hidden, action)
+        state = _History(state.hidden, edge, seen.astype(state.observation.dtype))
+        # A simulation adds at most one node, so its number gives a free row.
+        row = self.index.find(now.tree.keys, state, now.first_draw // self.levels + 1)
+        return Step(state, reward, ended), row
 
     def _observed(self, noise: Array, state: PyTree, action: Array) -> Array:
         if _is_plain(self.pomdp):
@@ -266,5 +237,5 @@ def _hidden(pomdp: Problem) -> Problem:
     return pomdp.mdp if isinstance(pomdp, DiscretePOMDP) else pomdp
 
 
-def _leaf(values: Any, state: _Traced) -> Float[Array, ""]:
+def _leaf(values: Any, state: _History) -> Float[Array, ""]:
     return value_of("leaf_value", values, state.hidden, float, ())

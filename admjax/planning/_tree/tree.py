@@ -1,0 +1,103 @@
+"""A search tree as arrays of fixed size, and how dead ends are cut out of it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from ..._numerics.control import select
+from .._planner.dynamics import entry, with_entry
+from .._planner.state_index import Keys
+
+# A node's rows. An action's value is infinite until it is tried, and minus that if it is not
+# available. Its weight is its own factor in the exploration bonus.
+# A long search has two more, for what rounding has lost of the count and of the value.
+COUNT, VALUE, WEIGHT, LOST_COUNT, LOST_VALUE = range(5)
+UNSEEN, DEAD = -1, -2
+# A loss is huge if it is this many times the size of every other return.
+_HUGE = 1e3
+
+
+class Tree(NamedTuple):
+    keys: Keys
+    nodes: Float[Array, "row part action"]
+    # What each state's next visit will take, or `UNSEEN`, or `DEAD` if all is ruled out.
+    choices: Int[Array, " row"]
+    # The lowest return, negated, and the highest. One is NaN or infinity if anything went wrong.
+    extremes: Float[Array, "2"]
+
+
+class Place(NamedTuple):
+    level: Int[Array, ""]
+    state: PyTree
+    row: Int[Array, ""]
+    ended: Bool[Array, ""]
+
+
+class Path(NamedTuple):
+    # A row, shifted left, and the choice made there.
+    edges: Int[Array, " level"]
+    rewards: Float[Array, " level"]
+
+
+class Progress(NamedTuple):
+    tree: Tree
+    place: Place
+    path: Path
+    # Where this simulation's noise begins.
+    first_draw: Int[Array, ""]
+
+
+def edge_bits(width: int) -> int:
+    """How many low bits of an edge hold the choice, among `width`."""
+    return (width - 1).bit_length()
+
+
+def row_and_choice(tree: Tree, edge: Int[Array, ""]) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    """The two parts of an edge."""
+    shift = edge_bits(tree.nodes.shape[-1])
+    return edge >> shift, edge & ((1 << shift) - 1)
+
+
+def rule_out(
+    now: Progress, dead: Any, root: Array, choose: Callable[[Array, Array], Array]
+) -> Tree:
+    """Rule out the action that met a `dead` end, and each above it that has nowhere else to go."""
+
+    def step(carry: tuple[Tree, Array, Array]) -> tuple[Tree, Array, Array]:
+        tree, level = carry[0], carry[1] - 1
+        row, choice = row_and_choice(tree, entry(now.path.edges, level))
+        counts, Q, *rest = entry(tree.nodes, row)
+        taken = jnp.arange(len(Q)) == choice
+        node = jnp.stack([counts + taken, jnp.where(taken, -jnp.inf, Q), *rest])
+        nodes = with_entry(tree.nodes, row, node)
+        # XLA would copy the table if anything still read the old one.
+        node = entry(nodes, row)
+        dead = (node[VALUE] == -jnp.inf).all() & (row != root)
+        choices = with_entry(tree.choices, row, jnp.where(dead, DEAD, choose(node, tree.extremes)))
+        return tree._replace(nodes=nodes, choices=choices), level, dead
+
+    return lax.while_loop(lambda carry: carry[2], step, (now.tree, now.place.level, dead))[0]
+
+
+def without_huge_losses(grow: Callable[[Array], Tree], empty: Tree, root: Array) -> Tree:
+    """`grow(-inf)` or, if that met a huge loss which the root can avoid, `grow(floor)`.
+
+    That rules out whatever pays less than `floor`. Such a loss would swamp the means above it, and
+    the default exploration.
+    """
+
+    def search(carry: tuple[Tree, Array, Array]) -> tuple[Tree, Array, Array]:
+        old, floor, _ = carry
+        new, is_first = grow(floor), floor == -jnp.inf
+        own_floor, Q = -new.extremes[0] / _HUGE, abs(new.nodes[:, VALUE])
+        mixed = (abs(new.extremes[1]) < -own_floor) & ((Q > 0) & (-own_floor > Q)).any()
+        size, at_root = abs(new.extremes).max(), entry(new.nodes, root)[VALUE]
+        avoided = (size > 0) & (size < -floor) & jnp.isfinite(at_root).any()
+        again = is_first & mixed & jnp.isfinite(own_floor)
+        return select(is_first | avoided, new, old), own_floor, again
+
+    first = empty, jnp.full((), -jnp.inf, empty.nodes.dtype), jnp.bool_(True)
+    return lax.while_loop(lambda carry: carry[2], search, first)[0]
