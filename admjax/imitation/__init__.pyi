@@ -1,9 +1,9 @@
-from ._adversarial import gail as gail
-from ._cloning import behavioral_cloning as behavioral_cloning
+from ._behavioral_cloning import behavioral_cloning as behavioral_cloning
+from ._dagger import dagger as dagger
 from ._demonstrations import empirical_occupancy as empirical_occupancy
-from ._entropy import maximum_entropy_irl as maximum_entropy_irl
-from ._interactive import dagger as dagger
-from ._interactive import smile as smile
-from ._margin import maximum_margin_irl as maximum_margin_irl
+from ._gail import gail as gail
+from ._maximum_entropy import maximum_entropy_irl as maximum_entropy_irl
+from ._maximum_margin import maximum_margin_irl as maximum_margin_irl
 from ._result import History as History
 from ._result import Imitation as Imitation
+from ._smile import smile as smile

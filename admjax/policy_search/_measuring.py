@@ -17,8 +17,8 @@ from ..core._errors import as_count
 from ..core._interfaces import Policy
 from ..core._pytrees import summary
 from ..core._simulation import step_cap
-from ._estimators import Estimator
-from ._exact import exact_gradient
+from ._ascent.exact import exact_gradient
+from ._gradients.estimate import Estimator
 from ._training.experience import Scalar
 from ._training.training import trainable
 from ._training.vectors import Vector, as_parameters, as_vector, map_in_chunks

@@ -8,11 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from ..core import Problem, Step
-from ..core._interfaces import (
-    Outcomes,
-    listed_outcomes,
-    start_distribution,
-)
+from ..core._interfaces import Outcomes, listed_outcomes, start_distribution
 from ..core._pytrees import overrides, stored_as
 from ..core._simulation import FiniteWrapper, Wrapper
 

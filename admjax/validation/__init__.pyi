@@ -1,6 +1,6 @@
 from ._adversary import adversarial_search as adversarial_search
 from ._adversary import most_likely_failure as most_likely_failure
-from ._importance import importance_sampling as importance_sampling
+from ._importance_sampling import importance_sampling as importance_sampling
 from ._metrics import with_metric as with_metric
 from ._monte_carlo import Estimate as Estimate
 from ._monte_carlo import monte_carlo as monte_carlo

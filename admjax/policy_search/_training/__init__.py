@@ -2,9 +2,9 @@
 
 from .critic import joined, joined_space
 from .experience import Experience, Scalar, Score, whole_episodes
-from .proximal import Passes, Proximal
+from .passes import Passes
 from .surrogate import Batch, Sampler, log_probs
-from .training import Method, State, episode_cap, train, trainable
+from .training import Method, Outcome, State, episode_cap, train, trainable
 from .updates import (
     Optimizer,
     adam_in_units,
@@ -19,8 +19,8 @@ __all__ = [
     "Experience",
     "Method",
     "Optimizer",
+    "Outcome",
     "Passes",
-    "Proximal",
     "Sampler",
     "Scalar",
     "Score",

@@ -97,6 +97,10 @@ class State(NamedTuple):
     memory: PyTree = None
 
 
+# The next state, the old policy's score, and the status of the episodes, if any were run.
+Outcome = tuple[State, Score, Status | None]
+
+
 class Method(eqx.Module):
     """One way to improve a policy. Its fields are its settings."""
 
@@ -109,10 +113,8 @@ class Method(eqx.Module):
         """The state before the first iteration."""
 
     @abc.abstractmethod
-    def step(
-        self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Status | None]:
-        """One iteration: the next state, the old policy's score, and the status of its episodes."""
+    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
+        """One iteration."""
 
     def is_done(self, state: State) -> Bool[Array, ""]:
         """Whether to stop before the budget is spent."""

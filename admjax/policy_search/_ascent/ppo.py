@@ -1,28 +1,21 @@
-"""Proximal policy optimisation."""
+"""Proximal policy optimisation (book, section 12.5)."""
 
 import functools
-import math
-from collections.abc import Callable
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
+from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
-from ..._numerics.arrays import take
-from ..._numerics.control import scan_modules, select
-from ...core import Problem, Uniform
-from ...core._errors import as_count, as_real
-from ...core._interfaces import from_key
-from ...core._iteration import Status
-from . import critic as _critic
-from .experience import Scalar, Score
-from .surrogate import Batch, Sampler, ratios_and_entropies
-from .training import Method, Options, State, Training, train
-from .updates import Optimizer, ascend, chosen_optimizer, first_state
-
-_Module = TypeVar("_Module")
+from ..._numerics.control import select
+from ...core import Problem
+from ...core._errors import as_real
+from .._training.experience import Scalar
+from .._training.passes import Passes, fit_critic
+from .._training.surrogate import Batch, Sampler, ratios_and_entropies
+from .._training.training import Method, Options, Outcome, State, Training, train
+from .._training.updates import Optimizer, ascend, chosen_optimizer, first_state
 
 
 def ppo(
@@ -89,7 +82,7 @@ def ppo(
         >>> bool(trained.history.value[-1] > 5 * trained.history.value[0])
         True
     """
-    method = Proximal(
+    method = PPO(
         Sampler(problem, critic, episodes, steps, episode_steps, gamma, lam),
         Passes(epochs, minibatches),
         as_real("clip", clip, above=0),
@@ -101,43 +94,7 @@ def ppo(
     return train(method, problem, policy, key, iterations, options)
 
 
-class Passes(eqx.Module):
-    """Several passes over a batch, each in shuffled minibatches."""
-
-    epochs: int = eqx.field(static=True)
-    minibatches: int = eqx.field(static=True)
-
-    def __init__(self, epochs: int, minibatches: int) -> None:
-        self.epochs = as_count("epochs", epochs)
-        self.minibatches = as_count("minibatches", minibatches)
-
-    def run(
-        self,
-        step: Callable[[_Module, Batch], _Module],
-        learners: _Module,
-        batch: Batch,
-        key: PRNGKeyArray,
-    ) -> _Module:
-        """Apply `step` to each minibatch in turn."""
-        size = len(batch.weight)
-        if self.minibatches > size:
-            raise ValueError(f"minibatches is {self.minibatches}, but a batch has {size} steps.")
-
-        if self.minibatches == 1:
-            return scan_modules(
-                lambda old, _: (step(old, batch), None), learners, None, self.epochs
-            )[0]
-
-        def take_step(learners: _Module, rows: Int[Array, " sample"]) -> tuple[_Module, None]:
-            return step(learners, jax.tree.map(lambda leaf: take(leaf, rows), batch)), None
-
-        # Where the sizes do not divide, a few steps are used twice.
-        grid = self.minibatches, math.ceil(size / self.minibatches)
-        orders = jax.vmap(lambda key: _shuffled(key, *grid))(jax.random.split(key, self.epochs))
-        return scan_modules(take_step, learners, orders.reshape(-1, grid[1]) % size)[0]
-
-
-class Proximal(Method):
+class PPO(Method):
     """What `ppo` runs."""
 
     sampler: Sampler
@@ -152,9 +109,7 @@ class Proximal(Method):
         critic, streams = self.sampler.start(problem, policy, key)
         return State(policy, critic, (self.first_moments(policy, critic), streams))
 
-    def step(
-        self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Status]:
+    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (moments, streams), (key, order_key) = state.memory, jax.random.split(key)
         batch, critic, streams, score, status = self.sampler.gather(
             problem, state.policy, state.critic, streams, key
@@ -193,26 +148,3 @@ class Proximal(Method):
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gains = jnp.minimum(ratio * part.advantage, clipped * part.advantage)
         return (part.weight * (gains + self.entropy_weight * entropy)).mean()
-
-
-def fit_critic(optimizer: Optimizer, fitted: tuple[Any, PyTree], part: Batch) -> tuple[Any, PyTree]:
-    """A critic and its optimiser's state, after one step towards a batch's targets."""
-
-    def objective(critic: Any) -> Scalar:
-        errors = _critic.values(critic, part.time, part.observation) - jnp.asarray(part.target)
-        return -(part.weight * _critic.half_squares(critic, errors)).mean()
-
-    return ascend(optimizer, *fitted, objective)
-
-
-def _shuffled(key: PRNGKeyArray, rows: int, columns: int) -> Int[Array, "rows columns"]:
-    """A random permutation, by shifting each row and each column of a grid a few times.
-
-    Sorting random numbers would take a sixth of PPO's time on a CPU.
-    """
-    declared = [(Uniform(rows), Uniform(columns))] * 3
-    row, column = jnp.indices((rows, columns), jnp.int32)
-    for along, down in from_key(declared, key, jnp.float32):
-        column = (column + take((along * columns).astype(jnp.int32), row)) % columns
-        row = (row + take((down * rows).astype(jnp.int32), column)) % rows
-    return row * columns + column

@@ -7,17 +7,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
-from .. import mdps
-from ..core import FiniteProblem, Problem
-from ..core._errors import as_count, as_real, raise_if
-from ..core._interfaces import require_one_agent, require_problem
-from ..mdps._model import as_table
-from ..mdps._quadratic import as_linear_quadratic, evaluate_linear
-from ._natural import Region, fisher_solve, hessian_product
-from ._training.experience import Scalar, Score
-from ._training.policies import LinearGaussian, TabularSoftmax
-from ._training.training import Method, Options, State, Training, train, trainable
-from ._training.updates import (
+from ... import mdps
+from ...core import FiniteProblem, Problem
+from ...core._errors import as_count, as_real, raise_if
+from ...core._interfaces import require_one_agent, require_problem
+from ...mdps._policy_tables import as_table
+from ...mdps._quadratic import as_linear_quadratic, evaluate_linear
+from .._training.experience import Scalar, Score
+from .._training.policies import LinearGaussian, TabularSoftmax
+from .._training.training import Method, Options, Outcome, State, Training, train, trainable
+from .._training.updates import (
     Optimizer,
     chosen_optimizer,
     first_state,
@@ -25,7 +24,8 @@ from ._training.updates import (
     plain_step,
     value_and_gradient,
 )
-from ._training.vectors import Vector, as_parameters, as_vector
+from .._training.vectors import Vector, as_parameters, as_vector
+from .natural_gradient import TrustRegion, fisher_solve, hessian_product
 
 Table = Float[Array, "s a"]
 
@@ -141,7 +141,7 @@ class _Exact(Method):
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         return State(policy, memory=first_state(self.optimizer, policy))
 
-    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> tuple[State, Score, None]:
+    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         value, direction = self._direction(problem, state.policy)
         # The loop reports a step of NaN, with its iteration.
         direction = jax.tree.map(lambda it: jnp.where(jnp.isfinite(value), it, jnp.nan), direction)
@@ -186,7 +186,7 @@ class _ExactNatural(_Exact):
         product = hessian_product(surprise, theta)
         gradient, solving = as_vector(gradient)[0], (self.damping, self.cg_iterations)
         if self.sizes_steps:
-            direction = Region(_DIVERGENCE * visits.sum(), *solving).step(product, gradient)
+            direction = TrustRegion(_DIVERGENCE * visits.sum(), *solving).step(product, gradient)
         else:
             direction = fisher_solve(product, gradient, *solving)
         return value, as_parameters(policy, direction)

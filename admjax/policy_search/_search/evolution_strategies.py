@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._numerics.arrays import dot
-from ..core import Problem
-from ..core._errors import as_count, as_real
-from ..core._iteration import Status
-from ._search import Outcome, Population, Search
-from ._training.experience import Scalar, Score
-from ._training.training import Options, State, Training, episode_sizes, train
-from ._training.updates import Optimizer, chosen_optimizer, first_state, follow, plain_step
-from ._training.vectors import as_parameters, as_vector
+from ..._numerics.arrays import dot
+from ...core import Problem
+from ...core._errors import as_count, as_real
+from ...core._iteration import Status
+from .._training.experience import Scalar, Score
+from .._training.training import Options, Outcome, State, Training, episode_sizes, train
+from .._training.updates import Optimizer, chosen_optimizer, first_state, follow, plain_step
+from .._training.vectors import as_parameters, as_vector
+from .ranking import Population, Search
 
 
 def evolution_strategies(

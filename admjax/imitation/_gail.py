@@ -10,18 +10,17 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from ..core import Box, Discrete, Network, Problem
 from ..core._errors import as_count, as_real
 from ..core._interfaces import Space, split_parameters
-from ..core._iteration import Status
 from ..policy_search import Options, Training
+from ..policy_search._ascent import PPO
 from ..policy_search._training import (
     Batch,
     Experience,
     Method,
     Optimizer,
+    Outcome,
     Passes,
-    Proximal,
     Sampler,
     Scalar,
-    Score,
     State,
     ascend_in_turn,
     chosen_optimizer,
@@ -32,7 +31,7 @@ from ..policy_search._training import (
     train,
 )
 from ..rl._analysis import Logs
-from ._cloning import batches, behavioral_cloning
+from ._behavioral_cloning import batches, behavioral_cloning
 from ._demonstrations import Demonstrations, Examples, read
 
 # The discriminator's steps in each iteration, and the steps of each side that one of them sees.
@@ -97,16 +96,16 @@ def gail(
             learning_rate = _CLONE_RATE
     expert, passes = read(problem, demonstrations), Passes(epochs, minibatches)
     last = as_real("steps", as_count("iterations", iterations) * passes.epochs * passes.minibatches)
-    proximal = Proximal(
-        _Judged(problem, episodes, steps, episode_steps, gamma, lam),
+    ppo = PPO(
+        _DiscriminatorSampler(problem, episodes, steps, episode_steps, gamma, lam),
         passes,
         as_real("clip", clip, above=0),
         as_real("entropy_weight", entropy_weight),
         chosen_optimizer(optimizer, learning_rate, default=lambda rate: fading_adam(rate, last)),
         chosen_optimizer(None, None),
     )
-    method = _Adversarial(
-        proximal,
+    method = _GAIL(
+        ppo,
         expert,
         discriminator,
         chosen_optimizer(
@@ -134,7 +133,7 @@ class _Discriminator(eqx.Module):
         return self.network(joined(self.spaces, observation, action))[0]
 
 
-class _Judged(Sampler):
+class _DiscriminatorSampler(Sampler):
     """A sampler whose batches carry the discriminator's rewards in place of the problem's."""
 
     # The discriminator, and the expert's terminations per step.
@@ -158,35 +157,31 @@ class _Judged(Sampler):
         return super().critic_batch(policy, critic, seen._replace(reward=rewards))
 
 
-class _Adversarial(Method):
-    proximal: Proximal
+class _GAIL(Method):
+    ppo: PPO
     expert: Demonstrations
     discriminator: Any
     optimizer: Optimizer
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         key, own_key = jax.random.split(key)
-        state, judge = self.proximal.start(problem, policy, key), self.discriminator
+        state, judge = self.ppo.start(problem, policy, key), self.discriminator
         judge = _Discriminator(problem, own_key) if judge is None else judge
         return state._replace(memory=(*state.memory, judge, first_state(self.optimizer, judge)))
 
-    def step(
-        self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Status]:
+    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (moments, streams, judge, judge_moments), keys = state.memory, jax.random.split(key, 3)
         expert_ends = self.expert.ended.sum() / self.expert.examples.taken.sum()
         sampler = eqx.tree_at(
             lambda sampler: sampler.judge,
-            self.proximal.sampler,
+            self.ppo.sampler,
             (judge, expert_ends),
             is_leaf=lambda node: node is None,
         )
         batch, critic, streams, score, status = sampler.gather(
             problem, state.policy, state.critic, streams, keys[0]
         )
-        policy, critic, moments = self.proximal.improve(
-            state.policy, critic, moments, batch, keys[1]
-        )
+        policy, critic, moments = self.ppo.improve(state.policy, critic, moments, batch, keys[1])
 
         learner = Examples(batch.observation, batch.action, None, batch.weight > 0)
         sides = batches(learner, _BATCH_SIZE), batches(self.expert.examples, _BATCH_SIZE)

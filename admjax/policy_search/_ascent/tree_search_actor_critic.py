@@ -8,23 +8,21 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from .._numerics.random import sampling
-from .._numerics.random.threefry import key_words
-from .._numerics.xla.batching import in_turn
-from ..core import Discrete, FiniteProblem, Problem, Uniform
-from ..core._errors import as_count, as_real
-from ..core._interfaces import from_key
-from ..core._iteration import Status
-from ..core._simulation import first_failure, run_episodes
-from ..models._checks import refuse
-from ..planning import MCTS
-from ..planning._planner import SearchDynamics, Root
-from ..core._simulation import StepsLeft
-from ..planning._tree import Simulations
-from ._training import critic as _critic
-from ._training.experience import Scalar, Score, score_of
-from ._training.training import Episodic, Options, State, Training, episode_sizes, train
-from ._training.updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
+from ..._numerics.random import sampling
+from ..._numerics.random.threefry import key_words
+from ..._numerics.xla.batching import in_turn
+from ...core import Discrete, FiniteProblem, Problem, Uniform
+from ...core._errors import as_count, as_real
+from ...core._interfaces import from_key
+from ...core._simulation import first_failure, run_episodes
+from ...models._checks import refuse
+from ...planning import MCTS
+from ...planning._planner import SearchDynamics, Root, StepsLeft
+from ...planning._tree import Simulations
+from .._training import critic as _critic
+from .._training.experience import Scalar, score_of
+from .._training.training import Episodic, Options, Outcome, State, Training, episode_sizes, train
+from .._training.updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
 
 # The search is only as good as its leaves, so the critic has to learn faster than the policy.
 _CRITIC_RATE = 1e-2
@@ -95,7 +93,7 @@ def tree_search_actor_critic(
     return train(method, problem, policy, key, iterations, options)
 
 
-class _Lesson(NamedTuple):
+class _Target(NamedTuple):
     """What a search found at its root. One from a terminal state is not `taken`."""
 
     observation: PyTree
@@ -122,9 +120,7 @@ class _TreeSearch(Episodic):
         moments = first_state(self.optimizer, policy), first_state(self.critic_optimizer, critic)
         return State(policy, critic, moments)
 
-    def step(
-        self, problem: Problem, state: State, key: PRNGKeyArray
-    ) -> tuple[State, Score, Status]:
+    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         play_key, root_key, search_key = jax.random.split(key, 3)
         members = jnp.arange(self.episodes, dtype=jnp.int32)
         (returns, lengths, _, visited, *_), statuses = run_episodes(
@@ -132,19 +128,19 @@ class _TreeSearch(Episodic):
         )
         roots, times = self._roots(visited, lengths, root_key)
         keys = jax.random.split(search_key, len(times))
-        lessons = jax.vmap(lambda *root: self._lesson(problem, state, *root))(keys, roots, times)
+        targets = jax.vmap(lambda *root: self._target(problem, state, *root))(keys, roots, times)
 
         def likelihood(policy: Any, _: Array) -> Scalar:
             logs = jax.vmap(_log_probs, (None, 0, 0))(
-                policy, lessons.observation, lessons.available
+                policy, targets.observation, targets.available
             )
-            return (lessons.shares * jnp.where(lessons.shares > 0, logs, 0)).sum()
+            return (targets.shares * jnp.where(targets.shares > 0, logs, 0)).sum()
 
         def fit(critic: Any, _: Array) -> Scalar:
-            errors = _critic.values(critic, times, lessons.observation) - lessons.value
-            return -_critic.half_squares(critic, jnp.where(lessons.taken, errors, 0)).sum()
+            errors = _critic.values(critic, times, targets.observation) - targets.value
+            return -_critic.half_squares(critic, jnp.where(targets.taken, errors, 0)).sum()
 
-        critic = _critic.rescaled(state.critic, lessons.value, lessons)  # pyright: ignore[reportArgumentType]
+        critic = _critic.rescaled(state.critic, targets.value, targets)  # pyright: ignore[reportArgumentType]
         (moments, fitted), epochs = state.memory, jnp.arange(self.epochs)
         policy, moments, _ = ascend_in_turn(
             self.optimizer, state.policy, moments, likelihood, epochs
@@ -164,9 +160,9 @@ class _TreeSearch(Episodic):
         times = jax.vmap(sampling.below)(lengths[episodes], noise[1])
         return jax.tree.map(lambda part: part[episodes, times], visited), times
 
-    def _lesson(
+    def _target(
         self, problem: Problem, state: State, key: PRNGKeyArray, root: PyTree, time: Array
-    ) -> _Lesson:
+    ) -> _Target:
         dynamics, horizon = SearchDynamics(problem), problem.horizon
         root, (seeing_key, search_key) = dynamics.typed(root), jax.random.split(key)
 
@@ -193,7 +189,7 @@ class _TreeSearch(Episodic):
         )
         plan: Any = in_turn(Simulations(planner, start, gamma=self.gamma, leaf=leaf).run)
         shares = jnp.where(taken, plan.visits / plan.visits.sum(), 0).astype(dynamics.dtype)
-        return _Lesson(observe(root), allowed, shares, jnp.where(taken, plan.value, 0), taken)
+        return _Target(observe(root), allowed, shares, jnp.where(taken, plan.value, 0), taken)
 
 
 def _one(part: ArrayLike) -> Array:

@@ -1,0 +1,5 @@
+"""Methods that follow a gradient, with or without a critic (book, chapters 12 and 13)."""
+
+from .ppo import PPO
+
+__all__ = ["PPO"]

@@ -1,0 +1,120 @@
+"""Trust region policy optimisation (book, section 12.4)."""
+
+import functools
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from ...core import Problem
+from .._training.experience import Scalar
+from .._training.passes import Passes, fit_critic
+from .._training.surrogate import Batch, Sampler, divergences, ratios
+from .._training.training import Method, Options, Outcome, State, Training, train
+from .._training.updates import Optimizer, chosen_optimizer, first_state
+from .._training.vectors import Vector, as_vector
+from .natural_gradient import TrustRegion, hessian_product
+
+_MOST_HALVINGS = 30
+
+
+def trpo(
+    problem: Problem,
+    policy: Any = None,
+    *,
+    key: PRNGKeyArray,
+    iterations: int = 48,
+    episodes: int = 32,
+    steps: int | None = None,
+    episode_steps: int | None = None,
+    epsilon: ArrayLike = 0.02,
+    damping: ArrayLike = 0.1,
+    cg_iterations: int = 10,
+    critic: Any = True,
+    critic_epochs: int = 4,
+    critic_minibatches: int = 8,
+    critic_learning_rate: ArrayLike | None = None,
+    critic_optimizer: Optimizer | None = None,
+    gamma: ArrayLike | None = None,
+    lam: ArrayLike = 0.95,
+    **options: Unpack[Options],
+) -> Training:
+    """Trust region policy optimisation (book, section 12.4).
+
+    Each iteration takes a natural-gradient step on the mean of `r A`, and halves it until that
+    mean improves and the mean divergence `KL(old, new)` is at most `epsilon`. After 30 halvings
+    the policy stays. Products with the Fisher matrix come from autodiff and are solved by conjugate
+    gradients, so memory is linear in the parameters.
+
+    With `critic=False` it is the book's method: the first step is sized for whole episodes, as in
+    `natural_gradient`, and the divergence at step `t` is weighted by `gamma**t`. The other
+    arguments are those of `ppo`.
+
+    Args:
+        epsilon: The limit on the divergence.
+        damping: Added to the diagonal of the Fisher matrix.
+        cg_iterations: The cap on conjugate-gradient iterations.
+        critic_epochs: The critic's passes over each batch.
+        critic_minibatches: Its steps in each pass.
+    """
+    method = _TRPO(
+        Sampler(problem, critic, episodes, steps, episode_steps, gamma, lam),
+        TrustRegion(epsilon, damping, cg_iterations),
+        Passes(critic_epochs, critic_minibatches),
+        chosen_optimizer(critic_optimizer, critic_learning_rate, prefix="critic_"),
+    )
+    return train(method, problem, policy, key, iterations, options)
+
+
+class _TRPO(Method):
+    sampler: Sampler
+    region: TrustRegion
+    passes: Passes
+    critic_optimizer: Optimizer
+
+    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
+        critic, streams = self.sampler.start(problem, policy, key)
+        moments = None if critic is None else first_state(self.critic_optimizer, critic)
+        return State(policy, critic, (moments, streams))
+
+    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
+        (moments, streams), (key, order_key) = state.memory, jax.random.split(key)
+        batch, critic, streams, score, status = self.sampler.gather(
+            problem, state.policy, state.critic, streams, key
+        )
+        if critic is not None:
+            fit = functools.partial(fit_critic, self.critic_optimizer)
+            critic, moments = self.passes.run(fit, (critic, moments), batch, order_key)
+        return State(self._improved(state.policy, batch), critic, (moments, streams)), score, status
+
+    def _improved(self, policy: Any, batch: Batch) -> Any:
+        theta, policy_of = as_vector(policy)
+        sizing = limiting = batch.weight / len(batch.weight)
+        if self.sampler.critic is None:
+            sizing = (batch.weight > 0) / self.sampler.episodes
+            limiting *= self.sampler.gamma**batch.time
+
+        def surrogate(theta: Vector) -> Scalar:
+            return (batch.weight * ratios(policy_of(theta), batch) * batch.advantage).mean()
+
+        def divergence(theta: Vector, weights: Float[Array, " sample"]) -> Scalar:
+            return (weights * divergences(policy, policy_of(theta), batch)).sum()
+
+        before, gradient = jax.value_and_grad(surrogate)(theta)
+        step = self.region.step(hessian_product(lambda x: divergence(x, sizing), theta), gradient)
+
+        def try_next(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            halvings = carry[1] + 1
+            trial = theta + jnp.ldexp(step, -halvings)
+            close = divergence(trial, limiting) <= self.region.epsilon
+            return close & (surrogate(trial) > before), halvings
+
+        accepted, halvings = lax.while_loop(
+            lambda carry: ~carry[0] & (carry[1] < _MOST_HALVINGS) & step.any(),
+            try_next,
+            (jnp.bool_(False), jnp.int32(-1)),
+        )
+        # A product, so that a step of NaN is reported and not just refused.
+        return policy_of(theta + accepted * jnp.ldexp(step, -halvings) + 0 * step)

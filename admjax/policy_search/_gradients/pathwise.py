@@ -1,0 +1,50 @@
+"""The pathwise gradient, by differentiating through the problem."""
+
+from typing import Any
+
+import jax
+from jaxtyping import Array, PRNGKeyArray
+
+from ..._numerics.random.threefry import Words
+from ...core import Discrete, Problem
+from ...core._iteration import Status
+from ...core._simulation import first_failure
+from .._training.experience import Scalar, discounted_return, episode_streams, one_episode, score_of
+from .._training.vectors import Vector, as_vector
+from .estimate import GradientEstimate, Sample, mean_gradient
+
+
+def pathwise(
+    problem: Problem,
+    policy: Any,
+    *,
+    key: PRNGKeyArray,
+    episodes: int = 100,
+    steps: int | None = None,
+    throw: bool = True,
+) -> GradientEstimate:
+    """The derivative of the return through `step`, with the noise held fixed.
+
+    It needs a `Box` of actions, and no `log_prob`. It is unbiased only where the return is
+    continuous in the parameters: it does not see that an episode could end sooner or later.
+    """
+    return mean_gradient(_terms, problem, policy, key, episodes, steps, throw)
+
+
+def _terms(problem: Problem, policy: Any, key: PRNGKeyArray, episodes: int, steps: int) -> Sample:
+    """The derivative of each return."""
+    if isinstance(problem.action_space, Discrete):
+        raise ValueError(
+            "A discrete action has no derivative, so the pathwise gradient would be 0. "
+            "Use baseline_subtraction."
+        )
+    theta, policy_of = as_vector(policy)
+
+    def earned(theta: Vector, stream: Words) -> tuple[Scalar, tuple[Array, Status]]:
+        seen, status = one_episode(problem, policy_of(theta), stream, steps)
+        return discounted_return(seen, problem.gamma), (seen.taken.sum(), status)
+
+    streams = episode_streams(key, episodes)
+    slopes = jax.vmap(jax.value_and_grad(earned, has_aux=True), (None, 0))
+    (returns, (lengths, statuses)), terms = slopes(theta, streams)
+    return terms, score_of(returns, lengths), first_failure(statuses)

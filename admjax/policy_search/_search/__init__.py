@@ -1,0 +1,1 @@
+"""Search with no gradient (book, chapter 10)."""
