@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +17,7 @@ from ..core._errors import as_count, raise_if, suggestion
 from ..core._interfaces import Space, require_one_agent, require_problem, settled_outcomes
 from ..core._pytrees import overrides
 from ..models._checks import HARMLESS, as_array, refuse, refuse_rounding, rounding
+from ..models._labels import from_numbers
 from ..rl._analysis import Log, Logs
 
 
@@ -90,7 +90,7 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
         if labels is not None and values.ndim == 1 and _is_text(values):
             values = indices(name, values, labels)
         elif labels is not None and values.ndim == 1 and not holds_indices:
-            values = _from_numbers(name, as_array(f"The demonstrated {name}", values), labels)
+            values = from_numbers(name, labels, as_array(f"The demonstrated {name}", values))
         values = as_array(f"The demonstrated {name}", values)
         if values.shape[1:] != space.shape:
             raise ValueError(f"Each {name} must have shape {space.shape}, not {values.shape[1:]}.")
@@ -152,24 +152,6 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
     )
     _require(taken.any()[None], lambda _: "Every step is from a terminal state.")
     return steps
-
-
-def _from_numbers(name: str, values: np.ndarray, labels: Sequence[Hashable]) -> np.ndarray:
-    """The indices that numbers stand for, where some labels are numbers too."""
-    if isinstance(labels, range) and labels == range(len(labels)):
-        return values
-    index = {str(label).removesuffix(".0"): at for at, label in enumerate(labels)}
-    numbers, places = np.unique(values, return_inverse=True)
-    found = np.array([index.get(str(n).removesuffix(".0"), -1) for n in numbers.tolist()])
-    if (found < 0).any():
-        return values
-    if np.isin(numbers, np.arange(len(labels))).all():
-        for at in np.flatnonzero(found != numbers)[:1]:
-            raise ValueError(
-                f"The {name} {numbers[at]} is ambiguous: it is an index, and also the label of "
-                f"index {found[at]}. Give labels as text, or all columns as JAX arrays of indices."
-            )
-    return found[places]
 
 
 def _is_text(values: Any) -> bool:

@@ -6,12 +6,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .._numerics.arrays import float_dtype, stop_gradients, to_device
 from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, Problem
+from ..core._iteration import CONVERGED, Budget, Status, iterate
 from ..core._pytrees import overrides
 from ..core._simulation import FiniteWrapper
 from ..mdps import lookahead
@@ -76,13 +76,11 @@ def within_reach(mdp: Any, expert: Demonstrations | Counts) -> Bool[Array, "s a"
     # Carrying a set of states forward is the transpose of looking ahead.
     _, forward = jax.vjp(lambda U: lookahead(undiscounted, U), jnp.zeros_like(mdp.start))
 
-    def grow(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        pairs = (carry[0][:, None] & usable).astype(mdp.start.dtype)
-        reached = carry[0] | (forward(pairs)[0] > 0)
-        return reached, (reached != carry[0]).any()
+    def grow(old: Array, status: Status, _: Array) -> tuple[Array, Status]:
+        new = old | (forward((old[:, None] & usable).astype(mdp.start.dtype))[0] > 0)
+        return new, status.unless_decided((new == old).all(), CONVERGED)
 
-    first = (mdp.start > 0) | (expert > 0).any(1), jnp.bool_(True)
-    return lax.while_loop(lambda carry: carry[1], grow, first)[0][:, None] & usable
+    return iterate(grow, (mdp.start > 0) | (expert > 0).any(1), Budget())[0][:, None] & usable
 
 
 def stored(mdp: FiniteProblem) -> Any:

@@ -126,7 +126,7 @@ def learn(
             )
 
     marks = _positions(checkpoints, budget)
-    spacing = None if steps is None else Spacing.of(marks)
+    spacing = None if steps is None else Spacing.of(marks, problem, agent, key)
     options = memory, marks, None if cap is None else np.asarray(cap, np.int32), spacing
     sharing = {"least_share": -(-_LEAST_STEPS_PER_THREAD // budget)} if agent._runs_in_turn else {}
     results = simulate(

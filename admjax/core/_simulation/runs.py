@@ -54,9 +54,9 @@ class Spacing(NamedTuple):
     most: int
 
     @classmethod
-    def of(cls, marks: np.ndarray) -> "Spacing":
+    def of(cls, marks: np.ndarray, *data: PyTree) -> "Spacing":
         gaps = np.diff(marks, prepend=0)
-        return cls(int(gaps.min()) if backend_of().fixed_loops else 0, int(gaps.max()))
+        return cls(int(gaps.min()) if backend_of(*data).fixed_loops else 0, int(gaps.max()))
 
 
 class _Rewards(NamedTuple):

@@ -2,7 +2,15 @@
 
 from .labels import GAP, Axes, Labels, offer, place, position, refuse_two_readings
 from .text_maps import FLOOR, TERMINAL, WALL, sketch
-from .values import as_indices, as_written, index_by_text, is_series, labels_in, refuse_misread
+from .values import (
+    as_indices,
+    as_written,
+    from_numbers,
+    index_by_text,
+    is_series,
+    labels_in,
+    refuse_misread,
+)
 
 __all__ = [
     "FLOOR",
@@ -13,6 +21,7 @@ __all__ = [
     "Labels",
     "as_indices",
     "as_written",
+    "from_numbers",
     "index_by_text",
     "is_series",
     "labels_in",

@@ -91,6 +91,22 @@ def refuse_misread(name: str, indices: np.ndarray, labels: Any) -> None:
         )
 
 
+def from_numbers(name: str, labels: Sequence[Hashable], column: np.ndarray) -> np.ndarray:
+    """The indices in a column of numbers, which holds labels only if every entry is one."""
+    if labels == range(len(labels)):
+        return column
+    labels, (seen, places) = Labels(labels), np.unique(column, return_inverse=True)
+    numbers = _numbers(labels)
+    if not numbers.keys() >= set(seen.tolist()):
+        return column
+    if np.isin(seen, range(len(labels))).all() and (found := _misread(labels, seen)) is not None:
+        raise ValueError(
+            f"The {name} {found} is ambiguous: it is an index, and also the label of "
+            f"index {numbers[found]}. Give labels as text, or all columns as JAX arrays of indices."
+        )
+    return np.array([numbers[each] for each in seen.tolist()])[places]
+
+
 def _is_index(number: float, labels: Sequence[Hashable]) -> bool:
     return number.is_integer() and GAP <= number < len(labels)
 

@@ -1,6 +1,6 @@
 """Actor-critic with generalised advantages (book, sections 13.1 and 13.2)."""
 
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import equinox as eqx
 import jax
@@ -64,7 +64,10 @@ class WithCritic(Episodic):
     critic_optimizer: Optimizer
     gamma: Scalar
 
-    def _first_state(self, policy: Any, critic: Any) -> State:
+    of_actions: ClassVar[bool] = False
+
+    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
+        critic = _critic.first_critic(self.critic, problem, key, self.of_actions)
         moments = first_state(self.optimizer, policy), first_state(self.critic_optimizer, critic)
         return State(policy, critic, moments)
 
@@ -81,9 +84,6 @@ class WithCritic(Episodic):
 
 class _ActorCritic(WithCritic):
     lam: Scalar
-
-    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
-        return self._first_state(policy, _critic.first_critic(self.critic, problem, key))
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         seen, score, status = whole_episodes(problem, state.policy, key, self.episodes, self.steps)

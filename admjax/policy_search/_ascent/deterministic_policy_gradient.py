@@ -64,12 +64,11 @@ def deterministic_policy_gradient(
 class _Deterministic(WithCritic):
     action_sd: Scalar
 
-    needs_log_prob = False
+    needs_log_prob, of_actions = False, True
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         policy = policy.greedy() if isinstance(policy, StochasticPolicy) else policy
-        critic = _critic.first_critic(self.critic, problem, key, of_actions=True)
-        return self._first_state(policy, critic)
+        return super().start(problem, policy, key)
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         spec = Spec(problem.action_space, problem.observation_space, self.gamma, problem.horizon)

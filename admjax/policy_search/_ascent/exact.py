@@ -11,7 +11,7 @@ from ... import mdps
 from ...core import FiniteProblem, Problem
 from ...core._errors import as_count, as_real, raise_if
 from ...core._interfaces import require_one_agent, require_problem
-from ...mdps._policy_tables import as_table
+from ...mdps._model import as_table
 from ...mdps._quadratic import as_linear_quadratic, evaluate_linear
 from .._training.experience import Scalar, Score
 from .._training.policies import LinearGaussian, TabularSoftmax

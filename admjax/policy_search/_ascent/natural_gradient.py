@@ -73,9 +73,6 @@ class _NaturalGradient(Episodic):
 
     hidden = ()
 
-    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
-        return State(policy)
-
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         seen, score, status = whole_episodes(problem, state.policy, key, self.episodes, self.steps)
         theta, policy_of = as_vector(state.policy)

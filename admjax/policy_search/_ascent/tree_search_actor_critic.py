@@ -14,15 +14,16 @@ from ..._numerics.xla.batching import in_turn
 from ...core import Discrete, FiniteProblem, Problem, Uniform
 from ...core._errors import as_count, as_real
 from ...core._interfaces import from_key
-from ...core._simulation import first_failure, run_episodes
+from ...core._simulation import StepsLeft, first_failure, run_episodes
 from ...models._checks import refuse
 from ...planning import MCTS
-from ...planning._planner import SearchDynamics, Root, StepsLeft
+from ...planning._planner import Root, SearchDynamics
 from ...planning._tree import Simulations
 from .._training import critic as _critic
 from .._training.experience import Scalar, score_of
-from .._training.training import Episodic, Options, Outcome, State, Training, episode_sizes, train
-from .._training.updates import Optimizer, ascend_in_turn, chosen_optimizer, first_state
+from .._training.training import Options, Outcome, State, Training, episode_sizes, train
+from .._training.updates import Optimizer, ascend_in_turn, chosen_optimizer
+from .actor_critic import WithCritic
 
 # The search is only as good as its leaves, so the critic has to learn faster than the policy.
 _CRITIC_RATE = 1e-2
@@ -79,16 +80,16 @@ def tree_search_actor_critic(
         critic_learning_rate = _CRITIC_RATE
     method = _TreeSearch(
         *sizes,
+        chosen_optimizer(optimizer, learning_rate),
+        critic,
+        as_count("epochs", epochs),
+        chosen_optimizer(critic_optimizer, critic_learning_rate, prefix="critic_"),
+        _critic.critic_gamma(problem, gamma),
         as_count("searches", searches),
         planner.depth,
         planner.simulations,
-        as_count("epochs", epochs),
         None if states is None else _as_states(problem, states),
         None if exploration is None else as_real("exploration", exploration),
-        chosen_optimizer(optimizer, learning_rate),
-        critic,
-        chosen_optimizer(critic_optimizer, critic_learning_rate, prefix="critic_"),
-        _critic.critic_gamma(problem, gamma),
     )
     return train(method, problem, policy, key, iterations, options)
 
@@ -103,22 +104,12 @@ class _Target(NamedTuple):
     taken: Bool[Array, "*root"]
 
 
-class _TreeSearch(Episodic):
+class _TreeSearch(WithCritic):
     searches: int = eqx.field(static=True)
     depth: int = eqx.field(static=True)
     simulations: int = eqx.field(static=True)
-    epochs: int = eqx.field(static=True)
     states: PyTree
     exploration: Scalar | None
-    optimizer: Optimizer
-    critic: Any
-    critic_optimizer: Optimizer
-    gamma: Scalar
-
-    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
-        critic = _critic.first_critic(self.critic, problem, key)
-        moments = first_state(self.optimizer, policy), first_state(self.critic_optimizer, critic)
-        return State(policy, critic, moments)
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         play_key, root_key, search_key = jax.random.split(key, 3)
@@ -141,7 +132,7 @@ class _TreeSearch(Episodic):
             return -_critic.half_squares(critic, jnp.where(targets.taken, errors, 0)).sum()
 
         critic = _critic.rescaled(state.critic, targets.value, targets)  # pyright: ignore[reportArgumentType]
-        (moments, fitted), epochs = state.memory, jnp.arange(self.epochs)
+        (moments, fitted), epochs = state.memory, jnp.arange(self.critic_steps)
         policy, moments, _ = ascend_in_turn(
             self.optimizer, state.policy, moments, likelihood, epochs
         )

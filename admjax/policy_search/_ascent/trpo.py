@@ -5,10 +5,10 @@ from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ...core import Problem
+from ...core._iteration import CONVERGED, Budget, Status, iterate
 from .._training.experience import Scalar
 from .._training.passes import Passes, fit_critic
 from .._training.surrogate import Batch, Sampler, divergences, ratios
@@ -105,16 +105,13 @@ class _TRPO(Method):
         before, gradient = jax.value_and_grad(surrogate)(theta)
         step = self.region.step(hessian_product(lambda x: divergence(x, sizing), theta), gradient)
 
-        def try_next(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            halvings = carry[1] + 1
-            trial = theta + jnp.ldexp(step, -halvings)
+        def halve(_: None, status: Status, attempt: Array) -> tuple[None, Status]:
+            trial = theta + jnp.ldexp(step, 1 - attempt)
             close = divergence(trial, limiting) <= self.region.epsilon
-            return close & (surrogate(trial) > before), halvings
+            return None, status.unless_decided(close & (surrogate(trial) > before), CONVERGED)
 
-        accepted, halvings = lax.while_loop(
-            lambda carry: ~carry[0] & (carry[1] < _MOST_HALVINGS) & step.any(),
-            try_next,
-            (jnp.bool_(False), jnp.int32(-1)),
-        )
+        attempts = jnp.where(step.any(), _MOST_HALVINGS + 1, 0)
+        _, status, stats = iterate(halve, None, Budget(max_iterations=attempts))
         # A product, so that a step of NaN is reported and not just refused.
-        return policy_of(theta + accepted * jnp.ldexp(step, -halvings) + 0 * step)
+        accepted = status.converged * jnp.ldexp(step, 1 - stats.iterations)
+        return policy_of(theta + accepted + 0 * step)

@@ -44,11 +44,11 @@ def hooke_jeeves(
     )
     max_iterations = as_count("max_iterations", max_iterations)
     result, last = train_to_state(method, problem, policy, key, max_iterations, options)
-    unfinished = ~method.is_done(last)
     if options.get("throw", True):
         advice = f"after {max_iterations} iterations, still above tol. Raise max_iterations."
-        raise_if(unfinished, lambda size: f"The step is {size:g} {advice}", last.memory[0])
-    result = dataclasses.replace(result, failed=result.failed | unfinished, converged=~unfinished)
+        raise_if(
+            ~method.is_done(last), lambda size: f"The step is {size:g} {advice}", last.memory[0]
+        )
     if is_traced(result):
         return result
     rows = max(int(result.iterations), 1)

@@ -1,6 +1,7 @@
 """The one compiled loop that runs every method, and what it returns."""
 
 import abc
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -14,15 +15,23 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import floats_as_arrays
-from ..._numerics.control import run_if, select
+from ..._numerics.control import select
 from ..._numerics.random.threefry import key_words, to_key
 from ..._numerics.xla.programs import filter_jit
 from ...core import Agent, Problem, TablePolicy, TimedPolicy
 from ...core._errors import as_count, check_keywords
 from ...core._interfaces import require_one_agent, split_parameters
-from ...core._iteration import RUNNING, Status, close_progress, show_progress
+from ...core._iteration import (
+    CONVERGED,
+    FIRST_FAILURE,
+    Budget,
+    Status,
+    close_progress,
+    iterate,
+    show_progress,
+)
 from ...core._pytrees import overrides, summary
-from ...core._simulation import NEXT_FAILURE, failure_describer
+from ...core._simulation import NEXT_FAILURE, failure_describer, first_failure
 from .experience import Score
 from .policies import default_policy
 
@@ -97,8 +106,9 @@ class State(NamedTuple):
     memory: PyTree = None
 
 
-# The next state, the old policy's score, and the status of the episodes, if any were run.
+# The next state, the old policy's score, and the status of any episodes.
 Outcome = tuple[State, Score, Status | None]
+_Iteration = Callable[[State, Array], tuple[State, Status, History]]
 
 
 class Method(eqx.Module):
@@ -108,9 +118,9 @@ class Method(eqx.Module):
     hidden: ClassVar[tuple[int, ...]] = (64, 64)
     needs_log_prob: ClassVar[bool] = True
 
-    @abc.abstractmethod
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         """The state before the first iteration."""
+        return State(policy)
 
     @abc.abstractmethod
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
@@ -148,7 +158,7 @@ def train_to_state(
     iterations: int,
     options: Options,
 ) -> tuple[Training, State]:
-    """`train`, with the method's last state too."""
+    """`train`, with the last state too. Running out of iterations is for the caller to raise."""
     require_one_agent(problem)
     check_keywords(options, Options.__annotations__)
     if policy is not None:
@@ -157,7 +167,8 @@ def train_to_state(
     iterations = as_count("iterations", iterations)
     result, state, status = _train(method, problem, policy, key, iterations, *flags)
     if options.get("throw", True):
-        status.raise_if_failed(functools.partial(_describe, failure_describer(problem)))
+        describe = functools.partial(_describe, failure_describer(problem))
+        status.raise_if_failed(describe, least=FIRST_FAILURE)
     return result, state
 
 
@@ -241,53 +252,69 @@ def _train(
         policy = default_policy(problem, key=keys[0], hidden=method.hidden)
     first, static = eqx.partition(method.start(problem, policy, keys[1]), eqx.is_array)
 
-    def iteration(carry: tuple[State, Array, Array], inputs: Any) -> tuple[Any, Any]:
-        (arrays, completed, failed), (key, index) = carry, inputs
+    def iteration(arrays: State, index: Array) -> tuple[State, Status, History]:
         old = eqx.combine(arrays, static)
-        new, score, status = _step_unless_done(method, problem, old, key)
-        status = _checked(status, old, new, score)
-        running = ~failed & ~method.is_done(old)
-        failed |= running & status.failed
+        new, score, status = method.step(problem, old, keys[2 + index])
         if progress:
             show_progress("train", index / iterations, (index + 1) / iterations)
-        # Under `vmap` a `cond` would copy the problem for every member, so a stopped run idles.
-        kept = select(running & ~failed, eqx.filter(new, eqx.is_array), arrays)
         row = History(*score, arrays.policy if record else None)
-        return (kept, completed + (running & ~failed), failed), (row, status)
+        return eqx.filter(new, eqx.is_array), _checked(status, old, new, score), row
 
-    indices = jnp.arange(iterations, dtype=jnp.int32)
-    (last, completed, failed), (rows, statuses) = lax.scan(
-        iteration, (first, jnp.int32(0), jnp.bool_(False)), (keys[2:], indices)
-    )
+    converges = overrides(method, Method, "is_done")
+    if converges:
+        last, completed, status, history = _until_done(iteration, first, iterations, method.is_done)
+    else:
+        last, completed, status, history = _for_all(iteration, first, iterations)
     if progress:
         close_progress(completed)
-    stop = jnp.clip(completed - 1 + failed, 0, iterations - 1)
-    history = jax.tree.map(lambda leaf: leaf[jnp.minimum(indices, stop)], rows)
     if record:
         history = eqx.tree_at(
             lambda h: h.policy, history, eqx.combine(history.policy, static.policy)
         )
     last = eqx.combine(last, static)
-    result = Training(last.policy, last.critic, history, completed, failed)
-    code, details = jax.tree.map(lambda leaf: leaf[stop], statuses)
-    return result, last, Status(jnp.where(failed, code, RUNNING), details | {"iteration": stop})
+    converged = status.converged if converges else None
+    result = Training(last.policy, last.critic, history, completed, status.failed, converged)
+    return result, last, Status(status.code, status.details | {"iteration": completed})
 
 
-def _step_unless_done(
-    method: Method, problem: Problem, state: State, key: PRNGKeyArray
-) -> tuple[State, Score, Status | None]:
-    if not overrides(method, Method, "is_done"):
-        return method.step(problem, state, key)
-    step = functools.partial(method.step, problem, key=key)
-    shapes, rest = eqx.partition(eqx.filter_eval_shape(step, state), lambda x: hasattr(x, "dtype"))
-    _, score, status = jax.tree.map(jnp.zeros_like, shapes)
+def _for_all(
+    iteration: _Iteration, first: State, count: int
+) -> tuple[State, Array, Status, History]:
+    """Run every iteration, as a `scan` that can be differentiated."""
 
-    # The state passes through `run_if`, or XLA would hoist the step out of it and always run it.
-    def advance(old: tuple[State, Any, Any]) -> tuple[State, Any, Any]:
-        return eqx.filter(step(eqx.combine(old[0], rest[0])), eqx.is_array)
+    def step(carry: tuple[State, Array], index: Array) -> tuple[Any, Any]:
+        old, completed = carry
+        new, status, row = iteration(old, index)
+        # Under `vmap` a `cond` would copy the problem for every member, so a failed run idles.
+        sound = (completed == index) & ~status.failed
+        return (select(sound, new, old), completed + sound), (status, row)
 
-    idle = eqx.filter(state, eqx.is_array), score, status
-    return eqx.combine(run_if(~method.is_done(state), advance, idle), rest)
+    indices = jnp.arange(count, dtype=jnp.int32)
+    (last, completed), (statuses, rows) = lax.scan(step, (first, jnp.int32(0)), indices)
+    history = jax.tree.map(lambda leaf: leaf[jnp.minimum(indices, completed)], rows)
+    return last, completed, first_failure(statuses), history
+
+
+def _until_done(
+    iteration: _Iteration, first: State, count: int, is_done: Callable[[State], Array]
+) -> tuple[State, Array, Status, History]:
+    """Run until the method is done, or for at most `count` iterations."""
+
+    def step(carry: tuple[State, History], _: Status, number: Array) -> tuple[Any, Status]:
+        new, status, row = iteration(carry[0], number - 1)
+        kept = select(status.failed, carry[0], new)
+        return (kept, row), status.unless_decided(is_done(new), CONVERGED)
+
+    _, status, row = jax.tree.map(jnp.zeros_like, jax.eval_shape(iteration, first, jnp.int32(0)))
+    row = dataclasses.replace(row, policy=None if row.policy is None else first.policy)
+    (last, _), status, (taken, history) = iterate(
+        step,
+        (first, row),
+        Budget(max_iterations=count, trace=count),
+        status=status.unless_decided(is_done(first), CONVERGED),
+        row=lambda carry: carry[1],
+    )
+    return last, taken - (status.code >= FIRST_FAILURE), status, history
 
 
 def _checked(status: Status | None, old: State, new: State, score: Score) -> Status:
