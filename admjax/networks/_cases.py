@@ -1,6 +1,6 @@
 """Evidence and data as one matrix of indices, and the checks that every query shares."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -171,6 +171,13 @@ def _faulty(tables: list[jax.Array]) -> Bool[jax.Array, " tables"]:
         valid &= abs(rows.sum(1) - 1) <= ROW_TOLERANCE
         faults = faults.at[np.repeat(list(group), list(map(len, group.values())))].max(~valid)
     return faults
+
+
+def require(valid: Bool[Any, ""], describe: Callable[..., str], *details: Any) -> None:
+    """Raise `ValueError(describe(*details))` unless `valid`. The device checks a traced one."""
+    if not is_traced(valid) and not valid:
+        raise ValueError(describe(*details))
+    raise_if(~valid, describe, *details)
 
 
 def require_possible(structure: Structure, cases: Cases, possible: Bool[Any, " cases"]) -> None:

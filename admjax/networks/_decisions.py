@@ -12,13 +12,14 @@ from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, stop_gradients, to_device
 from ..core._errors import ROW_TOLERANCE, raise_if
+from ..core._iteration import Budget
 from ..core._pytrees import summary
 from ..models import DecisionNetwork
 from ..models._checks import Table, as_array
 from ..models._network import Variables, listed, positions, reachable
-from ._cases import Cases, Data, checked_tables, read_cases
+from ._cases import Cases, Data, checked_tables, read_cases, require
 from ._exact.arithmetic import long_sum
-from ._exact.engine import loop
+from ._exact.engine import iterate_eagerly
 from ._exact.plan import Scope
 from ._exact.variable_elimination import as_result, joint_posterior
 
@@ -199,25 +200,21 @@ def certainty_equivalent(
     xp, low, high = array_module(target), *stop_gradients((amounts.min(), amounts.max()))
     goal, rising = stop_gradients((target, utility(high) >= utility(low)))
 
-    def halve(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
-        low, high, _ = state
-        middle = low + (high - low) / 2
+    def halve(state: tuple[Any, Any, Any]) -> tuple[tuple[Any, Any, Any], Any]:
+        low, high, goal = state
+        middle, info = low + (high - low) / 2, np.finfo(amounts.dtype)
         short = (stop_gradients(utility(middle)) < goal) == rising
-        return xp.where(short, middle, low), xp.where(short, high, middle), goal
+        low, high = xp.where(short, middle, low), xp.where(short, high, middle)
+        wide = high - low > info.eps * (abs(low) + abs(high)) + info.tiny**0.75
+        return (low, high, goal), ~wide
 
-    def wide(state: tuple[Any, Any, Any]) -> Any:
-        low, high, _ = state
-        info = np.finfo(amounts.dtype)
-        return high - low > info.eps * (abs(low) + abs(high)) + info.tiny**0.75
-
-    amount = to_device(loop(wide, halve, (low, high, goal))[1], amounts.dtype)
+    amount = to_device(iterate_eagerly(halve, (low, high, goal), Budget())[0][1], amounts.dtype)
     _require_resolved(utility, *stop_gradients((amount, low, high, target)))
     if not is_traced(target):
         return amount
     # This adds 0, with the derivative that the implicit function theorem gives.
     value, slope = jax.jvp(utility, (amount,), (jnp.ones_like(amount),))
-    miss, slope = target - value, stop_gradients(slope)
-    return amount + (miss - stop_gradients(miss)) / jnp.where(slope == 0, jnp.inf, slope)
+    return amount + _slope(target - value) / jnp.where(slope == 0, jnp.inf, stop_gradients(slope))
 
 
 def _require_resolved(utility: Any, amount: Any, low: Any, high: Any, target: Any) -> None:
@@ -267,10 +264,7 @@ def _lottery(
             f"{amounts.shape}."
         )
     valid = (chances >= 0).all() & (abs(chances.sum() - 1) <= ROW_TOLERANCE)
-    message = "probs must be at least 0 and sum to 1."
-    if not is_traced(valid) and not valid:
-        raise ValueError(message)
-    raise_if(~valid, lambda: message)
+    require(valid, lambda: "probs must be at least 0 and sum to 1.")
     values = exact if utility is None else as_array("The utility", utility(amounts))
     if values.shape != amounts.shape:
         raise ValueError(f"utility must give a number for each outcome, not shape {values.shape}.")

@@ -8,13 +8,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ..._numerics.arrays import array_module, to_device
 from ..._numerics.bins import sums_by_index
 from ..._numerics.xla.programs import jit
-from ...core._errors import as_count, as_real, raise_if
+from ...core._errors import as_count, as_real
+from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...core._pytrees import summary
 from ...models import BayesNet
 from ...models._network import Structure
@@ -79,25 +79,88 @@ def belief_propagation(
     structure, tables = network._structure, checked_tables(network)
     if tol is None:
         tol = 1e-8 if tables[0].dtype == np.float64 else 1e-5
-    options = (
-        as_real("damping", damping, least=0, most=0.999),
-        as_real("tol", tol, least=0),
-        as_count("max_iterations", max_iterations),
-    )
+    damping = as_real("damping", damping, least=0, most=0.999)
+    budget = Budget(as_real("tol", tol, least=0), as_count("max_iterations", max_iterations))
     # Stacking and splitting a thousand small arrays is slow to compile, so NumPy does it if it can.
     xp = array_module(tables)
     stacks = [xp.stack([tables[v] for v in group]) for group in _groups(structure)]
-    probs, possible, *rest = _propagate(structure, stacks, one_case(network, cases), *options)
+    seen = one_case(network, cases)
+    probs, possible, status, *rest = _propagate(structure, stacks, seen, damping, budget)
     probs = array_module(probs).asarray(probs)
     parts = (to_device(probs[v, :size], probs.dtype) for v, size in enumerate(structure.sizes))
-    beliefs = Beliefs(structure.by_name(parts), *rest)
     if throw:
         require_possible(structure, cases, possible)
-        raise_if(
-            ~beliefs.converged,
-            lambda: "Belief propagation did not settle. Try damping=0.5, or raise max_iterations.",
+        status.raise_if_failed(
+            lambda _: "Belief propagation did not settle. Try damping=0.5, or raise max_iterations."
         )
-    return beliefs
+    return Beliefs(structure.by_name(parts), *rest)
+
+
+class _FactorGraph:
+    """The tables and the evidence. An edge joins a table to `target`, a variable of its family."""
+
+    def __init__(self, structure: Structure, stacks: list[Array], evidence: Array) -> None:
+        sizes, width = structure.sizes, max(structure.sizes)
+        families = [np.array(list(map(structure.family, group))) for group in _groups(structure)]
+        self.logs = [jnp.log(stack.clip(0)) for stack in without_derivative(stacks)]
+        self.target = np.concatenate([family.T.ravel() for family in families])
+        self.allowed = indicator(evidence, width).T & np.greater.outer(sizes, np.arange(width))
+
+    def from_variables(self, messages: Messages) -> tuple[Array, Messages]:
+        """Each variable's belief, and what it sends back: the product of its other messages."""
+        zero, target, count = messages == -jnp.inf, self.target, len(self.allowed)
+        finite = jnp.where(zero, 0, messages)
+        sums = sums_by_index(target, finite, count)
+        zeros = jax.ops.segment_sum(zero.astype(jnp.int32), target, count) + ~self.allowed
+        replies = jnp.where(zeros[target] > zero, -jnp.inf, sums[target] - finite)
+        return _normalized(jnp.where(zeros > 0, -jnp.inf, sums)), _normalized(replies)
+
+    def from_tables(self, replies: Messages) -> Messages:
+        """Each table times its other variables' replies, with those variables summed out."""
+        parts, at = [], 0
+        for table in self.logs:
+            count, axes, heard = len(table), range(1, table.ndim), {}
+            for axis in axes:
+                reply = replies[at : at + count, : table.shape[axis]]
+                heard[axis] = jnp.expand_dims(reply, [other for other in axes if other != axis])
+                at += count
+            for axis in axes:
+                others = [other for other in axes if other != axis]
+                message = jax.nn.logsumexp(sum(map(heard.__getitem__, others), table), others)
+                padding = [(0, 0), (0, replies.shape[1] - table.shape[axis])]
+                parts.append(jnp.pad(message, padding, constant_values=-jnp.inf))
+        return _normalized(jnp.concatenate(parts))
+
+
+@functools.partial(jit, static_argnums=0)
+def _propagate(
+    structure: Structure, stacks: list[Array], evidence: Array, damping: Array, budget: Budget
+) -> tuple[Any, ...]:
+    """The beliefs as `[variables, values]`, whether possible, the status, and the other fields."""
+    graph, dtype = _FactorGraph(structure, stacks, evidence), stacks[0].dtype
+    rounds = _rounds_to_cross(structure)
+
+    def step(state: tuple[Messages, Array], status: Status, iteration: Array) -> tuple[Any, Status]:
+        old, before = state
+        beliefs, replies = graph.from_variables(old)
+        new = graph.from_tables(replies)
+        if rounds is not None:
+            return (new, before), status.unless_decided(iteration > rounds, CONVERGED)
+        mixed = jnp.logaddexp(jnp.log(damping) + old, jnp.log1p(-damping) + new).astype(dtype)
+        # A tiny entry matters if other messages outweigh the rest, or if it is growing.
+        weight = jnp.where(new > old, 1, jnp.exp(jnp.maximum(old, beliefs[graph.target])))
+        moved = jnp.maximum(abs(new - old) - _ROUNDINGS * jnp.finfo(dtype).eps * abs(old), 0)
+        change = jnp.where(old > -jnp.inf, weight * jnp.minimum(moved, 1), 0).max()
+        slack = jnp.where(change < before, (1 - change / before) / (1 - damping), 1)
+        status = status.unless_decided(change <= budget.tol * jnp.minimum(slack, 1), CONVERGED)
+        return (jnp.where(new > -jnp.inf, mixed, new), change), status
+
+    start = jnp.zeros((len(graph.target), max(structure.sizes)), dtype), jnp.ones((), dtype)
+    (messages, _), status, stats = iterate(step, start, budget if rounds is None else Budget())
+    beliefs = jnp.exp(graph.from_variables(messages)[0])
+    possible, exact = (beliefs.sum(1) > 0).all(), jnp.bool_(rounds is not None)
+    fields = exact, stats.iterations, status.converged & possible
+    return beliefs * possible, possible[None], status, *fields
 
 
 def _groups(structure: Structure) -> list[list[int]]:
@@ -130,64 +193,3 @@ def _rounds_to_cross(structure: Structure) -> int | None:
 def _normalized(logs: Float[Array, "rows values"]) -> Float[Array, "rows values"]:
     total = jax.nn.logsumexp(logs, 1, keepdims=True)
     return logs - jnp.where(total > -jnp.inf, total, 0)
-
-
-@functools.partial(jit, static_argnums=0)
-def _propagate(
-    structure: Structure, stacks: list[Array], evidence: Array, damping: Any, tol: Any, most: Any
-) -> tuple[Array, ...]:
-    """The beliefs as `[variables, values]`, whether they are possible, and the other fields."""
-    sizes, dtype, width = structure.sizes, stacks[0].dtype, max(structure.sizes)
-    logs = [jnp.log(stack.clip(0)) for stack in without_derivative(stacks)]
-    families = [np.array(list(map(structure.family, group))) for group in _groups(structure)]
-    target = np.concatenate([family.T.ravel() for family in families])
-    allowed = indicator(evidence, width).T & np.greater.outer(sizes, np.arange(width))
-
-    def gathered(messages: Messages) -> tuple[Array, Array]:
-        """Each variable's belief, and what it sends back along each edge."""
-        zero = messages == -jnp.inf
-        finite = jnp.where(zero, 0, messages)
-        sums = sums_by_index(target, finite, len(sizes))
-        zeros = jax.ops.segment_sum(zero.astype(jnp.int32), target, len(sizes)) + ~allowed
-        replies = jnp.where(zeros[target] > zero, -jnp.inf, sums[target] - finite)
-        return _normalized(jnp.where(zeros > 0, -jnp.inf, sums)), _normalized(replies)
-
-    def sent(messages: Messages) -> Messages:
-        replies, parts, at = gathered(messages)[1], [], 0
-        for table in logs:
-            count, axes, heard = len(table), range(1, table.ndim), {}
-            for axis in axes:
-                reply = replies[at : at + count, : table.shape[axis]]
-                heard[axis] = jnp.expand_dims(reply, [other for other in axes if other != axis])
-                at += count
-            for axis in axes:
-                others = [other for other in axes if other != axis]
-                message = jax.nn.logsumexp(sum(map(heard.__getitem__, others), table), others)
-                padding = [(0, 0), (0, width - table.shape[axis])]
-                parts.append(jnp.pad(message, padding, constant_values=-jnp.inf))
-        return _normalized(jnp.concatenate(parts))
-
-    rounds = _rounds_to_cross(structure)
-
-    def step(carry: tuple[Messages, Array, Array, Array]) -> tuple[Messages, Array, Array, Array]:
-        old, done, _, before = carry
-        new = sent(old)
-        if rounds is not None:
-            return new, done + 1, done >= rounds, before
-        mixed = jnp.logaddexp(jnp.log(damping) + old, jnp.log1p(-damping) + new).astype(dtype)
-        # A tiny entry matters if other messages outweigh the rest, or if it is growing.
-        weight = jnp.where(new > old, 1, jnp.exp(jnp.maximum(old, gathered(old)[0][target])))
-        moved = jnp.maximum(abs(new - old) - _ROUNDINGS * jnp.finfo(dtype).eps * abs(old), 0)
-        change = jnp.where(old > -jnp.inf, weight * jnp.minimum(moved, 1), 0).max()
-        slack = jnp.where(change < before, (1 - change / before) / (1 - damping), 1)
-        settled = change <= tol * jnp.minimum(slack, 1)
-        return jnp.where(new > -jnp.inf, mixed, new), done + 1, settled, change
-
-    silent = jnp.zeros((len(target), width), dtype)
-    start = silent, jnp.int32(0), jnp.bool_(False), jnp.ones((), dtype)
-    messages, iterations, converged, _ = lax.while_loop(
-        lambda carry: ~carry[2] & ((carry[1] < most) | (rounds is not None)), step, start
-    )
-    beliefs = jnp.exp(gathered(messages)[0])
-    possible, exact = (beliefs.sum(1) > 0).all(), jnp.bool_(rounds is not None)
-    return beliefs * possible, possible[None], exact, iterations, converged & possible

@@ -27,7 +27,7 @@ from .likelihood_weighting import Estimate, checked_estimate, run_weighted
 # The weighted draws from which each chain takes its first state.
 _CANDIDATES = 256
 # Further chains, which start far apart and only test whether the start is forgotten.
-_SCOUTS = 16
+_DISPERSED = 16
 # Chains have not mixed if their means make up more than this share of a variable's variance.
 _UNMIXED = 0.1
 
@@ -114,18 +114,25 @@ def _run_gibbs(
 
     zeros = (
         jnp.zeros(each, jnp.int32)
-        for each in ((chains + _SCOUTS, math.prod(shape)), (*states.shape, width))
+        for each in ((chains + _DISPERSED, math.prod(shape)), (*states.shape, width))
     )
     _, counts, visits = lax.fori_loop(0, burn_in + thinning * kept, sweep, (states, *zeros))
-    means = (found * counts).astype(dtype).reshape(chains + _SCOUTS, *shape) / kept
-    probs, error = means[:chains].mean(0), jnp.sqrt(means[:chains].var(0) / max(chains - 1, 1))
-
-    # Chains that keep to where they began may agree and yet be wrong. The answer then lies among
-    # those of all the chains, and near that of weighted samples, which cannot be trapped.
+    means = (found * counts).astype(dtype).reshape(chains + _DISPERSED, *shape) / kept
     shares = visits.astype(dtype) / kept
     trapped = (shares.var(1) > _UNMIXED * shares.mean(1) * (1 - shares.mean(1))).any()
-    free = run_weighted(setup, words, shape, chains * _CANDIDATES)
-    miss = jnp.minimum(abs(probs - free.probs) + free.standard_error, 1)
+    weighted = run_weighted(setup, words, shape, chains * _CANDIDATES)
+    return _estimate(means, kept, found, trapped, weighted)
+
+
+def _estimate(
+    means: Array, kept: Array, found: Array, trapped: Array, weighted: Estimate
+) -> Estimate:
+    """From each chain's mean over its `kept` samples. The dispersed chains come last."""
+    chains = len(means) - _DISPERSED
+    probs, error = means[:chains].mean(0), jnp.sqrt(means[:chains].var(0) / max(chains - 1, 1))
+    # Chains that keep to where they began may agree and yet be wrong. The answer then lies among
+    # those of all the chains, and near that of weighted samples, which cannot be trapped.
+    miss = jnp.minimum(abs(probs - weighted.probs) + weighted.standard_error, 1)
     spread = abs(means - probs[None]).max(0) / 2
     # A value that no chain took may be rare, or only slow to come and go.
     unseen = jnp.where((probs == 0) | (probs == 1), jnp.minimum(miss, 1 / (chains + 1)), 0)
@@ -139,15 +146,15 @@ def _run_gibbs(
 
 
 def _starts(setup: Setup, words: Words, chains: int) -> tuple[Int[Array, "n all"], Bool[Array, ""]]:
-    """The first states of the chains and then the scouts, and whether the chains' are possible."""
-    count, n = chains + _SCOUTS, len(setup.evidence)
-    # A scout draws alike among the values that are possible, however rare.
-    scouting = np.arange(count).repeat(_CANDIDATES) >= chains
-    states, log_weights = forward(setup, words, 0, count * _CANDIDATES, evenly=scouting)
+    """The first states, with the dispersed chains last, and whether any is possible."""
+    count, n = chains + _DISPERSED, len(setup.evidence)
+    # A dispersed chain draws alike among the values that are possible, however rare.
+    dispersed = np.arange(count).repeat(_CANDIDATES) >= chains
+    states, log_weights = forward(setup, words, 0, count * _CANDIDATES, evenly=dispersed)
     own = log_weights.reshape(count, _CANDIDATES)
-    # Half of the scouts seek what explains the evidence, and half take whatever allows it.
-    heedless = np.arange(count)[:, None] >= count - _SCOUTS // 2
-    own = jnp.where(heedless & (own > -jnp.inf), 0, own)
+    # Half of those seek what explains the evidence, and half take whatever allows it.
+    unweighted = np.arange(count)[:, None] >= count - _DISPERSED // 2
+    own = jnp.where(unweighted & (own > -jnp.inf), 0, own)
     first = jax.vmap(_choose)(own, draw(Uniform(count), words, n, own.dtype))
     first += jnp.arange(count) * _CANDIDATES
     found = own[:chains].max() > -jnp.inf

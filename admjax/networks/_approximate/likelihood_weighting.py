@@ -99,15 +99,15 @@ def run_weighted(setup: Setup, words: Words, shape: tuple[int, ...], samples: in
 
     def block(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         """Add to each cell's sum of weights and of their squares, in units of the largest."""
-        old_top, sums, owed = carry
+        old_top, sums, lost = carry
         state, log_weights = forward(setup, words, index, count)
         log_weights = jnp.where(index * count + jnp.arange(count) < samples, log_weights, -jnp.inf)
         top = jnp.maximum(old_top, log_weights.max())
         weights, shrink = jnp.exp(log_weights - top), jnp.exp(old_top - top)
         shrink = jnp.stack([shrink, shrink**2])[:, None]
-        sums, owed = sums * shrink, owed * shrink
+        sums, lost = sums * shrink, lost * shrink
         # What rounding keeps out of the sums is added with the next block.
-        added = owed.at[:, cells_of(setup, state)].add(jnp.stack([weights, weights**2]))
+        added = lost.at[:, cells_of(setup, state)].add(jnp.stack([weights, weights**2]))
         return top, sums + added, added - (sums + added - sums)
 
     zeros = jnp.zeros((2, math.prod(shape)), dtype)
@@ -122,7 +122,7 @@ def run_weighted(setup: Setup, words: Words, shape: tuple[int, ...], samples: in
     variance = squares * (1 - probs) ** 2 + jnp.maximum(all_squares - squares, 0) * probs**2
     # Samples may all agree only because the heavy ones are rare. The estimate is in doubt by as
     # much as one more could move it.
-    doubt = jax.nn.sigmoid(jnp.minimum(_heaviest(setup) - top - jnp.log(total), 0))
+    doubt = jax.nn.sigmoid(jnp.minimum(_largest_log_weight(setup) - top - jnp.log(total), 0))
     effective = jnp.clip((1 / doubt - 1) ** 2, 1, effective)
     error = jnp.maximum(jnp.sqrt(variance) / total, jnp.maximum(doubt, 1 / (effective + 1)))
     return Estimate(
@@ -133,7 +133,7 @@ def run_weighted(setup: Setup, words: Words, shape: tuple[int, ...], samples: in
     )
 
 
-def _heaviest(setup: Setup) -> Float[Array, ""]:
+def _largest_log_weight(setup: Setup) -> Float[Array, ""]:
     """A bound on the log weight of any sample: each set of parents takes its best values."""
     layout, (owner, row, alike) = setup.layout, setup.rows
     sizes, parents = layout.valid.sum(1), layout.members[owner, 1:]

@@ -7,7 +7,7 @@ logarithms it loses no digits to a large exponent, and it keeps the derivative a
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jax import lax
 
 from ..._numerics.arrays import dot
 from ..._numerics.summation import accurate_sum
-from ..._numerics.wide import capped_power, power_of_two
+from ..._numerics.wide_sums import Number, as_number, common_scale, sum_of_products
 from ..._numerics.xla.programs import jit
 from .plan import ROWS, Scope
 
@@ -24,8 +24,6 @@ from .plan import ROWS, Scope
 Axes = tuple[Scope, Scope, Scope]
 # Below this many entries NumPy's time goes on calls, not on arithmetic.
 _SMALL = 2048
-# Further below than any true exponent.
-_FAR = 2**29
 
 
 def local_axes(left: Scope, right: Scope, result: Scope) -> Axes:
@@ -124,69 +122,23 @@ def _contract(left: Any, right: Any, axes: Axes, left_has_rows: bool, right_has_
     return (left * right).sum(summed)
 
 
-class _Number(NamedTuple):
-    """`mantissa * 2**exponent`.
-
-    A zero has the exponent that it would have if the zeros in the tables were 1, since that is
-    the size of its derivative. `shadow` is the mantissa that goes with it.
-    """
-
-    mantissa: Any
-    shadow: Any
-    exponent: Any
-
-
 class Wide:
     """Floating point with a 32-bit exponent."""
 
-    @staticmethod
-    def lift(table: Any) -> _Number:
-        return _lift(table)
+    lift = staticmethod(_traced_once()(as_number))
 
     @staticmethod
-    def contract(left: _Number, right: _Number, scopes: Axes) -> _Number:
+    def contract(left: Number, right: Number, scopes: Axes) -> Number:
         return _wide_contract(left, right, local_axes(*scopes))
 
     @staticmethod
-    def normalized(table: _Number) -> tuple[Any, Any]:
-        scale, top = _common_scale(table, tuple(range(table.mantissa.ndim - 1)))
+    def normalized(table: Number) -> tuple[Any, Any]:
+        scale, top = common_scale(table, tuple(range(table.mantissa.ndim - 1)))
         shares, log_total = Plain.normalized(table.mantissa * scale)
         return shares, log_total + top.reshape(-1).astype(scale.dtype) * math.log(2)
 
 
-@_traced_once()
-def _lift(table: Any) -> _Number:
-    return _rescaled(table, namespace(table).where(table > 0, table, 1), np.int32(0))
-
-
 @_traced_once(2)
-def _wide_contract(left: _Number, right: _Number, axes: Axes) -> _Number:
-    (a, b, summed), (c, d, _), (e, f, _) = map(aligned, left, right, [axes] * 3)
-    product = _Number(a * b, c * d, e + f)
-    if not summed:
-        return _rescaled(*product)
-    scale, top = _common_scale(product, summed)
-    total = (product.mantissa * scale).sum(summed)
-    shadow = namespace(total).where(total > 0, total, (product.shadow * scale).sum(summed))
-    return _rescaled(total, shadow, top.reshape(total.shape))
-
-
-def _common_scale(number: _Number, axes: Scope) -> tuple[Any, Any]:
-    """What brings entries to the exponent of the largest along some axes, and that exponent."""
-    xp, exponent = namespace(number.mantissa), number.exponent
-    top = xp.where(number.mantissa > 0, exponent, exponent - 2 * _FAR).max(axes, keepdims=True)
-    top = xp.where(top < -_FAR, top + 2 * _FAR, top)
-    return capped_power(exponent - top, number.mantissa.dtype), top
-
-
-def _rescaled(mantissa: Any, shadow: Any, exponent: Any) -> _Number:
-    """The same number with its shadow near 1."""
-    info = np.finfo(mantissa.dtype)
-    if namespace(mantissa) is np:
-        shadow, shift = np.frexp(shadow)
-        return _Number(np.ldexp(mantissa, -shift), shadow, exponent + shift)
-    shadow = lax.stop_gradient(shadow)
-    bits = lax.bitcast_convert_type(shadow, f"int{info.bits}")
-    shift = (bits >> info.nmant).astype(np.int32) - (info.maxexp - 1)
-    scale = power_of_two(-shift, info)
-    return _Number(mantissa * scale, shadow * scale, exponent + shift)
+def _wide_contract(left: Number, right: Number, axes: Axes) -> Number:
+    lefts, rights, summed = zip(*map(aligned, left, right, [axes] * 3), strict=True)
+    return sum_of_products(Number(*lefts), Number(*rights), summed[0])

@@ -15,6 +15,7 @@ from ..._numerics.arrays import is_traced, stop_gradients
 from ..._numerics.xla.batching import in_any_member
 from ..._numerics.xla.programs import jit
 from ...core._errors import raise_if
+from ...core._iteration import CONVERGED, OUT_OF_ITERATIONS, RUNNING, Budget, Stats, Status, iterate
 from ...models._labels import GAP
 from ...models._network import Structure
 from .._cases import Cases
@@ -178,10 +179,26 @@ def batched_posteriors(plan: Plan, observed: Scope, tables: dict[int, Any], valu
     return in_batches(functools.partial(posteriors, plan, observed, tables), plan, values)
 
 
-def loop(condition: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
-    """`lax.while_loop` if the state is traced, and otherwise a loop that compiles nothing."""
+def iterate_eagerly(
+    step: Callable[[Tree], tuple[Tree, Any]],
+    state: Tree,
+    budget: Budget,
+    code: Any = RUNNING,
+    row: Callable[[Tree], Any] = lambda _: 0,
+) -> tuple[Tree, Status, Stats]:
+    """`iterate` until `step` says that it has converged. Concrete input stays in NumPy."""
+
+    def traced_step(state: Tree, status: Status, _: Array) -> tuple[Tree, Status]:
+        state, converged = step(state)
+        return state, status.unless_decided(converged, CONVERGED)
+
     if is_traced(state):
-        return lax.while_loop(condition, body, state)
-    while condition(state):
-        state = body(state)
-    return state
+        return iterate(traced_step, state, budget, status=Status(jnp.int32(code), {}), row=row)
+    rows = [row(state)]
+    while code == RUNNING:
+        state, converged = step(state)
+        spent = len(rows) == budget.max_iterations
+        code = CONVERGED if converged else OUT_OF_ITERATIONS if spent else RUNNING
+        rows.append(row(state))
+    trace = np.take(rows, range(1, budget.trace + 1), mode="clip") if budget.trace else None
+    return state, Status(np.int32(code), {}), Stats(np.int32(len(rows) - 1), trace)  # pyright: ignore[reportArgumentType]

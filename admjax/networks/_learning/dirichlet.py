@@ -10,14 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..._numerics.arrays import array_module, is_traced, to_device
+from ..._numerics.arrays import array_module, to_device
 from ..._numerics.xla.programs import jit
-from ...core._errors import raise_if
 from ...core._pytrees import summary
 from ...models import BayesNet
 from ...models._checks import as_array
 from ...models._network import LabelsByVariable, Parents, Structure, positions, with_tables
-from .._cases import Data
+from .._cases import Data, require
 from .maximum_likelihood import dtype_of, normalized, read_tallies
 
 # One number for every cell, or a number or a table for each variable.
@@ -87,10 +86,8 @@ def prior_counts(
         if prior.shape not in ((), shape):
             raise ValueError(f"{where} must be a number or have shape {shape}, not {prior.shape}.")
         valid = ((prior >= 0 if or_zero else prior > 0) & (prior < np.inf)).all()
-        message = f"{where} must be finite and {'at least 0' if or_zero else 'positive'}."
-        if not is_traced(valid) and not valid:
-            raise ValueError(message)
-        raise_if(~valid, lambda: message)
+        sign = "at least 0" if or_zero else "positive"
+        require(valid, lambda: f"{where} must be finite and {sign}.")
         cells = 1 if sample_size is None else math.prod(shape)
         return array_module(prior).broadcast_to(prior / cells, shape)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,26 +12,28 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from ..._numerics.arrays import is_traced, to_device
 from ..._numerics.bins import sums_by_index
 from ..._numerics.control import select
-from ...core._errors import as_count, as_real, raise_if
+from ...core._errors import as_count, as_real
+from ...core._iteration import FIRST_FAILURE, OUT_OF_ITERATIONS, RUNNING, Budget, Status
 from ...core._pytrees import summary
 from ...models import BayesNet
 from ...models._network import LabelsByVariable, Parents, with_tables
 from .._cases import Cases, Data, checked_tables, require_possible, without_derivative
 from .._exact.arithmetic import long_sum, namespace
-from .._exact.engine import execute, in_batches, loop, planned, posteriors
+from .._exact.engine import execute, in_batches, iterate_eagerly, planned, posteriors
 from .._exact.inputs import Values, by_evidence
 from .._exact.plan import Plan, Scope
 from .._exact.variable_elimination import joint_posterior
 from .dirichlet import Pseudocount, prior_counts, random_tables
 from .maximum_likelihood import dtype_of, normalized, read_data
 
-# Once an iteration gains less than `_SLOW` for each record, the last of every `_CYCLE` leaps ahead.
-_SLOW, _CYCLE, _FURTHEST = 1e-4, 3, 1e6
-_QUIET_CYCLES = 3
+# Once an iteration gains less than `_SLOW` a record, the last of every `_CYCLE` extrapolates.
+_SLOW, _CYCLE, _LONGEST_STEP = 1e-4, 3, 1e6
+_FLAT_CYCLES = 3
 # The most that an iteration multiplies an entry by, once the tables have settled.
 _GROWTH = 1.01
 # By default, the cycles end on a gain in the whole log likelihood of at most this much.
 _NEGLIGIBLE = 1e-3
+_IMPOSSIBLE_START = FIRST_FAILURE
 
 Tables = dict[int, Any]
 
@@ -65,25 +68,22 @@ class _Point(NamedTuple):
 
 
 class _State(NamedTuple):
-    """The search.
+    """What SQUAREM carries.
 
     Attributes:
         earlier: The tables before `point`.
-        mark: The objective when the cycle began.
-        reach: The longest leap to try.
+        cycle_objective: The objective when the cycle began.
+        longest: The longest extrapolation to try.
         phase: The next iteration's place in its cycle, from 1; 0 until progress is slow.
-        quiet: How many cycles in a row have gained less than the tolerance.
+        flat_cycles: How many cycles in a row have gained less than the tolerance.
     """
 
     point: _Point
     earlier: Tables
-    mark: Any
-    reach: Any
+    cycle_objective: Any
+    longest: Any
     phase: Any
-    quiet: Any
-    history: Any
-    iterations: Any
-    converged: Any
+    flat_cycles: Any
 
 
 def expectation_maximization(
@@ -143,29 +143,28 @@ def expectation_maximization(
     prior = prior_counts(structure, pseudocount, None, or_zero=True)
     default = _NEGLIGIBLE / max(cases.shape[0], 10_000)
     tol = as_real("tol", default if tol is None else tol, least=0)
-    history = np.zeros(as_count("max_iterations", max_iterations) + 1)
-    rest = distinct.values, weights, prior, tol, history
-    end = execute(_maximize, plan, cases.observed, tables, *rest)
+    most = as_count("max_iterations", max_iterations)
+    rest = distinct.values, weights, prior, Budget(tol, most, trace=most)
+    fitted, history, iterations, status = execute(_maximize, plan, cases.observed, tables, *rest)
 
-    if is_traced(end):
-        raise_if(end.history[0] == -np.inf, lambda: "The start makes a record impossible.")
-    elif end.history[0] == -np.inf:
+    def describe(status: Status) -> str:
+        if status.code == _IMPOSSIBLE_START:
+            return "The start makes a record impossible."
+        return (
+            f"The likelihood is still rising after {most} iterations. "
+            "Raise max_iterations, or pass throw=False and read .converged."
+        )
+
+    if not is_traced(status) and status.code == _IMPOSSIBLE_START:
         start = with_tables(structure, tables, dtype)
         require_possible(structure, cases, joint_posterior(start, tables, (), cases)[1] > -np.inf)
-    if throw:
-        raise_if(
-            ~end.converged,
-            lambda: (
-                f"The likelihood is still rising after {max_iterations} iterations. "
-                "Raise max_iterations, or pass throw=False and read .converged."
-            ),
-        )
+    status.raise_if_failed(describe, least=OUT_OF_ITERATIONS if throw else _IMPOSSIBLE_START)
     return Fit(
-        with_tables(structure, [end.point.tables[v] for v in range(count)], dtype),
-        to_device(end.history[-1], dtype),
-        to_device(end.history, dtype),
-        to_device(end.iterations, np.int32),
-        to_device(end.converged, bool),
+        with_tables(structure, [fitted[v] for v in range(count)], dtype),
+        to_device(history[-1], dtype),
+        to_device(history, dtype),
+        to_device(iterations, np.int32),
+        to_device(status.converged, bool),
     )
 
 
@@ -181,21 +180,20 @@ def _distinct(cases: Cases) -> tuple[Cases, Float[np.ndarray, " cases"]]:
 def _maximize(
     plan: Plan,
     observed: Scope,
-    tables: dict[int, Any],
+    tables: Tables,
     values: Values,
     weights: Any,
-    prior: list[Any],
-    tol: Any,
-    history: Any,
-) -> _State:
+    prior: Any,
+    budget: Budget,
+) -> tuple[Tables, Any, Any, Status]:
+    """The last tables, the log likelihood before and after each iteration, and how they ended."""
     xp, dtype = namespace(values), tables[0].dtype
     if xp is not np:
         tables, prior = without_derivative((tables, prior))
-    weights, history = weights.astype(dtype), history.astype(dtype)
-
+    weights = weights.astype(dtype)
     records = xp.maximum(weights.sum(), 1)
 
-    def measured(tables: Tables) -> _Point:
+    def em_step(tables: Tables) -> _Point:
         expect = functools.partial(_expected_counts, plan, observed, tables)
         counts, log_likelihood = in_batches(expect, plan, values, weights)
         objective = log_likelihood + sum(
@@ -205,52 +203,15 @@ def _maximize(
         following = {v: normalized(counts[v] + prior[v], dtype) for v in tables}
         return _Point(tables, following, objective / records, log_likelihood)
 
-    def iterate(old: _State) -> _State:
-        last, leaps = old.point, old.phase == _CYCLE
-        ahead, length = _extrapolated(old.earlier, last.tables, last.following, old.reach)
-        new = measured(_chosen(leaps, ahead, last.following))
-        noise = 4 * np.finfo(dtype).eps * abs(last.objective)
-        refused = leaps & ~(new.objective >= last.objective - noise)
-        new = _chosen(refused, last, new)
-        reach = xp.where(refused, length / 4, xp.where(leaps, 4 * old.reach, old.reach))
-
-        # A small gain may only mean slow progress, so it is judged over cycles that end in a leap.
-        # An entry that is still multiplying may be too small as yet to gain anything.
-        rises = [(new.following[v] > _GROWTH * new.tables[v] + tiny).any() for v in tables]
-        flat = (abs(new.objective - old.mark) < tol + noise) & ~xp.stack(rises).any()
-        counted = leaps & (~refused | (length < _CYCLE))
-        quiet = xp.where(leaps & ~flat, 0, old.quiet + counted).astype(np.int32)
-        slow = abs(new.objective - last.objective) < xp.maximum(tol, _SLOW)
-        phase = xp.where(old.phase > 0, old.phase % _CYCLE + 1, slow).astype(np.int32)
-        fixed = xp.stack([(new.following[v] == new.tables[v]).all() for v in tables]).all()
-        done = old.iterations + 1
-        return _State(
-            new,
-            last.tables,
-            xp.where(phase <= 1, new.objective, old.mark),
-            reach.clip(1, _FURTHEST),
-            phase,
-            quiet,
-            xp.where(xp.arange(len(history)) >= done, new.log_likelihood, old.history),
-            done,
-            ((quiet >= _QUIET_CYCLES) | fixed) & (tol > 0),
-        )
-
-    def unfinished(state: _State) -> Any:
-        return (
-            ~state.converged & (state.iterations < len(history) - 1) & (state.history[0] > -np.inf)
-        )
-
-    first, zero, tiny = measured(tables), np.int32(0), np.finfo(dtype).tiny ** 0.5
-    reach, history = np.array(_FURTHEST, dtype), history + first.log_likelihood
-    start = _State(first, tables, first.objective, reach, zero, zero, history, zero, np.False_)
-    return loop(unfinished, iterate, start)
-
-
-def _chosen(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    if is_traced(condition):
-        return select(condition, chosen, otherwise)
-    return chosen if condition else otherwise
+    first, zero = em_step(tables), np.int32(0)
+    end, status, stats = iterate_eagerly(
+        functools.partial(_squarem_step, em_step, budget.tol),
+        _State(first, tables, first.objective, np.array(_LONGEST_STEP, dtype), zero, zero),
+        budget,
+        xp.where(first.log_likelihood > -np.inf, RUNNING, _IMPOSSIBLE_START),
+        lambda state: state.point.log_likelihood,
+    )
+    return end.point.tables, xp.append(first.log_likelihood, stats.trace), stats.iterations, status
 
 
 def _expected_counts(
@@ -275,8 +236,34 @@ def _expected_counts(
     return counts, long_sum(weights * xp.where(weights > 0, logs, 0))
 
 
-def _extrapolated(first: Tables, second: Tables, third: Tables, reach: Any) -> tuple[Tables, Any]:
-    """Where three iterates in a row are heading, and the leap's length, from 1 to `reach`.
+def _squarem_step(em_step: Callable[[Tables], _Point], tol: Any, old: _State) -> tuple[_State, Any]:
+    """One iteration, which may start from extrapolated tables, and whether it has converged."""
+    last, extrapolates = old.point, old.phase == _CYCLE
+    xp, info = namespace(last.objective), np.finfo(last.tables[0].dtype)
+    ahead, length = _extrapolated(old.earlier, last.tables, last.following, old.longest)
+    new = em_step(_chosen(extrapolates, ahead, last.following))
+    noise = 4 * info.eps * abs(last.objective)
+    refused = extrapolates & ~(new.objective >= last.objective - noise)
+    new = _chosen(refused, last, new)
+    longest = xp.where(refused, length / 4, xp.where(extrapolates, 4 * old.longest, old.longest))
+
+    # A small gain may only mean slow progress, so it is judged over whole cycles. An entry that is
+    # still multiplying may be too small as yet to gain anything.
+    pairs = [(table, new.following[v]) for v, table in new.tables.items()]
+    growing = xp.stack([(b > _GROWTH * a + info.tiny**0.5).any() for a, b in pairs]).any()
+    flat = (abs(new.objective - old.cycle_objective) < tol + noise) & ~growing
+    counted = extrapolates & (~refused | (length < _CYCLE))
+    cycles = xp.where(extrapolates & ~flat, 0, old.flat_cycles + counted).astype(np.int32)
+    slow = abs(new.objective - last.objective) < xp.maximum(tol, _SLOW)
+    phase = xp.where(old.phase > 0, old.phase % _CYCLE + 1, slow).astype(np.int32)
+    fixed = xp.stack([(a == b).all() for a, b in pairs]).all()
+    objective = xp.where(phase <= 1, new.objective, old.cycle_objective)
+    state = _State(new, last.tables, objective, longest.clip(1, _LONGEST_STEP), phase, cycles)
+    return state, ((cycles >= _FLAT_CYCLES) | fixed) & (tol > 0)
+
+
+def _extrapolated(first: Tables, second: Tables, third: Tables, longest: Any) -> tuple[Tables, Any]:
+    """Where three iterates in a row are heading, and the step's length, from 1 to `longest`.
 
     A length of 1 gives the third. No entry falls by more than a factor of 10, so none is lost.
     """
@@ -284,7 +271,13 @@ def _extrapolated(first: Tables, second: Tables, third: Tables, reach: Any) -> t
     steps = {v: second[v] - first[v] for v in first}
     bends = {v: third[v] - second[v] - steps[v] for v in first}
     step, bend = (xp.sqrt(sum((x**2).sum() for x in each.values())) for each in (steps, bends))
-    length = xp.maximum(step / xp.maximum(bend, step / reach + (step == 0)), 1)
+    length = xp.maximum(step / xp.maximum(bend, step / longest + (step == 0)), 1)
     ahead = {v: first[v] + 2 * length * steps[v] + length**2 * bends[v] for v in first}
     tables = {v: normalized(xp.maximum(ahead[v], third[v] / 10), third[v].dtype) for v in first}
     return tables, length
+
+
+def _chosen(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    if is_traced(condition):
+        return select(condition, chosen, otherwise)
+    return chosen if condition else otherwise

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..._numerics.arrays import array_module, float_dtype, is_traced, to_device
-from ...core._errors import raise_if
+from ..._numerics.arrays import array_module, float_dtype, to_device
 from ...models import BayesNet, DecisionNetwork
 from ...models._labels import GAP, Labels, labels_in, offer
 from ...models._network import (
@@ -21,7 +20,16 @@ from ...models._network import (
     require_room,
     with_tables,
 )
-from .._cases import Cases, Data, checked_tables, columns_of, read_cases, read_query, structure_of
+from .._cases import (
+    Cases,
+    Data,
+    checked_tables,
+    columns_of,
+    read_cases,
+    read_query,
+    require,
+    structure_of,
+)
 from .._exact.arithmetic import long_sum
 from .._exact.variable_elimination import joint_posterior
 from .._graphs import graph_of
@@ -129,9 +137,7 @@ def complete_records(structure: Structure, cases: Cases) -> Int[Any, "variables 
         )
 
     gaps = records == GAP
-    if not is_traced(gaps) and gaps.any():
-        raise ValueError(describe(gaps))
-    raise_if(gaps.any(), describe, gaps)
+    require(~gaps.any(), describe, gaps)
     return records
 
 
