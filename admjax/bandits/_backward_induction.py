@@ -21,7 +21,7 @@ from .._numerics.arrays import float_dtype, is_traced
 from .._numerics.xla.programs import filter_jit, jit
 from ..core import FiniteProblem, Spec
 from ..core._errors import as_count, is_distribution, raise_if
-from ..core._interfaces import require_problem
+from ..core._interfaces import Available, require_problem
 from ..core._pytrees import summary
 from ..models._mdp import outcome_tables, state_flags
 from . import _beta
@@ -54,7 +54,8 @@ class BayesOptimal(Scored):
     """The most wins in `horizon` pulls, on average over the uniform prior. After them, greedy.
 
     Its scores are `Q(a) = mean_a (1 + U(win)) + (1 - mean_a) U(loss)`, where `U` is the best `Q`
-    with one pull fewer to go. The plan assumes that every arm stays available.
+    with one pull fewer to go. The plan counts on every arm, so a mask that hides some is an error,
+    unless it leaves no choice.
 
     Example:
         >>> import admjax as adm
@@ -81,6 +82,20 @@ class BayesOptimal(Scored):
         done, reached = counts.sum(), counts[None] + np.eye(len(counts), dtype=np.int32)
         later = self._U[done + 1, _rank(reached, self.horizon)]
         return _backup(belief.mean, jnp.where(done + 1 < self.horizon, later, 0))
+
+    def probabilities(self, belief: Belief, available: Available = None) -> Arms:
+        # A mask on two arms leaves both, or no choice.
+        if available is not None and self.arms > 2:
+            offered = mask_of(belief, available).sum()
+            raise_if(
+                (offered > 1) & (offered < self.arms),
+                lambda offered: (
+                    f"BayesOptimal planned for {self.arms} arms, but only {offered} are available, "
+                    "so its plan would not be optimal. Leave the others out of the bandit."
+                ),
+                offered,
+            )
+        return super().probabilities(belief, available)
 
     def _checked(self, belief: Belief) -> Belief:
         if len(belief.wins) != self.arms:

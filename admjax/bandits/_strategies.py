@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 from .._numerics.arrays import float_dtype, is_traced, to_device
 from .._numerics.random import sampling
 from .._numerics.random.gamma import standard_gamma
+from .._numerics.ties import first_best
 from .._numerics.xla.programs import jit
 from ..core import Agent, Discrete, Spec, Transition, Uniform
 from ..core._errors import as_count, as_factor, as_real, is_distribution, raise_if
@@ -93,7 +94,9 @@ class BestArm(Agent):
     def choose(
         self, memory: PyTree, observation: PyTree, available: Available, noise: PyTree
     ) -> tuple[Int[Array, ""], PyTree]:
-        return jnp.where(True if available is None else available, self.mean, -1).argmax(), memory
+        return first_best(
+            jnp.where(True if available is None else available, self.mean, -1)
+        ), memory
 
 
 class Scored(Strategy):

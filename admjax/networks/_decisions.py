@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, stop_gradients, to_device
+from .._numerics.ties import tie_share
 from ..core._errors import ROW_TOLERANCE, raise_if
 from ..core._iteration import Budget
 from ..core._pytrees import summary
@@ -161,7 +162,7 @@ def _compared(terms: list[_Term], dtype: Any) -> tuple[Any, Any, Any]:
         own = xp.where(apart, probs * utility - their_probs * theirs, parts[0] + _slope(parts[1]))
         sizes = (apart | (utility != theirs)) * (abs(probs * utility) + abs(their_probs * theirs))
         gains, noise = gains + own.sum(2), noise + sizes.sum(2)
-    return utilities, gains, np.finfo(dtype).eps * noise
+    return utilities, gains, tie_share(dtype) * noise / 2
 
 
 def _slope(value: Any) -> Any:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.random import sampling
+from .._numerics.ties import first_best
 from ..core import Agent, Discrete, Spec
 from ..core._interfaces import NO_ACTION, Available, check_table_fits, require_one_run
 from ..core._pytrees import stored_as
@@ -31,7 +32,7 @@ class GreedyPolicy(Agent):
     def choose(
         self, memory: PyTree, observation: Array, available: Available, noise: None
     ) -> tuple[Int[Array, ""], PyTree]:
-        best = masked(self.Q[observation], available).argmax().astype(jnp.int32)
+        best = first_best(masked(jnp.asarray(self.Q[observation]), available))
         return jnp.where(Discrete(len(self.Q)).contains(observation), best, NO_ACTION), memory
 
 

@@ -136,6 +136,32 @@ def test_no_strategy_pulls_an_arm_that_is_not_available():
     np.testing.assert_allclose(probs, [[0, 1]] * len(strategies), atol=1e-12)
 
 
+@pytest.mark.parametrize("use", ["evaluate", pytest.param("learn", marks=pytest.mark.thorough)])
+def test_a_plan_for_all_arms_refuses_a_mask_that_hides_some(use, key):
+    strategy = B.BayesOptimal(3, horizon=3)
+
+    def wins(mask):
+        arms = adm.DiscreteMDP([[[1]] * 3], [[1.0, 1.0, 1.0]], 1, mask=[mask])
+        if use == "learn":
+            return adm.learn(arms, strategy, key=key, steps=3).total_reward.item()
+        return B.policy_evaluation(arms, strategy, horizon=3).value.item()
+
+    assert [wins([True] * 3), wins([False, True, False])] == pytest.approx([3, 3])
+    with pytest.raises(RuntimeError, match="planned for 3 arms, but only 2 are available"):
+        wins([True, True, False])
+
+
+@pytest.mark.thorough
+def test_the_check_of_the_mask_leaves_the_derivative():
+    strategy = B.BayesOptimal(3, horizon=2)
+
+    def wins(theta):
+        return B.policy_evaluation(adm.problems.bernoulli_bandit(theta), strategy, horizon=2).value
+
+    # Among equal arms, raising every chance raises the wins by the number of pulls.
+    assert jax.grad(wins)(np.full(3, 0.5)).sum() == pytest.approx(2)
+
+
 def test_a_given_bandit_matches_recursion_and_finite_differences():
     def recursion(theta, epsilon, wins=(0, 0, 0), pulls=(0, 0, 0)):
         if sum(pulls) == 4:

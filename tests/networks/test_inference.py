@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 
+import chex
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -71,7 +72,7 @@ def test_traced_and_batched_answers_match_eager_ones(monkeypatch, compilations):
     monkeypatch.setattr(engine, "_DEVICE_BATCH", 100)
     compiled = jax.jit(answers)
     for found in answers(net, evidence), compiled(net, evidence):
-        jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-13), found, whole)
+        chex.assert_trees_all_close(found, whole, rtol=1e-7, atol=1e-13)
     compilations.clear()
     compiled(random_network(3, 5), cases_for(net, 1, 7))
     assert not compilations
@@ -180,7 +181,7 @@ def test_wide_arithmetic_in_one_loop_matches_the_joint_table(seed, monkeypatch):
         return summed_onto(net, table, ["v5"], jnp)[0] / table.sum()
 
     found, expected = (jax.jit(jax.value_and_grad(f))(net) for f in (ours, brute))
-    jax.tree.map(functools.partial(assert_allclose, atol=1e-12), found, expected)
+    chex.assert_trees_all_close(found, expected, rtol=1e-7, atol=1e-12)
 
 
 def test_impossible_evidence_is_reported():
@@ -367,7 +368,7 @@ def test_belief_propagation_is_exact_on_a_polytree():
     for evidence in {"L": 1, "A": 1}, {"J": 0}, {}:
         beliefs = N.belief_propagation(COMMUTE, evidence)
         assert beliefs.exact
-        jax.tree.map(assert_allclose, beliefs.probs, N.marginals(COMMUTE, evidence).probs)
+        chex.assert_trees_all_close(beliefs.probs, N.marginals(COMMUTE, evidence).probs, rtol=1e-7)
     certain = adm.problems.commute_network(p_alert=(0, 1))
     with pytest.raises(RuntimeError, match="impossible"):
         N.belief_propagation(certain, {"S": 0, "A": 1})

@@ -3,6 +3,7 @@
 import collections
 import itertools
 
+import chex
 import jax
 import numpy as np
 import pandas as pd
@@ -118,6 +119,23 @@ def test_em_reports_its_failures():
         N.expectation_maximization(COMMUTE.parents, data, max_iterations=2)
     with pytest.raises(RuntimeError, match=r"row \d+ is impossible"):
         N.expectation_maximization(adm.problems.commute_network(p_roadwork=0), data)
+
+
+@pytest.mark.thorough
+def test_compiled_em_reports_its_failures():
+    def fit(chance, throw):
+        net = adm.BayesNet(
+            {"y": "x"}, {"x": [0.5, 0.5], "y": jax.numpy.array([[1 - chance, chance]] * 2)}
+        )
+        data = {"x": [0, None, 1, 1], "y": [0, 1, 1, None]}
+        return N.expectation_maximization(net, data, max_iterations=2, throw=throw)
+
+    compiled = jax.jit(fit, static_argnums=1)
+    assert not compiled(0.5, False).converged
+    chex.assert_trees_all_close(compiled(0.5, False), fit(0.5, False), rtol=1e-12)
+    for chance, throw, message in (0.5, True, "after 2 iterations"), (0.0, False, "impossible"):
+        with pytest.raises(RuntimeError, match=message):
+            jax.block_until_ready(compiled(chance, throw))
 
 
 def test_imputation_keeps_the_form_of_the_data():

@@ -1,5 +1,6 @@
 """The model types, decisions and Gaussians."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -148,8 +149,9 @@ def test_information_has_no_value_after_impossible_evidence():
 
 
 def test_ties_go_to_the_first_decision():
-    tied = adm.replace(DECISION, utility={"D": [0.3, 0.1 + 0.2, 0.3]})
-    assert N.best_decision(tied).decision == 0
+    for second, decision in (0.1 + 0.2, 0), (0.3 + 1e-12, 0), (0.3 + 1e-10, 1):
+        tied = adm.replace(DECISION, utility={"D": [0.3, second, 0.3]})
+        assert N.best_decision(tied).decision == decision
 
 
 def test_the_value_of_a_decision_has_its_derivative_at_a_zero(float32):
@@ -168,7 +170,7 @@ def test_certainty_equivalent_and_its_derivatives():
         return -jnp.log((1 - p) * jnp.exp(20 * risk) + p * jnp.exp(-100 * risk)) / risk
 
     found, expected = (jax.jit(jax.value_and_grad(f, (0, 1)))(0.3, 0.02) for f in (ours, closed))
-    jax.tree.map(assert_allclose, found, expected)
+    chex.assert_trees_all_close(found, expected, rtol=1e-7)
     assert N.certainty_equivalent([0.5, 0.5], [0, 4], lambda x: -x) == pytest.approx(2)
     assert N.expected_utility([0.25, 0.75], [4, 16], np.sqrt) == 3.5
 

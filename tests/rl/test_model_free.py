@@ -111,6 +111,12 @@ def test_the_policies_of_several_runs_are_not_taken_for_one(agent):
         stack.init(KEY, spec())
 
 
+def test_a_learned_policy_takes_the_first_of_actions_that_differ_by_rounding():
+    agent = rl.QLearning(initial=np.array([[1, 1 + 1e-12], [1, 1 + 1e-10]]))
+    policy = agent.policy(fed(agent, n_states=2))
+    assert [policy.choose(None, state, None, None)[0] for state in (0, 1)] == [0, 1]
+
+
 def test_q_learning_converges_with_rates_by_visit_and_resumes(key, compilations):
     def agent(power):
         return rl.QLearning(alpha=rl.HarmonicSchedule(power=power), epsilon=1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..._numerics.ties import first_best
 from ...models._network import LabelsByVariable, Variables, as_variables, positions
 from .._cases import Data
 from .score import Scorer, Search
@@ -31,5 +32,5 @@ def k2_search(
             scores = np.array([scorer.family(v, [*parents[v], u]) for u in options])
             if scores.max() <= scorer.family(v, parents[v]) + scorer.tie:
                 break
-            parents[v].append(options[np.argmax(scores >= scores.max() - scorer.tie)])
+            parents[v].append(options[first_best(scores, scorer.tie)])
     return scorer.result(parents)

@@ -6,6 +6,7 @@ import graphlib
 import numpy as np
 from jaxtyping import Bool
 
+from ..._numerics.ties import first_best
 from ...core._errors import as_count
 from ...models import BayesNet
 from ...models._network import Graph, LabelsByVariable, Parents
@@ -78,9 +79,8 @@ def local_search(
         improves = scorer.total(parents) + top > best_score + scorer.tie
         if top == -np.inf or (idle >= patience and not improves):
             return scorer.result(best)
-        reverse, u, v = map(
-            int, np.unravel_index(np.argmax(moves >= top - scorer.tie), moves.shape)
-        )
+        best_move = first_best(moves.ravel(), scorer.tie)
+        reverse, u, v = map(int, np.unravel_index(best_move, moves.shape))
         for parent, child in [(u, v), (v, u)][: 1 + reverse]:
             parents[child] ^= {parent}
             refresh(child)

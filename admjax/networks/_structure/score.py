@@ -10,6 +10,7 @@ from jaxtyping import Float
 from scipy.special import gammaln
 
 from ..._numerics.arrays import float_dtype, is_traced
+from ..._numerics.ties import tie_share
 from ...core._errors import as_count
 from ...core._pytrees import summary
 from ...models import BayesNet
@@ -18,9 +19,6 @@ from ...models._network import MOST_ENTRIES, LabelsByVariable, Parents, Structur
 from .._cases import Data, columns_of
 from .._learning.dirichlet import prior_counts
 from .._learning.maximum_likelihood import complete_records, normalized, read_data, tally
-
-# Scores this close, relative to their size, differ only by rounding and count as a tie.
-_TIE = 1e-11
 
 
 class Search(eqx.Module):
@@ -97,7 +95,8 @@ class Scorer:
             self.count if max_parents is None else as_count("max_parents", max_parents, least=0)
         )
         self._known: dict[tuple[int, frozenset[int]], float] = {}
-        self.tie = _TIE * max(-self.total([()] * self.count), 1)
+        # Scores this close differ only by rounding.
+        self.tie = tie_share(np.float64) * max(-self.total([()] * self.count), 1)
 
     def family(self, child: int, parents: Iterable[int]) -> float:
         """One term of the score; minus infinity for a family that is not allowed."""

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
 from ..._numerics.control import select
+from ..._numerics.ties import first_best
 from ...core import Agent, Discrete, Network, Spec, Transition, Uniform
 from ...core._errors import as_count, as_real, raise_if
 from ...core._interfaces import Available, choice_noise, from_key, require_one_run, split_parameters
@@ -46,7 +47,7 @@ class GreedyOn(Agent):
     def choose(
         self, memory: PyTree, observation: PyTree, available: Available, noise: None
     ) -> tuple[Int[Array, ""], PyTree]:
-        return masked(self.Q(observation), available).argmax().astype(jnp.int32), memory
+        return first_best(masked(jnp.asarray(self.Q(observation)), available)), memory
 
 
 @stored_as("rl.GradientMemory")
