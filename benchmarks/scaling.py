@@ -165,15 +165,16 @@ def _game_2048(moves: int) -> Call:
 
 def _anytime(name: str, units: int) -> Call:
     """The search has no size, so it runs until its own count of work passes a limit."""
-    from admjax.pomdps._search import meter, search
+    from admjax.pomdps._search import meter
     from admjax.pomdps._search.anytime import host_tables
+    from admjax.pomdps._search.rounds import rounds
 
     model = adm.load(models_folder() / "pomdp" / f"{name}.pomdp")
 
     def run() -> float:
         tables = host_tables(model, meter.Meter(), None)
         with threadpool_limits(1, "blas"):
-            next(_ for _ in search.rounds(tables) if tables.meter.work >= units)
+            next(_ for _ in rounds.rounds(tables) if tables.meter.work >= units)
         return tables.meter.work
 
     return run

@@ -1,16 +1,18 @@
-from ._bounds.interpolation import Sawtooth as Sawtooth
-from ._bounds.interpolation import freudenthal as freudenthal
-from ._bounds.interpolation import sawtooth_iteration as sawtooth_iteration
-from ._bounds.interpolation import triangulated_value_iteration as triangulated_value_iteration
-from ._bounds.offline import best_action_worst_state as best_action_worst_state
-from ._bounds.offline import blind_bound as blind_bound
-from ._bounds.offline import fast_informed_bound as fast_informed_bound
-from ._bounds.offline import qmdp as qmdp
-from ._controllers.ascent import controller_gradient_ascent as controller_gradient_ascent
-from ._controllers.ascent import controller_nonlinear_program as controller_nonlinear_program
+from ._bounds.blind import best_action_worst_state as best_action_worst_state
+from ._bounds.blind import blind_bound as blind_bound
+from ._bounds.fast_informed import fast_informed_bound as fast_informed_bound
+from ._bounds.qmdp import qmdp as qmdp
+from ._bounds.sawtooth import Sawtooth as Sawtooth
+from ._bounds.sawtooth import sawtooth_iteration as sawtooth_iteration
+from ._bounds.triangulation import freudenthal as freudenthal
+from ._bounds.triangulation import triangulated_value_iteration as triangulated_value_iteration
 from ._controllers.enumeration import controller_enumeration as controller_enumeration
 from ._controllers.evaluation import Evaluation as Evaluation
 from ._controllers.evaluation import policy_evaluation as policy_evaluation
+from ._controllers.gradient_ascent import controller_gradient_ascent as controller_gradient_ascent
+from ._controllers.nonlinear_program import (
+    controller_nonlinear_program as controller_nonlinear_program,
+)
 from ._controllers.policy_iteration import (
     controller_policy_iteration as controller_policy_iteration,
 )
@@ -19,12 +21,10 @@ from ._exact.pruning import maximal_belief as maximal_belief
 from ._exact.pruning import prune as prune
 from ._exact.value_iteration import value_iteration as value_iteration
 from ._lqg import lqg as lqg
-from ._point_based.value_iteration import (
-    exploratory_belief_expansion as exploratory_belief_expansion,
-)
-from ._point_based.value_iteration import perseus as perseus
+from ._point_based.expansion import exploratory_belief_expansion as exploratory_belief_expansion
+from ._point_based.expansion import random_belief_expansion as random_belief_expansion
+from ._point_based.perseus import perseus as perseus
 from ._point_based.value_iteration import point_based_value_iteration as point_based_value_iteration
-from ._point_based.value_iteration import random_belief_expansion as random_belief_expansion
 from ._policies.belief_policies import AlphaVectorPolicy as AlphaVectorPolicy
 from ._policies.belief_policies import LookaheadPolicy as LookaheadPolicy
 from ._policies.belief_policies import lookahead as lookahead

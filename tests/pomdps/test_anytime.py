@@ -12,7 +12,7 @@ import admjax as adm
 from admjax.pomdps._search import lower, meter, teeth
 from admjax.pomdps._search.anytime import solve_anytime
 from admjax.pomdps._search.groups import Groups
-from admjax.pomdps._search.tables import Tables
+from admjax.pomdps._search.tables import SearchTables
 
 MODELS = Path(__file__).parents[3] / "shared" / "models"
 
@@ -203,7 +203,7 @@ def test_many_weak_readings():
 
 def test_rock_sample_splits_by_position():
     model = adm.problems.rock_sample(4, 3)
-    sizes = Groups(Tables(model, meter.Meter())).sizes
+    sizes = Groups(SearchTables(model, meter.Meter())).sizes
     assert sorted(sizes.tolist()) == [1] + [8] * 16
     solution = adm.solve(model, tol=0.1)
     assert solution.value > 10

@@ -10,9 +10,9 @@ from pomdp_reference import controller_alphas, random_pomdp, wide_pomdp
 import admjax as adm
 from admjax import pomdps
 from admjax.pomdps import ConditionalPlan, Controller, policy_evaluation
-from admjax.pomdps._controllers.ascent import projected
 from admjax.pomdps._controllers.enumeration import _graphs
-from admjax.pomdps._exact import backup as _exact_backup
+from admjax.pomdps._controllers.gradient_ascent import projected
+from admjax.pomdps._exact import incremental_pruning
 
 P = adm.problems
 FEED_ON_CRYING = [0, 2], [[1, 1], [0, 1]]
@@ -195,7 +195,7 @@ def test_policy_iteration_reaches_the_optimum():
 
 
 def test_policy_iteration_keeps_its_last_bound_when_it_runs_out_of_room(monkeypatch):
-    monkeypatch.setattr(_exact_backup, "MOST_CANDIDATE_ENTRIES", 60)
+    monkeypatch.setattr(incremental_pruning, "MOST_CANDIDATE_ENTRIES", 60)
     cut = pomdps.controller_policy_iteration(P.fork(), throw=False)
     assert not cut.converged
     assert 27.114863 <= float(cut.value) + float(cut.error_bound) < 100

@@ -6,7 +6,8 @@ from scipy.optimize import linprog
 
 import admjax as adm
 from admjax.pomdps import maximal_belief, prune, value_iteration
-from admjax.pomdps._exact import backup as _exact_backup
+from admjax.pomdps._exact import incremental_pruning
+from admjax.pomdps._exact.model import ScaledModel
 from admjax.pomdps._exact.pruning import LEAST_LEAD, largest_lead, minimal
 
 P = adm.problems
@@ -15,10 +16,12 @@ SING = 1
 
 def layers(pomdp, count):
     """The minimal sets of horizons 1 to `count`."""
-    model, found = _exact_backup.HostModel(pomdp, discounted=False), []
+    model, found = ScaledModel(pomdp, discounted=False), []
     for _ in range(count):
         alphas = found[-1].alphas if found else np.zeros((1, pomdp.n_states))
-        found.append(model.backup(alphas, lambda alphas: minimal(alphas, LEAST_LEAD)))
+        found.append(
+            incremental_pruning.backup(model, alphas, lambda alphas: minimal(alphas, LEAST_LEAD))
+        )
     return found
 
 
@@ -165,6 +168,6 @@ def test_failures_name_their_cause(monkeypatch):
         value_iteration(P.tiger().mdp)
     with pytest.raises(ValueError, match=r"alphas\[1, 0\] is nan"):
         prune([[0, 1], [np.nan, 0]])
-    monkeypatch.setattr(_exact_backup, "MOST_CANDIDATE_ENTRIES", 20)
+    monkeypatch.setattr(incremental_pruning, "MOST_CANDIDATE_ENTRIES", 20)
     with pytest.raises(RuntimeError, match="past the limit of an exact method"):
         value_iteration(P.tiger(), horizon=5)

@@ -8,7 +8,7 @@ from sweeps import thorough_but
 
 import admjax as adm
 from admjax import pomdps
-from admjax.pomdps._bounds.interpolation import Triangulation, _grid
+from admjax.pomdps._bounds.triangulation import Triangulation, _grid
 
 BABY_OPTIMUM = np.array([[-16.305483, -38.251162], [-19.674935, -29.674935]])
 

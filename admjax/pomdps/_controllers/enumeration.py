@@ -12,11 +12,10 @@ from ..._numerics.arrays import is_traced, to_device, unit_roundoff
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count
 from ...models import DiscretePOMDP
-from .._bounds.sweeps import check_endless
-from .._policies.plans import Controller, PolicyGraph
+from .._checks import check_endless
+from .._policies.plans import Controller
 from .._policies.solution import Solution
-from .ascent import as_solution
-from .chains import GraphChain
+from .fixed_size import as_solution, value_of
 
 # Controllers times the square of their pairs of node and state: about a minute's work.
 MOST_WORK = 2 * 10**10
@@ -116,7 +115,7 @@ def _best(pomdp: DiscretePOMDP, listed: Controllers, batch: int) -> Int[Array, "
     share = 16 * unit_roundoff(pomdp.gamma.dtype) / (1 - pomdp.gamma)
 
     def value(index: Array) -> Float[Array, ""]:
-        return GraphChain(pomdp, [PolicyGraph(*listed.tables(index))]).start_value()[0]
+        return value_of(listed.tables(index), pomdp)
 
     def search(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         indices = jnp.minimum(block * batch, total - batch).astype(jnp.int32) + jnp.arange(

@@ -17,9 +17,9 @@ from ...core import RandomPolicy
 from ...core._errors import as_count, raise_if
 from ...core._pytrees import summary
 from ...models import DiscretePOMDP
-from .._bounds.sweeps import roundings
 from .._policies.belief_policies import INVALID_MODEL, best_value, require_pomdp
 from .._policies.plans import END, ConditionalPlan, Controller, PolicyGraph, is_random
+from .._rounding import roundings
 from .chains import GraphChain, Values
 
 Alphas = Float[Array, "x s"]

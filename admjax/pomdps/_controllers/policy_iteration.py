@@ -8,9 +8,11 @@ from jaxtyping import Float
 from ..._numerics.arrays import is_traced, to_device
 from ...core._errors import as_count
 from ...models import DiscretePOMDP
-from .._bounds.sweeps import check_endless
-from .._exact.backup import MOST_CANDIDATE_ENTRIES, HostModel, Layer, Limits, TooManyVectors
+from .._checks import check_endless
 from .._exact.envelope import Vectors
+from .._exact.incremental_pruning import MOST_CANDIDATE_ENTRIES, Layer, TooManyVectors, backup
+from .._exact.limits import Limits
+from .._exact.model import ScaledModel
 from .._exact.pruning import largest_lead, minimal, undominated
 from .._policies.plans import Controller, is_random
 from .._policies.solution import Solution
@@ -58,7 +60,7 @@ def controller_policy_iteration(
     check_endless(pomdp)
     most = as_count("max_iterations", max_iterations, least=0)
     limits = Limits(tol, max_seconds, throw)
-    model = HostModel(pomdp, discounted=True, tol=limits.tol)
+    model = ScaledModel(pomdp, discounted=True, tol=limits.tol)
     flows, done, reach = _first_flows(pomdp, initial_policy), 0, 1 / (1 - model.rates[1])
     # Vectors whose upper surface is never below the optimum.
     ceiling = np.full((1, pomdp.n_states), (model.R.max() / (1 - model.rates)).max())
@@ -68,7 +70,7 @@ def controller_policy_iteration(
         lead = (limits.tol or wanted) / (4 * (2 * pomdp.n_observations + 2) * reach)
         prune = limits.pruner(undominated if pointwise else minimal, lead, timed=True)
         try:
-            layer = model.backup(alphas, prune)
+            layer = backup(model, alphas, prune)
             gain = largest_lead(layer.alphas, alphas) + layer.loss + 2 * model.rounding(alphas)
             gap = max(gain, 0) * reach + slip
             ceiling = lower + gap
@@ -113,7 +115,7 @@ def _first_flows(pomdp: DiscretePOMDP, initial_policy: Controller | None) -> Flo
     return flows / flows.sum((1, 3), keepdims=True)
 
 
-def _evaluated(model: HostModel, flows: Flows) -> tuple[Vectors, float]:
+def _evaluated(model: ScaledModel, flows: Flows) -> tuple[Vectors, float]:
     """The values of the nodes, and a bound on their error."""
     from scipy import sparse
     from scipy.sparse.linalg import spsolve
@@ -180,7 +182,7 @@ def _reachable(flows: Flows, roots: np.ndarray) -> np.ndarray:
     return reached
 
 
-def _as_controller(flows: Flows, model: HostModel) -> Controller:
+def _as_controller(flows: Flows, model: ScaledModel) -> Controller:
     """With tables of indices, if nothing in it is random."""
     psi = flows[:, :, 0].sum(-1)
     if np.count_nonzero(flows) == math.prod(flows.shape[::2]):

@@ -9,7 +9,9 @@ from ...models import DiscretePOMDP
 from .._policies.belief_policies import AlphaVectorPolicy, require_pomdp
 from .._policies.plans import END, ConditionalPlan
 from .._policies.solution import Solution
-from .backup import HostModel, Layer, Limits, TooManyVectors
+from .incremental_pruning import Layer, TooManyVectors, backup
+from .limits import Limits
+from .model import ScaledModel
 from .pruning import LEAST_LEAD, largest_lead, minimal
 
 
@@ -48,13 +50,15 @@ def value_iteration(
     require_pomdp(pomdp)
     horizon = pomdp.horizon if horizon is None else as_count("horizon", horizon)
     limits, most = Limits(tol, max_seconds, throw), as_count("max_iterations", max_iterations)
-    model = HostModel(pomdp, discounted=horizon is None, steps=horizon or math.inf, tol=limits.tol)
+    model = ScaledModel(
+        pomdp, discounted=horizon is None, steps=horizon or math.inf, tol=limits.tol
+    )
     if horizon is None:
-        return limits.checked(_endless(pomdp, model, limits, most))
-    return limits.checked(_timed(model, limits, horizon))
+        return limits.checked(_discounted(pomdp, model, limits, most))
+    return limits.checked(_finite_horizon(model, limits, horizon))
 
 
-def _endless(pomdp: DiscretePOMDP, model: HostModel, limits: Limits, most: int) -> Solution:
+def _discounted(pomdp: DiscretePOMDP, model: ScaledModel, limits: Limits, most: int) -> Solution:
     """If a backup moves all values by `low` to `high`, later ones add a geometric series of it."""
     tails, patience = model.rates / (1 - model.rates), 2 / (1 - model.rates[1])
     prunings, care = 2 * pomdp.n_observations + 1, 0.25
@@ -67,7 +71,7 @@ def _endless(pomdp: DiscretePOMDP, model: HostModel, limits: Limits, most: int) 
         # While the bounds are far apart, small leads are not worth their vectors.
         lead = care * max(tol, gap if done else 0) / (prunings * (1 + tails[1]))
         try:
-            layer = model.backup(alphas, limits.pruner(minimal, lead, timed=done > 0))
+            layer = backup(model, alphas, limits.pruner(minimal, lead, timed=done > 0))
         except (TimeoutError, TooManyVectors) as error:
             limits.stopped_by(error)
             break
@@ -84,7 +88,7 @@ def _endless(pomdp: DiscretePOMDP, model: HostModel, limits: Limits, most: int) 
     return model.solution(alphas, gap, tol, actions, policy, done)
 
 
-def _timed(model: HostModel, limits: Limits, horizon: int) -> Solution:
+def _finite_horizon(model: ScaledModel, limits: Limits, horizon: int) -> Solution:
     n_states, n_observations = model.O.shape[1:]
     lead = LEAST_LEAD * min(1, model.size(model.R.T))
     if limits.tol is not None:
@@ -92,7 +96,7 @@ def _timed(model: HostModel, limits: Limits, horizon: int) -> Solution:
     alphas, layers, loss, slip = np.zeros((1, n_states)), list[Layer](), 0.0, 0.0
     while len(layers) < horizon:
         try:
-            layer = model.backup(alphas, limits.pruner(minimal, lead, timed=bool(layers)))
+            layer = backup(model, alphas, limits.pruner(minimal, lead, timed=bool(layers)))
         except (TimeoutError, TooManyVectors) as error:
             limits.stopped_by(error)
             break

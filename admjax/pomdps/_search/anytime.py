@@ -14,14 +14,16 @@ from ..._numerics.arrays import is_traced, to_device, unit_roundoff
 from ...core import Agent
 from ...core._errors import as_count, check_keywords
 from ...models import DiscretePOMDP
-from .._bounds.sweeps import as_positive, rounded
+from .._checks import as_positive
 from .._policies.belief_policies import AlphaVectorPolicy, require_pomdp
 from .._policies.plans import ConditionalPlan
 from .._policies.solution import History, Solution
-from . import policy, search
+from .._rounding import rounded
+from . import policy
 from .display import Display
 from .meter import Meter, Stopped
-from .tables import Tables
+from .rounds import Bounds, first_bounds, rounds
+from .tables import SearchTables
 
 # The default tolerances, as shares of the value, without and with a horizon.
 _DEFAULT_TOL, _EXACT_TOL = 1e-4, 1e-9
@@ -82,7 +84,7 @@ def solve_anytime(
     tables = host_tables(pomdp, meter, horizon or pomdp.horizon)
     dtype = np.dtype(pomdp.gamma.dtype)
 
-    known, history = search.first_bounds(tables), []
+    known, history = first_bounds(tables), []
     try:
         with (
             # The products are small. BLAS threads gain little, and on a busy machine their waits
@@ -91,7 +93,7 @@ def solve_anytime(
             Display(options.get("progress", False)) as display,
             contextlib.suppress(Stopped),
         ):
-            for known in itertools.islice(search.rounds(tables), most):
+            for known in itertools.islice(rounds(tables), most):
                 history.append((meter.seconds, known.lower, known.upper))
                 display.update(*history[-1])
                 if _gap(known[:2], dtype) <= _goal(tables, known, tol, dtype):
@@ -101,7 +103,7 @@ def solve_anytime(
     except KeyboardInterrupt:
         meter.stop.set()
 
-    gap, rounds = _gap(known[:2], dtype), len(history)
+    gap, done = _gap(known[:2], dtype), len(history)
     converged = gap <= _goal(tables, known, tol, dtype)
     if not (converged or meter.stop.is_set()) and options.get("throw", True):
         bounds = f"The optimum is between {known.lower:.7g} and {known.upper:.7g}"
@@ -109,17 +111,15 @@ def solve_anytime(
             message = f"{bounds} after {meter.seconds:.0f} s. Pass max_seconds= or tol= to go on."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         elif max_seconds is None:
-            raise RuntimeError(
-                f"{bounds}, {gap:.2g} apart. {_remedy(known, dtype, rounds == most)}"
-            )
+            raise RuntimeError(f"{bounds}, {gap:.2g} apart. {_remedy(known, dtype, done == most)}")
 
     vectors = AlphaVectorPolicy(pomdp, *policy.alpha_vectors(tables, known, dtype))
     agent = ConditionalPlan(*policy.plan(tables, known)) if tables.horizon else vectors
     history.append((meter.seconds, known.lower, known.upper))
-    return as_solution(agent, vectors, history, rounds, converged)
+    return as_solution(agent, vectors, history, done, converged)
 
 
-def host_tables(pomdp: DiscretePOMDP, meter: Meter, horizon: int | None) -> Tables:
+def host_tables(pomdp: DiscretePOMDP, meter: Meter, horizon: int | None) -> SearchTables:
     """The tables of a model that a search can take."""
     require_pomdp(pomdp)
     if is_traced(pomdp) or np.ndim(pomdp.gamma):
@@ -129,7 +129,7 @@ def host_tables(pomdp: DiscretePOMDP, meter: Meter, horizon: int | None) -> Tabl
         )
     if horizon is None and np.asarray(pomdp.gamma) == 1:
         raise ValueError("A POMDP needs gamma < 1 or horizon=.")
-    tables = Tables(pomdp, meter, horizon)
+    tables = SearchTables(pomdp, meter, horizon)
     if float(abs(tables.R).max()) * tables.span > float(np.finfo(pomdp.gamma.dtype).max) / 8:
         raise ValueError(f"The values may not fit in {pomdp.gamma.dtype}. Scale the rewards down.")
     return tables
@@ -154,15 +154,15 @@ def as_solution(
     )
 
 
-def value_size(tables: Tables, lower: float, upper: float) -> float:
+def value_size(tables: SearchTables, lower: float, upper: float) -> float:
     """The size of a value between these bounds, which a default tolerance is a share of.
 
     Near zero it counts as a small share of a reward, and an offset in the rewards does not count.
     """
-    return max(min(abs(lower), abs(upper), tables.stake), tables.slight)
+    return max(min(abs(lower), abs(upper), tables.value_spread), tables.small_value)
 
 
-def _goal(tables: Tables, known: search.Bounds, tol: float | None, dtype: np.dtype) -> float:
+def _goal(tables: SearchTables, known: Bounds, tol: float | None, dtype: np.dtype) -> float:
     """`tol`, or a share of the value."""
     size = value_size(tables, known.lower, known.upper)
     return tol or max(
@@ -170,7 +170,7 @@ def _goal(tables: Tables, known: search.Bounds, tol: float | None, dtype: np.dty
     )
 
 
-def _rounding(known: search.Bounds, dtype: np.dtype, roundings: float = 6) -> float:
+def _rounding(known: Bounds, dtype: np.dtype, roundings: float = 6) -> float:
     """A gap this narrow may be due to the search's rounding, and so many more in `dtype`."""
     return known.rounding + roundings * unit_roundoff(dtype) * min(
         abs(known.lower), abs(known.upper)
@@ -183,7 +183,7 @@ def _gap(bounds: Sequence[Any], dtype: np.dtype) -> float:
     return float(rounded(float(upper) - float(lower), dtype, 1))
 
 
-def _remedy(known: search.Bounds, dtype: np.dtype, capped: bool) -> str:
+def _remedy(known: Bounds, dtype: np.dtype, capped: bool) -> str:
     if capped:
         return "Raise max_iterations, or pass throw=False and read .converged."
     if _gap(known[:2], dtype) <= _rounding(known, dtype):

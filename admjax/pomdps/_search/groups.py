@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from .rows import Indices, Rows, lengths, normalised, row_numbers, rows_of, spread
-from .tables import Tables
+from .tables import SearchTables
 
 # A model this small is one group, so that its vectors serve every belief, reachable or not.
 _ALWAYS_WHOLE = 32
@@ -38,7 +38,7 @@ class Groups:
         members: The uniform belief over each group.
     """
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: SearchTables) -> None:
         self.tables = tables
         whole = tables.n_states <= _ALWAYS_WHOLE and tables.horizon is None
         self.of = np.zeros(tables.n_states, int) if whole else _partition(tables)
@@ -89,7 +89,7 @@ def _uniform(labels: Indices, kept: np.ndarray) -> Rows:
     return normalised(rows_of(np.ones(len(states)), states, offsets, len(labels)))
 
 
-def _partition(tables: Tables) -> Indices:
+def _partition(tables: SearchTables) -> Indices:
     """Join the states that one action and observation can lead to, until no group grows."""
     n = tables.n_states
     labels, reached, grown = np.arange(n), np.zeros(n, bool), tables.start

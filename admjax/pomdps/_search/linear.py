@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from .rows import Numbers, Rows, lengths
-from .tables import ROUNDOFF, Tables, sizes
+from .tables import ROUNDOFF, SearchTables, sizes
 
 _PLAIN_SWEEPS, _KRYLOV_STEPS, _ATTEMPTS = 8, 100, 8
 _MOST_FACTORISED, _FILL = 5 * 10**5, 10
@@ -23,7 +23,7 @@ class Chain(NamedTuple):
 
     outer: Rows
     inner: Rows
-    tables: Tables
+    tables: SearchTables
 
     def __call__(self, x: Numbers) -> Numbers:
         self.tables.meter.spend(3e4 + 1.5 * (self.outer.nnz + self.inner.nnz) + 5 * len(x))

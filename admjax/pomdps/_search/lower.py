@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .controller import Nodes, Wiring
 from .groups import Groups, Tile
 from .linear import from_below
+from .nodes import NodeBackup, Nodes
 from .rows import Indices, Numbers, Rows, spread, stack
 from .sample import Sample
 from .tables import Branches
 
-_SWEEPS, _SWEEPS_PER_LEAP = 9, 3
+_SWEEPS, _SWEEPS_PER_EVALUATION = 9, 3
 # A backup must gain this share of the gap, summed over all steps; an evaluation may lose it.
 _PRECISION = 1e-3
 # The nodes kept for their descendants' sake: at most so many for each one in use, and a few more.
@@ -26,7 +26,7 @@ _FIRST_BELIEFS, _GROWTH = 160, 1.35
 _MOST_ENTRIES, _MOST_POLICY_ENTRIES = 4e7, 2.5e8
 
 
-class Entry(NamedTuple):
+class Root(NamedTuple):
     """The step that leads from the start belief into some nodes, and what they are sure to earn."""
 
     value: float
@@ -64,14 +64,14 @@ class LowerSearch:
     """
 
     def __init__(self, groups: Groups, blind: Numbers) -> None:
-        self.groups, self.tables, self.wiring = groups, groups.tables, Wiring(groups)
+        self.groups, self.tables, self.node_backup = groups, groups.tables, NodeBackup(groups)
         self.sample = Sample(groups)
-        self.size = _affordable(_FIRST_BELIEFS, self.wiring.entries_per_node)
-        self.root = self._points(self.tables.start, float)
-        self.marks = self.sample.rng.integers(2**62, size=self.tables.n_observations + 2)
+        self.size = _affordable(_FIRST_BELIEFS, self.node_backup.entries_per_node)
+        self.start = self._points(self.tables.start, float)
+        self.hash_weights = self.sample.rng.integers(2**62, size=self.tables.n_observations + 2)
         self.pool = self._blind_nodes(blind)
         self._activate(np.arange(len(self.pool.groups)))
-        self.entry = self._enter()
+        self.root = self._best_root()
 
     def values(self, beliefs: Rows) -> Numbers:
         """The bound at beliefs that each lie in one group."""
@@ -81,8 +81,8 @@ class LowerSearch:
         """One round."""
         groups, sample, tables = self.groups, self.sample, self.tables
         if len(hints.actions):
-            self._adopt(hints, _PRECISION * gap, dtype)
-        sample.redraw(self.best, self.entry.action, *hints[:2], int(self.size), gap)
+            self._evaluate_hints(hints, _PRECISION * gap, dtype)
+        sample.redraw(self.best, self.root.action, *hints[:2], int(self.size), gap)
         count, owners = len(sample.weights), groups.holding(sample.beliefs)
         points = self._points(sample.beliefs, dtype)
         tiles = list(groups.tiles(sample.beliefs, dtype))
@@ -91,22 +91,22 @@ class LowerSearch:
             own, values = self.best.best(groups, tiles, count)
             used, homes = np.unique(own[heavy], return_index=True)
             self._activate(self.active[used])
-            chosen, Q = self._look(points)
+            chosen, Q = self._lookahead(points)
             plans = self._plans(points, chosen, Q.argmax(1), owners, sample.uniform)
             better = Q.max(1) - values > _PRECISION * gap / tables.span
             last = sweep == _SWEEPS or not better.any()
             first = len(self.pool.groups)
-            if last or sweep % _SWEEPS_PER_LEAP == 0:
-                self._leap(plans[heavy[homes]], _PRECISION * gap)
+            if last or sweep % _SWEEPS_PER_EVALUATION == 0:
+                self._evaluate_loop(plans[heavy[homes]], _PRECISION * gap)
                 loop = np.arange(first, len(self.pool.groups))
             self._back_up(plans[better])
             self._activate(np.append(np.arange(first, len(self.pool.groups)), self.active))
             if last:
                 break
         self._activate(self.active[np.unique(self.best.best(groups, tiles, count)[0])])
-        self.entry = self._enter()
-        self._collect(loop)
-        each = self.wiring.entries_per_node + sum(t.beliefs.size for t in points.tiles) / count
+        self.root = self._best_root()
+        self._drop_unused(loop)
+        each = self.node_backup.entries_per_node + sum(t.beliefs.size for t in points.tiles) / count
         if count >= self.size:
             self.size = _affordable(self.size * _GROWTH, each)
 
@@ -124,30 +124,31 @@ class LowerSearch:
         """Add a node for each distinct plan, whose successors count among the active nodes."""
         if not len(plans):
             return
-        nodes = self._nodes(plans[np.unique(plans @ self.marks, return_index=True)[1]])
-        chain, rewards = self.wiring.chain(nodes, self.best)
+        nodes = self._nodes(plans[np.unique(plans @ self.hash_weights, return_index=True)[1]])
+        chain, rewards = self.node_backup.chain(nodes, self.best)
         values = self.tables.down(rewards + chain(self.best.values), self.best.values, rewards)
         successors = self.active.astype(np.int32)[nodes.successors]
         self.pool = self.pool.join(nodes._replace(successors=successors, values=values))
 
-    def _leap(self, plans: Indices, tol: float) -> None:
+    def _evaluate_loop(self, plans: Indices, tol: float) -> None:
         """Add a node for each active one's plan, with the others as successors."""
         nodes = self._nodes(plans)
-        values = from_below(*self.wiring.chain(nodes, nodes), self.best.values, tol)
+        values = from_below(*self.node_backup.chain(nodes, nodes), self.best.values, tol)
         successors = nodes.successors + len(self.pool.groups)
         self.pool = self.pool.join(nodes._replace(successors=successors, values=values))
 
-    def _adopt(self, hints: Hints, tol: float, dtype: type) -> None:
+    def _evaluate_hints(self, hints: Hints, tol: float, dtype: type) -> None:
         """Add and evaluate the upper bound's policy. A long detour would take a sweep a step."""
         n_groups, known, first = len(self.groups), len(self.best.values), len(self.pool.groups)
         beliefs = stack(self.groups.members, hints.beliefs)
         points, owners = self._points(beliefs, dtype), self.groups.holding(beliefs)
         actions = np.append(np.zeros(n_groups, int), hints.actions)
-        plans = self._plans(points, self._look(points)[0], actions, owners, np.arange(n_groups))
+        chosen, _ = self._lookahead(points)
+        plans = self._plans(points, chosen, actions, owners, np.arange(n_groups))
         nodes = self._nodes(plans[n_groups:])
         own = hints.successors >= 0
         nodes.successors[own] = len(self.active) + hints.successors[own]
-        chain, rewards = self.wiring.chain(nodes, self.best.join(nodes))
+        chain, rewards = self.node_backup.chain(nodes, self.best.join(nodes))
         later = chain(np.append(self.best.values, nodes.values))
         rewards = self.tables.down(rewards + later, self.best.values, rewards)
         values = from_below(chain._replace(inner=chain.inner[:, known:]), rewards, rewards, tol)
@@ -156,9 +157,9 @@ class LowerSearch:
             nodes._replace(successors=places[nodes.successors], values=values)
         )
         self._activate(places)
-        self.entry = self._enter()
+        self.root = self._best_root()
 
-    def _collect(self, loop: Indices) -> None:
+    def _drop_unused(self, loop: Indices) -> None:
         """Drop the nodes that nothing leads to or, if too many remain, all but the last `loop`."""
         kept, places = self.pool.reachable(self.active)
         most = min(
@@ -170,21 +171,21 @@ class LowerSearch:
         self.pool = kept
         self._activate(places[self.active])
 
-    def _enter(self) -> Entry:
-        chosen, Q = self._look(self.root)
-        action, (pairs, observations, _) = int(Q.argmax()), self.root.branches
+    def _best_root(self) -> Root:
+        chosen, Q = self._lookahead(self.start)
+        action, (pairs, observations, _) = int(Q.argmax()), self.start.branches
         successors = np.full(self.tables.n_observations, self.active[chosen[pairs == action][0]])
         successors[observations[pairs == action]] = self.active[chosen[pairs == action]]
         terms = 2 * len(self.tables.O[0]) + self.tables.terms
         value = self.tables.down(Q.max(), self.best.values, self.tables.R[:, action], terms=terms)
-        return Entry(value, action, successors, self.pool)
+        return Root(value, action, successors, self.pool)
 
     def _points(self, beliefs: Rows, dtype: type) -> _Points:
         predicted, branches = self.tables.branch(beliefs)
         tiles = list(self.groups.tiles(self.tables.posteriors(predicted, branches), dtype))
         return _Points(beliefs @ self.tables.R, branches, tiles)
 
-    def _look(self, points: _Points) -> tuple[Indices, Numbers]:
+    def _lookahead(self, points: _Points) -> tuple[Indices, Numbers]:
         """The best active node on each branch, and the value of each action at each belief."""
         pairs, _, chances = points.branches
         chosen, values = self.best.best(self.groups, points.tiles, len(pairs))

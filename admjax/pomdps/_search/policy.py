@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from .._bounds.sweeps import rounded
+from .._rounding import rounded
+from .rounds import Bounds
 from .rows import Indices, Numbers, row_numbers, spread
-from .search import Bounds
-from .tables import Tables
+from .tables import SearchTables
 
 # Dominated vectors are dropped while comparing all pairs takes at most this many steps.
 _MOST_COMPARISONS = 10**8
 
 
-def alpha_vectors(tables: Tables, known: Bounds, dtype: np.dtype) -> tuple[Numbers, Indices]:
+def alpha_vectors(tables: SearchTables, known: Bounds, dtype: np.dtype) -> tuple[Numbers, Indices]:
     """Vectors whose policy earns `known.lower`, with their actions. With a horizon, the first's."""
     n_states = len(tables.O[0])
     blind, actions = known.blind[:, :n_states], np.arange(tables.n_actions)
-    if known.entry is None or known.groups is None:
+    if known.root is None or known.groups is None:
         return _undominated(rounded(blind, dtype, -1), actions)
-    _, action, successors, pool = known.entry
+    _, action, successors, pool = known.root
     nodes, _ = pool.reachable(successors)
     # Outside its group a vector holds what any policy earns.
     floor = min(min(tables.R.min(), 0) * tables.span, nodes.values.min())
@@ -45,14 +45,14 @@ def alpha_vectors(tables: Tables, known: Bounds, dtype: np.dtype) -> tuple[Numbe
     return _undominated(whole, np.append(actions, nodes.actions))
 
 
-def plan(tables: Tables, known: Bounds) -> tuple[Indices, Indices]:
+def plan(tables: SearchTables, known: Bounds) -> tuple[Indices, Indices]:
     """The actions and successors of a conditional plan that earns `known.lower`."""
     assert tables.horizon is not None
-    if known.entry is None or known.groups is None:
+    if known.root is None or known.groups is None:
         action = np.argmax(tables.start @ known.blind.T)
         following = np.append(np.arange(1, tables.horizon), -1)
         return np.full(tables.horizon, action), following[:, None].repeat(tables.n_observations, 1)
-    _, action, first, pool = known.entry
+    _, action, first, pool = known.root
     nodes, places = pool.reachable(first)
     members = known.groups.members
     steps = np.append(0, members.indices[members.indptr[nodes.groups]] // len(tables.O[0]))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .controller import Nodes
 from .groups import Groups
+from .nodes import Nodes
 from .rows import Indices, Numbers, Rows, draw, largest, normalised, stack
 
 # The weights of a new walk add up to 1. These are those of the last sample, and of the hints.
@@ -11,7 +11,7 @@ _MEMORY, _HINTS = 0.7, 0.3
 _EXPLORATION = 0.1
 _STEPS_PER_BELIEF = 4
 # The share of the gap that may be lost to dropping a belief's least states.
-_BLUR = 1e-2
+_TRUNCATION = 1e-2
 
 
 class Sample:
@@ -42,7 +42,7 @@ class Sample:
         priorities[same[:n_groups]] = 0
         drawn = largest(priorities, size)
         # Shares too small to matter at this gap would only make the tables denser.
-        least = min(_BLUR * gap / self.tables.span / abs(nodes.values).max(initial=gap), 1e-4)
+        least = min(_TRUNCATION * gap / self.tables.span / abs(nodes.values).max(initial=gap), 1e-4)
         least = min(least, 0.1 / groups.sizes.max())
         beliefs = stack(groups.members, normalised(beliefs[first[drawn]], least))
         order = np.argsort(groups.holding(beliefs), kind="stable")
@@ -61,8 +61,8 @@ class Sample:
                 actions = nodes.actions[
                     nodes.best(self.groups, self.groups.tiles(beliefs), count)[0]
                 ]
-            astray = rng.uniform(size=count) < _EXPLORATION
-            actions = np.where(astray, rng.integers(tables.n_actions, size=count), actions)
+            exploring = rng.uniform(size=count) < _EXPLORATION
+            actions = np.where(exploring, rng.integers(tables.n_actions, size=count), actions)
             predicted = tables.predict(beliefs, actions)
             seen = draw(tables.emit[actions * tables.n_states + draw(predicted, rng)], rng)
             beliefs = tables.correct(predicted, actions, seen)

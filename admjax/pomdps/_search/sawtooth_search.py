@@ -6,15 +6,16 @@ import numpy as np
 
 from ...core._errors import as_count
 from ...models import DiscretePOMDP
-from .._bounds.sweeps import as_positive, rounded
+from .._checks import as_positive
 from .._policies.belief_policies import AlphaVectorPolicy
 from .._policies.solution import Solution
-from . import states
+from .._rounding import rounded
+from . import state_bounds
 from .anytime import as_solution, host_tables, value_size
 from .meter import Meter
+from .rounds import first_bounds
 from .rows import Numbers
-from .search import first_bounds
-from .tables import Tables
+from .tables import SearchTables
 
 # The default tolerance, as a share of the value.
 _DEFAULT_TOL = 6e-4
@@ -53,7 +54,7 @@ def sawtooth_heuristic_search(
     if pomdp.horizon is not None:
         raise ValueError("This method is for an unlimited horizon. Use solve.")
     if corners is None:
-        corners = states.informed(tables, states.fully_observed(tables)).max(0)
+        corners = state_bounds.informed(tables, state_bounds.fully_observed(tables)).max(0)
     if np.shape(corners) != (pomdp.n_states,) or not np.isfinite(corners).all():
         raise ValueError(f"corners must be {pomdp.n_states} finite numbers.")
     search, start = _Search(tables, np.array(corners, float)), tables.start.toarray()[0]
@@ -78,7 +79,7 @@ def sawtooth_heuristic_search(
 class _Search:
     """Both bounds. The upper one has a tooth at each belief that it has backed up."""
 
-    def __init__(self, tables: Tables, corners: Numbers) -> None:
+    def __init__(self, tables: SearchTables, corners: Numbers) -> None:
         self.tables, self.corners, blind = tables, corners, first_bounds(tables).blind
         self.actions = [int((tables.start @ blind.T).argmax())]
         self.alphas = blind[self.actions]

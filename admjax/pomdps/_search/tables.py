@@ -16,8 +16,8 @@ from .rows import Indices, Numbers, Rows, lengths, normalised, row_numbers, rows
 _NEGLIGIBLE = 1e-30
 _MOST_ENTRIES = 10**8
 ROUNDOFF = 2.0**-53
-# A prize that cannot be reached is cut to this many times the largest reward that can.
-_MOST_PRIZE = 1e3
+# A reward that cannot be reached is cut to this many times the largest reward that can.
+_MOST_UNREACHABLE = 1e3
 # Rewards count as of mixed size once they differ by this factor.
 _UNEVEN = 1e6
 
@@ -30,16 +30,16 @@ class Branches(NamedTuple):
     chances: Numbers
 
 
-class Tables:
+class SearchTables:
     """The model with its rows renormalised. With a horizon, a state is `step * n + state`.
 
     Attributes:
         T: Next states, by `action * n_states + state`. The rows of the last step are empty.
         emit: Observations, by `action * n_states + next_state`.
-        met: Which states the start can lead to. At the others, `R` may be below the model's.
+        reachable: The states that the start leads to. At the others, `R` may be below the model's.
         span: The most that the discounts of an episode's steps add up to.
-        slight: A value that is small beside the rewards.
-        stake: About how much choices change a value, or infinity if the rewards have no offset.
+        small_value: A value that is small beside the rewards.
+        value_spread: About how much choices change a value; infinite if rewards have no offset.
     """
 
     def __init__(self, pomdp: DiscretePOMDP, meter: Meter, horizon: int | None = None) -> None:
@@ -55,21 +55,21 @@ class Tables:
         emit: Rows = sparse.csr_array(self.O.reshape(-1, self.n_observations))
         self.emit: Rows = emit[(n * np.arange(self.n_actions)[:, None] + self.untimed).ravel()]
         start = np.pad(model.start, (0, self.n_states - n))
-        self.start, self.met = sparse.csr_array(start[None]), reached_from(self.T, start > 0)
-        self.R = np.minimum(self.R, _MOST_PRIZE * abs(self.R[self.met]).max())
+        self.start, self.reachable = sparse.csr_array(start[None]), reached_from(self.T, start > 0)
+        self.R = np.minimum(self.R, _MOST_UNREACHABLE * abs(self.R[self.reachable]).max())
 
         self.span = min(horizon or np.inf, 1 / (1 - self.gamma) if self.gamma < 1 else np.inf)
         self.total_discount = math.fsum(self.gamma ** np.arange(horizon)) if horizon else self.span
         # The least reward counts too, or a huge penalty that is never paid would set the scale.
-        paid = abs(self.R[self.met[:, None] & (self.R != 0)])
-        self.slight = float(paid.min(initial=1e-4 * paid.max(initial=0)))
-        rewards = self.R[self.met]
+        paid = abs(self.R[self.reachable[:, None] & (self.R != 0)])
+        self.small_value = float(paid.min(initial=1e-4 * paid.max(initial=0)))
+        rewards = self.R[self.reachable]
         typical = (rewards.max() - np.median(rewards)) or np.ptp(rewards)
-        self.stake = typical * self.span if 0 < typical < abs(rewards).min() else math.inf
-        self._uneven = paid.max(initial=0) > _UNEVEN * self.slight
+        self.value_spread = typical * self.span if 0 < typical < abs(rewards).min() else math.inf
+        self._uneven = paid.max(initial=0) > _UNEVEN * self.small_value
         self.terms = int(lengths(self.T).max() + lengths(self.emit).max()) + 8
         # The dot product with this tells beliefs apart.
-        self.marks = np.random.default_rng(0).uniform(1, 2, self.n_states)
+        self.hash_weights = np.random.default_rng(0).uniform(1, 2, self.n_states)
 
     def rounding(self, results: Any, *inputs: Numbers, terms: int = 0) -> Any:
         """The most that rounding adds to each result of a backup, which has `terms` more terms."""
@@ -116,7 +116,7 @@ class Tables:
         if self._uneven:
             # Beside a huge penalty, beliefs that differ only in their tiny shares differ in value.
             beliefs = rows_of(beliefs.data**0.25, beliefs.indices, beliefs.indptr, self.n_states)
-        return np.rint((beliefs @ self.marks) * 2.0**44).astype(np.int64)
+        return np.rint((beliefs @ self.hash_weights) * 2.0**44).astype(np.int64)
 
     def _by_action(self, beliefs: Rows, actions: Indices) -> Rows:
         shift = spread((actions * self.n_states).astype(beliefs.indices.dtype), beliefs)

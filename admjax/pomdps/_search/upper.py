@@ -15,12 +15,12 @@ from .rows import Indices, Numbers, Rows, largest, normalised, row_numbers, rows
 _NEW_NODES, _GROWTH = 16, 0.15
 # Flow also follows actions that lose less than about this share of the gap, over all steps.
 _NEARLY_BEST = 0.7
-# The share of a branch's gap that a node is hoped to close, if nothing like it is stored.
-_HOPE = 0.1
+# The share of a branch's gap that a node is expected to close, if nothing like it is stored.
+_EXPECTED_GAIN = 0.1
 # A branch is hinted to lead to a node that makes up more than this share of its belief.
-_ALIKE = 0.5
+_SIMILAR = 0.5
 # The shares of the gap that may be lost to inexact solves, and to dropping a belief's least states.
-_PRECISION, _BLUR = 1e-3, 1e-2
+_PRECISION, _TRUNCATION = 1e-3, 1e-2
 _MOST_ENTRIES = 1.5e8
 
 
@@ -44,9 +44,9 @@ class UpperSearch:
         self.policy = np.full((1, self.tables.n_actions), 1 / self.tables.n_actions)
         self.first_corners, self.low_corners = corners, corners.copy()
         self.corner_flow = np.zeros(n_states)
-        self.doubtful = np.flatnonzero((groups.of >= 0) & ~exact)
+        self.inexact = np.flatnonzero((groups.of >= 0) & ~exact)
         # By branch, as of its last fit: the gap, what a node may close, and the graph's size.
-        self.notes = np.tile([[1.0, 0, 0]], (n_branches, 1))
+        self.fits = np.tile([[1.0, 0, 0]], (n_branches, 1))
 
     @property
     def value(self) -> float:
@@ -63,7 +63,7 @@ class UpperSearch:
         owners, taken = np.divmod(graph.pairs, n_actions)
         branches = np.flatnonzero((places[owners] >= 0) & (taken == actions[owners]))
         main = branches, graph.weights[branches].argmax(1)
-        following = np.where(graph.weights[main] > _ALIKE, places[graph.teeth[main]], -1)
+        following = np.where(graph.weights[main] > _SIMILAR, places[graph.teeth[main]], -1)
         successors = np.full((len(nodes), self.tables.n_observations), -1)
         successors[places[owners[branches]], graph.observations[branches]] = following
         return Hints(graph.beliefs[nodes], weights[nodes], actions[nodes], successors)
@@ -71,18 +71,18 @@ class UpperSearch:
     def improve(self, floor: float) -> None:
         """One round. `floor` is the lower bound at the start belief."""
         graph, tables, gap = self.graph, self.tables, self.value - floor
-        self.low_corners[self.doubtful] = self.lower(self._corners(self.doubtful))
+        self.low_corners[self.inexact] = self.lower(self._corners(self.inexact))
         self.lows = np.append(floor, self.lower(graph.beliefs[1:]))
         budget = int(_NEW_NODES + _GROWTH * len(graph))
         reach = self._reach(self.flow[:, None] * self.policy, 0, slice(None))
-        gaps, _, fitted = self.notes.T
+        gaps, _, fitted = self.fits.T
         stale = reach * gaps * (1 - fitted / (len(graph) + 1))
         self._refit(largest(stale, budget * len(reach) // len(graph)))
         size = abs(graph.corners).max() + gap
         if graph.entries < _MOST_ENTRIES:
             # A share that the corners hardly feel may still risk a huge penalty.
-            worst = max(size, -tables.R[tables.met].min())
-            least = min(_BLUR * gap / tables.span / worst, 0.1 / graph.groups.sizes.max())
+            worst = max(size, -tables.R[tables.reachable].min())
+            least = min(_TRUNCATION * gap / tables.span / worst, 0.1 / graph.groups.sizes.max())
             self._grow(reach, budget, least)
         self._solve(gap, size)
 
@@ -90,7 +90,7 @@ class UpperSearch:
         """Expand the most promising corners and branches, and theirs while they promise as much."""
         graph, n_states = self.graph, self.tables.n_states
         promise = self.corner_flow * (graph.corners - self.low_corners) * (graph.corner_nodes < 0)
-        promise = np.append(promise, reach * self.notes[:, 1])
+        promise = np.append(promise, reach * self.fits[:, 1])
         chosen = largest(promise * (promise > 1e-4 * promise.max()), budget)
         cutoff = promise[chosen].min() if len(chosen) == budget else 1e-4 * promise.max()
         states, chosen = chosen[chosen < n_states], chosen[chosen >= n_states] - n_states
@@ -102,7 +102,7 @@ class UpperSearch:
                 beliefs = graph.posteriors(chosen)
                 # A belief without its least shares fits under far more others.
                 graph.attach(chosen, beliefs, self._add(normalised(beliefs, least), reach))
-                self.notes[chosen, 1] = 0
+                self.fits[chosen, 1] = 0
             if len(graph) == count:
                 return
             Q = self._back_up(count, first)
@@ -110,7 +110,7 @@ class UpperSearch:
                 return
             flow = self.flow[count:, None] * self._shares(Q, self.lows[count:])
             reach = self._reach(flow, count, slice(first, None))
-            promise = reach * self.notes[first:, 1]
+            promise = reach * self.fits[first:, 1]
             chosen = largest(promise * (promise > cutoff), budget // 2)
             if not len(chosen) and len(graph) < most - budget:
                 chosen = self._untried(Q, count, first)
@@ -123,7 +123,7 @@ class UpperSearch:
         A step back looks best until the graph is solved, which would leave a corridor to be
         explored one step a round.
         """
-        gaps, promise, _ = self.notes[branch:].T
+        gaps, promise, _ = self.fits[branch:].T
         pairs = self.graph.pairs[branch:] - node * self.tables.n_actions
         new = promise > _PRECISION * gaps
         open_ = (np.bincount(pairs, new, Q.size).reshape(Q.shape) > 0) & (
@@ -144,7 +144,7 @@ class UpperSearch:
         nodes = graph.add(beliefs)
         self.flow = np.append(self.flow, np.bincount(nodes, flow, len(graph))[count:])
         self.lows = np.append(self.lows, self.lower(graph.beliefs[count:]))
-        self.notes = np.pad(self.notes, ((0, len(graph.pairs) - len(self.notes)), (0, 0)))
+        self.fits = np.pad(self.fits, ((0, len(graph.pairs) - len(self.fits)), (0, 0)))
         return nodes
 
     def _reach(self, flow: Numbers, node: int, branches: slice) -> Numbers:
@@ -161,7 +161,7 @@ class UpperSearch:
         return shares / shares.sum(1, keepdims=True)
 
     def _refit(self, branches: Indices) -> Numbers:
-        """Fit these branches and take notes on them. Returns their values."""
+        """Fit these branches and update their statistics. Returns their values."""
         graph, beliefs = self.graph, self.graph.posteriors(branches)
         graph.refit(branches, beliefs)
         values = graph.mixed(branches, beliefs, graph.corners, graph.values)
@@ -169,9 +169,9 @@ class UpperSearch:
         gaps = np.maximum(values - lows, 0)
         # Where the mixture overrates even the lower bound, a node is sure to help.
         overrated = graph.mixed(branches, beliefs, self.low_corners, self.lows) - lows
-        hoped = _HOPE * gaps * (1 - graph.weights[branches].max(1))
-        promise = np.maximum(np.minimum(overrated, gaps), hoped)
-        self.notes[branches] = np.column_stack([gaps, promise, np.full(len(gaps), len(graph))])
+        expected = _EXPECTED_GAIN * gaps * (1 - graph.weights[branches].max(1))
+        promise = np.maximum(np.minimum(overrated, gaps), expected)
+        self.fits[branches] = np.column_stack([gaps, promise, np.full(len(gaps), len(graph))])
         return values
 
     def _back_up(self, node: int, branch: int) -> Numbers:

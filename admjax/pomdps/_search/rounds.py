@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import states
+from . import state_bounds
 from .groups import Groups
-from .lower import Entry, LowerSearch
+from .lower import LowerSearch, Root
 from .rows import Numbers
-from .tables import Tables
+from .tables import SearchTables
 from .upper import UpperSearch
 
 # It is over once neither search has got anywhere in this many rounds.
@@ -24,7 +24,7 @@ class Bounds(NamedTuple):
 
     Attributes:
         blind: Lower bounds on the value of repeating each action, by `[action, state]`.
-        entry: The best policy, if it is not one of those.
+        root: The best policy, if it is not one of those.
         rounding: The gap that rounding alone may leave.
     """
 
@@ -32,18 +32,18 @@ class Bounds(NamedTuple):
     upper: float
     blind: Numbers
     groups: Groups | None = None
-    entry: Entry | None = None
+    root: Root | None = None
     rounding: float = 0.0
 
 
-def first_bounds(tables: Tables) -> Bounds:
+def first_bounds(tables: SearchTables) -> Bounds:
     """What the least and the largest rewards give, at no cost."""
-    weight, worst = tables.total_discount, tables.R[tables.met].min(0)[:, None]
-    blind = tables.down(np.where(tables.met, worst, tables.R.min(0)[:, None]) * weight)
+    weight, worst = tables.total_discount, tables.R[tables.reachable].min(0)[:, None]
+    blind = tables.down(np.where(tables.reachable, worst, tables.R.min(0)[:, None]) * weight)
     return Bounds(tables.down(worst.max() * weight), tables.up(tables.R.max() * weight), blind)
 
 
-def rounds(tables: Tables) -> Iterator[Bounds]:
+def rounds(tables: SearchTables) -> Iterator[Bounds]:
     """Ever tighter bounds, until neither search can go on."""
     if tables.horizon == 1 or tables.gamma == 0:
         # Only the first action counts.
@@ -51,21 +51,25 @@ def rounds(tables: Tables) -> Iterator[Bounds]:
         slack = tables.rounding(best, tables.R, terms=len(tables.R))
         yield Bounds(best - slack, best + slack, tables.down(tables.R.T), rounding=4 * slack)
         return
-    blind, seeing, terms = states.blind(tables), states.fully_observed(tables), tables.start.nnz
+    blind, observed, terms = (
+        state_bounds.blind(tables),
+        state_bounds.fully_observed(tables),
+        tables.start.nnz,
+    )
     lower = tables.down((tables.start @ blind.T).max(), blind, terms=terms)
-    upper = tables.up(best := (tables.start @ seeing.T).max(), seeing, terms=terms)
+    upper = tables.up(best := (tables.start @ observed.T).max(), observed, terms=terms)
     yield (known := Bounds(lower, upper, blind, rounding=8 * (upper - best) * tables.span))
-    informed = states.informed(tables, seeing)
+    informed = state_bounds.informed(tables, observed)
     upper = tables.up((tables.start @ informed.T).max(), informed, terms=terms)
     yield (known := known._replace(upper=upper))
 
     groups, corners = Groups(tables), informed.max(0)
     below = LowerSearch(groups, blind)
-    above = UpperSearch(groups, corners, states.stays_known(tables, seeing), below.values)
-    lower_turns, upper_turns = _Turns(1), _Turns(_UPPER_PRICE)
-    while min(lower_turns.idle, upper_turns.idle) < _PATIENCE:
+    above = UpperSearch(groups, corners, state_bounds.stays_known(tables, observed), below.values)
+    lower_effort, upper_effort = _Effort(1), _Effort(_UPPER_PRICE)
+    while min(lower_effort.idle, upper_effort.idle) < _PATIENCE:
         gap, began, size = known.upper - known.lower, tables.meter.work, len(above.graph)
-        if (turns := min(upper_turns, lower_turns, key=lambda each: each.cost)) is upper_turns:
+        if (effort := min(upper_effort, lower_effort, key=lambda each: each.cost)) is upper_effort:
             above.improve(known.lower)
             known = known._replace(upper=min(known.upper, above.value))
         else:
@@ -73,15 +77,15 @@ def rounds(tables: Tables) -> Iterator[Bounds]:
             scale = abs(corners).max() + gap
             rough = gap > 1e-5 * tables.span * scale and 1e-15 < scale < 1e15
             below.improve(above.hints(int(below.size)), gap, np.float32 if rough else float)
-            if below.entry.value > known.lower:
-                known = known._replace(lower=below.entry.value, groups=groups, entry=below.entry)
+            if below.root.value > known.lower:
+                known = known._replace(lower=below.root.value, groups=groups, root=below.root)
         gain = 1 - (known.upper - known.lower) / gap
-        turns.record(tables.meter.work - began, gain, len(above.graph) > size)
+        effort.record(tables.meter.work - began, gain, len(above.graph) > size)
         yield known._replace(rounding=4 * (above.graph.up(known.upper) - known.upper) * tables.span)
 
 
 @dataclasses.dataclass
-class _Turns:
+class _Effort:
     """What one search has cost. Its work costs more while it gains little."""
 
     price: float

@@ -66,7 +66,7 @@ class Nodes(NamedTuple):
         return chosen, values
 
 
-class Wiring:
+class NodeBackup:
     """Builds the linear map that backs up many nodes at once."""
 
     def __init__(self, groups: Groups) -> None:

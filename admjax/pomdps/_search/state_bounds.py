@@ -6,22 +6,23 @@ from scipy.sparse import csgraph
 
 from .linear import Chain, from_above, from_below
 from .rows import Numbers, Rows, lengths, row_numbers, rows_of, spread
-from .tables import Tables
+from .tables import SearchTables
 
 # The fast informed bound is left out past this many products a sweep, and stops at these in all.
 _MOST_PRODUCTS, _ALL_PRODUCTS, _MOST_SWEEPS = 5e7, 3e8, 300
 
 
-def blind(tables: Tables) -> Numbers:
+def blind(tables: SearchTables) -> Numbers:
     """Lower bounds on the value of repeating each action, by `[action, state]`."""
     T, n_states = tables.T, tables.n_states
     columns = T.indices + row_numbers(T) // n_states * n_states
     apart = rows_of(tables.gamma * T.data, columns, T.indptr, T.shape[0])
     rewards = tables.R.T.ravel()
-    return from_below(_chain(tables, apart), rewards, rewards, tables.slight).reshape(-1, n_states)
+    values = from_below(_chain(tables, apart), rewards, rewards, tables.small_value)
+    return values.reshape(-1, n_states)
 
 
-def fully_observed(tables: Tables) -> Numbers:
+def fully_observed(tables: SearchTables) -> Numbers:
     """Upper bounds on the value of each action if states were seen, by `[action, state]`."""
     by_state = np.arange(tables.R.size).reshape(tables.n_actions, -1).T.ravel()
     chain = _chain(tables, tables.gamma * tables.T[by_state])
@@ -29,7 +30,7 @@ def fully_observed(tables: Tables) -> Numbers:
     return tables.up(tables.R + chain(values).reshape(tables.R.shape), values, tables.R).T
 
 
-def informed(tables: Tables, Q: Numbers) -> Numbers:
+def informed(tables: SearchTables, Q: Numbers) -> Numbers:
     """`fully_observed`, lowered by sweeps of the fast informed bound. Each sweep leaves a bound."""
     T, n_states = tables.T, tables.n_states
     arrivals = row_numbers(T) // n_states * n_states + T.indices
@@ -57,7 +58,7 @@ def informed(tables: Tables, Q: Numbers) -> Numbers:
     return Q
 
 
-def stays_known(tables: Tables, Q: Numbers) -> np.ndarray:
+def stays_known(tables: SearchTables, Q: Numbers) -> np.ndarray:
     """The states from which the best actions of `fully_observed` never lose track of the state.
 
     Its value is exact there.
@@ -73,5 +74,5 @@ def stays_known(tables: Tables, Q: Numbers) -> np.ndarray:
     return np.isinf(csgraph.dijkstra(moves.T, indices=unsure, unweighted=True, min_only=True))
 
 
-def _chain(tables: Tables, moves: Rows) -> Chain:
+def _chain(tables: SearchTables, moves: Rows) -> Chain:
     return Chain(moves, sparse.eye_array(moves.shape[1], format="csr"), tables)

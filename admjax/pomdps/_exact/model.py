@@ -1,45 +1,24 @@
-"""The backup of a whole set of alpha vectors, by incremental pruning. It runs on the host.
+"""A POMDP as the exact solvers see it: its units, its rounding and its tolerance."""
 
-The sets change size at every step, so the arithmetic is NumPy's, in float64.
-"""
-
-import functools
 import math
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 
 from ..._numerics.arrays import is_traced, to_device, unit_roundoff
 from ...models import DiscretePOMDP
 from ...models._host import HostTables
-from .._bounds.sweeps import as_positive, check_model
+from .._checks import check_model
 from .._policies.solution import Solution
 from .envelope import Vectors
-from .pruning import Pruned
 
-Pruner = Callable[[Vectors], Pruned]
-
-# The most numbers that the candidates of one pruning may hold.
-MOST_CANDIDATE_ENTRIES = 2**26
 # The default tolerance as a share of the values, and the most that rounding may widen it to.
 _RELATIVE_TOLERANCE, _WIDEST_TOLERANCE = 1e-8, 1e-4
 # States get units of their own once the rewards that they can reach differ by this factor.
 _UNIT_STEP = 64
 
 
-class Layer(NamedTuple):
-    """Vectors, how each is earned from the layer before, and what pruning may have cost."""
-
-    alphas: Vectors
-    actions: Int[np.ndarray, " n"]
-    successors: Int[np.ndarray, "n o"]
-    loss: float
-
-
-class HostModel:
+class ScaledModel:
     """A concrete POMDP's tables, with a SciPy matrix for each action, for up to `steps` steps.
 
     Attributes:
@@ -80,15 +59,9 @@ class HostModel:
         if discounted and self.rates[1] >= 1:
             raise ValueError(f"gamma is too close to 1 for {self.dtype}. Solve with horizon=.")
         span = 1 / (1 - self.rates[1]) if discounted else 2 * steps
-        self._useful = _useful_actions(self.R, *moves, span)
-        paid = abs(self.R[:, self._useful])
+        self.useful_actions = _useful_actions(self.R, *moves, span)
+        paid = abs(self.R[:, self.useful_actions])
         self._largest, self._least = paid.max(), paid[paid > 0].min(initial=paid.max())
-
-    def backup(self, alphas: Vectors, prune: Pruner) -> Layer:
-        """Every action, followed by every choice of a vector for each observation, pruned."""
-        layers = [self._action_backup(action, alphas, prune) for action in self._useful]
-        *tables, losses = zip(*layers, strict=True)
-        return _pruned(Layer(*map(np.concatenate, tables), max(losses)), prune)  # pyright: ignore[reportCallIssue]
 
     def rounding(self, alphas: Vectors) -> float:
         """The most that rounding changes in a backup that takes or gives such vectors."""
@@ -135,64 +108,6 @@ class HostModel:
         """What the model's own type adds to the error of each entry."""
         return 4 * unit_roundoff(self.dtype) * abs(alphas)
 
-    def _action_backup(self, action: int, alphas: Vectors, prune: Pruner) -> Layer:
-        n_states, n_observations = self.O.shape[1:]
-        first = np.zeros((1, n_observations), int)
-        total = Layer(self.R[None, :, action], np.array([action]), first, 0.0)
-        for observation in np.flatnonzero(self.O[action].any(0)):
-            seen = self.O[action, :, observation, None] * alphas.T
-            projected = self.gamma * (self.T[action] @ seen).T
-            chosen, loss = prune(projected)
-            if (count := len(total.alphas) * len(chosen)) * n_states > MOST_CANDIDATE_ENTRIES:
-                raise TooManyVectors(f"A backup needs {count:,} vectors of {n_states:,} entries")
-            old, new = np.indices((len(total.alphas), len(chosen))).reshape(2, -1)
-            successors = total.successors[old]
-            successors[:, observation] = chosen[new]
-            sums = total.alphas[old] + projected[chosen[new]]
-            # Adding one vector to each of a pruned set leaves it pruned.
-            mixes = min(len(total.alphas), len(chosen)) > 1
-            total = Layer(sums, total.actions[old], successors, total.loss + loss)
-            total = _pruned(total, prune) if mixes else total
-        return total
-
-
-class TooManyVectors(Exception):
-    """A set has outgrown the limit on memory."""
-
-
-class Limits:
-    """The options that end a host solver, and the error that says which one did."""
-
-    def __init__(self, tol: Any, max_seconds: Any, throw: bool) -> None:
-        self.tol = None if tol is None else as_positive("tol", tol)
-        seconds = math.inf if max_seconds is None else as_positive("max_seconds", max_seconds)
-        self.deadline = time.monotonic() + seconds
-        self.throw = throw and max_seconds is None
-        self.remedy = "Raise max_iterations"
-
-    def pruner(self, method: Callable[..., Pruned], tol: float, *, timed: bool) -> Pruner:
-        """`method` at this tolerance, which raises `TimeoutError` past the deadline if `timed`."""
-        return functools.partial(method, tol=tol, deadline=self.deadline if timed else math.inf)
-
-    def stopped_by(self, error: Exception) -> None:
-        """Note that a backup was given up."""
-        self.remedy = f"{error}, past the limit of an exact method. Use solve"
-
-    def stalled(self, model: HostModel) -> None:
-        """Note that more iterations would not help."""
-        self.remedy = f"Rounding in {model.dtype} keeps it from shrinking. Loosen tol"
-        if self.tol is None:
-            self.remedy = "The rewards span too many orders of magnitude for pruning. Use solve"
-
-    def checked(self, solution: Solution) -> Solution:
-        """`solution`, unless it has not converged and that is an error."""
-        if self.throw and not solution.converged:
-            raise RuntimeError(
-                f"Not converged: the error bound is still {float(solution.error_bound):.3g}. "
-                f"{self.remedy}, or pass throw=False and read .converged."
-            )
-        return solution
-
 
 def _units(R: Vectors, states: np.ndarray, reached: np.ndarray) -> np.ndarray:
     """For each state, about how many times larger than the least the rewards that it can reach are.
@@ -215,8 +130,3 @@ def _useful_actions(R: Vectors, states: np.ndarray, reached: np.ndarray, span: f
     future = span * float(later.max(initial=0) - later.min(0, initial=0).max())
     losses = [(live.T - own).min(1).max() if len(live) else 0 for own in live.T]
     return [action for action, loss in enumerate(losses) if not loss > future]
-
-
-def _pruned(layer: Layer, prune: Pruner) -> Layer:
-    kept, loss = prune(layer.alphas)
-    return Layer(layer.alphas[kept], layer.actions[kept], layer.successors[kept], layer.loss + loss)
