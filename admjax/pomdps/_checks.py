@@ -51,8 +51,10 @@ def check_model(pomdp: DiscretePOMDP, *, discounted: bool, throw: bool = True) -
     return pomdp
 
 
-def as_positive(name: str, value: Any) -> float:
-    """A host solver's option, which keeps all its digits whatever JAX's precision."""
+def as_positive(name: str, value: Any) -> float | None:
+    """An entry of a host solver's `Budget`. It keeps all its digits, and may be infinite."""
+    if value is None:
+        return None
     number = np.asarray(None if is_traced(value) else value)
     if number.shape or number.dtype.kind not in "iuf" or not number > 0:
         raise ValueError(f"{name} must be one number above 0, not {value!r}.")

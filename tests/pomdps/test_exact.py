@@ -16,7 +16,7 @@ SING = 1
 
 def layers(pomdp, count):
     """The minimal sets of horizons 1 to `count`."""
-    model, found = ScaledModel(pomdp, discounted=False), []
+    model, found = ScaledModel(pomdp, count, None), []
     for _ in range(count):
         alphas = found[-1].alphas if found else np.zeros((1, pomdp.n_states))
         found.append(

@@ -15,6 +15,7 @@ from ..._numerics.arrays import is_traced, stop_gradients, to_device, unit_round
 from ..._numerics.implicit import root, series_solve, with_derivatives
 from ...core import replace
 from ...core._errors import raise_if
+from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...models import DiscretePOMDP
 from ...models._pomdp import forward
 from .._rounding import (
@@ -97,34 +98,28 @@ def settle(sweep: Sweep, pomdp: DiscretePOMDP, given: PyTree, first: Array, side
     """
     inputs = pomdp, given
     model, _ = constant = stop_gradients(inputs)
-    most = sweeps_to_forget(model.gamma, 3)
+    budget = Budget(max_iterations=-(-sweeps_to_forget(model.gamma, 3) // _BLOCK))
     share = side * (roundings(model) + NOISE) * unit_roundoff(first.dtype)
 
-    def block(carry: tuple[Swept, Array, Array]) -> tuple[Swept, Array, Array]:
-        old, size, _ = carry
-        start = lax.fori_loop(1, _BLOCK, lambda _, x: sweep(constant, x) + share * size, old.values)
+    def block(carry: tuple[Array, ...], status: Status, number: Array) -> tuple[Any, Status]:
+        old, size, *_ = carry
+        start = lax.fori_loop(1, _BLOCK, lambda _, x: sweep(constant, x) + share * size, old)
         values, size = with_sizes(sweep, constant, start)
         change = values + share * size - start
-        done = (abs(change) <= noise(size)).all()
+        excess = (side * change - noise(size)).max(initial=0)
+        status = status.unless_decided((abs(change) <= noise(size)).all(), CONVERGED)
         # Half a step damps the cycles that rounding leaves in a periodic chain.
-        swept = Swept(start + change / 2, abs(change).max(), old.iterations + _BLOCK, done)
-        return swept, size, (side * change - noise(size)).max(initial=0)
+        return (start + change / 2, size, abs(change).max(), excess), status
 
     zero = jnp.zeros((), first.dtype)
-    found, size, excess = lax.while_loop(
-        lambda carry: ~carry[0].converged & (carry[0].iterations < most),
-        block,
-        (
-            Swept(stop_gradients(first), zero, jnp.int32(0), jnp.bool_(False)),
-            jnp.zeros_like(first),
-            zero,
-        ),
-    )
-    values = found.values + side * excess / (1 - model.gamma)
+    carry = stop_gradients(first), jnp.zeros_like(first), zero, zero
+    (values, size, residual, excess), _, stats = iterate(block, carry, budget)
+    # However the sweeps ended, this makes a bound of them, and `close` tells if it is tight.
+    values += side * excess / (1 - model.gamma)
     expression, finite = functools.partial(_fixed_point, sweep), jnp.isfinite(values).all()
     close = (excess <= _FINE_SHARE * (1 - model.gamma) * _typical(size)) & is_fine(model)
     values = with_derivatives(inputs, values, None, finite, expression=expression)
-    return found._replace(values=values, converged=finite & close)
+    return Swept(values, residual, _BLOCK * stats.iterations, finite & close)
 
 
 def sweeps_to_forget(gamma: Float[Array, ""], times: int) -> Int[Array, ""]:

@@ -14,7 +14,8 @@ from ..._numerics.implicit import nan_unless
 from ..._numerics.summation import accurate_dot
 from ..._numerics.xla.programs import filter_jit
 from ...core import RandomPolicy
-from ...core._errors import as_count, raise_if
+from ...core._errors import as_count
+from ...core._iteration import FIRST_FAILURE, Status
 from ...core._pytrees import summary
 from ...models import DiscretePOMDP
 from .._policies.belief_policies import INVALID_MODEL, best_value, require_pomdp
@@ -24,12 +25,15 @@ from .chains import GraphChain, Values
 
 Alphas = Float[Array, "x s"]
 
-_FAULTS = (
-    INVALID_MODEL,
-    "The policy is not valid: it must hold distributions, or actions and nodes that exist.",
-    "The values need gamma < 1 or a horizon.",
-    "The values are too large for their type. Scale the rewards down.",
-)
+_BAD_MODEL, _BAD_POLICY, _UNDISCOUNTED, _OVERFLOW = range(FIRST_FAILURE, FIRST_FAILURE + 4)
+_MESSAGES = {
+    _BAD_MODEL: INVALID_MODEL,
+    _BAD_POLICY: (
+        "The policy is not valid: it must hold distributions, or actions and nodes that exist."
+    ),
+    _UNDISCOUNTED: "The values need gamma < 1 or a horizon.",
+    _OVERFLOW: "The values are too large for their type. Scale the rewards down.",
+}
 
 
 class Evaluation(eqx.Module):
@@ -91,16 +95,16 @@ def policy_evaluation(
         )
     horizon = pomdp.horizon if horizon is None else as_count("horizon", horizon)
     policy._check_fits(pomdp.n_actions, pomdp.n_observations, horizon)
-    result, faults = _evaluate(pomdp, policy, horizon)
+    result, status = _evaluate(pomdp, policy, horizon)
     if throw:
-        raise_if(~result.converged, lambda faults: _FAULTS[faults.argmax()], faults)
+        status.raise_if_failed(lambda status: _MESSAGES[int(status.code)])
     return result
 
 
 @filter_jit
 def _evaluate(
     pomdp: DiscretePOMDP, policy: PolicyGraph, horizon: int | None
-) -> tuple[Evaluation, Bool[Array, " fault"]]:
+) -> tuple[Evaluation, Status]:
     if isinstance(policy, ConditionalPlan) and horizon in (None, policy.depth):
         alphas, steps = _plan_values(pomdp, policy), policy.depth
     else:
@@ -109,20 +113,18 @@ def _evaluate(
         gamma = jnp.where(steps is not None or pomdp.gamma < 1, pomdp.gamma, jnp.nan)
         model = eqx.tree_at(lambda model: model.mdp.gamma, pomdp, gamma)
         alphas = _chain_of(model, policy).values(steps)[..., 0]
-    faults = jnp.stack(
-        [
-            ~pomdp._is_valid(),
-            ~policy._is_valid(pomdp.n_actions),
-            (steps is None) & (pomdp.gamma >= 1),
-            ~jnp.isfinite(alphas).all(),
-        ]
+    status = (
+        Status.start()
+        .unless_decided(~pomdp._is_valid(), _BAD_MODEL)
+        .unless_decided(~policy._is_valid(pomdp.n_actions), _BAD_POLICY)
+        .unless_decided((steps is None) & (pomdp.gamma >= 1), _UNDISCOUNTED)
+        .unless_decided(~jnp.isfinite(alphas).all(), _OVERFLOW)
     )
-    fine = ~faults.any()
+    fine = ~status.failed
     bound = _error_bound(*lax.stop_gradient((pomdp, policy, alphas)), steps)
     alphas = nan_unless(fine, alphas)
-    return Evaluation(
-        accurate_dot(alphas[0], pomdp.start), alphas, jnp.where(fine, bound, jnp.inf), fine
-    ), faults
+    value = accurate_dot(alphas[0], pomdp.start)
+    return Evaluation(value, alphas, jnp.where(fine, bound, jnp.inf), fine), status
 
 
 def _chain_of(pomdp: DiscretePOMDP, policy: PolicyGraph) -> GraphChain:

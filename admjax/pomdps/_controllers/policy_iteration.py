@@ -1,5 +1,6 @@
 """Policy iteration on controllers (book, section 23.2)."""
 
+import functools
 import math
 
 import numpy as np
@@ -7,11 +8,13 @@ from jaxtyping import Float
 
 from ..._numerics.arrays import is_traced, to_device
 from ...core._errors import as_count
+from ...core._iteration import OUT_OF_ITERATIONS, Budget, Status
 from ...models import DiscretePOMDP
-from .._checks import check_endless
+from ...models._host import reached_from
+from .._checks import as_positive, check_endless
 from .._exact.envelope import Vectors
-from .._exact.incremental_pruning import MOST_CANDIDATE_ENTRIES, Layer, TooManyVectors, backup
-from .._exact.limits import Limits
+from .._exact.incremental_pruning import MOST_CANDIDATE_ENTRIES, Layer, backup
+from .._exact.limits import STALLED, TOO_MANY_NODES, LimitReached, checked, deadline_of, host_status
 from .._exact.model import ScaledModel
 from .._exact.pruning import largest_lead, minimal, undominated
 from .._policies.plans import Controller, is_random
@@ -59,16 +62,28 @@ def controller_policy_iteration(
     """
     check_endless(pomdp)
     most = as_count("max_iterations", max_iterations, least=0)
-    limits = Limits(tol, max_seconds, throw)
-    model = ScaledModel(pomdp, discounted=True, tol=limits.tol)
-    flows, done, reach = _first_flows(pomdp, initial_policy), 0, 1 / (1 - model.rates[1])
+    budget = Budget(as_positive("tol", tol), most, as_positive("max_seconds", max_seconds))
+    deadline, model = deadline_of(budget), ScaledModel(pomdp, None, budget.tol)
+    flows = _first_flows(pomdp, initial_policy)
+    return checked(*_iterated(model, flows, pointwise, budget, deadline), budget, throw)
+
+
+def _iterated(
+    model: ScaledModel, flows: Flows, pointwise: bool, budget: Budget, deadline: float
+) -> tuple[Solution, Status]:
+    """Evaluate, back up and improve, until the bound is tight or a limit is met."""
+    n_states, n_observations = model.O.shape[1:]
+    done, most, reach = 0, budget.max_iterations, 1 / (1 - model.rates[1])
+    status = host_status(OUT_OF_ITERATIONS)
     # Vectors whose upper surface is never below the optimum.
-    ceiling = np.full((1, pomdp.n_states), (model.R.max() / (1 - model.rates)).max())
+    ceiling = np.full((1, n_states), (model.R.max() / (1 - model.rates)).max())
     while True:
         alphas, slip = _evaluated(model, flows)
-        lower, wanted = alphas - slip, model.tolerance(limits.tol, alphas)
-        lead = (limits.tol or wanted) / (4 * (2 * pomdp.n_observations + 2) * reach)
-        prune = limits.pruner(undominated if pointwise else minimal, lead, timed=True)
+        lower, wanted = alphas - slip, model.tolerance(budget.tol, alphas)
+        lead = (budget.tol or wanted) / (4 * (2 * n_observations + 2) * reach)
+        prune = functools.partial(
+            undominated if pointwise else minimal, tol=lead, deadline=deadline
+        )
         try:
             layer = backup(model, alphas, prune)
             gain = largest_lead(layer.alphas, alphas) + layer.loss + 2 * model.rounding(alphas)
@@ -80,13 +95,13 @@ def controller_policy_iteration(
                 closed = _closed(flows, alphas, layer)
                 if largest_lead(layer.alphas, _evaluated(model, closed)[0]) <= lead:
                     improved = closed
-        except (TimeoutError, TooManyVectors) as error:
-            limits.stopped_by(error)
+        except LimitReached as error:
+            status = error.status
             gap = largest_lead(ceiling, lower) + model.rounding(ceiling)
             break
         if settled or improved is None:
             if done < most:
-                limits.stalled(model)
+                status = host_status(STALLED)
                 leaders, loss = minimal(alphas, 0.0)
                 useful = _reachable(flows, leaders)
                 flows, lower, gap = flows[useful][..., useful], lower[useful], gap + loss
@@ -98,7 +113,7 @@ def controller_policy_iteration(
     flows, lower = flows[order][..., order], lower[order]
     actions = flows[:, :, 0].sum(-1).argmax(1)
     policy = _as_controller(flows, model)
-    return limits.checked(model.solution(lower, gap, wanted, actions, policy, done))
+    return model.solution(lower, gap, wanted, actions, policy, done), status
 
 
 def _first_flows(pomdp: DiscretePOMDP, initial_policy: Controller | None) -> Flows:
@@ -171,15 +186,14 @@ def _closed(flows: Flows, alphas: Vectors, layer: Layer) -> Flows:
 def _empty(n_nodes: int, like: Flows) -> Flows:
     shape = n_nodes, *like.shape[1:3], n_nodes
     if math.prod(shape) > MOST_CANDIDATE_ENTRIES:
-        raise TooManyVectors(f"The controller needs {n_nodes:,} nodes")
+        raise LimitReached(TOO_MANY_NODES, count=n_nodes)
     return np.zeros(shape)
 
 
 def _reachable(flows: Flows, roots: np.ndarray) -> np.ndarray:
-    links, reached = flows.sum((1, 2)) > 0, np.isin(np.arange(len(flows)), roots)
-    while (new := links[reached].any(0) & ~reached).any():
-        reached |= new
-    return reached
+    from scipy.sparse import csr_array
+
+    return reached_from(csr_array(flows.sum((1, 2))), np.isin(np.arange(len(flows)), roots))
 
 
 def _as_controller(flows: Flows, model: ScaledModel) -> Controller:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from .envelope import Vectors
+from .limits import TOO_MANY_VECTORS, LimitReached
 from .model import ScaledModel
 from .pruning import Pruned
 
@@ -28,10 +29,6 @@ class Layer(NamedTuple):
     loss: float
 
 
-class TooManyVectors(Exception):
-    """A set has outgrown the limit on memory."""
-
-
 def backup(model: ScaledModel, alphas: Vectors, prune: Pruner) -> Layer:
     """Every action, followed by every choice of a vector for each observation, pruned."""
     layers = [_action_backup(model, action, alphas, prune) for action in model.useful_actions]
@@ -48,7 +45,7 @@ def _action_backup(model: ScaledModel, action: int, alphas: Vectors, prune: Prun
         projected = model.gamma * (model.T[action] @ seen).T
         chosen, loss = prune(projected)
         if (count := len(total.alphas) * len(chosen)) * n_states > MOST_CANDIDATE_ENTRIES:
-            raise TooManyVectors(f"A backup needs {count:,} vectors of {n_states:,} entries")
+            raise LimitReached(TOO_MANY_VECTORS, count=count, n_states=n_states)
         old, new = np.indices((len(total.alphas), len(chosen))).reshape(2, -1)
         successors = total.successors[old]
         successors[:, observation] = chosen[new]

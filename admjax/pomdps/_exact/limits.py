@@ -1,47 +1,53 @@
 """What ends an exact solver, and the error that says which limit did."""
 
-import functools
 import math
 import time
-from collections.abc import Callable
 from typing import Any
 
-from .._checks import as_positive
+from ...core._iteration import FIRST_FAILURE, OUT_OF_ITERATIONS, OUT_OF_TIME, Budget, Status
 from .._policies.solution import Solution
-from .incremental_pruning import Pruner
-from .model import ScaledModel
-from .pruning import Pruned
+
+STALLED, TOO_MANY_VECTORS, TOO_MANY_NODES = range(FIRST_FAILURE, FIRST_FAILURE + 3)
+
+_PAST_LIMIT = ", past the limit of an exact method. Use solve"
+_REMEDIES = {
+    OUT_OF_ITERATIONS: "Raise max_iterations",
+    STALLED: "Rounding in {dtype} keeps it from shrinking. Loosen tol",
+    TOO_MANY_VECTORS: "A backup needs {count:,} vectors of {n_states:,} entries" + _PAST_LIMIT,
+    TOO_MANY_NODES: "The controller needs {count:,} nodes" + _PAST_LIMIT,
+}
 
 
-class Limits:
-    """The options that end a host solver, and the error that says which one did."""
+class LimitReached(Exception):
+    """A backup is given up, for want of time or memory."""
 
-    def __init__(self, tol: Any, max_seconds: Any, throw: bool) -> None:
-        self.tol = None if tol is None else as_positive("tol", tol)
-        seconds = math.inf if max_seconds is None else as_positive("max_seconds", max_seconds)
-        self.deadline = time.monotonic() + seconds
-        self.throw = throw and max_seconds is None
-        self.remedy = "Raise max_iterations"
+    def __init__(self, code: Any, **details: Any) -> None:
+        self.status = host_status(code, **details)
 
-    def pruner(self, method: Callable[..., Pruned], tol: float, *, timed: bool) -> Pruner:
-        """`method` at this tolerance, which raises `TimeoutError` past the deadline if `timed`."""
-        return functools.partial(method, tol=tol, deadline=self.deadline if timed else math.inf)
 
-    def stopped_by(self, error: Exception) -> None:
-        """Note that a backup was given up."""
-        self.remedy = f"{error}, past the limit of an exact method. Use solve"
+def host_status(code: Any, **details: Any) -> Status:
+    """A status of Python numbers, so that nothing is compiled."""
+    return Status(code, details)
 
-    def stalled(self, model: ScaledModel) -> None:
-        """Note that more iterations would not help."""
-        self.remedy = f"Rounding in {model.dtype} keeps it from shrinking. Loosen tol"
-        if self.tol is None:
-            self.remedy = "The rewards span too many orders of magnitude for pruning. Use solve"
 
-    def checked(self, solution: Solution) -> Solution:
-        """`solution`, unless it has not converged and that is an error."""
-        if self.throw and not solution.converged:
-            raise RuntimeError(
-                f"Not converged: the error bound is still {float(solution.error_bound):.3g}. "
-                f"{self.remedy}, or pass throw=False and read .converged."
-            )
+def deadline_of(budget: Budget) -> float:
+    """When the budget's time is up, if it starts at this call."""
+    return time.monotonic() + (budget.max_seconds or math.inf)
+
+
+def check_time(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise LimitReached(OUT_OF_TIME)
+
+
+def checked(solution: Solution, status: Status, budget: Budget, throw: bool) -> Solution:
+    """`solution`, unless it fell short and that is an error. `status` tells what stopped it."""
+    if not throw or budget.max_seconds is not None or solution.converged:
         return solution
+    remedy = _REMEDIES[int(status.code)].format(dtype=solution.value.dtype, **status.details)
+    if status.code == STALLED and budget.tol is None:
+        remedy = "The rewards span too many orders of magnitude for pruning. Use solve"
+    raise RuntimeError(
+        f"Not converged: the error bound is still {float(solution.error_bound):.3g}. "
+        f"{remedy}, or pass throw=False and read .converged."
+    )

@@ -1,6 +1,5 @@
 """A POMDP as the exact solvers see it: its units, its rounding and its tolerance."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -19,21 +18,17 @@ _UNIT_STEP = 64
 
 
 class ScaledModel:
-    """A concrete POMDP's tables, with a SciPy matrix for each action, for up to `steps` steps.
+    """A concrete POMDP's tables, with a SciPy matrix for each action.
 
     Attributes:
         units: What each state's rewards and values are counted in, so that one tolerance suits
             all. With a `tol`, which is absolute, they are 1.
+        rates: The least and the most by which one step discounts.
+        useful_actions: Those that an optimal plan may take.
     """
 
-    def __init__(
-        self,
-        pomdp: DiscretePOMDP,
-        *,
-        discounted: bool,
-        steps: float = math.inf,
-        tol: float | None = None,
-    ) -> None:
+    def __init__(self, pomdp: DiscretePOMDP, horizon: int | None, tol: float | None) -> None:
+        discounted = horizon is None
         if is_traced(pomdp):
             raise ValueError(
                 "This solver runs on the host, so call it outside jit, vmap and grad. For a "
@@ -47,7 +42,7 @@ class ScaledModel:
         moves, units = (rows % n_states, reached), np.ones(n_states)
         if not tol:
             # The penalty of an action that no plan takes must not set a state's unit.
-            span = 1 / (1 - self.gamma) if discounted else 2 * steps
+            span = 2 * horizon if horizon else 1 / (1 - self.gamma)
             units = _units(rewards[:, _useful_actions(rewards, *moves, span)], *moves)
         stacked.data *= units[reached] / units[moves[0]]
         self.T, self.start = tables.sparse_T, tables.start * units
@@ -58,7 +53,7 @@ class ScaledModel:
         self._terms = np.diff(stacked.indptr).max() + self.O.shape[2] + n_states + 4
         if discounted and self.rates[1] >= 1:
             raise ValueError(f"gamma is too close to 1 for {self.dtype}. Solve with horizon=.")
-        span = 1 / (1 - self.rates[1]) if discounted else 2 * steps
+        span = 2 * horizon if horizon else 1 / (1 - self.rates[1])
         self.useful_actions = _useful_actions(self.R, *moves, span)
         paid = abs(self.R[:, self.useful_actions])
         self._largest, self._least = paid.max(), paid[paid > 0].min(initial=paid.max())

@@ -1,7 +1,6 @@
 """Dropping the alpha vectors that are best nowhere (book, section 20.5). It runs on the host."""
 
 import math
-import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from ...core._errors import as_real
 from ...core._pytrees import stored_as
 from ...models._checks import Table, as_array, refuse
 from .envelope import Envelope, Vector, Vectors
+from .limits import check_time
 
 Indices = Int[np.ndarray, " n"]
 
@@ -91,7 +91,7 @@ def undominated(alphas: Vectors, tol: float, deadline: float = math.inf) -> Prun
     # Only a vector with a larger sum can dominate.
     rest, kept, loss = np.argsort(-(alphas - alphas.max(0)).sum(1), kind="stable"), [], 0.0
     while len(rest):
-        _check_time(deadline)
+        check_time(deadline)
         kept.append(rest[0])
         excess = (alphas[rest] - alphas[rest[0]]).max(1)
         rest, loss = rest[excess > tol], max(loss, excess[excess <= tol].max())
@@ -125,7 +125,7 @@ def _by_witnesses(alphas: Vectors, tol: float, deadline: float) -> Pruned:
 
     keep(np.full(alphas.shape[1], 1 / alphas.shape[1]))
     while len(pending.indices):
-        _check_time(deadline)
+        check_time(deadline)
         lead = envelope.lead(pending.alphas[-1])
         if lead.least > pending.tol:
             keep(lead.belief)
@@ -187,11 +187,6 @@ def _envelope_of(members: Vectors, queries: Vectors) -> Envelope:
     for member in members:
         envelope.add(member)
     return envelope
-
-
-def _check_time(deadline: float) -> None:
-    if time.monotonic() > deadline:
-        raise TimeoutError
 
 
 def _as_vectors(name: str, given: Any, ndim: int) -> np.ndarray:

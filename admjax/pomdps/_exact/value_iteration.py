@@ -1,16 +1,19 @@
 """Exact value iteration (book, section 20.6)."""
 
+import functools
 import math
 
 import numpy as np
 
 from ...core._errors import as_count
+from ...core._iteration import OUT_OF_ITERATIONS, Budget, Status
 from ...models import DiscretePOMDP
+from .._checks import as_positive
 from .._policies.belief_policies import AlphaVectorPolicy, require_pomdp
 from .._policies.plans import END, ConditionalPlan
 from .._policies.solution import Solution
-from .incremental_pruning import Layer, TooManyVectors, backup
-from .limits import Limits
+from .incremental_pruning import Layer, backup
+from .limits import STALLED, LimitReached, checked, deadline_of, host_status
 from .model import ScaledModel
 from .pruning import LEAST_LEAD, largest_lead, minimal
 
@@ -49,31 +52,35 @@ def value_iteration(
     """
     require_pomdp(pomdp)
     horizon = pomdp.horizon if horizon is None else as_count("horizon", horizon)
-    limits, most = Limits(tol, max_seconds, throw), as_count("max_iterations", max_iterations)
-    model = ScaledModel(
-        pomdp, discounted=horizon is None, steps=horizon or math.inf, tol=limits.tol
-    )
+    most = as_count("max_iterations", max_iterations)
+    budget = Budget(as_positive("tol", tol), most, as_positive("max_seconds", max_seconds))
+    deadline = deadline_of(budget)
+    model = ScaledModel(pomdp, horizon, budget.tol)
     if horizon is None:
-        return limits.checked(_discounted(pomdp, model, limits, most))
-    return limits.checked(_finite_horizon(model, limits, horizon))
+        return checked(*_discounted(pomdp, model, budget, deadline), budget, throw)
+    return checked(*_finite_horizon(model, horizon, budget, deadline), budget, throw)
 
 
-def _discounted(pomdp: DiscretePOMDP, model: ScaledModel, limits: Limits, most: int) -> Solution:
+def _discounted(
+    pomdp: DiscretePOMDP, model: ScaledModel, budget: Budget, deadline: float
+) -> tuple[Solution, Status]:
     """If a backup moves all values by `low` to `high`, later ones add a geometric series of it."""
     tails, patience = model.rates / (1 - model.rates), 2 / (1 - model.rates[1])
-    prunings, care = 2 * pomdp.n_observations + 1, 0.25
+    prunings, caution = 2 * pomdp.n_observations + 1, 0.25
     alphas, actions = np.zeros((1, pomdp.n_states)), np.zeros(1, int)
-    gap, tol, done, best = math.inf, model.tolerance(limits.tol, model.R.T), 0, (math.inf, 0)
-    while done < most and gap > tol:
+    gap, tol, done, best = math.inf, model.tolerance(budget.tol, model.R.T), 0, (math.inf, 0)
+    status = host_status(OUT_OF_ITERATIONS)
+    while done < budget.max_iterations and gap > tol:
         if done - best[1] > patience + 10:
-            limits.stalled(model)
+            status = host_status(STALLED)
             break
         # While the bounds are far apart, small leads are not worth their vectors.
-        lead = care * max(tol, gap if done else 0) / (prunings * (1 + tails[1]))
+        lead = caution * max(tol, gap if done else 0) / (prunings * (1 + tails[1]))
+        prune = functools.partial(minimal, tol=lead, deadline=deadline if done else math.inf)
         try:
-            layer = backup(model, alphas, limits.pruner(minimal, lead, timed=done > 0))
-        except (TimeoutError, TooManyVectors) as error:
-            limits.stopped_by(error)
+            layer = backup(model, alphas, prune)
+        except LimitReached as error:
+            status = error.status
             break
         slip = model.rounding(alphas) + model.rounding(layer.alphas)
         low = -largest_lead(alphas, layer.alphas) - slip
@@ -81,24 +88,28 @@ def _discounted(pomdp: DiscretePOMDP, model: ScaledModel, limits: Limits, most: 
         below, above = (low * tails).min() - slip, (high * tails).max() + layer.loss + slip
         if above - below > gap * (1 + model.gamma) / 2:
             # Exact backups shrink the gap by gamma, so pruning is in the way.
-            care /= 2
+            caution /= 2
         alphas, actions, gap, done = layer.alphas + below, layer.actions, above - below, done + 1
-        tol, best = model.tolerance(limits.tol, alphas), min(best, (gap, done))
+        tol, best = model.tolerance(budget.tol, alphas), min(best, (gap, done))
     policy = AlphaVectorPolicy(pomdp, alphas * model.units, actions)
-    return model.solution(alphas, gap, tol, actions, policy, done)
+    return model.solution(alphas, gap, tol, actions, policy, done), status
 
 
-def _finite_horizon(model: ScaledModel, limits: Limits, horizon: int) -> Solution:
+def _finite_horizon(
+    model: ScaledModel, horizon: int, budget: Budget, deadline: float
+) -> tuple[Solution, Status]:
     n_states, n_observations = model.O.shape[1:]
     lead = LEAST_LEAD * min(1, model.size(model.R.T))
-    if limits.tol is not None:
-        lead = limits.tol / (4 * (2 * n_observations + 1) * horizon)
+    if budget.tol is not None:
+        lead = budget.tol / (4 * (2 * n_observations + 1) * horizon)
     alphas, layers, loss, slip = np.zeros((1, n_states)), list[Layer](), 0.0, 0.0
+    status = host_status(STALLED)
     while len(layers) < horizon:
+        prune = functools.partial(minimal, tol=lead, deadline=deadline if layers else math.inf)
         try:
-            layer = backup(model, alphas, limits.pruner(minimal, lead, timed=bool(layers)))
-        except (TimeoutError, TooManyVectors) as error:
-            limits.stopped_by(error)
+            layer = backup(model, alphas, prune)
+        except LimitReached as error:
+            status = error.status
             break
         loss = model.rates[1] * loss + layer.loss
         slip = model.rates[1] * slip + model.rounding(alphas) + model.rounding(layer.alphas)
@@ -111,11 +122,10 @@ def _finite_horizon(model: ScaledModel, limits: Limits, horizon: int) -> Solutio
     below = (model.R[:, safest].min() * weights).min() - slip
     above = (model.R.max() * weights).max() + loss + slip
     plan = _plan(layers, int((alphas @ model.start).argmax()), safest, horizon - done)
-    if done == horizon:
-        limits.stalled(model)
     tol = model.widest(alphas) if done == horizon else 0
-    tol = model.tolerance(limits.tol, alphas + below) if limits.tol else tol
-    return model.solution(alphas + below, above - below, tol, layers[-1].actions, plan, done)
+    tol = model.tolerance(budget.tol, alphas + below) if budget.tol else tol
+    alphas, actions = alphas + below, layers[-1].actions
+    return model.solution(alphas, above - below, tol, actions, plan, done), status
 
 
 def _plan(layers: list[Layer], root: int, last_action: int, extra: int) -> ConditionalPlan:

@@ -9,8 +9,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..._numerics.arrays import dot, stop_gradients, unit_roundoff
 from ...models import DiscretePOMDP
-from ...models._pomdp import backward
 from .._bounds.blind import worst_state_vector
+from .._controllers.chains import GraphChain
+from .._policies.plans import PolicyGraph
 from .._rounding import noise
 
 Beliefs = Float[Array, "n s"]
@@ -49,11 +50,8 @@ def choose_backups(pomdp: DiscretePOMDP, alphas: Vectors, beliefs: Beliefs) -> C
 
 def back_up_choices(inputs: tuple[DiscretePOMDP, Choices], alphas: Vectors) -> Vectors:
     """The backups that the choices describe."""
-    pomdp, (actions, successors) = inputs
-    # Each action's table meets all vectors in one product, and is not copied for each.
-    later = (pomdp.O[actions].mT * alphas[successors]).sum(1)
-    moved = jax.vmap(backward, (None, None, 0))(pomdp.mdp, later.T, jnp.arange(pomdp.n_actions))
-    return pomdp.R.T[actions] + pomdp.gamma * moved[actions, :, jnp.arange(len(actions))]
+    chain = GraphChain(inputs[0], [PolicyGraph(*inputs[1])])
+    return (chain.rewards() + chain.ahead(alphas[..., None]))[..., 0]
 
 
 def first_nodes(pomdp: DiscretePOMDP, count: int) -> Nodes:

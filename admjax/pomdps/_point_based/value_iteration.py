@@ -13,6 +13,7 @@ from ..._numerics.arrays import dot, stop_gradients, unit_roundoff
 from ..._numerics.implicit import nan_unless, with_derivatives
 from ..._numerics.xla.programs import filter_jit
 from ...core._errors import as_count, raise_if
+from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...models import DiscretePOMDP
 from .._bounds.action_vectors import as_bound
 from .._bounds.sweeps import Swept, bound_of, settle, sweeps_to_forget
@@ -46,7 +47,7 @@ def point_based_value_iteration(
 
     It starts from `best_action_worst_state`. A belief keeps its vector unless the backup is as
     good, so the values rise until they settle. The 32 beliefs that the policy is likeliest to meet
-    from the start join the given ones, and their vectors come last.
+    from the start join the given ones, and their vectors come last. They are listed up to 8 times.
 
     It works under `jit` and `vmap`. The derivative is implicit: it is that of the controller which
     the last choices form, and is refused if that earns 1% less than `value`.
@@ -69,13 +70,15 @@ def point_based_value_iteration(
     """
     pomdp = check_endless(pomdp, throw)
     beliefs = stop_gradients(as_beliefs(pomdp, beliefs))
-    if iterations is None:
-        return bound_of(_until_settled, -1, pomdp, beliefs, throw, count=None, throw=throw)
-    return _counted(pomdp, beliefs, as_count("iterations", iterations))
+    count = None if iterations is None else as_count("iterations", iterations)
+    return bound_of(_sweeps, -1, pomdp, beliefs, throw, count=count, throw=throw)
 
 
 @filter_jit
-def _counted(pomdp: DiscretePOMDP, beliefs: Beliefs, count: int) -> Bound:
+def _sweeps(pomdp: DiscretePOMDP, beliefs: Beliefs, throw: bool, count: int | None) -> Bound:
+    if count is None:
+        return until_settled(pomdp, beliefs, throw)
+
     def sweep(_: Array, carry: tuple[Nodes, Nodes]) -> tuple[Nodes, Nodes]:
         choices = choose_backups(pomdp, carry[0].alphas, beliefs)
         return Nodes(back_up_choices((pomdp, choices), carry[0].alphas), choices[0]), carry[0]
@@ -101,33 +104,28 @@ def improving_sweep(pomdp: DiscretePOMDP, beliefs: Beliefs, nodes: Nodes, _: Arr
     )
 
 
-@filter_jit
-def _until_settled(pomdp: DiscretePOMDP, given: Beliefs, throw: bool, _: None) -> Bound:
-    return until_settled(pomdp, given, throw)
-
-
 def until_settled(
     pomdp: DiscretePOMDP, given: Beliefs, throw: bool, warm_up: Callable[..., Nodes] | None = None
 ) -> Bound:
     """Sweep until the values settle, after as many steps of `warm_up` as gain anything."""
-    model, count = stop_gradients(pomdp), len(given) + _LIKELY
+    model = stop_gradients(pomdp)
     beliefs = jnp.vstack([given, jnp.tile(model.start, (_LIKELY, 1))])
-    nodes = first_nodes(model, count)
+    nodes = first_nodes(model, len(beliefs))
     swept = Swept(nodes.alphas, jnp.zeros_like(model.gamma), jnp.int32(0), jnp.bool_(False))
     if warm_up is not None:
         swept, nodes = _improve_until_idle(warm_up, model, beliefs, nodes, swept)
 
-    def extend(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        swept, old, _, lists, _ = carry
+    def extend(carry: tuple[Any, ...], status: Status, lists: Array) -> tuple[Any, Status]:
+        swept, old, _ = carry
         beliefs = jnp.vstack([given, _likely_beliefs(model, old)])
         swept, nodes = _improve_until_idle(improving_sweep, model, beliefs, old, swept)
-        return swept, nodes, beliefs, lists + 1, is_settled(*gains(model.start[None], nodes, old))
+        settled = (lists > 1) & is_settled(*gains(model.start[None], nodes, old))
+        return (swept, nodes, beliefs), status.unless_decided(settled, CONVERGED)
 
-    swept, nodes, beliefs, *_ = lax.while_loop(  # pyright: ignore[reportAssignmentType]
-        lambda carry: (carry[3] < 2) | (carry[3] < _MOST_LISTS) & ~carry[4],
-        extend,
-        (swept, nodes, beliefs, jnp.int32(0), jnp.bool_(False)),
-    )
+    # More beliefs could always add value, so `converged` speaks only of the last list.
+    swept, nodes, beliefs = iterate(
+        extend, (swept, nodes, beliefs), Budget(max_iterations=_MOST_LISTS)
+    )[0]
     converged = swept.converged & jnp.isfinite(nodes.alphas).all() & is_fine(model)
     expression = functools.partial(_controller_values, throw)
     alphas = with_derivatives(pomdp, nodes.alphas, beliefs, converged, expression=expression)
@@ -138,21 +136,20 @@ def _improve_until_idle(
     step: Callable[..., Nodes], pomdp: DiscretePOMDP, beliefs: Beliefs, nodes: Nodes, swept: Swept
 ) -> tuple[Swept, Nodes]:
     """Repeat a step that lowers no value, until none has risen for about an episode."""
-    most = swept.iterations + sweeps_to_forget(pomdp.gamma, 6)
 
-    def advance(carry: tuple[Swept, Nodes, Array]) -> tuple[Swept, Nodes, Array]:
-        swept, old, idle = carry
-        new = step(pomdp, beliefs, old, swept.iterations)
+    def advance(carry: tuple[Any, ...], status: Status, number: Array) -> tuple[Any, Status]:
+        old, _, idle = carry
+        new = step(pomdp, beliefs, old, swept.iterations + number - 1)
         gain, rounding = gains(beliefs, new, old)
         idle = jnp.where((gain > rounding).any(), 0, idle + 1)
         done = (idle - 8) * (1 - pomdp.gamma) > 1
-        return Swept(new.alphas, gain.max(), swept.iterations + 1, done), new, idle
+        return (new, gain.max(), idle), status.unless_decided(done, CONVERGED)
 
-    return lax.while_loop(
-        lambda carry: ~carry[0].converged & (carry[0].iterations < most),
-        advance,
-        (swept._replace(converged=jnp.bool_(False)), nodes, jnp.int32(0)),
-    )[:2]
+    budget = Budget(max_iterations=sweeps_to_forget(pomdp.gamma, 6))
+    carry = nodes, swept.residual, jnp.int32(0)
+    (nodes, residual, _), status, stats = iterate(advance, carry, budget)
+    iterations = swept.iterations + stats.iterations
+    return Swept(nodes.alphas, residual, iterations, status.converged), nodes
 
 
 def _likely_beliefs(pomdp: DiscretePOMDP, nodes: Nodes) -> Beliefs:

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from ..._numerics.arrays import is_traced, to_device, unit_roundoff
 from ...core import Agent
 from ...core._errors import as_count, check_keywords
+from ...core._iteration import Budget
 from ...models import DiscretePOMDP
 from .._checks import as_positive
 from .._policies.belief_policies import AlphaVectorPolicy, require_pomdp
@@ -71,37 +72,16 @@ def solve_anytime(
     """`anytime_search`, which also ends once `stop` is set."""
     require_pomdp(pomdp)
     check_keywords(options, anytime_search.__kwdefaults__ or {})
-    given = {name: value for name, value in options.items() if value is not None}
-    tol, max_seconds = (
-        as_positive(name, given[name]) if name in given else None for name in ("tol", "max_seconds")
-    )
     horizon, most = (
-        as_count(name, given[name]) if name in given else None
+        None if options.get(name) is None else as_count(name, options[name])
         for name in ("horizon", "max_iterations")
     )
-    unlimited = tol is None and max_seconds is None and most is None
-    meter = Meter(DEFAULT_SECONDS if unlimited else max_seconds, stop)
-    tables = host_tables(pomdp, meter, horizon or pomdp.horizon)
-    dtype = np.dtype(pomdp.gamma.dtype)
-
-    known, history = first_bounds(tables), []
-    try:
-        with (
-            # The products are small. BLAS threads gain little, and on a busy machine their waits
-            # for each other make the search ten times slower.
-            threadpool_limits(1, "blas"),
-            Display(options.get("progress", False)) as display,
-            contextlib.suppress(Stopped),
-        ):
-            for known in itertools.islice(rounds(tables), most):
-                history.append((meter.seconds, known.lower, known.upper))
-                display.update(*history[-1])
-                if _gap(known[:2], dtype) <= _goal(tables, known, tol, dtype):
-                    break
-                if known.upper - known.lower <= _rounding(known, dtype, 0.1):
-                    break
-    except KeyboardInterrupt:
-        meter.stop.set()
+    tol, seconds = (as_positive(name, options.get(name)) for name in ("tol", "max_seconds"))
+    budget = Budget(tol, most, seconds, bool(options.get("progress")))
+    unlimited = tol is None and most is None and seconds is None
+    meter = Meter(DEFAULT_SECONDS if unlimited else seconds, stop)
+    tables, dtype = host_tables(pomdp, meter, horizon or pomdp.horizon), np.dtype(pomdp.gamma.dtype)
+    known, history = _tighten(tables, budget, dtype)
 
     gap, done = _gap(known[:2], dtype), len(history)
     converged = gap <= _goal(tables, known, tol, dtype)
@@ -110,13 +90,36 @@ def solve_anytime(
         if unlimited:
             message = f"{bounds} after {meter.seconds:.0f} s. Pass max_seconds= or tol= to go on."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-        elif max_seconds is None:
+        elif seconds is None:
             raise RuntimeError(f"{bounds}, {gap:.2g} apart. {_remedy(known, dtype, done == most)}")
 
     vectors = AlphaVectorPolicy(pomdp, *policy.alpha_vectors(tables, known, dtype))
     agent = ConditionalPlan(*policy.plan(tables, known)) if tables.horizon else vectors
     history.append((meter.seconds, known.lower, known.upper))
     return as_solution(agent, vectors, history, done, converged)
+
+
+def _tighten(tables: SearchTables, budget: Budget, dtype: np.dtype) -> tuple[Bounds, list[Any]]:
+    """The last bounds, and the seconds and both bounds after each round."""
+    known, history = first_bounds(tables), []
+    try:
+        with (
+            # The products are small. BLAS threads gain little, and on a busy machine their waits
+            # for each other make the search ten times slower.
+            threadpool_limits(1, "blas"),
+            Display(budget.progress) as display,
+            contextlib.suppress(Stopped),
+        ):
+            for known in itertools.islice(rounds(tables), budget.max_iterations):
+                history.append((tables.meter.seconds, known.lower, known.upper))
+                display.update(*history[-1])
+                if _gap(known[:2], dtype) <= _goal(tables, known, budget.tol, dtype):
+                    break
+                if known.upper - known.lower <= _rounding(known, dtype, 0.1):
+                    break
+    except KeyboardInterrupt:
+        tables.meter.stop.set()
+    return known, history
 
 
 def host_tables(pomdp: DiscretePOMDP, meter: Meter, horizon: int | None) -> SearchTables:

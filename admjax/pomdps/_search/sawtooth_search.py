@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...core._errors import as_count
+from ...core._iteration import Budget
 from ...models import DiscretePOMDP
 from .._checks import as_positive
 from .._policies.belief_policies import AlphaVectorPolicy
@@ -49,8 +50,8 @@ def sawtooth_heuristic_search(
         >>> round(float(sawtooth_heuristic_search(adm.problems.crying_baby()).value), 1)
         -24.7
     """
-    tol, depth = None if tol is None else as_positive("tol", tol), as_count("depth", depth)
-    most, tables = as_count("max_iterations", max_iterations), host_tables(pomdp, Meter(), None)
+    budget = Budget(as_positive("tol", tol), as_count("max_iterations", max_iterations))
+    depth, tables = as_count("depth", depth), host_tables(pomdp, Meter(), None)
     if pomdp.horizon is not None:
         raise ValueError("This method is for an unlimited horizon. Use solve.")
     if corners is None:
@@ -61,8 +62,8 @@ def sawtooth_heuristic_search(
     history = [(tables.meter.seconds, *search.bounds(start))]
     while True:
         _, lower, upper = history[-1]
-        gap, goal = upper - lower, tol or _DEFAULT_TOL * value_size(tables, lower, upper)
-        if gap <= goal or len(history) > most:
+        gap, goal = upper - lower, budget.tol or _DEFAULT_TOL * value_size(tables, lower, upper)
+        if gap <= goal or len(history) > budget.max_iterations:
             break
         search.explore(start, goal, depth)
         history.append((tables.meter.seconds, *search.bounds(start)))
@@ -84,8 +85,7 @@ class _Search:
         self.actions = [int((tables.start @ blind.T).argmax())]
         self.alphas = blind[self.actions]
         self.points, self.values = np.zeros((0, tables.n_states)), np.zeros(0)
-        firsts = range(0, tables.T.shape[0], tables.n_states)
-        self.T = [tables.T[first : first + tables.n_states] for first in firsts]
+        self.T = tables.model.sparse_T
 
     def bounds(self, belief: Numbers) -> tuple[float, float]:
         return self._moved(self.lower(belief), -1), self._moved(self.upper(belief), 1)

@@ -34,6 +34,7 @@ class SearchTables:
     """The model with its rows renormalised. With a horizon, a state is `step * n + state`.
 
     Attributes:
+        model: The tables of one step.
         T: Next states, by `action * n_states + state`. The rows of the last step are empty.
         emit: Observations, by `action * n_states + next_state`.
         reachable: The states that the start leads to. At the others, `R` may be below the model's.
@@ -43,7 +44,7 @@ class SearchTables:
     """
 
     def __init__(self, pomdp: DiscretePOMDP, meter: Meter, horizon: int | None = None) -> None:
-        model = HostTables(pomdp, negligible=_NEGLIGIBLE)
+        self.model = model = HostTables(pomdp, negligible=_NEGLIGIBLE)
         if not model.valid:
             raise RuntimeError(INVALID_MODEL)
         self.meter, self.horizon, self.gamma, self.O = meter, horizon, model.gamma, model.O
