@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from ..._numerics.ties import first_best
 from ..._numerics.xla.programs import jit
 from ...models import DiscretePOMDP
 from .._checks import check_endless
@@ -40,7 +41,7 @@ def worst_state_vector(pomdp: DiscretePOMDP) -> tuple[Float[Array, "1 s"], Int[A
     """The vector of `best_action_worst_state`, and its action."""
     met = reachable(pomdp)
     worst = jnp.where(met[:, None], pomdp.R, jnp.inf).min(0)
-    action = jnp.argmax(worst).astype(jnp.int32)
+    action = first_best(worst)
     vector = jnp.where(met, worst[action], pomdp.R[:, action].min()) / (1 - pomdp.gamma)
     return vector[None], action[None]
 

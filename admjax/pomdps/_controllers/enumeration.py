@@ -9,6 +9,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ..._numerics.arrays import is_traced, to_device, unit_roundoff
+from ..._numerics.control import select
+from ..._numerics.ties import first_best, least_tied
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count
 from ...models import DiscretePOMDP
@@ -118,15 +120,13 @@ def _best(pomdp: DiscretePOMDP, listed: Controllers, batch: int) -> Int[Array, "
         return value_of(listed.tables(index), pomdp)
 
     def search(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        indices = jnp.minimum(block * batch, total - batch).astype(jnp.int32) + jnp.arange(
-            batch, dtype=jnp.int32
-        )
-        values = jax.vmap(value)(indices)
+        first = jnp.minimum(block * batch, total - batch).astype(jnp.int32)
+        values = jax.vmap(value)(first + jnp.arange(batch, dtype=jnp.int32))
         # A huge penalty that the best controller never pays must not widen the tie.
-        tie = share * jnp.minimum(abs(values.max()), abs(pomdp.R).max())
-        first = jnp.where(values >= values.max() - tie, indices, total).min()
-        better = values.max() > best[0] + tie
-        return jnp.where(better, values.max(), best[0]), jnp.where(better, first, best[1])
+        slack = share * jnp.minimum(abs(top := values.max()), abs(pomdp.R).max())
+        return select(
+            least_tied(top, slack) > best[0], (top, first + first_best(values, slack)), best
+        )
 
     nothing = jnp.full((), -jnp.inf, share.dtype), jnp.int32(0)
     return lax.fori_loop(0, -(-total // batch), search, nothing)[1]

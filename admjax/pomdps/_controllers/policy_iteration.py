@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..._numerics.arrays import is_traced, to_device
+from ..._numerics.ties import first_best
 from ...core._errors import as_count
 from ...core._iteration import OUT_OF_ITERATIONS, Budget, Status
 from ...models import DiscretePOMDP
@@ -108,7 +109,7 @@ def _iterated(
             break
         flows, done = improved, done + 1
 
-    best = int((lower @ model.start).argmax())
+    best = int(first_best(lower @ model.start))
     order = np.append(best, np.delete(np.arange(len(lower)), best))
     flows, lower = flows[order][..., order], lower[order]
     actions = flows[:, :, 0].sum(-1).argmax(1)

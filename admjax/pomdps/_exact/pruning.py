@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ..._numerics.arrays import is_traced
+from ..._numerics.ties import first_true, least_tied, near_best
 from ...core._errors import as_real
 from ...core._pytrees import stored_as
 from ...models._checks import Table, as_array, refuse
@@ -92,8 +93,14 @@ def undominated(alphas: Vectors, tol: float, deadline: float = math.inf) -> Prun
     rest, kept, loss = np.argsort(-(alphas - alphas.max(0)).sum(1), kind="stable"), [], 0.0
     while len(rest):
         check_time(deadline)
-        kept.append(rest[0])
-        excess = (alphas[rest] - alphas[rest[0]]).max(1)
+        top = alphas[rest[0]]
+        excess = (alphas[rest] - top).max(1)
+        # Of the vectors that tie with it in every state, the first stands for all.
+        matched = rest[excess <= tol]
+        tied = (alphas[matched] >= np.maximum(least_tied(top), top - tol)).all(1)
+        kept.append(matched[tied].min())
+        if kept[-1] != rest[0]:
+            excess = (alphas[rest] - alphas[kept[-1]]).max(1)
         rest, loss = rest[excess > tol], max(loss, excess[excess <= tol].max())
     return Pruned(np.sort(kept), loss)
 
@@ -117,7 +124,7 @@ def _by_witnesses(alphas: Vectors, tol: float, deadline: float) -> Pruned:
     def keep(belief: Vector, at: int | None = None) -> None:
         if at is None:
             values = pending.alphas @ belief
-            at = int(np.argmax(values >= values.max() - dust))
+            at = int(first_true(near_best(values, dust) & (values >= values.max() - pending.tol)))
         kept.append(pending.indices[at])
         witnesses.append(belief)
         envelope.add(pending.alphas[at])

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from ..._numerics.ties import first_best
 from ...core._errors import as_count
 from ...core._iteration import OUT_OF_ITERATIONS, Budget, Status
 from ...models import DiscretePOMDP
@@ -117,11 +118,11 @@ def _finite_horizon(
         layers.append(layer)
 
     # Any steps that there was no time for repeat the action whose worst reward is best.
-    done, safest = len(layers), model.R.min(0).argmax()
+    done, safest = len(layers), int(first_best(model.R.min(0)))
     weights = (model.rates[:, None] ** np.arange(done, horizon)).sum(1)
     below = (model.R[:, safest].min() * weights).min() - slip
     above = (model.R.max() * weights).max() + loss + slip
-    plan = _plan(layers, int((alphas @ model.start).argmax()), safest, horizon - done)
+    plan = _plan(layers, int(first_best(alphas @ model.start)), safest, horizon - done)
     tol = model.widest(alphas) if done == horizon else 0
     tol = model.tolerance(budget.tol, alphas + below) if budget.tol else tol
     alphas, actions = alphas + below, layers[-1].actions

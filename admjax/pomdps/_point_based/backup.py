@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ..._numerics.arrays import dot, stop_gradients, unit_roundoff
+from ..._numerics.ties import first_best
 from ...models import DiscretePOMDP
 from .._bounds.blind import worst_state_vector
 from .._controllers.chains import GraphChain
@@ -34,7 +35,7 @@ def choose_backup(pomdp: DiscretePOMDP, alphas: Vectors, belief: Array) -> tuple
     predicted = jax.vmap(pomdp.predict, (None, 0))(belief, jnp.arange(pomdp.n_actions))
     scores = dot(predicted[:, None, :] * pomdp.O.mT, alphas.T)
     Q = dot(belief, pomdp.R) + pomdp.gamma * scores.max(-1).sum(-1)
-    action = jnp.argmax(Q).astype(jnp.int32)
+    action = first_best(Q)
     return action, jnp.argmax(scores[action], -1).astype(jnp.int32)
 
 

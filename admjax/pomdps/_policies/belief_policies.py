@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from ..._numerics.arrays import dot, is_traced, to_device, unit_roundoff
+from ..._numerics.arrays import dot, is_traced, to_device
 from ..._numerics.summation import accurate_dot
+from ..._numerics.ties import first_best, near_best
 from ...core import Agent, Discrete, Spec, Transition
 from ...core._errors import ROW_TOLERANCE
 from ...core._interfaces import Available
@@ -110,7 +111,7 @@ class AlphaVectorPolicy(BeliefPolicy):
         return best_value(self.alphas, belief)
 
     def action(self, belief: Float[ArrayLike, "*batch s"]) -> Int[Array, "*batch"]:
-        tied = _near_best(_values(self.alphas, belief))
+        tied = near_best(dot(as_belief(belief, self.alphas), self.alphas.T))
         actions = jnp.broadcast_to(self.actions, tied.shape)
         return jnp.where(tied, actions, self.pomdp.n_actions).min(-1)
 
@@ -131,7 +132,7 @@ class LookaheadPolicy(BeliefPolicy):
         self.pomdp, self.U = pomdp, U
 
     def action(self, belief: Float[ArrayLike, " s"]) -> Int[Array, ""]:
-        return jnp.argmax(_near_best(lookahead(self.pomdp, self.U, belief))).astype(jnp.int32)
+        return first_best(lookahead(self.pomdp, self.U, belief))
 
 
 def lookahead(pomdp: DiscretePOMDP, U: Any, belief: Float[ArrayLike, " s"]) -> Float[Array, " a"]:
@@ -192,7 +193,7 @@ def highest(values: Array, axis: int) -> Array:
 @highest.defjvp
 def _highest_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     values, change = jnp.moveaxis(primals[0], axis, -1), jnp.moveaxis(tangents[0], axis, -1)
-    tied = _near_best(values) | jax.nn.one_hot(values.argmax(-1), values.shape[-1], dtype=bool)
+    tied = near_best(values) | jax.nn.one_hot(values.argmax(-1), values.shape[-1], dtype=bool)
     return highest(values, -1), jnp.where(tied, change, 0).sum(-1) / tied.sum(
         -1, dtype=change.dtype
     )
@@ -205,10 +206,6 @@ def as_belief(belief: Any, rows: Float[Array, "n s"]) -> Float[Array, "*batch s"
     return jnp.asarray(_checked(belief), rows.dtype)
 
 
-def _values(alphas: Float[Array, "n s"], belief: Any) -> Float[Array, "*batch n"]:
-    return dot(as_belief(belief, alphas), alphas.T)
-
-
 def _checked(belief: Any) -> Any:
     """Refuse concrete beliefs that are not distributions."""
     if not is_traced(belief):
@@ -218,8 +215,3 @@ def _checked(belief: Any) -> Any:
             lambda *at: f"The belief {rows[at]} is not a distribution.",
         )
     return belief
-
-
-def _near_best(values: Float[Array, "*batch n"]) -> Array:
-    best = values.max(-1, keepdims=True)
-    return values >= best - 4 * unit_roundoff(values.dtype) * abs(best)

@@ -44,7 +44,7 @@ def anytime_search(
     """Tighten a lower and an upper bound at the start belief. It is the method of `admjax.solve`.
 
     It runs on the host. Whenever it stops, the optimum lies in `[value, value + error_bound]`, and
-    the policy earns at least `value`. Ctrl-C returns the answer so far.
+    the policy earns at least `value`, up to ties within rounding. Ctrl-C returns the answer so far.
 
     Args:
         pomdp: The model.

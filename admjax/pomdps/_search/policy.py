@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..._numerics.ties import first_best, least_tied
 from .._rounding import rounded
 from .rounds import Bounds
 from .rows import Indices, Numbers, row_numbers, spread
@@ -49,7 +50,7 @@ def plan(tables: SearchTables, known: Bounds) -> tuple[Indices, Indices]:
     """The actions and successors of a conditional plan that earns `known.lower`."""
     assert tables.horizon is not None
     if known.root is None or known.groups is None:
-        action = np.argmax(tables.start @ known.blind.T)
+        action = first_best(tables.start @ known.blind.T)[0]
         following = np.append(np.arange(1, tables.horizon), -1)
         return np.full(tables.horizon, action), following[:, None].repeat(tables.n_observations, 1)
     _, action, first, pool = known.root
@@ -66,12 +67,16 @@ def plan(tables: SearchTables, known: Bounds) -> tuple[Indices, Indices]:
 
 
 def _undominated(vectors: Numbers, actions: Indices) -> tuple[Numbers, Indices]:
-    """Without the vectors that another matches or beats in every state."""
+    """Without the vectors that another matches or beats in every state.
+
+    One that ties with it stays if its action is lower, since the policy then takes that.
+    """
     if len(vectors) * vectors.size > _MOST_COMPARISONS:
         return vectors, actions
     kept = np.ones(len(vectors), bool)
     for row in np.lexsort((actions, -vectors.sum(1, float))):
         if kept[row]:
-            kept &= (vectors > vectors[row]).any(1)
-            kept[row] = True
+            beaten = np.flatnonzero(kept & (vectors <= vectors[row]).all(1))
+            tied = (vectors[beaten] >= least_tied(vectors[row])).all(1)
+            kept[beaten] = (beaten == row) | tied & (actions[beaten] < actions[row])
     return vectors[kept], actions[kept]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._numerics.ties import first_best
 from ...core._errors import as_count
 from ...core._iteration import Budget
 from ...models import DiscretePOMDP
@@ -82,7 +83,7 @@ class _Search:
 
     def __init__(self, tables: SearchTables, corners: Numbers) -> None:
         self.tables, self.corners, blind = tables, corners, first_bounds(tables).blind
-        self.actions = [int((tables.start @ blind.T).argmax())]
+        self.actions = [int(first_best(tables.start @ blind.T)[0])]
         self.alphas = blind[self.actions]
         self.points, self.values = np.zeros((0, tables.n_states)), np.zeros(0)
         self.T = tables.model.sparse_T
