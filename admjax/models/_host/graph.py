@@ -10,7 +10,7 @@ def reached_from(moves: Any, sources: Bool[np.ndarray, " s"]) -> Bool[np.ndarray
     """The states to which some path leads, in a CSR array `[s, s']` or in a stack of them."""
     from scipy.sparse import csgraph, csr_array
 
-    if sources.all():
+    if sources.all() or not sources.any():
         return sources
     states = np.arange(moves.shape[0], dtype=moves.indices.dtype) % len(sources)
     links = np.ones(moves.nnz), (states.repeat(np.diff(moves.indptr)), moves.indices)

@@ -62,7 +62,7 @@ class GraphChain(NamedTuple):
     def total(self, rewards: Values, horizon: int | None = None) -> Values:
         """The discounted sum of any rewards over `horizon` steps, or for ever."""
         if horizon is not None:
-            return values_over(self.ahead, rewards, horizon)
+            return _finite_series(self.ahead, rewards, horizon)
         model, unknowns = self.model, math.prod(rewards.shape[:-1])
         if isinstance(model, POMG):
             direct = unknowns <= _MOST_DIRECT_JOINT
@@ -70,8 +70,8 @@ class GraphChain(NamedTuple):
         else:
             direct = unknowns <= _MOST_DIRECT
         if not direct:
-            return values_by_series(self.ahead, rewards)
-        return values_of_chain(self.matrix(), rewards.reshape(unknowns, -1)).reshape(rewards.shape)
+            return _endless_series(self.ahead, rewards)
+        return _solved(self.matrix(), rewards.reshape(unknowns, -1)).reshape(rewards.shape)
 
     def ahead(self, U: Values) -> Values:
         """The discounted expectation of `U` one step later, which is linear in `U`."""
@@ -196,7 +196,7 @@ def _player_by_player(
     return chain.reshape(math.prod(map(len, etas)), n_states, n_states, -1)
 
 
-def values_of_chain(chain: Float[Array, "n n"], rewards: Float[Array, "n k"]) -> Array:
+def _solved(chain: Float[Array, "n n"], rewards: Float[Array, "n k"]) -> Array:
     """A direct solve for each column of `rewards`. `chain` includes the discount."""
     system = jnp.eye(len(chain), dtype=chain.dtype) - chain
     if len(chain) > _MOST_ELIMINATED:
@@ -209,7 +209,7 @@ def values_of_chain(chain: Float[Array, "n n"], rewards: Float[Array, "n k"]) ->
     )
 
 
-def values_by_series(ahead: Callable[[Array], Array], rewards: Array) -> Array:
+def _endless_series(ahead: Callable[[Array], Array], rewards: Array) -> Array:
     """The same for a chain that is known by its product, `ahead(U)`, and is never built."""
     flat = lax.custom_linear_solve(
         lambda x: x - ahead(x.reshape(rewards.shape)).ravel(),
@@ -220,7 +220,7 @@ def values_by_series(ahead: Callable[[Array], Array], rewards: Array) -> Array:
     return flat.reshape(rewards.shape)
 
 
-def values_over(ahead: Callable[[Array], Array], rewards: Array, horizon: int) -> Array:
+def _finite_series(ahead: Callable[[Array], Array], rewards: Array, horizon: int) -> Array:
     """The first `horizon` terms of that series. Kahan's sum keeps the digits of a long one."""
 
     def add(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

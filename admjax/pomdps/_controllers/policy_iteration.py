@@ -75,16 +75,14 @@ def _iterated(
     """Evaluate, back up and improve, until the bound is tight or a limit is met."""
     n_states, n_observations = model.O.shape[1:]
     done, most, reach = 0, budget.max_iterations, 1 / (1 - model.rates[1])
-    status = host_status(OUT_OF_ITERATIONS)
+    method, status = undominated if pointwise else minimal, host_status(OUT_OF_ITERATIONS)
     # Vectors whose upper surface is never below the optimum.
     ceiling = np.full((1, n_states), (model.R.max() / (1 - model.rates)).max())
     while True:
         alphas, slip = _evaluated(model, flows)
         lower, wanted = alphas - slip, model.tolerance(budget.tol, alphas)
         lead = (budget.tol or wanted) / (4 * (2 * n_observations + 2) * reach)
-        prune = functools.partial(
-            undominated if pointwise else minimal, tol=lead, deadline=deadline
-        )
+        prune = functools.partial(method, tol=lead, deadline=deadline)
         try:
             layer = backup(model, alphas, prune)
             gain = largest_lead(layer.alphas, alphas) + layer.loss + 2 * model.rounding(alphas)

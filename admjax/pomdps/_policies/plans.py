@@ -13,7 +13,7 @@ from ...core import Agent, Discrete, Spec, Transition, Uniform
 from ...core._errors import is_distribution
 from ...core._interfaces import NO_ACTION, Available, from_key
 from ...core._pytrees import stored_as
-from ...models._checks import Table, as_array, checked_probabilities, refuse, row_scales, row_sums
+from ...models._checks import Table, as_array, checked_rows, refuse
 
 # The successor with which a plan ends.
 END = -1
@@ -205,6 +205,4 @@ def _checked_rows(name: str, table: Any, dtype: Any) -> Array:
     def place(*at: Any) -> str:
         return _place(*at, axes=("node", "action", "observation", "next node"))
 
-    table = checked_probabilities(name, table, place)
-    scales = row_scales(name, row_sums(table), dtype, place)
-    return to_device(table / scales[..., None], dtype)
+    return to_device(checked_rows(name, table, dtype, place), dtype)

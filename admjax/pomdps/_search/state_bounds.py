@@ -2,8 +2,8 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
+from ...models._host import reached_from
 from .linear import Chain, from_above, from_below
 from .rows import Numbers, Rows, lengths, row_numbers, rows_of, spread
 from .tables import SearchTables
@@ -68,10 +68,8 @@ def stays_known(tables: SearchTables, Q: Numbers) -> np.ndarray:
     arrivals = spread(actions * n_states, moves) + moves.indices
     counts = rows_of(np.ones(moves.nnz), arrivals, moves.indptr, tables.emit.shape[0])
     explanations = counts @ (tables.emit > 0)
-    unsure = np.unique(row_numbers(explanations)[explanations.data > 1])
-    if not len(unsure):
-        return np.ones(n_states, bool)
-    return np.isinf(csgraph.dijkstra(moves.T, indices=unsure, unweighted=True, min_only=True))
+    unsure = np.isin(np.arange(n_states), row_numbers(explanations)[explanations.data > 1])
+    return ~reached_from(moves.T.tocsr(), unsure)
 
 
 def _chain(tables: SearchTables, moves: Rows) -> Chain:

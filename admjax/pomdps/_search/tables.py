@@ -56,7 +56,8 @@ class SearchTables:
         emit: Rows = sparse.csr_array(self.O.reshape(-1, self.n_observations))
         self.emit: Rows = emit[(n * np.arange(self.n_actions)[:, None] + self.untimed).ravel()]
         start = np.pad(model.start, (0, self.n_states - n))
-        self.start, self.reachable = sparse.csr_array(start[None]), reached_from(self.T, start > 0)
+        self.start: Rows = sparse.csr_array(start[None])
+        self.reachable = reached_from(self.T, start > 0)
         self.R = np.minimum(self.R, _MOST_UNREACHABLE * abs(self.R[self.reachable]).max())
 
         self.span = min(horizon or np.inf, 1 / (1 - self.gamma) if self.gamma < 1 else np.inf)
