@@ -10,6 +10,7 @@ from .arguments import (
     is_distribution,
     name_of,
     name_of_pair,
+    refuse_large,
     suggestion,
 )
 from .extras import require_extra
@@ -27,6 +28,7 @@ __all__ = [
     "name_of",
     "name_of_pair",
     "raise_if",
+    "refuse_large",
     "require_extra",
     "suggestion",
 ]

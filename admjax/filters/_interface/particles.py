@@ -20,13 +20,11 @@ from ..._numerics.bins import sums_by_index
 from ..._numerics.moments import summed_products
 from ..._numerics.summation import accurate_sum
 from ...core import FiniteProblem, Problem
-from ...core._errors import as_count
+from ...core._errors import as_count, refuse_large
 from ...core._interfaces import settled_outcomes, start_distribution, state_type
 from ...core._pytrees import Module, like, overrides
 from ...models import DiscretePOMDP
 from .filter import Filter, Predictor, draw_indices, split
-
-_MOST_BYTES = 2**32
 
 
 class Particles(Module):
@@ -97,11 +95,7 @@ class SampledFilter(Filter):
         self.particles = as_count("particles", self.particles)
         parts = jax.tree.leaves(state_type(self.model))
         size = self.particles * (32 + sum(part.size * part.dtype.itemsize for part in parts))
-        if size > _MOST_BYTES:
-            raise ValueError(
-                f"{self.particles:,} particles would take {size / 2**30:,.1f} GiB of memory, past "
-                f"the limit of {_MOST_BYTES // 2**30} GiB."
-            )
+        refuse_large(f"{self.particles:,} particles", size)
 
     def _start(self, key: PRNGKeyArray) -> Particles:
         states = jax.vmap(self.model.reset)(split(key, self.particles))

@@ -14,17 +14,9 @@ from ..._numerics.control import run_if
 from ..._numerics.ties import first_best
 from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.programs import jit
-from ...core._errors import as_count, as_real
+from ...core._errors import as_count, as_real, refuse_large
 from ...core._iteration import Status
-from .._planner.dynamics import (
-    Children,
-    SearchDynamics,
-    after,
-    entry,
-    refuse_large,
-    repeated,
-    with_entry,
-)
+from .._planner.dynamics import Children, SearchDynamics, after, entry, repeated, with_entry
 from .._planner.failures import Failure
 from .._planner.planner import Plan, Planner, Root, greedy
 from .._planner.state_index import Keys, StateIndex

@@ -14,19 +14,11 @@ from ..._numerics.random import sampling
 from ..._numerics.ties import first_best
 from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.programs import jit
-from ...core._errors import as_count
+from ...core._errors import as_count, refuse_large
 from ...core._interfaces import choice_noise, draw
 from ...core._iteration import Status
 from ...core._simulation import StepsLeft
-from .._planner.dynamics import (
-    Children,
-    SearchDynamics,
-    after,
-    entry,
-    refuse_large,
-    repeated,
-    with_entry,
-)
+from .._planner.dynamics import Children, SearchDynamics, after, entry, repeated, with_entry
 from .._planner.failures import Failure
 from .._planner.planner import Plan, Planner, Root, greedy
 from .._planner.state_index import Keys, StateIndex

@@ -14,9 +14,9 @@ from ..._numerics.arrays import to_device
 from ..._numerics.control import select
 from ..._numerics.ties import first_best, least_tied
 from ..._numerics.xla.batching import in_turn
-from ...core._errors import as_count
+from ...core._errors import as_count, refuse_large
 from ...core._iteration import Status
-from .._planner.dynamics import SearchDynamics, after, entry, refuse_large, repeated, with_entry
+from .._planner.dynamics import SearchDynamics, after, entry, repeated, with_entry
 from .._planner.failures import Failure
 from .._planner.planner import LeafPlanner, Plan, Root, greedy
 from .._planner.values import Values, as_values, exceeds, value_of

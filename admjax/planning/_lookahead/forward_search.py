@@ -14,9 +14,10 @@ from ..._numerics.arrays import largest
 from ..._numerics.random.threefry import Words
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.batching import in_any_member
+from ...core._errors import refuse_large
 from ...core._iteration import Status
 from ...core._simulation import StepsLeft, substreams
-from .._planner.dynamics import Children, SearchDynamics, after, refuse_large, repeated
+from .._planner.dynamics import Children, SearchDynamics, after, repeated
 from .._planner.planner import LeafPlanner, Plan, Root, greedy
 
 _MOST_LEAVES = 1e10

@@ -18,11 +18,11 @@ from ..._numerics.random import sampling
 from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.programs import jit
 from ...core import Box, Discrete, Normal, Uniform
-from ...core._errors import as_count, suggestion
+from ...core._errors import as_count, refuse_large, suggestion
 from ...core._interfaces import centre_and_radius, draw
 from ...core._iteration import Status
 from ...core._simulation import substreams
-from .._planner.dynamics import SearchDynamics, after, entry, refuse_large, repeated
+from .._planner.dynamics import SearchDynamics, after, entry, repeated
 from .._planner.planner import LeafPlanner, Plan, Root, greedy
 
 Form = Literal["deterministic", "robust", "multi_forecast", "hindsight"]

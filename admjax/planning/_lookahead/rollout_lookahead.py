@@ -13,11 +13,11 @@ from jaxtyping import Array, Float, PyTree
 
 from ..._numerics.random.threefry import Words
 from ...core import RandomPolicy, TimedPolicy
-from ...core._errors import as_count
+from ...core._errors import as_count, refuse_large
 from ...core._interfaces import Policy
 from ...core._iteration import Status
 from ...core._simulation import Interaction, StepsLeft, collect, substreams
-from .._planner.dynamics import SearchDynamics, refuse_large
+from .._planner.dynamics import SearchDynamics
 from .._planner.planner import LeafPlanner, Plan, Root, greedy
 from .._planner.values import as_policy
 

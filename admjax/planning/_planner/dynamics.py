@@ -19,8 +19,6 @@ from ...core._interfaces import draw, noise_size, state_type
 from ...core._simulation import Dynamics, StepsLeft, outcome_count, outcomes_of
 from ...models._mdp import TabularMDP
 
-_MOST_BYTES = 2**32
-
 
 class Children(NamedTuple):
     """What actions may lead to. An action that is not allowed has no probability."""
@@ -173,15 +171,6 @@ def with_entry(tree: PyTree, index: Any, new: PyTree) -> PyTree:
 def repeated(tree: PyTree, count: int) -> PyTree:
     """`count` copies along a new first axis."""
     return jax.tree.map(lambda part: jnp.broadcast_to(part, (count, *part.shape)), tree)
-
-
-def refuse_large(what: str, size: int, remedy: str) -> None:
-    """Refuse a search that would hold `size` bytes."""
-    if size > _MOST_BYTES:
-        raise ValueError(
-            f"{what} would take {size / 2**30:,.1f} GiB of memory, past the limit of "
-            f"{_MOST_BYTES // 2**30} GiB. {remedy}"
-        )
 
 
 def _cast(value: Any, dtype: Any) -> Array:

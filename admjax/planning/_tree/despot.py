@@ -14,7 +14,7 @@ from ..._numerics.arrays import largest
 from ..._numerics.bins import paired_sums_by_index
 from ..._numerics.random.threefry import to_key
 from ..._numerics.xla.backend import backend_of
-from ...core._errors import as_count
+from ...core._errors import as_count, refuse_large
 from ...core._interfaces import Key, draw
 from ...core._iteration import Status
 from ...core._pytrees import as_function
@@ -22,7 +22,7 @@ from ...core._simulation import substreams
 from ...models import DiscretePOMDP
 from ...models._checks import as_array
 from .._planner.beliefs import BeliefMDP, as_alphas, as_beliefs
-from .._planner.dynamics import SearchDynamics, after, entry, refuse_large
+from .._planner.dynamics import SearchDynamics, after, entry
 from .._planner.failures import Failure
 from .._planner.planner import Plan, Planner, Root, greedy
 from .._planner.values import Values, as_values

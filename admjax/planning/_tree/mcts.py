@@ -24,34 +24,32 @@ from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.one_kernel import as_one_kernel
 from ...core import Discrete, RandomPolicy, Step, Uniform
-from ...core._errors import as_count, as_real
+from ...core._errors import as_count, as_real, refuse_large
 from ...core._interfaces import Policy, draw
 from ...core._iteration import Status
 from ...core._simulation import StepsLeft, has_outcomes, substreams
 from .._lookahead.rollout_lookahead import rollout_value
-from .._planner.dynamics import SearchDynamics, after, entry, refuse_large, with_entry
+from .._planner.dynamics import SearchDynamics, after, entry, with_entry
 from .._planner.planner import LeafPlanner, Plan, Root, greedy
 from .._planner.state_index import StateIndex
 from .._planner.values import Values, as_policy, as_values, may_be_infinite, value_of
 from .tree import (
     COUNT,
     DEAD,
-    LOST_COUNT,
     UNSEEN,
     VALUE,
     Path,
     Place,
     Progress,
     Tree,
-    edge_bits,
-    row_and_choice,
+    first_largest,
     rule_out,
+    with_return,
     without_huge_losses,
 )
 from .widening import allowed_choices, as_widening, proposed_action, widened_draw
 
 _STATE_WIDENING, _ACTION_WIDENING = (1.0, 0.25), (2.0, 0.5)
-_FEW_ACTIONS = 8
 
 
 class MCTS(LeafPlanner):
@@ -128,12 +126,9 @@ class MCTS(LeafPlanner):
         dynamics = SearchDynamics(self.model)
         index = StateIndex(dynamics, self.simulations + 1, self.model.horizon is not None)
         noise = self.simulations * self._levels * (dynamics.noise_bytes + 4)
-        refuse_large(
-            f"{self.simulations:,} simulations of depth {self._levels:,}",
-            noise
-            + index.size * (index.row_bytes + self._parts * self._width * dynamics.dtype.itemsize),
-            "Lower simulations or depth.",
-        )
+        row = index.row_bytes + self._parts * self._width * dynamics.dtype.itemsize
+        what = f"{self.simulations:,} simulations of depth {self._levels:,}"
+        refuse_large(what, noise + index.size * row, "Lower simulations or depth.")
 
     @property
     def _width(self) -> int:
@@ -168,7 +163,6 @@ class Simulations:
         leaf: Callable[[PyTree, StepsLeft], Array] | None = None,
     ) -> None:
         self.planner, self.root, self.width = planner, root, planner._width
-        self.shift = edge_bits(self.width)
         self.levels, self.draws = planner._levels, planner.simulations * planner._levels
         self.dynamics = dynamics = SearchDynamics(planner.model).prepared_for(self.draws)
         self.index = StateIndex(dynamics, planner.simulations + 1, root.left is not None)
@@ -182,7 +176,6 @@ class Simulations:
         real = any(jnp.issubdtype(p.dtype, jnp.floating) for p in jax.tree.leaves(root.state))
         never_recurs = real and dynamics.noise_bytes > 0 and not has_outcomes(planner.model)
         self.state_widening = planner.state_widening or (_STATE_WIDENING if never_recurs else None)
-        self.parts = planner._parts
         # A rollout may stray into a dead end that the search could avoid, so it proves nothing.
         self.searches_twice = self.follow is None and planner.exploration is None
         self.rules_out = self.follow is None and may_be_infinite(planner.leaf_value)
@@ -204,7 +197,7 @@ class Simulations:
         if self.follow is not None:
             self.rollout_streams = substreams(entry(streams, 2), self.planner.simulations)
 
-        nodes = jnp.zeros((size, self.parts, self.width), dtype)
+        nodes = jnp.zeros((size, self.planner._parts, self.width), dtype)
         choices = jnp.full(size, UNSEEN, jnp.int32)
         tree = Tree(self.index.empty(), nodes, choices, jnp.full(2, -jnp.inf, dtype))
         row = self.index.find(tree.keys, root.state, root.left)
@@ -223,14 +216,10 @@ class Simulations:
 
         return without_huge_losses(grow, tree, row) if self.searches_twice else grow(-np.inf)
 
-    def visits(self, tree: Tree) -> Int[Array, "row action"]:
-        """How often each node took each action."""
-        return tree.nodes[:, COUNT::LOST_COUNT].astype(jnp.int32).sum(1, dtype=jnp.int32)
-
     def plan(self, tree: Tree) -> Plan:
         """What the root of a grown tree says."""
         root, row = self.root, self.start.row
-        node, visits = entry((tree.nodes, self.visits(tree)), row)
+        node, visits = entry((tree.nodes, tree.visits), row)
         Q = jnp.where(visits > 0, node[VALUE], -jnp.inf)
         if self.planner.proposal is None:
             plan = greedy(Q, visits=visits)
@@ -288,7 +277,7 @@ class Simulations:
         def step(carry: tuple[Place, Path]) -> tuple[Place, Path]:
             at, path = carry
             choice = entry(tree.choices, at.row)
-            edge = at.row << self.shift | choice
+            edge = tree.edge(at.row, choice)
             (state, reward, ended), row = self._successor(now, at, choice, edge)
             path = with_entry(path, at.level, Path(edge, reward))
             return Place(at.level + 1, state, row, ended), path
@@ -315,13 +304,8 @@ class Simulations:
             level = place.level - 1
             edge, reward = entry(now.path, level)
             value = reward + self.dynamics.gamma * value
-            row, choice = row_and_choice(tree, edge)
-            at = row, jnp.int32(0), choice
-            old = lax.dynamic_slice(
-                tree.nodes, at, (1, self.parts, 1), allow_negative_indices=False
-            )
-            new = self._updated(old.ravel(), value).reshape(old.shape)
-            nodes = lax.dynamic_update_slice(tree.nodes, new, at, allow_negative_indices=False)
+            row, choice = tree.row_and_choice(edge)
+            nodes = with_return(tree.nodes, row, choice, value, self.planner.prior is not None)
             extremes = jnp.maximum(tree.extremes, jnp.stack([-value, value]))
             choices = with_entry(tree.choices, row, self._choose(entry(nodes, row), extremes))
             first_draw = jnp.where(level == 0, first_draw + self.levels, first_draw)
@@ -344,25 +328,11 @@ class Simulations:
             prior = jnp.where(prior.sum() > 0, prior, allowed)
             first = weights = prior / prior.sum()
         values = jnp.where(allowed, zeros + jnp.inf, -jnp.inf)
-        node = jnp.stack([zeros, values, weights, zeros, zeros][: self.parts])
+        node = jnp.stack([zeros, values, weights, zeros, zeros][: tree.nodes.shape[1]])
         left = after(self.root.left, at.level)
         keys = self.index.take(tree.keys, at.row, at.state, left)
         nodes, choices = with_entry((tree.nodes, tree.choices), at.row, (node, first.argmax()))
         return Tree(keys, nodes, choices, jnp.where(sound, tree.extremes, jnp.nan))
-
-    def _updated(self, column: Float[Array, " part"], value: Array) -> Array:
-        """An action's column of its node, after one more return."""
-        count, mean, weight, *lost = column
-        change, more = (value - mean) / (count + 1), 1
-        if lost:
-            change, more = change + lost[1], 1 + lost[0]
-        total, moved = count + more, mean + change
-        if lost:
-            lost = more - (total - count), jnp.where(jnp.isinf(mean), 0, change - (moved - mean))
-        # An action that is ruled out stays so.
-        moved = jnp.where(count == 0, value, jnp.where(mean == -jnp.inf, mean, moved))
-        weight = lax.rsqrt(total) if self.planner.prior is None else weight * total / (total + 1)
-        return jnp.stack([total, moved, weight, *lost])
 
     def _choose(self, node: Float[Array, "part action"], extremes: Array) -> Int[Array, ""]:
         """The next action of a node that has been visited."""
@@ -378,24 +348,11 @@ class Simulations:
             mean = jnp.where(tried > 0, tried * Q, 0).sum() / jnp.maximum(tried.sum(), 1)
             scores = jnp.where(jnp.isposinf(Q), mean, Q) + exploration * jnp.sqrt(total) * weights
         if self.planner.action_widening is not None:
-            offered = jnp.arange(self.width) < allowed_choices(
-                self.planner.action_widening, total + 1
-            )
-            scores = jnp.where(offered, scores, -jnp.inf)
-        return _first_largest(scores)
+            offered = allowed_choices(self.planner.action_widening, total + 1)
+            scores = jnp.where(jnp.arange(self.width) < offered, scores, -jnp.inf)
+        return first_largest(scores)
 
     def _action(self, state: PyTree, row: Array, choice: Array) -> Array:
         if (proposal := self.planner.proposal) is None:
             return choice
         return proposed_action(self.dynamics, proposal, self.proposal_streams, state, row, choice)
-
-
-def _first_largest(scores: Float[Array, " a"]) -> Int[Array, ""]:
-    """`argmax`. For a few scores, comparing them in line makes the whole search a fifth faster."""
-    if len(scores) > _FEW_ACTIONS:
-        return lax.argmax(scores, 0, jnp.int32)
-    best, index = scores[0], jnp.int32(0)
-    for action in range(1, len(scores)):
-        better = scores[action] > best
-        best, index = jnp.where(better, scores[action], best), jnp.where(better, action, index)
-    return index

@@ -184,7 +184,8 @@ class _Simulations(Simulations):
         )
 
         self.rules_out &= self.searches_twice or may_be_infinite(planner.leaf_value)
-        rows, edges, space = inner.simulations + 1, 1 << self.shift, self.pomdp.observation_space
+        rows, space = inner.simulations + 1, self.pomdp.observation_space
+        edges = 1 << (self.width - 1).bit_length()
         if isinstance(space, Discrete) and rows * edges * space.n <= _MOST_LISTED:
             self.index: Any = _ListedHistories(rows, edges, space.n)
         else:
@@ -200,7 +201,7 @@ class _Simulations(Simulations):
         tree, unique = self.grown(), False
         if reads_reals(self.pomdp):
             keys: Any = tree.keys
-            met_once = self.visits(tree).sum(1) == 0
+            met_once = tree.visits.sum(1) == 0
             unique = never_recur(keys[:, 2:], keys[:, 1], keys[:, 0] != 0, met_once)
         return self.plan(tree), Status.start().unless_decided(unique, Failure.REAL_READINGS)
 

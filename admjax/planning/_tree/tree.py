@@ -18,6 +18,7 @@ COUNT, VALUE, WEIGHT, LOST_COUNT, LOST_VALUE = range(5)
 UNSEEN, DEAD = -1, -2
 # A loss is huge if it is this many times the size of every other return.
 _HUGE = 1e3
+_FEW_ACTIONS = 8
 
 
 class Tree(NamedTuple):
@@ -28,6 +29,18 @@ class Tree(NamedTuple):
     # The lowest return, negated, and the highest. One is NaN or infinity if anything went wrong.
     extremes: Float[Array, "2"]
 
+    @property
+    def visits(self) -> Int[Array, "row action"]:
+        return self.nodes[:, COUNT::LOST_COUNT].astype(jnp.int32).sum(1, dtype=jnp.int32)
+
+    def edge(self, row: Array, choice: Array) -> Int[Array, ""]:
+        """One number for a row and a choice made there."""
+        return row << (self.nodes.shape[-1] - 1).bit_length() | choice
+
+    def row_and_choice(self, edge: Array) -> tuple[Int[Array, ""], Int[Array, ""]]:
+        shift = (self.nodes.shape[-1] - 1).bit_length()
+        return edge >> shift, edge & ((1 << shift) - 1)
+
 
 class Place(NamedTuple):
     level: Int[Array, ""]
@@ -37,7 +50,6 @@ class Place(NamedTuple):
 
 
 class Path(NamedTuple):
-    # A row, shifted left, and the choice made there.
     edges: Int[Array, " level"]
     rewards: Float[Array, " level"]
 
@@ -50,15 +62,33 @@ class Progress(NamedTuple):
     first_draw: Int[Array, ""]
 
 
-def edge_bits(width: int) -> int:
-    """How many low bits of an edge hold the choice, among `width`."""
-    return (width - 1).bit_length()
+def with_return(nodes: Array, row: Array, choice: Array, value: Array, has_prior: bool) -> Array:
+    """The nodes after one more return for a choice: `N += 1` and `Q += (value - Q) / N`."""
+    at, shape = (row, jnp.int32(0), choice), (1, nodes.shape[1], 1)
+    old = lax.dynamic_slice(nodes, at, shape, allow_negative_indices=False)
+    count, mean, weight, *lost = old.ravel()
+    change, more = (value - mean) / (count + 1), 1
+    if lost:
+        change, more = change + lost[1], 1 + lost[0]
+    total, moved = count + more, mean + change
+    if lost:
+        lost = more - (total - count), jnp.where(jnp.isinf(mean), 0, change - (moved - mean))
+    # An action that is ruled out stays so.
+    moved = jnp.where(count == 0, value, jnp.where(mean == -jnp.inf, mean, moved))
+    weight = weight * total / (total + 1) if has_prior else lax.rsqrt(total)
+    new = jnp.stack([total, moved, weight, *lost]).reshape(shape)
+    return lax.dynamic_update_slice(nodes, new, at, allow_negative_indices=False)
 
 
-def row_and_choice(tree: Tree, edge: Int[Array, ""]) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    """The two parts of an edge."""
-    shift = edge_bits(tree.nodes.shape[-1])
-    return edge >> shift, edge & ((1 << shift) - 1)
+def first_largest(scores: Float[Array, " a"]) -> Int[Array, ""]:
+    """`argmax`. For a few scores, comparing them in line makes the whole search a fifth faster."""
+    if len(scores) > _FEW_ACTIONS:
+        return lax.argmax(scores, 0, jnp.int32)
+    best, index = scores[0], jnp.int32(0)
+    for action in range(1, len(scores)):
+        better = scores[action] > best
+        best, index = jnp.where(better, scores[action], best), jnp.where(better, action, index)
+    return index
 
 
 def rule_out(
@@ -68,7 +98,7 @@ def rule_out(
 
     def step(carry: tuple[Tree, Array, Array]) -> tuple[Tree, Array, Array]:
         tree, level = carry[0], carry[1] - 1
-        row, choice = row_and_choice(tree, entry(now.path.edges, level))
+        row, choice = tree.row_and_choice(entry(now.path.edges, level))
         counts, Q, *rest = entry(tree.nodes, row)
         taken = jnp.arange(len(Q)) == choice
         node = jnp.stack([counts + taken, jnp.where(taken, -jnp.inf, Q), *rest])
