@@ -91,12 +91,35 @@ def test_the_optimistic_bound_ignores_a_cycle_out_of_reach():
         np.testing.assert_allclose(P.optimistic_bound(mdp)[:3], [2, 0, cycle], rtol=1e-3)
 
 
-def test_tree_search_steers_round_a_huge_penalty(key):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"exploration": 5.0},
+        pytest.param({"rollout_policy": adm.RandomPolicy()}, marks=thorough),
+    ],
+)
+def test_tree_search_steers_round_a_huge_penalty(options, key):
     for penalty in -1e9, -1e30:
         U = backups(ladder(penalty), 400).max(1)
-        plan = P.MCTS(ladder(penalty), depth=4, simulations=2000, leaf_value=U).plan(key, 0)
+        search = P.MCTS(ladder(penalty), depth=4, simulations=2000, leaf_value=U, **options)
+        plan = search.plan(key, 0)
         assert plan.action == 1
         assert float(plan.value) == pytest.approx(U[0], rel=0.05)
+
+
+@thorough
+def test_a_huge_penalty_that_cannot_be_avoided_later_still_counts(key):
+    """Action 1 pays more, but half of its paths crash, three steps later, whatever is done."""
+    T = np.zeros((STATES, 2, STATES))
+    T[0, 0, 24] = T[17:, :, 24] = 1
+    T[0, 1, 1:9] = T[1:9, :, 9:17] = T[9:17, :, 17:19] = 1
+    R = np.zeros((STATES, 2))
+    R[0], R[17] = (1, 2), -1e9
+    mdp = model(T / T.sum(-1, keepdims=True), R, terminal=[24])
+    options = {"leaf_value": np.zeros(STATES), "rollout_policy": adm.RandomPolicy()}
+    search = P.MCTS(mdp, depth=4, simulations=2000, **options)
+    assert all(search.plan(each, 0).action == 0 for each in jax.random.split(key, 8))
 
 
 @thorough

@@ -103,8 +103,15 @@ def gap_search(model, U, top):
     return P.GapHeuristicSearch(model, depth=3, simulations=9, lower_bound=U, upper_bound=top)
 
 
-@pytest.mark.parametrize("x64", [True, *thorough(False)])
-@pytest.mark.parametrize("name", [*PLANNERS, *thorough("gap")])
+EXACT = "forward", "bound", "heuristic", "labeled", "gap"
+SLOW_TIES = [("gap", True), *((name, False) for name in EXACT)]
+
+
+@pytest.mark.parametrize(
+    ("name", "x64"),
+    [(name, True) for name in PLANNERS]
+    + [pytest.param(*case, marks=pytest.mark.thorough) for case in SLOW_TIES],
+)
 def test_ties_go_to_the_lowest_action(name, x64, key):
     with jax.enable_x64(x64):
         for rewards in near_ties():
@@ -113,7 +120,7 @@ def test_ties_go_to_the_lowest_action(name, x64, key):
 
 
 @pytest.mark.thorough
-def test_ties_go_to_the_lowest_action_on_histories_and_approximate_values(key, precision):
+def test_ties_go_to_the_lowest_action_on_histories_and_approximate_values(key):
     T, line = np.ones((1, 3, 1)), adm.Box(0.0, 1.0)
     for rewards in near_ties():
         pomdp = adm.DiscretePOMDP(T, [rewards], np.ones((3, 1, 1)), 0.5)

@@ -61,11 +61,6 @@ def value_of(name: str, values: Any, state: PyTree, dtype: Any, *shapes: tuple[i
     return value
 
 
-def may_be_infinite(values: Any) -> bool:
-    """Whether the result of `as_values` could mark some states as dead ends."""
-    return callable(values) or values.ndim > 0
-
-
 def exceeds(
     value: Float[Array, ""], bound: Float[Array, ""], size: Float[Array, ""]
 ) -> Bool[Array, ""]:

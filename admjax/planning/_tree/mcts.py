@@ -14,7 +14,6 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
@@ -32,7 +31,7 @@ from .._lookahead.rollout_lookahead import rollout_value
 from .._planner.dynamics import SearchDynamics, after, entry, with_entry
 from .._planner.planner import LeafPlanner, Plan, Root, greedy
 from .._planner.state_index import StateIndex
-from .._planner.values import Values, as_policy, as_values, may_be_infinite, value_of
+from .._planner.values import Values, as_policy, as_values, value_of
 from .tree import (
     COUNT,
     DEAD,
@@ -60,6 +59,9 @@ class MCTS(LeafPlanner):
     leaf value. `Q` is the mean of the returns. Statistics are kept by state, however it was
     reached (and by time, before a horizon), and every visit draws its outcome afresh.
 
+    If it meets a loss over a thousand times any other return, it searches again and rules out the
+    actions that lead there. That search is kept if the root, and any rollouts, then avoid the loss.
+
     Widening `(k, alpha)` allows `k n**alpha` choices at the `n`-th visit, rounded up.
 
     Args:
@@ -67,8 +69,7 @@ class MCTS(LeafPlanner):
         depth: The most steps in a simulation.
         simulations: How many to run.
         exploration: The constant `c`, in units of value. By default it is half the range of the
-            returns so far. With no `rollout_policy`, that search also rules out the actions that
-            meet a loss over a thousand times any other return, if the root can avoid them.
+            returns so far.
         leaf_value: A number, a table `U[s]` or a function `state -> value`.
         rollout_policy: If given, it goes on from a new state to `depth`, for the leaf value.
         prior: Action probabilities, as a table `[s, a]` or a function of the state. The search
@@ -176,10 +177,6 @@ class Simulations:
         real = any(jnp.issubdtype(p.dtype, jnp.floating) for p in jax.tree.leaves(root.state))
         never_recurs = real and dynamics.noise_bytes > 0 and not has_outcomes(planner.model)
         self.state_widening = planner.state_widening or (_STATE_WIDENING if never_recurs else None)
-        # A rollout may stray into a dead end that the search could avoid, so it proves nothing.
-        self.searches_twice = self.follow is None and planner.exploration is None
-        self.rules_out = self.follow is None and may_be_infinite(planner.leaf_value)
-        self.rules_out |= self.searches_twice
 
     def run(self) -> Plan:
         """Run every simulation, and read the plan from the root."""
@@ -206,7 +203,7 @@ class Simulations:
         tree = self._expand(tree, self.start, root.allowed)
         first = Progress(tree, self.start, path, jnp.int32(0))
 
-        def grow(floor: Array | float) -> Tree:
+        def grow(floor: Array) -> Tree:
             def simulate_all(first: Progress) -> Progress:
                 simulate = functools.partial(self._simulate, floor)
                 return lax.while_loop(lambda now: now.first_draw < self.draws, simulate, first)
@@ -214,7 +211,7 @@ class Simulations:
             whole = backend_of().whole_loop
             return (as_one_kernel(simulate_all, first) if whole else simulate_all(first)).tree
 
-        return without_huge_losses(grow, tree, row) if self.searches_twice else grow(-np.inf)
+        return without_huge_losses(grow, tree, row)
 
     def plan(self, tree: Tree) -> Plan:
         """What the root of a grown tree says."""
@@ -232,22 +229,21 @@ class Simulations:
         value = jnp.where((tree.extremes < jnp.inf).all(), plan.value, jnp.nan)
         return dataclasses.replace(plan, value=value)
 
-    def _simulate(self, floor: Array | float, now: Progress) -> Progress:
-        """One simulation. A reward or leaf value at or below `floor` is a dead end."""
-        end, path = self._descend(now)
+    def _simulate(self, floor: Array, now: Progress) -> Progress:
+        """One simulation. A reward or leaf value below `floor` is a dead end."""
+        end, path = self._descend(now, floor)
+        lost = entry(path.rewards, end.level - 1) < floor
+        dead = jnp.where(end.ended, lost, entry(now.tree.choices, end.row) == DEAD)
         if self.follow is None:
             value = jnp.where(end.ended, 0, self.leaf(end.state, after(self.root.left, end.level)))
             value = value.astype(self.dynamics.dtype)
+            dead, strayed = dead | (value <= floor), False
         else:
             stream = entry(self.rollout_streams, now.first_draw // self.levels)
             value = self.follow(stream, end.state, end.ended, end.level, self.root.left)
-        dead = jnp.bool_(False)
-        if self.rules_out:
-            dead = (value <= floor) | ~end.ended & (entry(now.tree.choices, end.row) == DEAD)
-        if self.searches_twice:
-            losses = (path.rewards < floor) & (jnp.arange(self.levels) < end.level)
-            level = jnp.where(losses.any(), lax.argmax(losses, 0, jnp.int32) + 1, end.level)
-            end, dead = end._replace(level=level), dead | losses.any()
+            # A rollout may meet a loss that the tree will learn to avoid, so at first it is left
+            # out. One that still does so in the second half counts, and spoils this search.
+            strayed = (value < floor) & (now.first_draw < self.draws // 2)
 
         def add(carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
             masked = self.root.allowed is not None
@@ -257,17 +253,16 @@ class Simulations:
         # Passing `dead` through keeps its read of the tree before the write, and so spares a copy.
         grows = ~(end.ended | dead) & (end.level < self.levels)
         tree, dead = run_if(grows, add, (now.tree, dead))
-        now = Progress(tree, end, path, now.first_draw)
-        if self.rules_out:
-            # The states further up can avoid a dead end, so their means do not change.
-            tree = rule_out(now, dead, self.start.row, self._choose)
-            now = Progress(
-                tree, select(dead, self.start, end), path, now.first_draw + dead * self.levels
-            )
-        return self._backup(now, value)
+        tree = rule_out(
+            Progress(tree, end, path, now.first_draw), dead, self.start.row, self._choose
+        )
+        # The states further up can avoid a dead end, so their means do not change.
+        dropped = dead | strayed
+        end, first_draw = select(dropped, self.start, end), now.first_draw + dropped * self.levels
+        return self._backup(Progress(tree, end, path, first_draw), value)
 
-    def _descend(self, now: Progress) -> tuple[Place, Path]:
-        """Follow the choices to a new state, the episode's end or the full depth."""
+    def _descend(self, now: Progress, floor: Array) -> tuple[Place, Path]:
+        """Follow the choices to a new state, the episode's end, a huge loss or the full depth."""
         tree = now.tree
 
         def goes_on(carry: tuple[Place, Path]) -> Array:
@@ -280,7 +275,7 @@ class Simulations:
             edge = tree.edge(at.row, choice)
             (state, reward, ended), row = self._successor(now, at, choice, edge)
             path = with_entry(path, at.level, Path(edge, reward))
-            return Place(at.level + 1, state, row, ended), path
+            return Place(at.level + 1, state, row, ended | (reward < floor)), path
 
         return lax.while_loop(goes_on, step, (now.place, now.path))
 

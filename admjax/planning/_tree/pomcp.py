@@ -25,7 +25,7 @@ from .._planner.dynamics import SearchDynamics, after, entry
 from .._planner.failures import Failure
 from .._planner.planner import Plan, Planner, Root
 from .._planner.state_index import Keys, StateIndex, as_words
-from .._planner.values import Values, as_policy, as_values, may_be_infinite, value_of
+from .._planner.values import Values, as_policy, as_values, value_of
 from .mcts import MCTS, Simulations
 from .observations import never_recur, reads_reals
 from .tree import Path, Place, Progress
@@ -183,7 +183,6 @@ class _Simulations(Simulations):
             inner, root._replace(stream=moving, state=self.at_root(entry(self.states, 0)))
         )
 
-        self.rules_out &= self.searches_twice or may_be_infinite(planner.leaf_value)
         rows, space = inner.simulations + 1, self.pomdp.observation_space
         edges = 1 << (self.width - 1).bit_length()
         if isinstance(space, Discrete) and rows * edges * space.n <= _MOST_LISTED:
@@ -205,9 +204,9 @@ class _Simulations(Simulations):
             unique = never_recur(keys[:, 2:], keys[:, 1], keys[:, 0] != 0, met_once)
         return self.plan(tree), Status.start().unless_decided(unique, Failure.REAL_READINGS)
 
-    def _descend(self, now: Progress) -> tuple[Place, Path]:
+    def _descend(self, now: Progress, floor: Array) -> tuple[Place, Path]:
         state = self.at_root(entry(self.states, now.first_draw // self.levels))
-        return super()._descend(now._replace(place=now.place._replace(state=state)))
+        return super()._descend(now._replace(place=now.place._replace(state=state)), floor)
 
     def _successor(
         self, now: Progress, at: Place, choice: Array, edge: Array
