@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from ..._numerics.control import select
 from ..._numerics.shapes import chex
 from .._interfaces.agent import Transition
+from .._iteration.status import Status
 from .._pytrees.carry import like
 from .interaction import Draws, Episode, Interaction, Position
 
@@ -22,6 +23,7 @@ class Visit(NamedTuple):
         after: Where the episode stands after it, before any restart.
         discount: `gamma**time`, for the step's entry in `times`.
         taken: Whether it counts. One after the episode's end does not.
+        status: That of the steps before it.
     """
 
     before: Episode
@@ -29,6 +31,7 @@ class Visit(NamedTuple):
     after: Episode
     discount: Float[Array, ""]
     taken: Bool[Array, ""]
+    status: Status
 
 
 def add_reward(total: Array, visit: Visit) -> tuple[Array, None]:
@@ -59,7 +62,7 @@ def collect(
         total: What `fold` starts from.
         fold: `(total, visit) -> (total, record)`. A step that is not taken leaves the total alone.
         resets: Whether a new episode follows each end. If not, the position stays as it is after
-            a termination, a cut or a failure.
+            a termination or a cut. A failure is only noted, as stopping for it slows every step.
         idle_from: Where steps after the end are tried from. They are discarded, but one from the
             last state could put NaN in a gradient.
     """
@@ -72,17 +75,19 @@ def collect(
 
     def within_episode(carry: tuple[Position, Any], inputs: Any) -> tuple[Any, Any]:
         (old, total), (noise, time, discount) = carry, inputs
-        taken = ~old.terminated & old.status.running & (time < cap)
+        taken = ~old.terminated & (time < cap)
         before = old.episode if idle_from is None else select(taken, old.episode, idle_from)
         new, transition = moved(old, before, noise, time == cap - 1)
         new = select(taken, new, old)
-        more, record = fold(total, Visit(before, transition, new.episode, discount, taken))
+        more, record = fold(
+            total, Visit(before, transition, new.episode, discount, taken, old.status)
+        )
         return (new, select(taken, like(more, total), total)), record
 
     def across_episodes(carry: tuple[Position, Any], inputs: Any) -> tuple[Any, Any]:
         (old, total), (noise, _, discount) = carry, inputs
         new, transition = moved(old, old.episode, noise, old.episode.time + 1 >= cap)
-        visit = Visit(old.episode, transition, new.episode, discount, jnp.bool_(True))
+        visit = Visit(old.episode, transition, new.episode, discount, jnp.bool_(True), old.status)
         more, record = fold(total, visit)
         fresh = Position(*loop.restart(noise, new.memory), new.status, jnp.bool_(False))
         new = select(transition.terminated | transition.truncated, fresh, new)

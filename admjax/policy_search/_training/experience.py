@@ -55,7 +55,7 @@ def one_episode(
     first = loop.start(stream, loop.init(stream))
 
     def record(_: None, visit: Visit) -> tuple[None, Experience]:
-        return None, _as_experience(loop, visit)
+        return None, _as_experience(loop, visit._replace(taken=visit.taken & visit.status.running))
 
     noise = loop.noise_at(stream, times, first.memory)
     last, _, seen = collect(
