@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import problems
 from ..core._errors import suggestion
-from ..interop._seeds import with_key
+from ..problems._catalogue import with_key
 
 _NAMES: list[str] = sorted(vars(problems)["__all__"])
 

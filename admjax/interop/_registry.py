@@ -4,9 +4,9 @@ import inspect
 from typing import Any
 
 from .. import problems
+from ..problems._catalogue import with_key
 from ._exports import to_gymnasium
 from ._gymnasium import Environment
-from ._seeds import with_key
 
 
 def from_catalogue(catalogue_name: str, **arguments: Any) -> Any:

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ..models._records import read_text
-from ._adm import read_adm
-from ._bif import read_bif
-from ._csv import read_csv
-from ._dpomdp import read_dpomdp
+from ._adm.file import read_adm
 from ._formats import suffix_of
-from ._nfg import read_nfg
-from ._npz import read_npz
-from ._pomdp import read_pomdp
+from ._games.dpomdp import read_dpomdp
+from ._games.nfg import read_nfg
+from ._networks.bif_reader import read_bif
+from ._pomdp.reader import read_pomdp
+from ._tables.csv import read_csv
+from ._tables.npz import read_npz
 
 # These take the text, and the keywords that the caller gave.
 _TEXT_READERS: dict[str, Callable[[str, dict[str, Any]], Any]] = {

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ._adm import write_adm
-from ._bif_writer import bif_lines
-from ._dpomdp_writer import dpomdp_lines
+from ._adm.file import write_adm
 from ._formats import suffix_of
-from ._nfg_writer import nfg_lines
-from ._pomdp_writer import alpha_lines, mdp_lines, pomdp_lines
-from ._text import write_text
+from ._games.dpomdp import dpomdp_lines
+from ._games.nfg import nfg_lines
+from ._networks.bif_writer import bif_lines
+from ._pomdp.writer import alpha_lines, mdp_lines, pomdp_lines
+from ._text.words import write_text
 
 _TEXT_WRITERS: dict[str, Callable[[Any], Iterable[str]]] = {
     ".pomdp": pomdp_lines,

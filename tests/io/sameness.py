@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from safetensors.numpy import save_file
 
-from admjax.io import _adm
+from admjax.io._adm import file as _adm
 
 
 def assert_same(loaded, saved):

@@ -12,7 +12,7 @@ import pytest
 from jax.tree_util import Partial
 
 import admjax as adm
-from admjax.io import _adm
+from admjax.io._adm import file as _adm
 from tests.io.sameness import assert_same, forged
 from tests.problems.catalogue import constructor
 

@@ -1,7 +1,7 @@
 """Files of every released version of the .adm format open for ever.
 
 The samples are never changed. If a renamed type or field fails a test here, add its stored form to
-`FORMER` in `admjax/io/_names.py`. A new type, or a new form of one, gets a new line in `forms.txt`.
+`FORMER` in `admjax/io/_adm/names.py`. A new type, or a new form of one, gets a new line in `forms.txt`.
 """
 
 import collections
@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import admjax as adm
-from admjax.io import _names
-from admjax.io._encoding import encode
+from admjax.io._adm import names as _names
+from admjax.io._adm.encoding import encode
 from tests.io.sameness import assert_same, forged
 from tests.problems.catalogue import constructor
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import admjax as adm
-from admjax.io._encoding import encode
+from admjax.io._adm.encoding import encode
 from tests.io import test_bif, test_csv, test_dpomdp, test_nfg
 from tests.io.sameness import forged
 from tests.io.test_cassandra import random_file

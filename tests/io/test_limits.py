@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import admjax as adm
-from admjax.io._encoding import encode
+from admjax.io._adm.encoding import encode
 from tests.io.sameness import forged
 
 BILLION = 10**9

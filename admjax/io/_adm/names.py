@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..core._pytrees import STORED_NAMES
+from ...core._pytrees import STORED_NAMES
 
 _PACKAGE = __name__.partition(".")[0]
 # The packages that a file may cause to be imported. None needs an extra.

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core import FiniteProblem, Problem
-from ..core._pytrees import overrides
-from ..models import DiscreteMDP, DiscretePOMDP, SparseMDP, to_sparse
-from ..models._mdp import Entries, is_stored, to_entries
-from ._notes import NoteWriter
-from ._pomdp import suits_dense
-from ._pomdp_syntax import MOST_ENTRIES, MOST_SENSOR_ENTRIES
-from ._text import decimals
-from ._writable import require_at_most, require_kind, require_valid
+from ...core import FiniteProblem, Problem
+from ...core._pytrees import overrides
+from ...models import DiscreteMDP, DiscretePOMDP, SparseMDP, to_sparse
+from ...models._mdp import Entries, is_stored, to_entries
+from .._text.notes import NoteWriter
+from .._text.words import decimals
+from .._text.writable import require_at_most, require_kind, require_valid
+from .reader import suits_dense
+from .statements import MOST_ENTRIES, MOST_SENSOR_ENTRIES
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 # The words of pomdp-solve's and MADP's grammars. Our reader takes most in any letter case.

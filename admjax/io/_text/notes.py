@@ -11,11 +11,11 @@ import unicodedata
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from ..core._errors import as_count
-from ..models._labels import Labels
-from ..models._records import line_error, quoted
-from ._encoding import is_from_pandas, plain_label
-from ._text import is_integer
+from ...core._errors import as_count
+from ...models._labels import Labels
+from ...models._records import line_error, quoted
+from .._adm.encoding import is_from_pandas, plain_label
+from .words import is_integer
 
 _EXPLANATION = "The admjax lines hold what this format cannot. Other programs skip them."
 _MOST_DEPTH = 20

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..models import BayesNet, DecisionNetwork
-from ._bif import MOST_PARENTS
-from ._notes import NoteWriter
-from ._text import decimals
-from ._writable import require_at_most, require_kind, require_valid
+from ...models import BayesNet, DecisionNetwork
+from .._text.notes import NoteWriter
+from .._text.words import decimals
+from .._text.writable import require_at_most, require_kind, require_valid
+from .bif_reader import MOST_PARENTS
 
 # The format's words. aGrUM takes no quoted name, and pgmpy drops the quotes.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")

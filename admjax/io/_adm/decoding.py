@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import PyTreeDef
 
-from ..core import Agent, Problem
-from ..models import BayesNet, Gaussian
-from ..models._labels import Labels
-from ..models._records import quoted
-from ._encoding import MOST_DEPTH, children_of, is_stored_dtype, place_name, skeleton
-from ._names import FUNCTIONS, field_names, is_ours, known_type, type_name
+from ...core import Agent, Problem
+from ...models import BayesNet, Gaussian
+from ...models._labels import Labels
+from ...models._records import quoted
+from .encoding import MOST_DEPTH, children_of, is_stored_dtype, place_name, skeleton
+from .names import FUNCTIONS, field_names, is_ours, known_type, type_name
 
 # These are run by JAX, so they follow its precision as their constructors do.
 _RUN_BY_JAX = Problem, Agent, BayesNet, Gaussian

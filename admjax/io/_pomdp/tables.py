@@ -8,12 +8,12 @@ import math
 import numpy as np
 from jaxtyping import Float
 
-from .._numerics.arrays import float_dtype
-from ..core._errors import ROW_TOLERANCE
-from ..models._labels import place
-from ..models._mdp import Entries
-from ._pomdp_syntax import MOST_ENTRIES, Statements
-from ._rules import Keys
+from ..._numerics.arrays import float_dtype
+from ...core._errors import ROW_TOLERANCE
+from ...models._labels import place
+from ...models._mdp import Entries
+from .rules import Keys
+from .statements import MOST_ENTRIES, Statements
 
 _BLOCK_ENTRIES = 2**22
 

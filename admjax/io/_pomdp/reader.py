@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from ..core._errors import ROW_TOLERANCE
-from ..models import DiscreteMDP, DiscretePOMDP, Grid, SparseMDP
-from ..models._mdp import Entries, from_entries
-from ._notes import Notes, declared
-from ._pomdp_syntax import MOST_ENTRIES, Statements
-from ._tables import in_full, read_tables
+from ...core._errors import ROW_TOLERANCE
+from ...models import DiscreteMDP, DiscretePOMDP, Grid, SparseMDP
+from ...models._mdp import Entries, from_entries
+from .._text.notes import Notes, declared
+from .statements import MOST_ENTRIES, Statements
+from .tables import in_full, read_tables
 
 # A larger `T` stays sparse unless a good share of it is filled.
 _MOST_DENSE_ENTRIES = 2**21

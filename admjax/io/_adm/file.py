@@ -13,12 +13,12 @@ import numpy as np
 import safetensors
 from safetensors.numpy import save_file
 
-from ..core import Problem, replace
-from ..models._records import quoted
-from ._atomic import draft_of
-from ._decoding import decode
-from ._encoding import encode
-from ._text import is_integer
+from ...core import Problem, replace
+from ...models._records import quoted
+from .._atomic import draft_of
+from .._text.words import is_integer
+from .decoding import decode
+from .encoding import encode
 
 _FORMAT = "admjax"
 VERSION = 1

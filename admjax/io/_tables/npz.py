@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ..core._errors import suggestion
-from ..models import DiscreteMDP, SparseMDP
-from ..models._records import quoted
+from ...core._errors import suggestion
+from ...models import DiscreteMDP, SparseMDP
+from ...models._records import quoted
 
 # Zeros compress a thousandfold, so the size of the file says little about that of its arrays.
 MOST_ARRAY_BYTES = 2**31

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from ..core._errors import ROW_TOLERANCE, suggestion
-from ..models._labels import Axes, Labels
-from ..models._records import quoted
-from ._rules import ALL, EACH, RESET, SAME, Rules
-from ._text import is_integer
-from ._tokens import Tokens, is_number
+from ...core._errors import ROW_TOLERANCE, suggestion
+from ...models._labels import Axes, Labels
+from ...models._records import quoted
+from .._text.words import is_integer
+from .rules import ALL, EACH, RESET, SAME, Rules
+from .tokens import Tokens, is_number
 
 # Reading takes about a hundred bytes for each entry that a table's statements cover.
 MOST_ENTRIES = 5 * 10**7

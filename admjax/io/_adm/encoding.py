@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import PyTreeDef
 
-from .._numerics.arrays import is_traced
-from ..models._labels import Labels
-from ._names import FUNCTIONS, field_names, type_name
+from ..._numerics.arrays import is_traced
+from ...models._labels import Labels
+from .names import FUNCTIONS, field_names, type_name
 
 MOST_DEPTH = 100
 # The types that safetensors reads back into NumPy.

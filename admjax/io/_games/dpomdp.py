@@ -1,23 +1,25 @@
-"""Reading the `.dpomdp` format of the MADP toolbox: Cassandra's, by lines and for many agents."""
+"""The `.dpomdp` format of the MADP toolbox: Cassandra's, by lines and for many agents."""
 
 import bisect
 import itertools
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..models import DecPOMDP
-from ..models._game import player_axes
-from ..models._labels import Axes
-from ._notes import Notes
-from ._pomdp_syntax import FIELDS, MOST_ENTRIES, Statements
-from ._rules import ALL, EACH, SAME
-from ._tables import in_full, read_tables
-from ._text import is_integer
-from ._tokens import Tokens
+from ...models import DecPOMDP
+from ...models._game import player_axes
+from ...models._labels import Axes
+from .._pomdp.rules import ALL, EACH, SAME
+from .._pomdp.statements import FIELDS, MOST_ENTRIES, Statements
+from .._pomdp.tables import in_full, read_tables
+from .._pomdp.tokens import Tokens
+from .._pomdp.writer import declare, statements
+from .._text.notes import Notes, NoteWriter
+from .._text.words import decimals, is_integer
+from .._text.writable import require_at_most, require_kind, require_valid
 
 MOST_AGENTS = 12
 
@@ -44,6 +46,37 @@ def read_dpomdp(text: str, keywords: dict[str, Any]) -> DecPOMDP:
         R = np.bincount(pairs, R * (entries.probs / np.bincount(pairs, entries.probs)[pairs]))
     O = np.asarray(sensor).reshape(file.tables["O"].shape)
     return DecPOMDP(T.reshape(*rows, -1), R.reshape(rows), O, **given)
+
+
+def dpomdp_lines(team: Any) -> Iterator[str]:
+    """The file of a team, in the order that MADP needs and with no empty line."""
+    require_kind(".dpomdp", team, isinstance(team, DecPOMDP), "a DecPOMDP")
+    require_at_most(MOST_AGENTS, team.n_players, "agents")
+    size = max(team.n_states**2 * math.prod(team.n_actions), team.O.size)
+    require_at_most(MOST_ENTRIES, size, "entries in the whole of T or O")
+    require_valid(team)
+    notes = NoteWriter()
+    if team.horizon is not None:
+        notes.add("horizon", team.horizon)
+    agents, players = declare(notes, ["agent"], team.players)
+    states_line, states = declare(notes, ["state"], team.states)
+    own = {
+        kind: [declare(notes, [kind, name], x) for name, x in zip(players, labels, strict=True)]
+        for kind, labels in (("action", team.actions), ("observation", team.observations))
+    }
+
+    yield from notes.lines("# ")
+    yield from (f"agents: {agents}", f"discount: {decimals([team.gamma])[0]}", "values: reward")
+    yield from (f"states: {states_line}", "start:", " ".join(decimals(team.start)))
+    for kind, declared in own.items():
+        yield from (f"{kind}s:", *(declaration for declaration, _ in declared))
+    actions, observations = ([names for _, names in declared] for declared in own.values())
+    joint = " ".join(["{}"] * team.n_players)
+    T, R = (np.moveaxis(x, 0, team.n_players) for x in (np.asarray(team.T), np.asarray(team.R)[0]))
+    yield from statements(f"T: {joint} : {{}} : {{}} : {{}}", [*actions, states, states], T)
+    seen = [*actions, states, *observations]
+    yield from statements(f"O: {joint} : {{}} : {joint} : {{}}", seen, team.O)
+    yield from statements(f"R: {joint} : {{}} : * : * : {{}}", [*actions, states], R)
 
 
 class _TeamStatements(Statements):

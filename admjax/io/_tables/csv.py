@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..models import SparseMDP
-from ..models._records import fit_log, from_outcomes, quoted, read_sheet
+from ...models import SparseMDP
+from ...models._records import fit_log, from_outcomes, quoted, read_sheet
 
 
 def read_csv(text: str, keywords: dict[str, Any]) -> SparseMDP:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core._errors import ROW_TOLERANCE
-from ..models import BayesNet
-from ..models._labels import Labels
-from ..models._network import MOST_ENTRIES, too_large
-from ..models._records import line_error, quoted
-from ._notes import Notes
-from ._text import expected, is_integer, nearest
+from ...core._errors import ROW_TOLERANCE
+from ...models import BayesNet
+from ...models._labels import Labels
+from ...models._network import MOST_ENTRIES, too_large
+from ...models._records import line_error, quoted
+from .._text.notes import Notes
+from .._text.words import expected, is_integer, nearest
 
 # An array has at most 32 axes in some of NumPy's functions.
 MOST_PARENTS = 30

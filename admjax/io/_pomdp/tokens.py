@@ -1,60 +1,19 @@
-"""The words of formats in which a line break is only a space."""
+"""The tokens of Cassandra's format, in which a line break is only a space."""
 
 import contextlib
-import itertools
 import math
 import re
 from collections.abc import Hashable, Sequence
 
-from ..models._labels import Labels
-from ..models._records import line_error, quoted
-from ._rules import ALL
-from ._text import expected, is_integer, nearest
+from ...models._labels import Labels
+from ...models._records import quoted
+from .._text.words import Cursor, is_integer, nearest
+from .rules import ALL
 
 _COMMENT = re.compile(r"#.*")
 # The grammar lets a sign stand apart from its number.
 _TOKEN = re.compile(r"[:*]|(?:[+-]\s++(?=[\d.]))?[^\s:*]+")
 _NUMBER = re.compile(r"[+-]?\s*+(\d++(\.\d*+)?|\.\d++)(e[+-]?\d++)?", re.IGNORECASE)
-
-
-class Cursor:
-    """A place among a text's tokens. Positions count tokens, and become lines only on request."""
-
-    def __init__(self, text: str, token: re.Pattern[str]) -> None:
-        self.text, self.token = text, token
-        self.words: list[str] = token.findall(text)
-        self.at = 0
-
-    def peek(self, ahead: int = 0) -> str:
-        """A token still to come, or nothing past the end."""
-        at = self.at + ahead
-        return self.words[at] if at < len(self.words) else ""
-
-    def take(self) -> str:
-        """The next token, or nothing past the end."""
-        word = self.peek()
-        self.at += 1
-        return word
-
-    def skip(self, *words: str) -> bool:
-        """Take the next token if it is one of these in any letter case."""
-        found = self.peek().lower() in words
-        self.at += found
-        return found
-
-    def line(self, at: int) -> int:
-        """The line of a token, or of the last one if `at` is past the end."""
-        skipped = max(min(at, len(self.words) - 1), 0)
-        match = next(itertools.islice(self.token.finditer(self.text), skipped, None), None)
-        return self.text.count("\n", 0, match.start() if match else 0) + 1
-
-    def error(self, message: str, at: int | None = None) -> ValueError:
-        """An error at a token, by default the one last taken."""
-        return line_error(self.line(self.at - 1 if at is None else at), message)
-
-    def unexpected(self, wanted: str, hint: str = "") -> ValueError:
-        """An error about the next token."""
-        return self.error(expected(wanted, self.peek()) + hint, self.at)
 
 
 class Tokens(Cursor):

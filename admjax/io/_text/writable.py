@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._numerics.arrays import is_traced
-from ..models import BayesNet, check
+from ..._numerics.arrays import is_traced
+from ...models import BayesNet, check
 
 
 def require_kind(suffix: str, value: Any, fits: bool, wanted: str, hint: str = "") -> None:

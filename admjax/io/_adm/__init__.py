@@ -1,0 +1,1 @@
+"""The library's own format, `.adm`, which holds any model or result."""

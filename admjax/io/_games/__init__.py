@@ -1,0 +1,1 @@
+"""Games and teams: `.nfg` and `.dpomdp`."""

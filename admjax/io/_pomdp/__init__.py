@@ -1,0 +1,1 @@
+"""Cassandra's formats: `.pomdp`, `.mdp` and `.alpha`."""

@@ -1,0 +1,1 @@
+"""MDPs as plain tables: `.csv` and `.npz`."""
