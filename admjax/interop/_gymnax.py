@@ -16,7 +16,7 @@ from .._numerics.control import select
 from ..core import Box, Discrete, Problem, Step
 from ..core._errors import as_count
 from ..core._interfaces import Space
-from ..core._pytrees import like
+from ..core._pytrees import like, stored_as
 from ..models._checks import checked_fraction
 
 
@@ -60,6 +60,7 @@ def from_gymnax(
     )
 
 
+@stored_as("interop.GymnaxState")
 class GymnaxState(NamedTuple):
     """gymnax gives the observation with the state, so the two are kept together."""
 
@@ -68,6 +69,7 @@ class GymnaxState(NamedTuple):
     terminated: Bool[Array, ""]
 
 
+@stored_as("interop.Gymnax")
 class Gymnax(Problem):
     """What `from_gymnax` returns."""
 

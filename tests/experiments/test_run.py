@@ -291,3 +291,20 @@ def test_a_random_policy_draws_from_the_actions():
     T, R = np.mean(trail.T, 1), np.mean(trail.R, 1)
     expected = np.asarray(trail.start) @ np.linalg.solve(np.eye(6) - 0.95 * T, R)
     assert float(rows(text)[0]["value"]) == pytest.approx(expected)
+
+
+def test_a_folder_of_release_0_1_is_known_as_finished_and_its_policies_act():
+    shutil.copytree(Path(__file__).parent / "released", ".", dirs_exist_ok=True)
+
+    def contents():
+        return {path: path.read_bytes() for path in Path("results").rglob("*") if path.is_file()}
+
+    before = contents()
+    with run("drone.toml", out="results").open(newline="") as file:
+        exact = [row for row in csv.DictReader(file) if row["metric"] == "exact_value"]
+    assert contents() == before
+    for row, name in zip(exact, ["exact.adm", "q.seed3.adm"], strict=True):
+        value = adm.evaluate(adm.problems.delivery_drone(), adm.load(f"results/policies/{name}"))
+        np.testing.assert_allclose(value.value, float(row["value"]))
+    with pytest.raises(ValueError, match="results of another config"):
+        rows(DRONE + EXACT, out="results")

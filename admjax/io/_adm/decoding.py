@@ -1,6 +1,6 @@
 """From the JSON and arrays of a saved file back to the object. No constructor is run."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
@@ -9,11 +9,13 @@ import numpy as np
 from jax.tree_util import PyTreeDef
 
 from ...core import Agent, Problem
+from ...core._pytrees import BareFunction
 from ...models import BayesNet, Gaussian
 from ...models._labels import Labels
 from ...models._records import quoted
 from .encoding import MOST_DEPTH, children_of, is_stored_dtype, place_name, skeleton
-from .names import FUNCTIONS, field_names, is_ours, known_type, type_name
+from .migrations import migrated
+from .names import FUNCTIONS, field_names, find_type, is_ours, type_name
 
 # These are run by JAX, so they follow its precision as their constructors do.
 _RUN_BY_JAX = Problem, Agent, BayesNet, Gaussian
@@ -85,6 +87,11 @@ class _Decoder:
                 return like
             case {"type": str(name), "fields": dict(fields)}:
                 return self._record(name, fields, like, place)
+            # Release 0.1 held a bare function in a Partial with no arguments.
+            case {"type": "jax.Partial", "children": [{"tuple": []}, {"keys": []}]} if isinstance(
+                like, BareFunction
+            ):
+                return like
             case {"type": str(name), "children": list(items)}:
                 examples, structure = children_of(like)
                 if type_name(type(like)) != name or len(examples) != len(items):
@@ -102,24 +109,10 @@ class _Decoder:
         ]
 
     def _record(self, name: str, fields: dict[str, Any], like: Any, place: tuple[str, ...]) -> Any:
-        kind: Any
-        if known := known_type(name, fields):
-            kind, fields = known
-        elif is_ours(name) and type_name(type(like)) != name:
-            raise ValueError(
-                f"{place_name(place)} is a {quoted(name)} in a form that this admjax does not "
-                "have, so a later release wrote it. Upgrade admjax."
-            )
-        else:
-            kind, names = type(like), field_names(type(like))
-            # A type of the user's may have moved from a notebook to a module.
-            if names is None or kind.__name__ != name.rpartition(".")[2]:
-                raise _needs_like(place, name)
-            if set(names) != set(fields):
-                raise ValueError(
-                    f"{place_name(place)} was saved with the fields {sorted(fields)}, but that of "
-                    f"like has {sorted(names)}."
-                )
+        present, fields = migrated(name, fields) if is_ours(name) else (name, fields)
+        kind: Any = find_type(present)
+        if not (known := kind is not None and _has_fields(kind, fields)):
+            kind = _type_from_like(name, fields, like, place)
         inner = _Decoder(self.arrays, self.narrow or issubclass(kind, _RUN_BY_JAX), self.made)
         values = {
             field: inner.node(node, getattr(like, field, None), (*place, f".{field}"))
@@ -147,6 +140,29 @@ class _Decoder:
         if weak and dtype == jnp.result_type(number := array.item()):
             return jax.device_put(number)
         return jax.device_put(array.astype(dtype, copy=False))
+
+
+def _has_fields(kind: type, fields: Collection[str]) -> bool:
+    return (names := field_names(kind)) is not None and set(names) == set(fields)
+
+
+def _type_from_like(name: str, fields: Collection[str], like: Any, place: tuple[str, ...]) -> type:
+    """The type of a record that the file alone does not give."""
+    if is_ours(name):
+        raise ValueError(
+            f"{place_name(place)} is a {quoted(name)} in a form that this admjax does not have, so "
+            "a later release wrote it. Upgrade admjax."
+        )
+    kind, names = type(like), field_names(type(like))
+    # A type of the user's may have moved from a notebook to a module.
+    if names is None or kind.__name__ != name.rpartition(".")[2]:
+        raise _needs_like(place, name)
+    if not _has_fields(kind, fields):
+        raise ValueError(
+            f"{place_name(place)} was saved with the fields {sorted(fields)}, but that of like has "
+            f"{sorted(names)}."
+        )
+    return kind
 
 
 def _has_too_many_states(states: Any, start: Any) -> bool:

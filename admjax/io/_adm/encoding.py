@@ -13,7 +13,7 @@ from jax.tree_util import PyTreeDef
 
 from ..._numerics.arrays import is_traced
 from ...models._labels import Labels
-from .names import FUNCTIONS, field_names, type_name
+from .names import FUNCTIONS, field_names, is_internal, type_name
 
 MOST_DEPTH = 100
 # The types that safetensors reads back into NumPy.
@@ -115,6 +115,11 @@ class _Encoder:
 
     def _object(self, value: Any, place: tuple[str, ...]) -> Any:
         name = type_name(type(value))
+        if is_internal(type(value)):
+            raise TypeError(
+                f"{place_name(place)} is a {name}, which cannot be saved. It is private to admjax, "
+                "so a later release might not open the file."
+            )
         if (fields := field_names(type(value))) is not None:
             stored = {f: self.node(getattr(value, f), (*place, f".{f}")) for f in fields}
             return {"type": name, "fields": stored}

@@ -1,10 +1,14 @@
-"""The types and functions that a saved file may name. Nothing else is ever looked up."""
+"""The types and functions that a saved file may name. Nothing else is ever looked up.
+
+The types are our public ones, those marked with `stored_as`, and optax's states.
+"""
 
 import dataclasses
 import functools
 import importlib
-import pkgutil
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,66 +16,15 @@ import jax.numpy as jnp
 
 from ...core._pytrees import STORED_NAMES
 
-_PACKAGE = __name__.partition(".")[0]
-# The packages that a file may cause to be imported. None needs an extra.
-_SAVED_PACKAGES = {"core", "models", "problems", "mdps", "networks", "filters", "bandits", "pomdps"}
-_SAVED_PACKAGES |= {"planning", "policy_search", "validation", "rl", "games", "imitation"}
+_ROOT = Path(__file__).parents[2]
+# The packages that have public types. None needs an extra.
+_PACKAGES = {"core", "models", "problems", "mdps", "networks", "filters", "bandits", "pomdps"}
+_PACKAGES |= {"planning", "policy_search", "validation", "rl", "games", "imitation"}
+_MARK = re.compile(r'^@stored_as\("(.+)"\)', re.MULTILINE)
 _ACTIVATIONS = "celu elu gelu identity leaky_relu mish relu relu6 selu sigmoid silu softplus"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(jax.nn, name) for name in _ACTIVATIONS.split()
 } | {"tanh": jnp.tanh, "sin": jnp.sin}
-
-Fields = dict[str, Any]
-_METRIC_FIELDS = "problem", "step_metric", "final_metric", "gamma", "horizon"
-_RENAMED = [
-    ("filters._ByAction", "rule", "filters.ByAction"),
-    ("games._Ascent", "Q policy steps", "games.Ascent"),
-    ("games._Counts", "Q U counts", "games.Counts"),
-    ("games._Regrets", "played regrets", "games.Regrets"),
-    ("games._Seated", "seats", "games.Seated"),
-    ("games._Stages", "Q U counts gamma policy", "games.Stages"),
-    ("planning._Clock", "horizon left", "planning.Clock"),
-    ("problems._Distance", "beacon", "problems.Distance"),
-    ("problems._Drive", "", "problems.Drive"),
-    ("rl.Memory", "Q U ends fresh model own starts", "rl.AverageMemory"),
-    ("rl.Memory", "Q clock gamma own updates visits", "rl.TemporalMemory"),
-    ("rl.Memory", "Q gamma horizon left model", "rl.AdaptiveMemory"),
-    ("rl.Memory", "buffer clock fixed gamma moments parameters target", "rl.GradientMemory"),
-    ("rl._FiniteAugmented", "first problem size update", "rl.FiniteAugmented"),
-    ("rl._FiniteShaped", "potential problem", "rl.FiniteShaped"),
-    ("rl._FirstVisits", "latest places stretches", "rl.FirstVisits"),
-    ("rl._HiddenAugmented", "first problem size update", "rl.HiddenAugmented"),
-    ("rl._HiddenShaped", "potential problem", "rl.HiddenShaped"),
-    ("rl._OfSteps", "function per", "rl.OfSteps"),
-    ("rl._Predecessors", "after before", "rl.Predecessors"),
-    ("rl._Priorities", "largest sums", "rl.Priorities"),
-    ("rl._Rewards", "counts values", "rl.Rewards"),
-    ("rl._Stretch", "action discount reward state", "rl.Stretch"),
-    ("rl._Waiting", "actions fresh rewards size states traces", "rl.Waiting"),
-    ("validation._Entries", "table", "validation.MetricTable"),
-    (
-        "validation._Finite",
-        "final_metric gamma horizon problem step_metric",
-        "validation.FiniteMeasured",
-    ),
-    (
-        "validation._Observed",
-        "final_metric gamma horizon problem step_metric",
-        "validation.HiddenMeasured",
-    ),
-]
-# Stored names and fields are the format. This leads from each form that is no longer written to the
-# present name, and to a function that rearranges the JSON of the fields.
-FORMER: dict[tuple[str, frozenset[str]], tuple[str, Callable[[Fields], Fields]]] = {
-    (f"admjax.{old}", frozenset(fields.split())): (f"admjax.{new}", dict)
-    for old, fields, new in _RENAMED
-} | {
-    (f"admjax.validation.{old}", frozenset([*_METRIC_FIELDS, "trace"])): (
-        f"admjax.validation.{new}Measured",
-        lambda fields: {each: fields[each] for each in _METRIC_FIELDS},
-    )
-    for old, new in (("Measured", ""), ("_Finite", "Finite"), ("_Observed", "Hidden"))
-}
 
 
 def field_names(kind: type) -> tuple[str, ...] | None:
@@ -83,35 +36,50 @@ def field_names(kind: type) -> tuple[str, ...] | None:
 
 def type_name(kind: type) -> str:
     """Such as `admjax.models.DiscreteMDP`. It leaves out private modules, which may move."""
-    if kind in STORED_NAMES:
-        return STORED_NAMES[kind]
     parts = kind.__module__.split(".")
-    return ".".join([*parts[: 2 if parts[0] == _PACKAGE else 1], kind.__name__])
+    home = parts[: 2 if parts[0] == "admjax" else 1]
+    return STORED_NAMES.get(kind) or ".".join([*home, kind.__name__])
 
 
 def is_ours(name: str) -> bool:
-    """Whether this or a later release finds a stored name by itself. Adapters need `like`."""
-    return name.startswith(f"{_PACKAGE}.") and not name.startswith(f"{_PACKAGE}.interop.")
+    """Whether a stored name is of a type of this or another release."""
+    return name.startswith("admjax.")
 
 
-def known_type(name: str, fields: Fields) -> tuple[type, Fields] | None:
-    """The type, ours or one of optax's states, that was stored so, and its present fields."""
-    present, upgrade = FORMER.get((name, frozenset(fields)), (name, dict))
-    fields = upgrade(fields)
-    for kind in _record_types(present.rpartition(".")[0]):
-        if type_name(kind) == present and set(field_names(kind) or ()) == set(fields):
-            return kind, fields
-    return None
+def is_internal(kind: type) -> bool:
+    """Whether a type is ours, but has no name by which a later release is bound to know it."""
+    name = type_name(kind)
+    return is_ours(name) and kind not in STORED_NAMES and _public_type(name) is not kind
+
+
+def find_type(name: str) -> type | None:
+    """The type that is stored under this name. Only its own module is imported."""
+    if name.rpartition(".")[0] == "optax":
+        members = vars(importlib.import_module("optax")).values()
+        return next((m for m in members if isinstance(m, type) and type_name(m) == name), None)
+    return (_public_type(name) or _marked_type(name)) if is_ours(name) else None
+
+
+def _public_type(name: str) -> type | None:
+    package, _, member = name.removeprefix("admjax.").partition(".")
+    if package not in _PACKAGES:
+        return None
+    module = importlib.import_module(f"admjax.{package}")
+    kind = getattr(module, member) if member in module.__all__ else None
+    return kind if isinstance(kind, type) else None
+
+
+def _marked_type(name: str) -> type | None:
+    if name not in STORED_NAMES.values() and (module := marked_modules().get(name)):
+        importlib.import_module(module)
+    return next((kind for kind, stored in STORED_NAMES.copy().items() if stored == name), None)
 
 
 @functools.cache
-def _record_types(package: str) -> tuple[type, ...]:
-    if package == "optax":
-        modules = [importlib.import_module("optax")]
-    elif is_ours(package) and package.partition(".")[2] in _SAVED_PACKAGES:
-        inside = pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}.")
-        modules = [importlib.import_module(found.name) for found in inside]
-    else:
-        return ()
-    members = (member for module in modules for member in vars(module).values())
-    return tuple(m for m in members if isinstance(m, type) and field_names(m) is not None)
+def marked_modules() -> dict[str, str]:
+    """The module of each mark. Reading the source takes far less time than importing it."""
+    return {
+        f"admjax.{name}": ".".join(["admjax", *path.relative_to(_ROOT).with_suffix("").parts])
+        for path in _ROOT.rglob("*.py")
+        for name in _MARK.findall(path.read_text("utf-8"))
+    }
