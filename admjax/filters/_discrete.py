@@ -60,10 +60,10 @@ class Discrete(Filter):
     def _belief_space(self) -> Box:
         return Box(*np.array([0, 1], float_dtype(self.model.gamma)), shape=(self.model.n_states,))
 
-    def _carried(self, belief: Probabilities) -> Wide:
+    def _to_carried(self, belief: Probabilities) -> Wide:
         return unpacked(belief)
 
-    def _shown(self, carried: Wide) -> Probabilities:
+    def _from_carried(self, carried: Wide) -> Probabilities:
         return packed(carried)
 
     def _stepper(self, *, moves: bool) -> Corrector:

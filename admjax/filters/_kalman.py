@@ -108,7 +108,7 @@ class GaussianFilter(Filter):
 
         return predict
 
-    def _widens(self, observations: Any) -> bool:
+    def _needs_float64(self, observations: Any) -> bool:
         model = self.model
         if model.gamma.dtype == jnp.float64 or type(model) is LinearGaussianPOMDP:
             return model.gamma.dtype != jnp.float64
@@ -131,10 +131,10 @@ class GaussianFilter(Filter):
         change = abs(moved.D - last.D) + abs(read.D - moved.D)
         return ((change < least * last.D) & (last.D < first.D / 2)).any()
 
-    def _carried(self, belief: GaussianBelief) -> _Carried:
+    def _to_carried(self, belief: GaussianBelief) -> _Carried:
         return belief, jnp.zeros_like(belief.mean)
 
-    def _shown(self, carried: _Carried) -> GaussianBelief:
+    def _from_carried(self, carried: _Carried) -> GaussianBelief:
         return carried[0]
 
     def _stepper(self, *, moves: bool) -> Corrector:

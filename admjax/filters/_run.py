@@ -20,6 +20,7 @@ from ..core._pytrees import like, summary
 from ..models._checks import Table
 from ._interface.filter import Belief, Corrector, Failure, Filter, Key, Update, split
 from ._interface.inputs import as_members, lost_to_rounding, narrowed
+from ._interface.particles import take_states
 
 
 class Track(eqx.Module):
@@ -90,7 +91,7 @@ def run(
             f"{len(taken)} actions need {len(taken)} observations, or one more for the first "
             f"state, not {len(seen)}."
         )
-    if not is_traced(filter, belief, taken, seen) and filter._widens(seen):
+    if not is_traced(filter, belief, taken, seen) and filter._needs_float64(seen):
         track, status = _in_float64(filter, belief, taken, seen, bool(record))
     else:
         belief = None if belief is None else filter._as_belief(belief)
@@ -127,9 +128,7 @@ def _run(
 ) -> tuple[Track, Status]:
     extra = len(observations) - len(actions)
     keys = None if key is None else split(key, len(observations) + 1)
-
-    def part(tree: Any, index: Any) -> Any:
-        return jax.tree.map(lambda leaf: leaf[index], tree)
+    keys_at = partial(take_states, keys)
 
     def advance(step: Corrector | None, old: Any, inputs: Any) -> tuple[Any, Any]:
         if step is None:
@@ -137,23 +136,23 @@ def _run(
         else:
             new, log_likelihood = step(inputs[0], old, *inputs[1:])
             update, status = filter._checked(
-                Update(filter._shown(new), log_likelihood), *inputs[1:]
+                Update(filter._from_carried(new), log_likelihood), *inputs[1:]
             )
             new, log_likelihood = like(new, old), update.log_likelihood
-        return new, (filter._shown(new) if record else None, log_likelihood, status.code)
+        return new, (filter._from_carried(new) if record else None, log_likelihood, status.code)
 
-    belief = filter._start(part(keys, -1)) if belief is None else belief
-    valid, carried, first = filter._can_start(belief), filter._carried(belief), None
+    belief = filter._start(keys_at(-1)) if belief is None else belief
+    valid, carried, first = filter._can_start(belief), filter._to_carried(belief), None
     if extra:
         correct = filter._stepper(moves=False) if filter.model.observes_start else None
-        carried, first = advance(correct, carried, (part(keys, 0), None, observations[0]))
-    inputs = part(keys, slice(extra, -1)), actions, observations[extra:]
+        carried, first = advance(correct, carried, (keys_at(0), None, observations[0]))
+    inputs = keys_at(slice(extra, -1)), actions, observations[extra:]
     carried, path = lax.scan(partial(advance, filter._stepper(moves=True)), carried, inputs)
     if extra:
         path = jax.tree.map(lambda a, b: jnp.concatenate([jnp.asarray(a)[None], b]), first, path)
 
     beliefs, log_likelihoods, codes = path
-    last = filter._shown(carried)
+    last = filter._from_carried(carried)
     if (stalled := filter._has_stalled(belief, last, actions)) is not False:
         codes = codes.at[-1].max(stalled * jnp.int32(Failure.STALLED))
         log_likelihoods = log_likelihoods.at[-1].add(jnp.where(stalled, jnp.nan, 0))

@@ -2,5 +2,6 @@
 
 from .agent import Memory, Tracker, on_beliefs, outline
 from .filter import Belief, split
+from .particles import take_states
 
-__all__ = ["Belief", "Memory", "Tracker", "on_beliefs", "outline", "split"]
+__all__ = ["Belief", "Memory", "Tracker", "on_beliefs", "outline", "split", "take_states"]

@@ -139,7 +139,7 @@ class Filter(Module):
 
     @abc.abstractmethod
     def _stepper(self, *, moves: bool) -> Corrector:
-        """Likewise `update` or, with no move, `correct`, on beliefs in their `_carried` form.
+        """Likewise `update` or, with no move, `correct`, on beliefs in the form of `_to_carried`.
 
         An impossible observation leaves the predicted belief.
         """
@@ -149,8 +149,8 @@ class Filter(Module):
         stepper = self._stepper(moves=moves)
 
         def step(key: Any, belief: Belief, action: Any, observation: Array) -> Update:
-            carried, log_likelihood = stepper(key, self._carried(belief), action, observation)
-            return Update(self._shown(carried), log_likelihood)
+            carried, log_likelihood = stepper(key, self._to_carried(belief), action, observation)
+            return Update(self._from_carried(carried), log_likelihood)
 
         return step
 
@@ -158,7 +158,7 @@ class Filter(Module):
         """An empty box, for beliefs that are pytrees."""
         return Box(*np.array([0, 1], float_dtype(self.model.gamma)), shape=(0,))
 
-    def _widens(self, observations: Any) -> bool:
+    def _needs_float64(self, observations: Any) -> bool:
         """Whether `run` should take these concrete readings in float64."""
         return False
 
@@ -166,12 +166,12 @@ class Filter(Module):
         """Whether a run went on after rounding had stopped its belief from learning."""
         return False
 
-    def _carried(self, belief: Belief) -> PyTree:
+    def _to_carried(self, belief: Belief) -> PyTree:
         """A belief in the form that `run` carries, which may keep more digits."""
         return belief
 
-    def _shown(self, carried: PyTree) -> Belief:
-        """The inverse of `_carried`."""
+    def _from_carried(self, carried: PyTree) -> Belief:
+        """The inverse of `_to_carried`."""
         return carried
 
     def _checked(self, update: Update, action: Any, observation: Any) -> tuple[Update, Status]:

@@ -172,7 +172,7 @@ def equal_weights(scores: Float[Array, " n"]) -> Float[Array, " n"]:
     return scores - scores.mean() - math.log(len(scores))
 
 
-def take_states(states: PyTree, indices: Array) -> PyTree:
+def take_states(states: PyTree, indices: Any) -> PyTree:
     """Some of the states."""
     return jax.tree.map(lambda part: part[indices], states)
 

@@ -41,7 +41,7 @@ from .sampled import Failure, Sampled, describe, sampled
 
 _DEFAULT_ITERATIONS = 10_000
 # This many times `1 / (1 - gamma)` sweeps leave nothing but rounding.
-_LONGEST_FADE = 64
+_TIME_CONSTANTS = 64
 # The default residual, as a share of the size of a point's own backup.
 _DEFAULT_RESIDUAL = 1e-9
 # Convergence and divergence are tested once in this many sweeps.
@@ -150,9 +150,7 @@ def approximate_value_iteration(
             raise ValueError("Give iterations or max_iterations, not both.")
         fixed = iterations is not None
         name, limit = ("iterations", iterations) if fixed else ("max_iterations", max_iterations)
-        limit = as_count(name, _DEFAULT_ITERATIONS if limit is None else limit)
-        if iterations is None and max_iterations is None:
-            limit = _enough_sweeps(problem.gamma)
+        limit = _enough_sweeps(problem.gamma) if limit is None else as_count(name, limit)
         tol, limit = positive("residual_tol", residual_tol), to_device(limit, np.int32)
         budget = Budget(tol, limit, progress=bool(progress))
         found, status = _value_iteration(model, approximator, key, budget, np.bool_(fixed))
@@ -170,7 +168,7 @@ def _averages(approximator: Approximator) -> bool:
 
 def _enough_sweeps(gamma: Any) -> Any:
     xp, gamma = array_module(gamma), stop_gradients(gamma)
-    needed = xp.where(gamma < 1, _LONGEST_FADE / xp.maximum(1 - gamma, 1e-6), 0)
+    needed = xp.where(gamma < 1, _TIME_CONSTANTS / xp.maximum(1 - gamma, 1e-6), 0)
     return xp.maximum(needed, _DEFAULT_ITERATIONS).astype(np.int32)
 
 
@@ -258,16 +256,16 @@ def _value_iteration(
 ) -> tuple[ApproximateSolution, Status]:
     """Sweep in blocks. A `fixed` number of sweeps is tested for convergence only at its end."""
     backups, limit = _Backups(model, first, key), budget.max_iterations
-    initial, cheap = backups.values(backups.first, backups.points), isinstance(first, Local)
+    initial, is_local = backups.values(backups.first, backups.points), isinstance(first, Local)
 
     def sweep(_: Any, carry: tuple[Approximator, Array, Array]) -> Any:
         return *backups.sweep(carry[0], backups.expect(carry[0])), carry[1]
 
     def block(old: _Sweep, status: Status, _: Array) -> tuple[_Sweep, Status]:
         count = jnp.minimum(_BLOCK, limit - old.iterations)
-        # Only the last two sweeps' targets matter, and copying them rivals a cheap sweep's work.
-        early, new = jnp.maximum(count - 2, 0) * cheap, old.arrays
-        if cheap:
+        # Only the last two sweeps' targets matter, and copying them rivals a local sweep's work.
+        early, new = jnp.maximum(count - 2, 0) * is_local, old.arrays
+        if is_local:
             new = lax.fori_loop(0, early, lambda _, U: backups.sweep(U, backups.expect(U))[0], new)
         new, targets, before = lax.fori_loop(early, count, sweep, (new, old.targets, old.targets))
         last = _Sweep(new, targets, magnitude(targets - before), old.iterations + count)
@@ -305,7 +303,7 @@ def _backward_induction(
         later = jnp.where(done == 0, final, backups.expect(carry[0]))
         return (*backups.sweep(carry[0], later), carry[1]), carry[0]
 
-    zeros, iterations = jnp.zeros_like(backups.R[0]), jnp.int32(horizon)
+    zeros = jnp.zeros_like(backups.R[0])
     (new, targets, before), each = lax.scan(
         sweep, (backups.first, zeros, zeros), jnp.arange(horizon)
     )
@@ -315,5 +313,5 @@ def _backward_induction(
     status = backups.status.unless_decided(diverged, Failure.DIVERGED).unless_decided(
         True, CONVERGED
     )
-    last = _Sweep(new, targets, magnitude(targets - before), iterations)
+    last = _Sweep(new, targets, magnitude(targets - before), jnp.int32(horizon))
     return backups.solution(last, status, TimedGreedyPolicy(model, backups.whole(each))), status

@@ -128,7 +128,7 @@ class _Search:
 
         def try_action() -> _Progress:
             action = lax.argmax(jnp.where(wanted, frame.bounds, -jnp.inf), 0, jnp.int32)
-            tried, count = self._trying(frame, action, at.level)
+            tried, count = self._with_action(frame, action, at.level)
             return at._replace(stack=with_entry(at.stack, at.level, tried), nodes=at.nodes + count)
 
         def leave() -> _Progress:
@@ -161,7 +161,7 @@ class _Search:
             state, bounds, Q, jnp.int32(0), jnp.full_like(bounds[0], jnp.inf), states, weights
         )
 
-    def _trying(self, frame: _Frame, action: Array, level: Array) -> tuple[_Frame, Array]:
+    def _with_action(self, frame: _Frame, action: Array, level: Array) -> tuple[_Frame, Array]:
         """The frame with all of an action's value but its inner children's, and their count."""
         dynamics = self.dynamics
         left = after(self.root.left, level)

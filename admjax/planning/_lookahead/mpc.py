@@ -31,7 +31,7 @@ Method = Literal["gradient", "cross_entropy"]
 _SCENARIOS = 32
 _ITERATIONS = {"gradient": 100, "cross_entropy": 20}
 # The share of a discrete distribution that each refit keeps, so that no action vanishes at once.
-_INERTIA = 0.3
+_SMOOTHING = 0.3
 
 
 class MPC(LeafPlanner):
@@ -168,7 +168,7 @@ class _Search:
     def gradient_ascent(self) -> Plan:
         """Follow the gradient until nothing moves, and keep the best sequence seen."""
         optimizer = optax.with_extra_args_support(self.planner.optimizer or optax.lbfgs())
-        bounded = jax.vmap(jax.vmap(functools.partial(_inside, self.space)))
+        bounded = jax.vmap(jax.vmap(functools.partial(_into_box, self.space)))
 
         @jit
         def cost(free: Array) -> Array:
@@ -234,7 +234,12 @@ class _Gaussians:
 
     def __init__(self, search: _Search) -> None:
         self.dtype, box = search.dynamics.dtype, search.space
-        parts = box.low, box.high, _inside(box, jnp.zeros_like(box.low)), centre_and_radius(box)[1]
+        parts = (
+            box.low,
+            box.high,
+            _into_box(box, jnp.zeros_like(box.low)),
+            centre_and_radius(box)[1],
+        )
         self.low, self.high, *first = (
             jnp.broadcast_to(part, search.shape).astype(self.dtype) for part in parts
         )
@@ -267,13 +272,13 @@ class _Categoricals:
 
     def fit(self, probs: Array, elites: Array) -> Array:
         shares = jax.nn.one_hot(elites, self.count, dtype=probs.dtype).mean(0)
-        return _INERTIA * probs + (1 - _INERTIA) * shares
+        return _SMOOTHING * probs + (1 - _SMOOTHING) * shares
 
     def groups(self, firsts: Array) -> Array:
         return jax.nn.one_hot(firsts, self.count, dtype=bool)
 
 
-def _inside(box: Box, free: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def _into_box(box: Box, free: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """A smooth map onto the box that reaches its bounds. 0 maps to a point well inside."""
     has_low, has_high = box.low > -1e30, box.high < 1e30
     low, high = jnp.where(has_low, box.low, 0), jnp.where(has_high, box.high, 0)

@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ... import filters
 from ..._numerics.arrays import dot, float_dtype, to_device
@@ -14,7 +14,7 @@ from ...core._interfaces import Space, horizon_reward, require_problem
 from ...core._pytrees import overrides, stored_as
 from ...core._simulation import View, has_outcomes
 from ...filters import Filter
-from ...filters._interface import Belief, Tracker, split
+from ...filters._interface import Belief, Tracker, split, take_states
 from ...models import DiscretePOMDP, LinearGaussianPOMDP
 from ...models._checks import as_array
 from ...pomdps._policies import best_value
@@ -35,6 +35,9 @@ class BeliefMDP(View):
 
     filter: Filter
 
+    def __init__(self, filter: Filter) -> None:
+        self.filter = filter
+
     @property
     def problem(self) -> Problem:
         return self.filter.model
@@ -52,7 +55,8 @@ class BeliefMDP(View):
 
     def step(self, key: PRNGKeyArray, state: Belief, action: Array) -> Step:
         drawing, moving, observing, filtering, paying = split(key, 5)
-        reached, reward, ended = self.problem.step(moving, self._one_state(drawing, state), action)
+        hidden = take_states(self.filter._sample(drawing, state, 1, stratified=False), 0)
+        reached, reward, ended = self.problem.step(moving, hidden, action)
         observation = jnp.asarray(self.problem.observe(observing, reached, action))
         belief, log_likelihood = self.filter._updater()(filtering, state, action, observation)
         if not has_outcomes(self):
@@ -69,7 +73,7 @@ class BeliefMDP(View):
         # A mask never reveals the state, so any that has not ended will do.
         states = self.filter._sample(jax.random.key(0), state, _STEP_DRAWS, stratified=True)
         first = jnp.argmin(jax.vmap(self.problem.is_terminal)(states))
-        return self.problem.available(jax.tree.map(lambda part: part[first], states))
+        return self.problem.available(take_states(states, first))
 
     def final_reward(self, state: Belief) -> Float[Array, ""]:
         if not overrides(self.problem, Problem, "final_reward"):
@@ -102,10 +106,6 @@ class BeliefMDP(View):
         )
         return jnp.mean(steps[1], dtype=float_dtype(self.gamma))
 
-    def _one_state(self, key: PRNGKeyArray, belief: Belief) -> PyTree:
-        states = self.filter._sample(key, belief, 1, stratified=False)
-        return jax.tree.map(lambda part: part[0], states)
-
 
 @stored_as("planning.ExactBeliefMDP")
 class ExactBeliefMDP(BeliefMDP):
@@ -137,7 +137,8 @@ def as_beliefs(model: Any) -> BeliefMDP:
         require_problem(model)
         weighs = callable(getattr(model, "observation_log_prob", None))
         model = filters.Particle(model) if weighs else filters.Rejection(model)
-    return ExactBeliefMDP(model) if isinstance(model, filters.Discrete) else BeliefMDP(model)
+    kind: Any = ExactBeliefMDP if isinstance(model, filters.Discrete) else BeliefMDP
+    return kind(model)
 
 
 def as_alphas(name: str, given: Any, pomdp: DiscretePOMDP) -> Float[Array, "n s"]:

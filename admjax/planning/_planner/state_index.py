@@ -43,8 +43,8 @@ class StateIndex:
         if keys is None:
             return state
         key = _key(state, left)
-        salts = scrambled(np.arange(1, len(key) + 1, dtype=np.uint32))
-        first = scrambled(scrambled(key ^ salts).sum(dtype=jnp.uint32)) % np.uint32(self.size)
+        salts = mix_bits(np.arange(1, len(key) + 1, dtype=np.uint32))
+        first = mix_bits(mix_bits(key ^ salts).sum(dtype=jnp.uint32)) % np.uint32(self.size)
 
         def holds_another(row: Array) -> Array:
             held = entry(keys, row)
@@ -60,7 +60,7 @@ class StateIndex:
         return None if keys is None else with_entry(keys, row, _key(state, left))
 
 
-def scrambled(word: Any) -> Any:
+def mix_bits(word: Any) -> Any:
     """A bijection of words in which each bit affects all others (MurmurHash3's last step)."""
     word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
     word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)

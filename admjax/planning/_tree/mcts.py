@@ -180,9 +180,9 @@ class Simulations:
 
     def run(self) -> Plan:
         """Run every simulation, and read the plan from the root."""
-        return self.plan(self.grown())
+        return self.plan(self.grow_tree())
 
-    def grown(self) -> Tree:
+    def grow_tree(self) -> Tree:
         """The tree after every simulation."""
         root, dtype, size = self.root, self.dynamics.dtype, self.index.size
         self.noise = self.dynamics.draw(root.stream, self.draws)
@@ -315,11 +315,11 @@ class Simulations:
         """The tree with a node for a new state."""
         weights = zeros = jnp.zeros(self.width, self.dynamics.dtype)
         allowed = jnp.ones(self.width, bool) if allowed is None else allowed
-        sound, first = allowed.any(), allowed
+        valid, first = allowed.any(), allowed
         if self.planner.prior is not None:
             prior = value_of("prior", self.planner.prior, at.state, zeros.dtype, zeros.shape)
             prior = jnp.where(allowed, prior, 0)
-            sound &= ((prior >= 0) & (prior < jnp.inf)).all()
+            valid &= ((prior >= 0) & (prior < jnp.inf)).all()
             prior = jnp.where(prior.sum() > 0, prior, allowed)
             first = weights = prior / prior.sum()
         values = jnp.where(allowed, zeros + jnp.inf, -jnp.inf)
@@ -327,7 +327,7 @@ class Simulations:
         left = after(self.root.left, at.level)
         keys = self.index.take(tree.keys, at.row, at.state, left)
         nodes, choices = with_entry((tree.nodes, tree.choices), at.row, (node, first.argmax()))
-        return Tree(keys, nodes, choices, jnp.where(sound, tree.extremes, jnp.nan))
+        return Tree(keys, nodes, choices, jnp.where(valid, tree.extremes, jnp.nan))
 
     def _choose(self, node: Float[Array, "part action"], extremes: Array) -> Int[Array, ""]:
         """The next action of a node that has been visited."""

@@ -86,7 +86,7 @@ class POMCP(Planner):
     def _on_histories(self) -> MCTS:
         draws = as_count("simulations", self.simulations) * self.depth
         return MCTS(
-            _Revealed(self.model.problem, draws),
+            _FullyObserved(self.model.problem, draws),
             depth=self.depth,
             simulations=self.simulations,
             exploration=self.exploration,
@@ -107,12 +107,15 @@ class _History(NamedTuple):
     observation: Array
 
 
-class _Revealed(Wrapper):
+class _FullyObserved(Wrapper):
     """The model as rollouts see it, with the hidden state for an observation."""
 
     problem: Problem
     # About how many steps the search will take.
-    draws: int = eqx.field(static=True, default=0)
+    draws: int = eqx.field(static=True)
+
+    def __init__(self, problem: Problem, draws: int = 0) -> None:
+        self.problem, self.draws = problem, draws
 
     @property
     def observation_space(self) -> Space:
@@ -134,7 +137,7 @@ class _Revealed(Wrapper):
         return inner._replace(state=state._replace(hidden=inner.state))
 
     def _prepared_transition(self) -> Any:
-        moving = self.problem.mdp if _is_plain(self.problem) else self.problem
+        moving = self.problem.mdp if _is_tabular(self.problem) else self.problem
         return functools.partial(self._stepped, SearchDynamics(moving).prepared_for(self.draws))
 
 
@@ -178,7 +181,7 @@ class _Simulations(Simulations):
         drawing, observing, moving = (entry(substreams(root.stream, 3), i) for i in range(3))
         states = planner.model.filter._sample(to_key(drawing), root.state, inner.simulations, False)
         self.states = SearchDynamics(self.pomdp).typed(states)
-        self.at_root = _Revealed(self.pomdp)._begin
+        self.at_root = _FullyObserved(self.pomdp)._begin
         super().__init__(
             inner, root._replace(stream=moving, state=self.at_root(entry(self.states, 0)))
         )
@@ -191,13 +194,13 @@ class _Simulations(Simulations):
             self.index = _HashedHistories(self.dynamics, rows)
         # With a key for each step, the cipher would take most of a small model's time.
         declared = Key(self.draws)
-        if _is_plain(self.pomdp):
+        if _is_tabular(self.pomdp):
             declared = choice_noise(self.pomdp.n_observations, self.draws)
         self.sensor_noise = draw(declared, observing, 0, self.dynamics.dtype)
 
     def checked_run(self) -> tuple[Plan, Status]:
         """The plan, and whether its readings kept the tree from growing."""
-        tree, unique = self.grown(), False
+        tree, unique = self.grow_tree(), False
         if reads_reals(self.pomdp):
             keys: Any = tree.keys
             met_once = tree.visits.sum(1) == 0
@@ -221,12 +224,12 @@ class _Simulations(Simulations):
         return Step(state, reward, ended), row
 
     def _observed(self, noise: Array, state: PyTree, action: Array) -> Array:
-        if _is_plain(self.pomdp):
+        if _is_tabular(self.pomdp):
             return sampling.pick(entry(entry(self.pomdp.O, action), state), noise)
         return jnp.asarray(self.pomdp.observe(noise, state, action))
 
 
-def _is_plain(pomdp: Problem) -> TypeGuard[DiscretePOMDP]:
+def _is_tabular(pomdp: Problem) -> TypeGuard[DiscretePOMDP]:
     """Whether the model moves and is seen by its tables alone."""
     methods = "step", "transition", "observe"
     return isinstance(pomdp, DiscretePOMDP) and not overrides(pomdp, DiscretePOMDP, *methods)

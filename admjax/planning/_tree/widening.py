@@ -15,7 +15,7 @@ from ..._numerics.random.threefry import Words, to_key
 from ...core import Spec
 from ...core._errors import as_real
 from .._planner.dynamics import SearchDynamics, entry
-from .._planner.state_index import scrambled
+from .._planner.state_index import mix_bits
 
 
 def as_widening(name: str, given: Any) -> tuple[Array, Array]:
@@ -60,5 +60,5 @@ def proposed_action(
 
 def _window(owner: Array, position: Array, size: int) -> Int[Array, ""]:
     """A place in a pool of `size` draws, in which each owner reads on from a start of its own."""
-    start = scrambled(owner.astype(jnp.uint32) + 1) % np.uint32(size)
+    start = mix_bits(owner.astype(jnp.uint32) + 1) % np.uint32(size)
     return ((start + position.astype(jnp.uint32)) % np.uint32(size)).astype(jnp.int32)
