@@ -64,7 +64,10 @@ class _Plain(eqx.Module):
         """Equinox does not export the type that this has on an instance."""
 
 
-class _BoundMethod(type(_Plain().method)):
+_EquinoxMethod: Any = type(_Plain().method)
+
+
+class _BoundMethod(_EquinoxMethod):
     """A method that equals another only if their modules hold the very same arrays.
 
     JAX looks up the traces of `jit(model.step)` and `scan(model.body, ...)` by equality. By value,
