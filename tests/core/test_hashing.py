@@ -1,5 +1,7 @@
 """Equal modules hash alike, and JAX's caches still keep their numbers apart."""
 
+import pickle
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -68,4 +70,9 @@ def test_methods_of_like_models_may_be_compiled_inside_jit(traced):
 def test_a_method_is_a_pytree_of_its_model():
     model = Toll(1.0)
     assert model.step == model.step != Toll(1.0).step
-    assert jax.jit(paid)(model.step) == 1
+    assert jax.jit(paid)(model.step) == paid(pickle.loads(pickle.dumps(model.step))) == 1
+
+
+def test_a_method_is_saved_as_equinox_binds_it(tmp_path):
+    adm.save(tmp_path / "step.adm", {"step": eqx.Module.__getattribute__(Toll(2.0), "step")})
+    assert paid(adm.load(tmp_path / "step.adm", like={"step": Toll(1.0).step})["step"]) == 2

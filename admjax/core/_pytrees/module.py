@@ -55,7 +55,7 @@ class Module(eqx.Module):
         def __getattribute__(self, name: str, /) -> Any:
             member = object.__getattribute__(self, name)
             if type(member) is types.MethodType and member.__self__ is self and name[:2] != "__":
-                return _BoundMethod(member.__func__, self)
+                return BoundMethod(member.__func__, self)
             return member
 
 
@@ -67,12 +67,18 @@ class _Plain(eqx.Module):
 _EquinoxMethod: Any = type(_Plain().method)
 
 
-class _BoundMethod(_EquinoxMethod):
+class BoundMethod(_EquinoxMethod):
     """A method that equals another only if their modules hold the very same arrays.
 
     JAX looks up the traces of `jit(model.step)` and `scan(model.body, ...)` by equality. By value,
     a model that is being differentiated would equal a concrete one, and get its constants.
     """
+
+    # Saved files know a type by its package and name, and must not tell this one from its base.
+    __module__ = _EquinoxMethod.__module__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.__self__, self.__func__.__name__)
 
     def __hash__(self) -> int:
         return hash((self.__func__, *(id(x) for x in jax.tree.leaves(self) if eqx.is_array(x))))
