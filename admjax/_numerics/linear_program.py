@@ -16,6 +16,14 @@ def minimize(
     `matrix` is a SciPy sparse array. Returns `None` if the program has no optimum, or is past
     HiGHS's range: coefficients below 1e15, and bounds below 1e20.
     """
+    found = minimize_with_prices(cost, matrix, at_least, low, high)
+    return None if found is None else found[0]
+
+
+def minimize_with_prices(
+    cost: Vector, matrix: Any, at_least: Vector, low: Vector, high: Vector
+) -> tuple[Vector, Vector] | None:
+    """`minimize`, and each row's dual price: how fast the least cost grows with its bound."""
     import highspy
 
     rows = matrix.tocsr()
@@ -38,4 +46,5 @@ def minimize(
     solver.run()
     if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         return None
-    return np.array(solver.getSolution().col_value)
+    solution = solver.getSolution()
+    return np.array(solution.col_value), np.array(solution.row_dual)

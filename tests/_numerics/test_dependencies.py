@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from admjax._numerics.arrays import largest
-from admjax._numerics.linear_program import minimize
+from admjax._numerics.linear_program import minimize, minimize_with_prices
 from admjax._numerics.random.threefry import key_words
 from admjax.pomdps._exact.envelope import _OPTIONS, Envelope
 
@@ -52,6 +52,12 @@ def least(rows, at_least):
 def test_highs_keeps_small_and_repeated_coefficients():
     assert least([[1e-10]], 1) == pytest.approx(1e10)
     assert least(([1.0, 1.0], [0, 0], [0, 2]), 1) == 0.5
+
+
+def test_only_a_row_that_binds_has_a_price():
+    rows = sparse.csr_array([[2.0], [1.0]])
+    x, prices = minimize_with_prices(np.array([3.0]), rows, np.array([4.0, 1.0]), [0], [np.inf])
+    assert (*x, *prices) == pytest.approx((2, 1.5, 0))
 
 
 @pytest.mark.parametrize(("coefficient", "at_least"), [(1e16, 1e16), (1, 1e21), (1, np.nan)])
