@@ -7,9 +7,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, PyTree
 
 Tree = TypeVar("Tree")
+
+# Work on many states is done in blocks of about this many numbers.
+_BLOCK_NUMBERS = 2**20
 
 
 def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
@@ -28,6 +31,19 @@ def run_if(condition: Bool[Array, ""], change: Callable[[Tree], Tree], value: Tr
         lambda carry: (jnp.bool_(False), change(carry[1])),
         (jnp.asarray(condition), value),
     )[1]
+
+
+def in_blocks(function: Callable[..., PyTree], numbers: int, *rows: PyTree) -> PyTree:
+    """`vmap(function)(*rows)` in bounded memory, where each call works on so many `numbers`."""
+    count = len(jax.tree.leaves(rows)[0])
+    blocks = -(-count * numbers // _BLOCK_NUMBERS)
+    if blocks <= 1:
+        return jax.vmap(function)(*rows)
+    # The last row is repeated to fill equal blocks, which need only one compiled body.
+    size = -(-count // blocks)
+    indices = jnp.minimum(jnp.arange(count + -count % size), count - 1).reshape(-1, size)
+    parts = lax.map(lambda at: jax.vmap(function)(*jax.tree.map(lambda x: x[at], rows)), indices)
+    return jax.tree.map(lambda part: lax.collapse(part, 0, 2)[:count], parts)
 
 
 def scan_modules(

@@ -73,50 +73,14 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
         )
     log = Log(given, ("observations", "actions"), len(spaces[1].shape))
 
-    def place(at: Any) -> str:
-        later, at = divmod(int(at), len(log.time))
-        return f"episode {log.episode[at]}, step {log.time[at] + later}"
-
-    def indices(name: str, given: np.ndarray, labels: Any) -> np.ndarray:
-        index = {str(label): at for at, label in enumerate(labels)}
-        words, found = np.unique(given.astype(str), return_inverse=True)
-        found = np.array([index.get(word, -1) for word in words.tolist()])[found]
-        for at in np.flatnonzero(found < 0)[:1]:
-            word = str(given[at])
-            raise ValueError(f"The {name} at {place(at)} is {word!r}. {suggestion(word, index)}")
-        return found
-
-    def members(name: str, values: Any, space: Space, labels: Any) -> Array:
-        if labels is not None and values.ndim == 1 and _is_text(values):
-            values = indices(name, values, labels)
-        elif labels is not None and values.ndim == 1 and not holds_indices:
-            values = from_numbers(name, labels, as_array(f"The demonstrated {name}", values))
-        values = as_array(f"The demonstrated {name}", values)
-        if values.shape[1:] != space.shape:
-            raise ValueError(f"Each {name} must have shape {space.shape}, not {values.shape[1:]}.")
-        if isinstance(space, Discrete):
-            wanted = f"a whole number from 0 to {space.n - 1}"
-            fits = (values >= 0) & (values < space.n) & (values == values.round())
-        else:
-            wanted, fits = "finite", (abs(values) < np.inf).reshape(len(values), -1).all(1)
-        idle = array_module(log.taken).resize(~log.taken, len(fits))
-        _require(fits | idle, lambda at: f"The {name} at {place(at)} must be {wanted}.")
-        if not isinstance(space, Discrete) and not is_traced(values, idle) and not idle.all():
-            seen = np.asarray(values, float)[~idle].reshape((~idle).sum(), -1)
-            # An entry that is all but constant, as the cosine of a small angle is, loses nothing.
-            varies = seen.std(0) > 1e-3
-            ruined = varies & (abs(rounding(seen, dtype)).max(0) > HARMLESS * seen.std(0))
-            refuse_rounding(
-                ruined, dtype, lambda entry: f"entry {entry} of the demonstrated {name}"
-            )
-        return to_device(values, jnp.int32 if isinstance(space, Discrete) else dtype)
-
+    place = functools.partial(_place, log)
     # What the library returns holds indices, whatever the labels are.
     holds_indices = (
         is_traced(given)
         or all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(given))
         or isinstance(given, Rollouts)
     )
+    members = functools.partial(_members, log, holds_indices, dtype)
     hidden = overrides(problem, Problem, "observe")
     seen = spaces[0], getattr(problem, "observations" if hidden else "states", None)
     reached, known = log.following("observations")
@@ -152,6 +116,48 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
     )
     _require(taken.any()[None], lambda _: "Every step is from a terminal state.")
     return steps
+
+
+def _place(log: Log, at: Any) -> str:
+    later, at = divmod(int(at), len(log.time))
+    return f"episode {log.episode[at]}, step {log.time[at] + later}"
+
+
+def _from_text(log: Log, name: str, given: np.ndarray, labels: Any) -> np.ndarray:
+    index = {str(label): at for at, label in enumerate(labels)}
+    words, found = np.unique(given.astype(str), return_inverse=True)
+    found = np.array([index.get(word, -1) for word in words.tolist()])[found]
+    for at in np.flatnonzero(found < 0)[:1]:
+        word = str(given[at])
+        raise ValueError(f"The {name} at {_place(log, at)} is {word!r}. {suggestion(word, index)}")
+    return found
+
+
+def _members(
+    log: Log, holds_indices: bool, dtype: Any, name: str, values: Any, space: Space, labels: Any
+) -> Array:
+    """A column of the log as checked members of a space, on the device."""
+    if labels is not None and values.ndim == 1 and _is_text(values):
+        values = _from_text(log, name, values, labels)
+    elif labels is not None and values.ndim == 1 and not holds_indices:
+        values = from_numbers(name, labels, as_array(f"The demonstrated {name}", values))
+    values = as_array(f"The demonstrated {name}", values)
+    if values.shape[1:] != space.shape:
+        raise ValueError(f"Each {name} must have shape {space.shape}, not {values.shape[1:]}.")
+    if isinstance(space, Discrete):
+        wanted = f"a whole number from 0 to {space.n - 1}"
+        fits = (values >= 0) & (values < space.n) & (values == values.round())
+    else:
+        wanted, fits = "finite", (abs(values) < np.inf).reshape(len(values), -1).all(1)
+    idle = array_module(log.taken).resize(~log.taken, len(fits))
+    _require(fits | idle, lambda at: f"The {name} at {_place(log, at)} must be {wanted}.")
+    if not isinstance(space, Discrete) and not is_traced(values, idle) and not idle.all():
+        seen = np.asarray(values, float)[~idle].reshape((~idle).sum(), -1)
+        # An entry that is all but constant, as the cosine of a small angle is, loses nothing.
+        varies = seen.std(0) > 1e-3
+        ruined = varies & (abs(rounding(seen, dtype)).max(0) > HARMLESS * seen.std(0))
+        refuse_rounding(ruined, dtype, lambda at: f"entry {at} of the demonstrated {name}")
+    return to_device(values, jnp.int32 if isinstance(space, Discrete) else dtype)
 
 
 def _is_text(values: Any) -> bool:

@@ -65,9 +65,6 @@ def maximum_margin_irl(
         >>> round(float(fit.policy.table[0, 0, 1]), 2)
         0.75
     """
-    # Loading SciPy's optimisers takes a while.
-    from scipy.optimize import nnls
-
     require_visible(mdp)
     if is_traced(mdp, demonstrations, features):
         raise TypeError("maximum_margin_irl runs on the host, so it cannot be traced.")
@@ -97,10 +94,8 @@ def maximum_margin_irl(
     gaps, margins, weights = [shortfall(visits[0])], [], np.zeros(len(target))
     converged = True
     for _ in range(as_count("max_iterations", max_iterations)):
-        # The best weights point at the expert from the nearest mixture, a least-squares problem.
-        system = np.vstack([np.transpose(gaps) / scale, np.ones(len(gaps))])
-        shares = nnls(system, np.eye(len(system))[-1])[0]
-        shares /= shares.sum()
+        # The best weights point at the expert from the nearest mixture.
+        shares = _nearest_mixture(np.array(gaps) / scale)
         nearest = shares @ np.array(gaps)
         margins.append(np.linalg.norm(nearest * units))
         if (distance := np.linalg.norm(nearest)) <= tol:
@@ -119,9 +114,7 @@ def maximum_margin_irl(
                 "max_iterations or tol, or pass throw=False and read .converged."
             )
 
-    mixed = sum(share * each for share, each in zip(shares, visits, strict=False)).clip(0)  # pyright: ignore
-    mixed = np.where(mixed.any(-1, keepdims=True), mixed, mask[None])
-    policy = to_device(mixed / mixed.sum(-1, keepdims=True), table.dtype)
+    policy = to_device(_as_policy(shares, visits, mask), table.dtype)
     weights /= np.linalg.norm(weights / units) or 1.0
     found = margins, weights / units, flat @ weights
     margin, reward, R = (to_device(x, table.dtype) for x in found)
@@ -129,6 +122,23 @@ def maximum_margin_irl(
     return Imitation(
         policy, History(margin=margin), reward, R, converged=to_device(converged, bool)
     )
+
+
+def _nearest_mixture(gaps: Float[np.ndarray, "policy feature"]) -> Float[np.ndarray, " policy"]:
+    """The shares whose mean gap is shortest, by non-negative least squares."""
+    # Loading SciPy's optimisers takes a while.
+    from scipy.optimize import nnls
+
+    system = np.vstack([gaps.T, np.ones(len(gaps))])
+    shares = nnls(system, np.eye(len(system))[-1])[0]
+    return shares / shares.sum()
+
+
+def _as_policy(shares: Any, visits: list[np.ndarray], mask: np.ndarray) -> np.ndarray:
+    """The probabilities by `[t, s, a]` whose occupancy is this mixture of `visits`."""
+    mixed = sum(share * each for share, each in zip(shares, visits, strict=False)).clip(0)  # pyright: ignore
+    mixed = np.where(mixed.any(-1, keepdims=True), mixed, mask[None])
+    return mixed / mixed.sum(-1, keepdims=True)
 
 
 def _best_policy(mdp: Any, R: Counts, horizon: int | None) -> Array:

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import floats_as_arrays
+from .._numerics.control import in_blocks
 from .._numerics.random.threefry import key_words, to_key
 from .._numerics.xla.programs import filter_jit, jit
 from ..core import Problem, rollout
@@ -21,7 +22,7 @@ from ._ascent.exact import exact_gradient
 from ._gradients.estimate import Estimator
 from ._training.experience import Scalar
 from ._training.training import trainable
-from ._training.vectors import Vector, as_parameters, as_vector, map_in_chunks
+from ._training.vectors import Vector, as_parameters, as_vector
 
 
 class PairedValues(eqx.Module):
@@ -157,7 +158,7 @@ def _accuracy(
         return ravel_pytree(estimate.gradient)[0] - truth
 
     keys = jax.random.split(to_key(key_words(key)), runs)
-    errors = map_in_chunks(error, keys, episodes * (steps + len(theta)))
+    errors = in_blocks(error, 2 * episodes * (steps + len(theta)), keys)
     variance = errors.var(0, ddof=1)
     parts = truth, errors.mean(0), jnp.sqrt(variance / runs), variance
     return Accuracy(

@@ -59,14 +59,14 @@ class Measured(Wrapper):
 
 
 @stored_as("validation.HiddenMeasured")
-class _Observed(Measured):
+class _HiddenMeasured(Measured):
     """The same for a problem that hides its state."""
 
     observe = Wrapper.observe
 
 
 @stored_as("validation.FiniteMeasured")
-class _Finite(Measured, FiniteWrapper):
+class _FiniteMeasured(Measured, FiniteWrapper):
     """The same for a problem that lists its outcomes."""
 
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
@@ -114,12 +114,12 @@ def with_metric(
     metrics = []
     for name, metric in {"step": step, "final": final}.items():
         if metric is not None and not callable(metric):
-            metric = _Entries(_as_table(name, metric, problem))
+            metric = _MetricTable(_as_table(name, metric, problem))
         metrics.append(None if metric is None else as_function(name, metric))
     discount = to_device(as_real("gamma", gamma, least=0, most=1), float_dtype(problem.gamma))
     horizon = problem.horizon if horizon is None else as_count("horizon", horizon)
-    kind = _Finite if isinstance(problem, FiniteProblem) else Measured
-    kind = _Observed if overrides(problem, Problem, "observe") else kind
+    kind = _FiniteMeasured if isinstance(problem, FiniteProblem) else Measured
+    kind = _HiddenMeasured if overrides(problem, Problem, "observe") else kind
     return kind(problem, *metrics, discount, horizon)  # pyright: ignore[reportCallIssue]
 
 
@@ -137,7 +137,7 @@ def _as_table(name: str, given: Any, problem: Problem) -> Array:
 
 
 @stored_as("validation.MetricTable")
-class _Entries(eqx.Module):
+class _MetricTable(eqx.Module):
     table: Array
 
     def __call__(self, *index: Array) -> Array:

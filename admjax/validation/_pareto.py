@@ -8,9 +8,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Real
 
 from .._numerics.arrays import is_traced
+from .._numerics.control import in_blocks
 from .._numerics.xla.programs import jit
 from ..core._errors import raise_if
-from ..mdps._approximate import in_blocks
 from ..models._checks import Table, as_array
 
 

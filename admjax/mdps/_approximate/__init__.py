@@ -1,5 +1,5 @@
 """Approximate value functions (book, chapter 8)."""
 
-from .approximator import in_blocks, refuse_huge
+from .approximator import refuse_huge
 
-__all__ = ["in_blocks", "refuse_huge"]
+__all__ = ["refuse_huge"]

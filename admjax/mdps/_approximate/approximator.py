@@ -9,10 +9,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from ..._numerics.arrays import array_module, is_traced, to_device
+from ..._numerics.control import in_blocks
 from ...core import Box
 from ...core._errors import as_count
 from ...models._checks import as_array, refuse, refuse_rounding, rounding
@@ -25,8 +25,6 @@ Targets = Float[ArrayLike, " point"] | Sequence[float]
 Expectation = Callable[[Any], Float[Array, " row"]]
 
 _MOST_NUMBERS = 2**28
-# Work on many states is done in blocks of about this many numbers.
-_BLOCK_NUMBERS = 2**20
 # The share of their range by which rounding may move the points.
 _MOST_LOST = 1e-2
 
@@ -81,19 +79,6 @@ def weighted_sum(weights: Float[Array, "... k"], values: Float[Array, "... k"]) 
     if values.shape != weights.shape:
         raise ValueError("An approximator must return one number for a state.")
     return (weights * jnp.where(weights == 0, 0, values)).sum(-1)
-
-
-def in_blocks(function: Callable[..., PyTree], numbers: int, *rows: PyTree) -> PyTree:
-    """`vmap(function)(*rows)` in bounded memory, where each call works on so many `numbers`."""
-    count = len(jax.tree.leaves(rows)[0])
-    blocks = -(-count * numbers // _BLOCK_NUMBERS)
-    if blocks <= 1:
-        return jax.vmap(function)(*rows)
-    # The last row is repeated to fill equal blocks, which need only one compiled body.
-    size = -(-count // blocks)
-    indices = jnp.minimum(jnp.arange(count + -count % size), count - 1).reshape(-1, size)
-    parts = lax.map(lambda at: jax.vmap(function)(*jax.tree.map(lambda x: x[at], rows)), indices)
-    return jax.tree.map(lambda part: lax.collapse(part, 0, 2)[:count], parts)
 
 
 def refuse_huge(what: str, numbers: int) -> None:

@@ -15,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from ..._numerics.arrays import dot, take, to_device, unit_roundoff
+from ..._numerics.control import in_blocks
 from ..._numerics.summation import row_sum
 from ...core import Box
 from ...core._errors import as_count, as_real, suggestion
@@ -28,7 +29,6 @@ from .approximator import (
     as_targets,
     grid_points,
     grid_shape,
-    in_blocks,
     refuse_huge,
 )
 from .features import as_member, coordinates

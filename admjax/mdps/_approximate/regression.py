@@ -15,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import dot, float_dtype, floats_as_arrays, stop_gradients, to_device
+from ..._numerics.control import in_blocks
 from ..._numerics.linear import pseudo_inverse
 from ..._numerics.xla.programs import filter_jit
 from ...core import Box, Network
@@ -28,7 +29,6 @@ from .approximator import (
     Targets,
     as_points,
     as_targets,
-    in_blocks,
     refuse_huge,
 )
 from .features import flattened

@@ -17,7 +17,7 @@ from ..._numerics.arrays import (
     to_device,
     unit_roundoff,
 )
-from ..._numerics.control import run_if
+from ..._numerics.control import in_blocks, run_if
 from ..._numerics.reductions import magnitude
 from ..._numerics.xla.programs import filter_jit
 from ...core import Agent, Problem
@@ -34,7 +34,7 @@ from ...core._iteration import (
     show_progress,
 )
 from ...core._pytrees import overrides, summary
-from .approximator import Approximator, in_blocks, refuse_huge, weighted_sum
+from .approximator import Approximator, refuse_huge, weighted_sum
 from .greedy import GreedyPolicy, TimedGreedyPolicy
 from .local import Local
 from .sampled import Failure, Sampled, describe, sampled

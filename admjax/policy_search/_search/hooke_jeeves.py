@@ -10,9 +10,9 @@ from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
 from ..._numerics.arrays import is_traced
 from ...core import Problem
-from ...core._errors import as_count, as_real, raise_if
+from ...core._errors import as_count, as_real
 from .._training.experience import Scalar
-from .._training.training import Options, Outcome, State, Training, episode_sizes, train_to_state
+from .._training.training import Options, Outcome, State, Training, episode_sizes, train
 from .._training.vectors import along_axes, as_vector
 from .ranking import Search
 
@@ -43,12 +43,7 @@ def hooke_jeeves(
         as_real("tol", tol, above=0),
     )
     max_iterations = as_count("max_iterations", max_iterations)
-    result, last = train_to_state(method, problem, policy, key, max_iterations, options)
-    if options.get("throw", True):
-        advice = f"after {max_iterations} iterations, still above tol. Raise max_iterations."
-        raise_if(
-            ~method.is_done(last), lambda size: f"The step is {size:g} {advice}", last.memory[0]
-        )
+    result = train(method, problem, policy, key, max_iterations, options)
     if is_traced(result):
         return result
     rows = max(int(result.iterations), 1)
@@ -76,4 +71,5 @@ class _HookeJeeves(Search):
         indices = jnp.arange(2 * len(theta) + 1)
         order, score, status = self._ranked(problem, moved, indices, key)
         smaller = jnp.where(order[0] == 0, size * self.shrink, size).astype(size.dtype)
+        status = status._replace(details=status.details | {"step": smaller})
         return State(moved(order[0]), memory=(smaller, key)), score, status

@@ -24,6 +24,7 @@ from ...core._interfaces import require_one_agent, split_parameters
 from ...core._iteration import (
     CONVERGED,
     FIRST_FAILURE,
+    OUT_OF_ITERATIONS,
     Budget,
     Status,
     close_progress,
@@ -127,7 +128,7 @@ class Method(eqx.Module):
         """One iteration."""
 
     def is_done(self, state: State) -> Bool[Array, ""]:
-        """Whether to stop before the budget is spent."""
+        """Whether it has converged. A method that says so gives its status a detail `step`."""
         return jnp.bool_(False)
 
 
@@ -147,33 +148,25 @@ def train(
     options: Options,
 ) -> Training:
     """Run a method from `policy`, or from the default one if that is `None`."""
-    return train_to_state(method, problem, policy, key, iterations, options)[0]
-
-
-def train_to_state(
-    method: Method,
-    problem: Problem,
-    policy: Any,
-    key: PRNGKeyArray,
-    iterations: int,
-    options: Options,
-) -> tuple[Training, State]:
-    """`train`, with the last state too. Running out of iterations is for the caller to raise."""
     require_one_agent(problem)
     check_keywords(options, Options.__annotations__)
     if policy is not None:
         policy = trainable(policy, needs_log_prob=method.needs_log_prob)
     flags = bool(options.get("record")), bool(options.get("progress"))
     iterations = as_count("iterations", iterations)
-    result, state, status = _train(method, problem, policy, key, iterations, *flags)
+    result, status = _train(method, problem, policy, key, iterations, *flags)
     if options.get("throw", True):
-        describe = functools.partial(_describe, failure_describer(problem))
-        status.raise_if_failed(describe, least=FIRST_FAILURE)
-    return result, state
+        status.raise_if_failed(functools.partial(_describe, failure_describer(problem)))
+    return result
 
 
 def _describe(describe_step: Callable[[Status], str], status: Status) -> str:
     iteration = status.details["iteration"]
+    if status.code == OUT_OF_ITERATIONS:
+        return (
+            f"The step is {status.details['step']:g} after {iteration} iterations, still above "
+            "tol. Raise max_iterations."
+        )
     if status.code == _NO_VALUE:
         return (
             f"The policy has no finite value at iteration {iteration}. Take "
@@ -246,7 +239,7 @@ def _train(
     iterations: int,
     record: bool,
     progress: bool,
-) -> tuple[Training, State, Status]:
+) -> tuple[Training, Status]:
     keys = jax.random.split(to_key(key_words(key)), iterations + 2)
     if policy is None:
         policy = default_policy(problem, key=keys[0], hidden=method.hidden)
@@ -274,7 +267,7 @@ def _train(
     last = eqx.combine(last, static)
     converged = status.converged if converges else None
     result = Training(last.policy, last.critic, history, completed, status.failed, converged)
-    return result, last, Status(status.code, status.details | {"iteration": completed})
+    return result, Status(status.code, status.details | {"iteration": completed})
 
 
 def _for_all(

@@ -9,6 +9,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from ..._numerics.control import in_blocks
 from ...core import Problem
 from ...core._interfaces import split_parameters
 from ...core._iteration import RUNNING, Status
@@ -16,9 +17,6 @@ from ...core._simulation import first_failure
 from .experience import discounted_return, episode_streams, one_episode
 
 Vector = Float[Array, " parameter"]
-
-# Work is done in chunks of about this many steps, which bounds its memory.
-_CHUNK_STEPS = 2**19
 
 
 def as_vector(policy: Any) -> tuple[Vector, Callable[[Vector], Any]]:
@@ -37,18 +35,6 @@ def along_axes(theta: Vector, step: Array, index: Array) -> Vector:
     """`theta` for index 0, and then `theta` moved by `step` up and down each axis in turn."""
     move = jnp.where(index % 2 == 1, step, -step).astype(theta.dtype)
     return theta + jnp.where(jnp.arange(len(theta)) == (index - 1) // 2, move, 0)
-
-
-def map_in_chunks(function: Callable[[Array], PyTree], inputs: Array, cost: int) -> PyTree:
-    """`vmap(function)(inputs)`, a chunk at a time. `cost` is the steps that one call takes."""
-    size = len(inputs)
-    chunks = min(-(-size * cost // _CHUNK_STEPS), size)
-    if chunks == 1:
-        return jax.vmap(function)(inputs)
-    # Equal chunks trace the function once, so the last input is repeated to fill them.
-    order = jnp.minimum(jnp.arange(size + -size % chunks), size - 1).reshape(chunks, -1)
-    results = lax.map(lambda rows: jax.vmap(function)(inputs[rows]), order)
-    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:size], results)
 
 
 def shared_returns(
@@ -71,15 +57,13 @@ def shared_returns(
 
     def run(candidate: Array) -> tuple[Array, Array, Status]:
         policy = policy_of(candidate)
-        seen, statuses = jax.vmap(lambda stream: one_episode(problem, policy, stream, steps))(
-            streams
-        )
+        seen, statuses = jax.vmap(lambda own: one_episode(problem, policy, own, steps))(streams)
         returns = discounted_return(seen, problem.gamma)
         vast = (seen.reward < -(float(jnp.finfo(returns.dtype).max) ** 0.5)).any(-1)
         return jnp.where(vast & statuses.failed, -jnp.inf, returns), seen.taken.sum(-1), statuses
 
     cost = episodes * steps + len(as_vector(example)[0])
-    returns, lengths, statuses = map_in_chunks(run, candidates, cost)
+    returns, lengths, statuses = in_blocks(run, 2 * cost, candidates)
     if may_overflow:
         overflowed = returns == -jnp.inf
         excused = overflowed & ~overflowed.any(1).all()
