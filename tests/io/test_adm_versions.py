@@ -19,8 +19,8 @@ import pytest
 import safetensors
 
 import admjax as adm
-from admjax.core._iteration import Budget
-from admjax.core._pytrees import STORED_NAMES
+from admjax.core._iteration.budget import Budget
+from admjax.core._pytrees.stored import STORED_NAMES
 from admjax.io._adm import migrations, names
 from admjax.io._adm.encoding import encode
 from tests.io import cases

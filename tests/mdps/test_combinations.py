@@ -22,7 +22,7 @@ from admjax.mdps._methods.policy_iteration import PolicyIteration
 from admjax.mdps._methods.value_iteration import ValueIteration
 from admjax.mdps._solve.method import Method
 from admjax.mdps._solve.running import run
-from admjax.models._mdp.sparse import Overflow
+from admjax.models._mdp.overflow import Overflow
 from admjax.models._operators import build
 
 RNG = np.random.default_rng(0)
@@ -37,7 +37,7 @@ BACKUPS = {
     "expected": lambda x: ExpectedBackup(),
     "soft": lambda x: SoftBackup(jnp.asarray(0.5 + x)),
     "robust": lambda x: RobustBackup(),
-    "entropic": lambda x: EntropicBackup(jnp.asarray(0.3 + x)),
+    "entropic": lambda x: EntropicBackup(jnp.asarray(0.1 + x)),
 }
 METHODS = {
     "value iteration": ValueIteration(),
@@ -85,7 +85,7 @@ def reference(x, backup, criterion):
     def lookahead(case, U):
         returns = case.rewards + gamma * U[SUCCESSORS]
         if backup == "entropic":
-            return -logsumexp(-(0.3 + x) * returns, -1, case.probs) / (0.3 + x)
+            return -logsumexp(-(0.1 + x) * returns, -1, case.probs) / (0.1 + x)
         if backup == "trial":
             return (case.probs * returns).sum(-1) + gamma * (U.min() - U[SUCCESSORS[..., 0]]) / 100
         return (case.probs * returns).sum(-1)

@@ -70,7 +70,12 @@ def test_with_no_discount_it_is_the_certainty_equivalent_of_the_total(precision)
     value = entropic_value_iteration(waiting, aversion=0.5).value
     np.testing.assert_allclose(value, -2 * np.log(np.exp(0.5) / (2 - np.exp(0.5))), rtol=1e-5)
     # Past an aversion of log(2), a long wait is feared without limit.
-    assert not entropic_value_iteration(waiting, aversion=1.0, throw=False).converged
+    assert entropic_value_iteration(waiting, aversion=0.69).converged
+    for reward, aversion in (-1, 0.7), (1, -0.7):
+        with pytest.raises(RuntimeError, match="diverge at gamma=1: from state 0, long episodes"):
+            entropic_value_iteration(
+                adm.replace(waiting, rewards=[[reward], [0]]), aversion=aversion
+            )
 
 
 @thorough

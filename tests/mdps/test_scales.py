@@ -192,3 +192,20 @@ def test_a_near_tie_goes_the_same_way_under_every_criterion():
     assert not adm.solve(model).policy.any()
     assert not adm.solve(model, average=True).policy.any()
     assert not adm.solve(model, horizon=40).policy.table.any()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("gamma", [0.9, 1])
+def test_a_near_tie_goes_the_same_way_in_every_solver(gamma):
+    T, rewards = [[[0, 1], [0, 1]]] * 2, [[1, 1 + 1e-12], [0, 0]]
+    model, mdps = adm.DiscreteMDP(T, rewards, gamma, terminal=[False, True]), adm.mdps
+    policies = [
+        mdps.value_iteration(model).policy,
+        mdps.gauss_seidel_value_iteration(model).policy,
+        mdps.policy_iteration(model, initial_policy=[1, 1]).policy,
+        mdps.linear_program(model).policy,
+        mdps.entropic_value_iteration(model, aversion=1).policy,
+        mdps.greedy_policy(model, [1, 0]),
+        adm.validation.robust_dynamic_programming([model, model]).policy,
+    ]
+    assert not np.any(policies)

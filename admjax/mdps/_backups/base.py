@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 from ..._numerics.implicit import LinearSolver
 from ..._numerics.ties import first_best
 from ...core._iteration import Status
-from ...models._operators import Scalar, Table, Values, series_solver
+from ...models._operators import Scalar, Table, Values, rows_of, series_solver
 from .._model.model import Model, PolicyTable
 
 
@@ -42,7 +42,10 @@ class Backup(eqx.Module):
 
     @abc.abstractmethod
     def lookahead(self, U: Values) -> Table:
-        """The value of each action, given those of the next states."""
+        """The value of each action, given those of the next states.
+
+        It must equal the model's `R` at terminal states and unavailable actions.
+        """
 
     def combine(self, Q: Table) -> Values:
         """State values from action values."""
@@ -76,8 +79,9 @@ class Backup(eqx.Module):
         """The backup near a fixed point whose policy this is, for its derivative."""
         if not self.greedy:
             return lambda U: self.combine(self.lookahead(U))
-        chain = self.changed(lambda model: model.under(policy))
-        return lambda U: chain.lookahead(U)[:, 0]
+        if self.affine:
+            return self.model.under(policy).sweep
+        return lambda U: rows_of(self.lookahead(U), policy)[:, 0]
 
     def tangent_solver(self, U: Values, policy: PolicyTable) -> LinearSolver:
         """Solves with the Jacobian of `U - under(policy)(U)`.

@@ -13,7 +13,7 @@ from ..._numerics.arrays import stop_gradients
 from ...core._iteration import Status
 from ...models._operators import Actions, Table, TransitionOperator, Values
 from .._model.failures import Code
-from .._model.model import Model
+from .._model.model import Model, PolicyTable
 from .base import Backup
 from .expected import ExpectedBackup
 
@@ -59,6 +59,10 @@ class RobustBackup(Backup):
         if len(set(shapes)) > 1:
             return super().by_action()
         return shapes[0], lambda U: least(lookahead(U) for lookahead in lookaheads)
+
+    def under(self, policy: PolicyTable) -> Callable[[Values], Values]:
+        chains = [model.under(policy) for model in self.models]
+        return lambda U: least(chain.sweep(U) for chain in chains)
 
     def changed(self, change: Callable[[Model], Model]) -> Self:
         return dataclasses.replace(super().changed(change), models=tuple(map(change, self.models)))

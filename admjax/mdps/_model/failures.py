@@ -36,6 +36,7 @@ class Code(enum.IntEnum):
     TOO_LONG = enum.auto()
     ENDLESS = enum.auto()
     UNBOUNDED = enum.auto()
+    RUNAWAY = enum.auto()
     UNEARNED = enum.auto()
     BAD_GAMMA = enum.auto()
     BAD_START = enum.auto()
@@ -67,6 +68,8 @@ _MESSAGES = {
     f"costs, give that start as start=. {_OTHER_CRITERIA}",
     Code.UNBOUNDED: "The values diverge at gamma=1: from {state} a cycle earns reward for ever. "
     f"{_OTHER_CRITERIA}",
+    Code.RUNAWAY: "The values diverge at gamma=1: from {state}, long episodes weigh so much that "
+    "the total has no limit. Use an aversion nearer 0 or milder models, horizon=, or gamma < 1.",
     Code.UNEARNED: "At gamma=1 the sweeps settled on values that no policy earns, held up by a "
     "cycle through {state}. Use solve or policy_iteration, which approach from below.",
     Code.BAD_GAMMA: "The model is not valid: gamma must be in [0, 1], not {number:g}.",

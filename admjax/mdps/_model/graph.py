@@ -20,7 +20,7 @@ def can_enter(model: Model, states: States) -> Pairs:
 
 def reaching(model: Model, allowed: Pairs, targets: States) -> States:
     """The states from which allowed actions may reach `targets`."""
-    return _settled(lambda found: found | (allowed & can_enter(model, found)).any(1), targets)
+    return settled(lambda found: found | (allowed & can_enter(model, found)).any(1), targets)
 
 
 def resting_states(model: Model, avoiding: States | None = None) -> tuple[States, Actions]:
@@ -32,7 +32,7 @@ def resting_states(model: Model, avoiding: States | None = None) -> tuple[States
     def staying(states: States) -> Pairs:
         return free & ~can_enter(model, ~states)
 
-    states = _settled(lambda states: staying(states).any(1), free.any(1))
+    states = settled(lambda states: staying(states).any(1), free.any(1))
     return states, first_true(staying(states))
 
 
@@ -87,7 +87,7 @@ def sure_route(
         return lost | ~(model.available & ~can_enter(model, lost)).any(1)
 
     def attempt(carry: tuple[tuple[Actions, States, States], Array]) -> tuple:
-        lost = _settled(doom, ~carry[0][1])
+        lost = settled(doom, ~carry[0][1])
         safe = ~can_enter(model, lost) & ~lost[:, None]
         found = route(model, [(allowed & safe, ends) for allowed, ends in stages], actions)
         return found, (found[1] == lost).any()
@@ -107,7 +107,7 @@ def recurring(model: Model, allowed: Pairs, wanted: Pairs) -> Pairs:
         pairs = staying(states)
         return reaching(model, pairs, (pairs & wanted).any(1))
 
-    return staying(_settled(keep, ~model.terminal))
+    return staying(settled(keep, ~model.terminal))
 
 
 def with_dead_ends(model: Model, Q: Table, lost: States) -> Table:
@@ -140,7 +140,9 @@ def route_to_an_end(
     return jnp.where(stopped, idle_actions, actions), found, stopped
 
 
-def _settled(change: Callable[[States], States], states: States) -> States:
+def settled(change: Callable[[States], States], states: States) -> States:
+    """Apply `change` until it changes nothing."""
+
     def step(carry: tuple[States, Array]) -> tuple[States, Array]:
         new = change(carry[0])
         return new, (new != carry[0]).any()

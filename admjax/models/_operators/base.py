@@ -45,7 +45,7 @@ class TransitionOperator(eqx.Module):
 
     @abc.abstractmethod
     def follow(self, actions: Actions) -> "TransitionOperator":
-        """The chain that takes these actions."""
+        """The chain that takes these actions. It keeps no rewards."""
 
     def mix(self, probabilities: Table) -> "TransitionOperator":
         """The chain that draws its actions."""
@@ -168,11 +168,6 @@ def rows_of(table: Array, actions: Actions) -> Array:
         return jnp.take_along_axis(table, picked, 1, mode="promise_in_bounds")
     rows = jnp.arange(n_states, dtype=jnp.int32) * n_actions + actions
     return take(lax.collapse(table, 0, 2), rows)[:, None]
-
-
-def follow_rewards(rewards: Array | None, actions: Actions) -> Array | None:
-    """`rows_of` the rewards, if they are kept."""
-    return None if rewards is None else rows_of(rewards, actions)
 
 
 def by_outcome(rewards: Array | None, shape: tuple[int, ...]) -> Float[Array, "s a k"]:

@@ -85,7 +85,7 @@ def _from_outcomes(
         R, cancelled = None, None
         if lattice.rewards is None:
             R, cancelled = by_chunks(lambda s: summarise(s)[:2], problem.n_states, outcomes)
-        operator, R = _on_lattice(problem, lattice, R, keep_rewards)
+        operator, R = _on_lattice(problem, lattice, R)
         return operator, R, cancelled
     if problem.n_states * outcomes <= _MOST_TABULATED:
         states = jnp.arange(problem.n_states, dtype=jnp.int32) if own is None else own
@@ -110,14 +110,14 @@ def _from_outcomes(
         chunk, problem.n_states if own is None else len(own), outcomes
     )
     return (
-        ListedOperator(problem, scales, stop_gradients(miss), width, keep_rewards, states=own),
+        ListedOperator(problem, scales, stop_gradients(miss), width, states=own),
         R,
         cancelled,
     )
 
 
 def _on_lattice(
-    problem: FiniteProblem, lattice: Lattice, R: Table | None, keep_rewards: bool
+    problem: FiniteProblem, lattice: Lattice, R: Table | None
 ) -> tuple[TransitionOperator, Table]:
     """The operator and rewards of a lattice, in which one row speaks for all."""
     pairs = problem.n_states, problem.n_actions
@@ -126,4 +126,4 @@ def _on_lattice(
     if R is None:
         R = by_state(jnp.broadcast_to(lattice.rewards, (pairs[1], *lattice.shape)))  # pyright: ignore[reportArgumentType]
     scales, miss = jnp.ones(pairs, probs.dtype), jnp.full(pairs, miss)
-    return ListedOperator(problem, scales, miss, len(probs), keep_rewards), R
+    return ListedOperator(problem, scales, miss, len(probs)), R

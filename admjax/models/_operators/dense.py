@@ -22,7 +22,6 @@ from .base import (
     Values,
     by_chunks,
     by_outcome,
-    follow_rewards,
     rows_of,
     series_solver,
 )
@@ -51,7 +50,7 @@ class DenseOperator(TransitionOperator):
         return dot(self.rows, U).reshape(len(U), -1)
 
     def follow(self, actions: Actions) -> TransitionOperator:
-        return DenseOperator(rows_of(self.T, actions)[:, 0], follow_rewards(self.rewards, actions))
+        return DenseOperator(rows_of(self.T, actions)[:, 0])
 
     def mix(self, probabilities: Table) -> TransitionOperator:
         return DenseOperator(dot(probabilities[:, None, :], self.T)[:, 0])

@@ -43,7 +43,6 @@ class ListedOperator(TransitionOperator):
     scales: Table
     miss: Table
     width: int = eqx.field(static=True)
-    keep_rewards: bool = eqx.field(static=True)
     actions: Actions | None = None
     states: Int[Array, " s"] | None = None
 
@@ -66,9 +65,9 @@ class ListedOperator(TransitionOperator):
             return chain
 
         def chunk(states: Int[Array, " n"]) -> SparseOperator:
-            probs, successors, rewards = chain._outcomes(states)
+            probs, successors, _ = chain._outcomes(states)
             probs *= chain.scales[states, :, None]
-            return SparseOperator(successors, probs, None, rewards if self.keep_rewards else None)
+            return SparseOperator(successors, probs)
 
         return by_chunks(chunk, len(actions), self.width)
 

@@ -20,7 +20,6 @@ from .base import (
     TransitionOperator,
     Values,
     by_outcome,
-    follow_rewards,
     rows_of,
     series_solver,
 )
@@ -47,9 +46,9 @@ class SparseOperator(TransitionOperator):
         if (more := self.overflow) is not None:
             state, action = jnp.divmod(more.rows, self.probs.shape[1])
             probs = jnp.where(actions[state] == action, more.probs, 0)
-            more = Overflow(state, more.successors, probs, more.rewards, more.width)
+            more = Overflow(state, more.successors, probs, None, more.width)
         successors, probs = rows_of(self.successors, actions), rows_of(self.probs, actions)
-        return SparseOperator(successors, probs, more, follow_rewards(self.rewards, actions))
+        return SparseOperator(successors, probs, more)
 
     def map_rows(self, function: RowFunction, U: Values) -> Table:
         padded = self.probs, by_outcome(self.rewards, self.probs.shape), take(U, self.successors)

@@ -39,7 +39,7 @@ from ..base import (
     differentiable,
     report,
 )
-from .divergence import check_for_growth, check_for_hidden_cycles
+from .divergence import check_for_growth, check_for_hidden_cycles, check_for_runaway
 from .lengths import error_bound, longest_episode, prompt_policy
 from .structure import analyse, as_solved
 
@@ -244,7 +244,12 @@ class Total(Criterion):
             anchored = prevent_hoisting(model, status)
             return check_for_growth(anchored, likely, pays, change, noise, status)
 
-        return run_if(status.running & due & (likely & pays).any(), check, status)
+        def check_runaway(status: Status) -> Status:
+            anchored = prevent_hoisting(self.backup, status)
+            return check_for_runaway(anchored, sweep, self.floor, own_noise, status)  # pyright: ignore[reportArgumentType]
+
+        status = run_if(status.running & due & (likely & pays).any(), check, status)
+        return status if self.backup.affine else run_if(status.running & due, check_runaway, status)
 
     def _slack(self, last: Certificate, status: Status) -> Values:
         """How far rounding or an early stop may leave the way out behind a free cycle."""

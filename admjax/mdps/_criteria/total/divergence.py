@@ -4,15 +4,18 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from ...._numerics.arrays import unit_roundoff
 from ...._numerics.control import run_if
+from ...._numerics.reductions import magnitude
 from ...._numerics.ties import best_index
 from ....core._iteration import Status, is_checkpoint
-from ....models._operators import Pairs, States, Table, Values, chosen, rows_of
+from ....models._operators import Pairs, Scalar, States, Table, Values, chosen, rows_of
 from ..._backups.base import Backup
 from ..._model.failures import Code
-from ..._model.graph import reaching, recurring
+from ..._model.graph import reaching, recurring, settled
 from ..._model.model import Model
 from ..._model.scales import term_sizes
+from ..base import Sweep
 
 _MOST_SWEEPS = 10**5
 # An endless cycle counts as a loss only if its costs exceed its gains by this share.
@@ -28,6 +31,28 @@ def check_for_growth(
     ends = model.terminal | ~likely.any(1)
     escapes = reaching(model, likely, ends | (change < -noise) | ~rises | ~is_paid)
     return status.unless_decided(~escapes.all(), Code.UNBOUNDED, state=jnp.argmin(escapes))
+
+
+def check_for_runaway(
+    backup: Backup, sweep: Sweep, floor: Values, noise: Values, status: Status
+) -> Status:
+    """Look for a set whose values keep moving one way, however the others pull against them.
+
+    A backup that is not an expectation can diverge though every episode ends, by giving the long
+    ones ever more weight.
+    """
+    U, change = sweep.before, sweep.after - sweep.before
+    far = (magnitude(U) + backup.model.rounding.reward_size) / unit_roundoff(U.dtype)
+
+    def moving(sign: Scalar) -> States:
+        def still(states: States) -> States:
+            after = backup.combine(backup.lookahead(jnp.where(states, U, -sign * far)))
+            return states & (sign * (jnp.maximum(after, floor) - U) > 4 * noise)
+
+        return settled(still, sign * change > 4 * noise)
+
+    runs = lax.map(moving, jnp.array([-1, 1], U.dtype)).any(0)
+    return status.unless_decided(runs.any(), Code.RUNAWAY, state=jnp.argmax(runs))
 
 
 def check_for_hidden_cycles(
