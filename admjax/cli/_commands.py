@@ -10,7 +10,8 @@ from rich.table import Table
 from .. import models
 from .._front import solve
 from ..core import FiniteProblem
-from ..experiments._models import build, catalogue
+from ..experiments._models import build
+from ..problems._catalogue import NAMES, constructor_of
 from ._arguments import Check, Infer, List, Run, Solve
 from ._json import to_json
 from ._page import Page
@@ -46,8 +47,8 @@ def _list() -> str:
     page, table = Page(), Table.grid(padding=(0, 2))
     table.add_column(style="bold", overflow="fold", no_wrap=True)
     table.add_column(overflow="fold")
-    for name, constructor in catalogue().items():
-        summary = (inspect.getdoc(constructor) or "").partition("\n")[0]
+    for name in NAMES:
+        summary = (inspect.getdoc(constructor_of(name)) or "").partition("\n")[0]
         table.add_row(name, page.text(summary.replace("`", "")))
     return page.render(table)
 

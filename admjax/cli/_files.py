@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import io, plot
 from ..core._errors import require_extra
-from ..io._atomic import draft_of
+from ..io._atomic import draft_of, require_place
 from ..models import DiscretePOMDP
 from ._arguments import Solve
 
@@ -28,10 +28,7 @@ def check(command: Solve, model: Any) -> None:
             raise ValueError(
                 f"{flag} takes a file ending in {' or '.join(suffixes)}, not {name!r}."
             )
-        if not path.parent.is_dir():
-            raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.parent))
-        if path.is_dir():
-            raise IsADirectoryError(errno.EISDIR, "Is a folder", name)
+        require_place(path)
         if not os.access(path.parent, os.W_OK):
             raise PermissionError(errno.EACCES, "Cannot write in this folder", str(path.parent))
         if path.resolve() == Path(command.model).resolve():

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from rich.table import Table
 
 from .. import games
 from ..core import TimedPolicy
@@ -25,8 +24,8 @@ def solve(command: Solve, game: SimpleGame | MarkovGame) -> tuple[Any, str]:
         labels = {"players": game.players, "actions": game.actions, "states": states}
         return solution, to_json(vars(solution) | labels)
 
-    page, summary = Page(), Table.grid(padding=(0, 2))
-    summary.add_row("regret", f"{solution.regret:.3g}")
+    page = Page()
+    summary = page.summary({"regret": f"{solution.regret:.3g}"})
     timed = isinstance(solution.policy[0], TimedPolicy)
     first = [np.asarray(own.table[0] if timed else own) for own in solution.policy]
     by_player = page.table("player", "value", *["policy"] * (states is None))

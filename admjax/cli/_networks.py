@@ -52,9 +52,8 @@ def decide(command: Solve, network: DecisionNetwork) -> tuple[Any, str]:
     choice = ", ".join(str(labels[index]) for labels, index in chosen)
     if command.json:
         return best, to_json(vars(best) | {"choice": choice, "variables": [*axes], "labels": axes})
-    page, summary = Page(), Table.grid(padding=(0, 2))
-    summary.add_row("decision", page.text(choice))
-    summary.add_row("value", f"{float(best.value):.8g}")
+    page = Page()
+    summary = page.summary({"decision": choice, "value": f"{float(best.value):.8g}"})
     utilities = {"expected utility": aligned(np.ravel(best.expected_utilities), digits=6)}
     title = _title(page, command, network, evidence)
     return best, page.render(title, summary, "", _table(page, axes, utilities))

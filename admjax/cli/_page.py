@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 import numpy as np
 from jaxtyping import Float
@@ -35,9 +35,15 @@ class Page:
             table.add_column(self.text(heading), justify=justify, overflow="fold")
         return table
 
-    def verdict(self, converged: object) -> Text:
-        """Whether a solve converged."""
-        return Text("yes") if converged else Text("NO: this is only the answer so far", "bold red")
+    def summary(self, rows: Mapping[str, object], converged: object = None) -> Table:
+        """A row for each name and value, and a last one on convergence if that is given."""
+        table = Table.grid(padding=(0, 2))
+        for name, value in rows.items():
+            table.add_row(name, self.text(value))
+        if converged is not None:
+            unfinished = Text("NO: this is only the answer so far", "bold red")
+            table.add_row("converged", "yes" if converged else unfinished)
+        return table
 
     def render(self, *blocks: RenderableType) -> str:
         """The blocks, one under another."""

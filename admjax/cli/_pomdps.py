@@ -64,17 +64,17 @@ def _describe(
     # Digits below the rounding of the largest entry would show a zero as -1e-13.
     places = 11 - math.floor(math.log10(abs(alphas).max() or 1))
     assert solution.history is not None
-    summary = Table.grid(padding=(0, 2))
-    summary.add_row("value", f"{round(lower, places):z.8g} at the start")
-    summary.add_row("upper bound", f"{round(lower + gap, places):z.8g}")
-    summary.add_row("error bound", f"{gap:.2g}")
-    summary.add_row("first action", page.text(pomdp.actions[int(first)]))
-    size = counted(plan.n_nodes, "plan node") if plan else counted(len(alphas), "alpha vector")
-    summary.add_row("policy", size)
     seconds = np.asarray(solution.history.seconds)[-1]
-    summary.add_row("iterations", f"{int(solution.iterations):,} in {seconds:.2g} s")
-    summary.add_row("converged", page.verdict(solution.converged))
-    yield summary
+    size = counted(plan.n_nodes, "plan node") if plan else counted(len(alphas), "alpha vector")
+    rows = {
+        "value": f"{round(lower, places):z.8g} at the start",
+        "upper bound": f"{round(lower + gap, places):z.8g}",
+        "error bound": f"{gap:.2g}",
+        "first action": pomdp.actions[int(first)],
+        "policy": size,
+        "iterations": f"{int(solution.iterations):,} in {seconds:.2g} s",
+    }
+    yield page.summary(rows, solution.converged)
     if not plan and len(alphas) <= _MOST_VECTORS and pomdp.n_states <= _MOST_STATES:
         yield ""
         yield _vectors(page, pomdp, alphas, actions)

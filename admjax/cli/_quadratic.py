@@ -27,13 +27,11 @@ def solve(command: Solve, model: Any) -> tuple[Any, str]:
     if command.json:
         gains = (solution.policy.agent if hidden else solution.policy).L
         return solution, to_json(vars(solution) | {"policy": gains})
-    page, summary = Page(), Table.grid(padding=(0, 2))
-    when = "per step" if command.average else "at the start"
-    summary.add_row("value", f"{float(solution.value):.8g} {when}")
-    summary.add_row("error bound", f"{float(solution.error_bound):.2g}")
+    page, when = Page(), "per step" if command.average else "at the start"
+    value, bound = float(solution.value), float(solution.error_bound)
     return solution, page.render(
         page.text(f"{command.model}: linear-quadratic{', s by Kalman filter' * hidden}", "bold"),
-        summary,
+        page.summary({"value": f"{value:.8g} {when}", "error bound": f"{bound:.2g}"}),
         "\nThe first action is L s, where L is",
         _matrix(np.asarray(solution.L)),
         f"\nA state is worth s.V s + offset, where offset is {float(solution.offset):.8g} and V is",

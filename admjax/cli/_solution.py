@@ -43,17 +43,14 @@ def describe(
 
 
 def _summary(page: Page, solution: Solution) -> Table:
-    table = Table.grid(padding=(0, 2))
     if isinstance(solution, AverageSolution):
-        table.add_row("gain", f"{float(solution.gain):.8g} per step")
+        rows = {"gain": f"{float(solution.gain):.8g} per step"}
     else:
-        table.add_row("value", f"{float(solution.value):.8g} at the start")
+        rows = {"value": f"{float(solution.value):.8g} at the start"}
     bound = float(solution.error_bound)
     unbounded = f"none known (residual {float(solution.residual):.2g})"
-    table.add_row("error bound", f"{bound:.2g}" if math.isfinite(bound) else unbounded)
-    table.add_row("iterations", f"{int(solution.iterations):,}")
-    table.add_row("converged", page.verdict(solution.converged))
-    return table
+    rows["error bound"] = f"{bound:.2g}" if math.isfinite(bound) else unbounded
+    return page.summary(rows | {"iterations": f"{int(solution.iterations):,}"}, solution.converged)
 
 
 def _states(

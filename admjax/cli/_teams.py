@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from rich.table import Table
 
 from .. import games
 from ..models import POMG, DecPOMDP
@@ -24,19 +23,16 @@ def solve(command: Solve, game: POMG) -> tuple[Any, str]:
         raise ValueError(f"{command.model} is solved over a number of steps. Pass --horizon.")
     if isinstance(game, DecPOMDP):
         solution = games.multiagent_a_star(game, **options)
-        quality = "error bound", solution.error_bound
+        quality = {"error bound": f"{float(solution.error_bound):.2g}"}
     else:
         solution = games.plan_equilibrium(game, **options)
-        quality = "regret", solution.regret
+        quality = {"regret": f"{float(solution.regret):.2g}"}
     if command.json:
         names = ("players", "states", "actions", "observations")
         return solution, to_json(vars(solution) | {name: getattr(game, name) for name in names})
 
-    page, summary = Page(), Table.grid(padding=(0, 2))
-    values = ", ".join(f"{value:z.8g}" for value in np.ravel(solution.value))
-    summary.add_row("value", f"{values} at the start")
-    summary.add_row(quality[0], f"{float(quality[1]):.2g}")
-    summary.add_row("converged", page.verdict(solution.converged))
+    page, values = Page(), ", ".join(f"{value:z.8g}" for value in np.ravel(solution.value))
+    summary = page.summary({"value": f"{values} at the start"} | quality, solution.converged)
     criterion = f"gamma {float(game.gamma):.10g}, horizon {command.horizon or game.horizon}"
     blocks = [page.text(f"{command.model}: {game._sizes()}, {criterion}", "bold"), summary]
     for player, policy in enumerate(solution.policy):
@@ -49,11 +45,8 @@ def _policy(page: Page, game: POMG, player: int, policy: Any) -> Iterator[Any]:
     assert isinstance(policy, PolicyGraph)
     seen = [f"on {observation}" for observation in game.observations[player]]
     table = page.table("node", "action", *seen, numeric=[0, *range(2, len(seen) + 2)])
-    actions, successors, labels = (
-        np.asarray(policy.actions),
-        np.asarray(policy.successors),
-        game.actions[player],
-    )
+    actions, successors = np.asarray(policy.actions), np.asarray(policy.successors)
+    labels = game.actions[player]
     for node in range(min(len(actions), _MOST_NODES)):
         if actions.ndim == 1:
             links = ("" if link == END else str(link) for link in successors[node])

@@ -1,10 +1,12 @@
 """The functions and classes that a config may name, and calling them. Nothing else is reached."""
 
+import difflib
 import functools
 import importlib
 import inspect
+import pkgutil
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._front import EVALUATE_OPTIONS, SOLVE_OPTIONS, evaluate, solve
@@ -34,13 +36,15 @@ def resolve(name: Any) -> Callable[..., Any]:
     if not isinstance(name, str):
         raise ValueError(f"A name is text, such as 'solve' or 'rl.QLearning', not {name!r}.")
     if name not in _names():
-        near = suggestion(name, _names())
-        hint = near if near.startswith("Did") else "Names look like 'solve' or 'rl.QLearning'."
+        example = "Names look like 'solve' or 'rl.QLearning'."
+        hint = suggestion(name, _names()) if resembles(name, _names()) else example
         raise ValueError(f"There is no {name!r} to use. {hint}")
-    package, _, member = name.rpartition(".")
-    if not package:
-        return solve if member == "solve" else RandomPolicy
-    return getattr(importlib.import_module(f"admjax.{package}"), member)
+    return pkgutil.resolve_name(f"admjax:{name}")
+
+
+def resembles(name: str, known: Iterable[str]) -> bool:
+    """Whether a name could be a misspelling of a known one."""
+    return bool(difflib.get_close_matches(name.lower(), map(str.lower, known)))
 
 
 def parameters(function: Callable[..., Any], *supplied: str) -> dict[str, Any]:

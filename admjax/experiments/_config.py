@@ -13,12 +13,13 @@ import numpy as np
 from .._front import evaluate
 from ..core import learn, rollout
 from ..core._errors import as_count, as_real, suggestion
-from . import _calls
-from ._calls import check_keys, completed, parameters, resolve
+from ._calls import check_keys, completed, completed_value, parameters, resembles, resolve
 from ._models import model_parameters
 
 # With every default filled in and every sweep listed. It is itself a valid config.
 Config = dict[str, Any]
+# A point of the sweep: a value for each name such as `problem.gamma`.
+Settings = dict[str, Any]
 
 MOST_RUNS = 10**6
 # Room for the longest sweep, once it is written out.
@@ -36,11 +37,6 @@ def read_config(path: Path) -> Config:
     check_keys("The config", given, _KEYS)
     sweep = _sweep(_table(given, "sweep", {}))
     first = {name: values[0] for name, values in sweep.items()}
-
-    def swept(owner: str, table: dict[str, Any]) -> dict[str, Any]:
-        prefix = f"{owner}."
-        return table | {n.removeprefix(prefix): v for n, v in first.items() if n.startswith(prefix)}
-
     methods = _table(given, "methods")
     if not all(isinstance(each, dict) for each in methods.values()):
         raise ValueError("Each method needs a table with a label, such as [methods.exact].")
@@ -54,9 +50,10 @@ def read_config(path: Path) -> Config:
         "title": _typed("title", given.get("title", path.stem), str),
         "seeds": _seeds(given.get("seeds", 1)),
         "save_policies": _typed("save_policies", given.get("save_policies", True), bool),
-        "problem": _problem(swept("problem", _table(given, "problem")), path.parent),
+        "problem": _problem(arguments_of("problem", _table(given, "problem"), first), path.parent),
         "methods": {
-            label: _method(label, swept(label, _table(methods, label))) for label in methods
+            label: _method(label, arguments_of(label, _table(methods, label), first))
+            for label in methods
         },
         "sweep": sweep,
     } | {stage: _stage(stage, _table(given, stage)) for stage in _STAGES if stage in given}
@@ -139,7 +136,7 @@ def _values(name: str, given: Any) -> list[Any]:
         raise ValueError(f"sweep.{name} must be a list of values, or {{from, to, count}}.")
     if {type(value) for value in given} == {int, float}:
         return [float(value) for value in given]
-    return [_calls.completed_value(f"sweep.{name}", value) for value in given]
+    return [completed_value(f"sweep.{name}", value) for value in given]
 
 
 def _seeds(given: Any) -> list[int]:
@@ -157,7 +154,7 @@ def _one_of(place: str, table: dict[str, Any], *kinds: str) -> tuple[str, Any, d
     """Which of two keys the table has, its value, and the other keys."""
     present = [kind for kind in kinds if kind in table]
     if len(present) != 1:
-        hints = (f" Is {name!r} misspelt?" for name in table if "Did" in suggestion(name, kinds))
+        hints = (f" Is {name!r} misspelt?" for name in table if resembles(name, kinds))
         hint = "" if present else next(hints, "")
         raise ValueError(f"{place} needs either {' or '.join(kinds)}.{hint}")
     return present[0], table[present[0]], {n: v for n, v in table.items() if n not in kinds}
@@ -186,7 +183,7 @@ def _method(label: str, table: dict[str, Any]) -> dict[str, Any]:
     if kind == "agent" and isinstance(name, list):
         check_keys(place, arguments, ["agent"])
         players = [each if isinstance(each, dict) else {"make": each} for each in name]
-        return {kind: _calls.completed_value(f"{place}.agent", players)}
+        return {kind: completed_value(f"{place}.agent", players)}
     function = resolve(name)
     if kind == "solver" and isinstance(function, type):
         raise ValueError(f"{name!r} is not a solver. If it is an agent, write agent = {name!r}.")
@@ -223,6 +220,12 @@ def _check_whole(config: Config) -> None:
     )
     if runs > MOST_RUNS:
         raise ValueError(f"The config asks for {runs:,} runs, past the limit of {MOST_RUNS:,}.")
+
+
+def arguments_of(owner: str, table: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """One table of the config, at a point of the sweep."""
+    pairs = ((*name.partition("."), value) for name, value in settings.items())
+    return table | {name: value for prefix, _, name, value in pairs if prefix == owner}
 
 
 def axes_of(config: Config, label: str) -> dict[str, list[Any]]:

@@ -16,8 +16,8 @@ from jax.sharding import Mesh
 
 from .._numerics.xla.programs import jit
 from ..core import batch
-from ._config import Config, axes_of
-from ._trial import Outcome, Settings, is_seeded, problem_at, trial
+from ._config import Config, Settings, axes_of
+from ._trial import Outcome, is_seeded, problem_at, trial
 
 # A killed run loses at most one batch.
 _MOST_TRIALS = 4096

@@ -6,16 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .. import problems
 from ..core._errors import suggestion
-from ..problems._catalogue import with_key
-
-_NAMES: list[str] = sorted(vars(problems)["__all__"])
-
-
-def catalogue() -> dict[str, Callable[..., Any]]:
-    """Every constructor in `admjax.problems`, by name."""
-    return {name: getattr(problems, name) for name in _NAMES}
+from ..problems._catalogue import NAMES, constructor_of, with_key
 
 
 def model_parameters(model: str) -> dict[str, Any]:
@@ -50,6 +42,6 @@ def _constructor(model: str) -> Callable[..., Any]:
         from ..io import load  # The readers would slow the start of every command.
 
         return functools.partial(load, model)
-    if model not in _NAMES:
-        raise ValueError(f"There is no model {model!r}. {suggestion(model, _NAMES)}")
-    return getattr(problems, model)
+    if model not in NAMES:
+        raise ValueError(f"There is no model {model!r}. {suggestion(model, NAMES)}")
+    return constructor_of(model)

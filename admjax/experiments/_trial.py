@@ -13,10 +13,8 @@ from .._front import evaluate
 from ..core import Agent, learn, rollout
 from ..core._interfaces import require_problem
 from . import _calls
-from ._config import Config, axes_of
+from ._config import Config, Settings, arguments_of, axes_of
 from ._models import build
-
-Settings = dict[str, Any]
 
 # Vectors that are worth a row for each entry. Others, such as a value for each state, are not.
 _VECTORS = {"value", "standard_error", "probs", "expected_utilities", "total_reward"}
@@ -36,12 +34,6 @@ class Outcome(NamedTuple):
 
     metrics: dict[str, Series]
     policy: Any
-
-
-def arguments_of(owner: str, table: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """One table of the config, at a point of the sweep."""
-    pairs = ((*name.partition("."), value) for name, value in settings.items())
-    return table | {name: value for prefix, _, name, value in pairs if prefix == owner}
 
 
 def problem_at(config: Config, settings: Settings) -> Any:

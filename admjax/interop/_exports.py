@@ -3,11 +3,11 @@
 import inspect
 from typing import Any
 
-from .. import problems
 from ..core import Problem
 from ..core._errors import as_count, require_extra
 from ..core._interfaces import require_problem
 from ..models._game import FiniteGame
+from ..problems._catalogue import NAMES, constructor_of
 from ._episodes import Episodes
 
 
@@ -77,12 +77,12 @@ def register_gymnasium() -> None:
 
     # Gymnasium can write a spec as JSON, and make it in another process, only from a path.
     make = f"{__package__}._registry:from_catalogue"
-    for name in problems.__all__:  # pyright: ignore[reportAttributeAccessIssue]
+    for name in NAMES:
         if _has_one_player(name) and (id := f"admjax/{name}-v0") not in gymnasium.registry:
             gymnasium.register(id, make, vector_entry_point=make, kwargs={"catalogue_name": name})
 
 
 def _has_one_player(name: str) -> bool:
-    kind = inspect.signature(getattr(problems, name), eval_str=True).return_annotation
+    kind = inspect.signature(constructor_of(name), eval_str=True).return_annotation
     kinds = getattr(kind, "__args__", (kind,))
     return all(issubclass(kind, Problem) and not issubclass(kind, FiniteGame) for kind in kinds)

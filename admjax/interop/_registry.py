@@ -3,15 +3,14 @@
 import inspect
 from typing import Any
 
-from .. import problems
-from ..problems._catalogue import with_key
+from ..problems._catalogue import constructor_of, with_key
 from ._exports import to_gymnasium
 from ._gymnasium import Environment
 
 
 def from_catalogue(catalogue_name: str, **arguments: Any) -> Any:
     """The arguments are those of the problem's constructor and of `to_gymnasium`."""
-    constructor = getattr(problems, catalogue_name)
+    constructor = constructor_of(catalogue_name)
     options = {
         option: arguments.pop(option)
         for option in arguments.keys() & inspect.signature(to_gymnasium).parameters

@@ -1,6 +1,7 @@
 """Writing a file so that it appears whole or not at all."""
 
 import contextlib
+import errno
 import os
 import shutil
 import tempfile
@@ -10,14 +11,19 @@ from pathlib import Path
 DRAFT_PREFIX = ".draft-"
 
 
+def require_place(path: Path) -> None:
+    """Refuse a path at which there can be no file."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.parent))
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "Is a folder", str(path))
+
+
 @contextlib.contextmanager
 def draft_of(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A place to write, which takes the place of `path` only if the block succeeds."""
     path = Path(path).resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(2, "No such folder", str(path.parent))
-    if path.is_dir():
-        raise IsADirectoryError(21, "Is a folder", str(path))
+    require_place(path)
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT_PREFIX) as folder:
             draft = Path(folder, path.name)

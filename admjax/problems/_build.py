@@ -1,7 +1,7 @@
 """From a constructor's parameters to a model, in NumPy unless a parameter is traced."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -37,24 +37,41 @@ def as_numbers(shapes: Mapping[str, tuple[int, ...]] | None = None, /, **values:
     return [checked(name, value) for name, value in values.items()]
 
 
-def store_numbers(problem: Any, shapes: Mapping[str, tuple[int, ...]] | None = None) -> None:
+def store_numbers(
+    problem: Any,
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
+    *,
+    positive: Collection[str] = (),
+    nonnegative: Collection[str] = (),
+) -> None:
     """From `__post_init__`: check every field that is not static, and make it an array."""
     fields = (field for field in dataclasses.fields(problem) if not field.metadata.get("static"))
     given = {field.name: getattr(problem, field.name) for field in fields}
-    for name, number in zip(given, as_numbers(shapes, **given), strict=True):
-        if name == "gamma":
-            require_range(name, number)
+    numbers = dict(zip(given, as_numbers(shapes, **given), strict=True))
+    require_range("gamma", numbers["gamma"])
+    require_signs({n: numbers[n] for n in positive}, **{n: numbers[n] for n in nonnegative})
+    for name, number in numbers.items():
         setattr(problem, name, to_device(number, number.dtype))
 
 
-def require_positive(problem: Any, *names: str, or_zero: bool = False) -> None:
-    """Refuse a concrete field that is negative or, unless `or_zero`, zero."""
-    for name in names:
-        if not is_traced(value := getattr(problem, name)):
-            value = float(value)
-            if value < 0 or (value == 0 and not or_zero):
-                wanted = "at least 0" if or_zero else "positive"
-                raise ValueError(f"{name} must be {wanted}, not {value:g}.")
+def require_signs(positive: Mapping[str, Any], **nonnegative: Any) -> None:
+    """Refuse a concrete number of the wrong sign."""
+    for name, value in positive.items():
+        refuse(value <= 0, lambda n=name, v=value: f"{n} must be positive, not {v:g}.")
+    for name, value in nonnegative.items():
+        refuse(value < 0, lambda n=name, v=value: f"{n} must be at least 0, not {v:g}.")
+
+
+def as_indices(name: str, value: Any, least: int, most: int) -> Any:
+    """Whole numbers from `least` to `most`."""
+    array = as_array(name, value)
+    if array.dtype.kind not in "iu":
+        raise ValueError(f"{name} must hold integers, not {array.dtype}.")
+    refuse(
+        (array < least) | (array > most),
+        lambda *at: f"{name} has {array[at]}, outside {least} to {most}.",
+    )
+    return array
 
 
 def require_range(name: str, value: Any, most: float = 1) -> None:

@@ -1,5 +1,6 @@
-"""Configs and Gymnasium's specs hold plain numbers, so they give a seed in place of a key."""
+"""The problems by name, for configs, the command line and Gymnasium."""
 
+import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,17 @@ import jax
 
 from ..core._errors import as_count
 
+_PACKAGE = importlib.import_module("admjax.problems")
+NAMES: list[str] = sorted(_PACKAGE.__all__)
+
+
+def constructor_of(name: str) -> Callable[..., Any]:
+    """The constructor of one of `NAMES`."""
+    return getattr(_PACKAGE, name)
+
 
 def with_key(constructor: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments, with `seed` (0 by default) as a `key` if the constructor needs one."""
+    """The arguments, with `seed` (0 by default) as a `key`, which plain text cannot hold."""
     if "key" in arguments or "key" not in inspect.signature(constructor).parameters:
         return arguments
     rest = dict(arguments)

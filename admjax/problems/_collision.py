@@ -16,8 +16,7 @@ from ..core import FiniteProblem, TimedPolicy
 from ..core._errors import as_count, as_real
 from ..core._interfaces import Lattice, Outcomes
 from ..core._pytrees import overrides, stored_as
-from ..models._checks import as_array, refuse
-from ._build import Number, as_numbers, require_range
+from ._build import Number, as_indices, as_numbers, require_range
 
 Whole = Int[ArrayLike, ""]
 _Indices = Int[ArrayLike, "*batch"] | Sequence[Any]
@@ -46,10 +45,8 @@ class CollisionAvoidance(FiniteProblem):
     n_actions = 3
 
     def __post_init__(self) -> None:
-        self.h_max, self.rate_max = (
-            as_count("h_max", self.h_max),
-            as_count("rate_max", self.rate_max),
-        )
+        self.h_max = as_count("h_max", self.h_max)
+        self.rate_max = as_count("rate_max", self.rate_max)
         self.horizon = None if self.horizon is None else as_count("horizon", self.horizon)
         if self.n_states >= 2**30:
             raise ValueError(
@@ -236,15 +233,3 @@ def _threshold_table(
     away = jnp.where(abs(h) < h_limit, jnp.where(h > 0, _CLIMB, _DESCEND), _NONE)
     seconds_left = jnp.arange(problem.horizon, 0, -1)
     return jnp.where(seconds_left[:, None] < t_limit, away[None], _NONE).astype(jnp.int32)
-
-
-def as_indices(name: str, value: Any, least: int, most: int) -> Any:
-    """Whole numbers from `least` to `most`."""
-    array = as_array(name, value)
-    if array.dtype.kind not in "iu":
-        raise ValueError(f"{name} must hold integers, not {array.dtype}.")
-    refuse(
-        (array < least) | (array > most),
-        lambda *at: f"{name} has {array[at]}, outside {least} to {most}.",
-    )
-    return array

@@ -13,7 +13,7 @@ from ..core import Agent, Box, Discrete, Problem, Step, Uniform
 from ..core._interfaces import Available
 from ..core._pytrees import stored_as
 from ..models._checks import Table, as_array, refuse
-from ._build import Number, as_numbers, require_positive, store_numbers
+from ._build import Number, as_numbers, store_numbers
 
 _CAR_LOW, _CAR_HIGH = (-1.2, -0.07), (0.6, 0.07)
 _ANGLE_LIMIT = math.radians(24)
@@ -50,8 +50,7 @@ class MountainCar(Problem):
         start = as_array("start", self.start)
         if start.shape[-1:] != (2,) or start.ndim > 2 or not start.size:
             raise ValueError(f"start must be (x, v) or rows of them, not of shape {start.shape}.")
-        store_numbers(self, {"start": start.shape})
-        require_positive(self, "start_spread", or_zero=True)
+        store_numbers(self, {"start": start.shape}, nonnegative=["start_spread"])
         xp, space = array_module(self.start), self.observation_space
         rows = xp.asarray(self.start).reshape(-1, 2)
         inside = (rows >= np.asarray(space.low)[None]) & (rows <= np.asarray(space.high)[None])
@@ -155,9 +154,8 @@ class CartPole(Problem):
     def __post_init__(self) -> None:
         if not isinstance(self.textbook, bool):
             raise ValueError(f"textbook must be True or False, not {self.textbook!r}.")
-        store_numbers(self)
-        require_positive(self, "pole_length", "cart_mass", "dt", "x_limit", "angle_limit")
-        require_positive(self, "pole_mass", or_zero=True)
+        sizes = "pole_length", "cart_mass", "dt", "x_limit", "angle_limit"
+        store_numbers(self, positive=sizes, nonnegative=["pole_mass"])
 
     @property
     def observation_space(self) -> Box:

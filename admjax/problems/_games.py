@@ -12,7 +12,7 @@ from ..models import MarkovGame, SimpleGame
 from ..models._checks import Table, checked_probabilities, row_scales, row_sums
 from ..models._mdp import MOST_DENSE_ENTRIES
 from ._build import Number, as_numbers, vector, where
-from ._hex_maps import DIRECTIONS, MAPS, movement
+from ._hex import DIRECTIONS, MAPS, movement
 
 
 def prisoners_dilemma(

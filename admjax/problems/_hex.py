@@ -1,11 +1,14 @@
-"""Hex worlds."""
+"""Hex worlds, and moves on hexagonal maps."""
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
-from ..core._errors import as_count
+from .._numerics.arrays import array_module
+from ..core._errors import as_count, suggestion
 from ..models._mdp import move
 from ._build import Number, Tabular, as_numbers, slips, tabulate, uniform, vector
 from ._maps import Cell, as_cells, labels, locate, with_end
@@ -14,10 +17,19 @@ _COLUMNS = (range(10), (0, 1, 2, 4, 7, 8), (0, 1, 2, 3, 5, 6, 7, 9))
 _TILES = tuple((row, column) for row, columns in enumerate(_COLUMNS) for column in columns)
 _REWARDS = MappingProxyType({(1, 0): 5.0, (2, 2): -10.0, (2, 9): 10.0})
 
-_ACTIONS = ("east", "northeast", "northwest", "west", "southwest", "southeast")
+DIRECTIONS = ("east", "northeast", "northwest", "west", "southwest", "southeast")
 # By the parity of the row, then by direction.
 _OFFSETS = np.array(
     [[(0, 1), (-1, odd), (-1, odd - 1), (0, -1), (1, odd - 1), (1, odd)] for odd in (0, 1)]
+)
+# The chosen direction, then the two beside it.
+_SLIPS = (np.arange(6)[:, None] + (0, 1, -1)) % 6
+
+_RING = ((1, 0), (1, 1), (2, 0), (2, 2), (3, 0), (3, 1))
+_WING = ((1, 2), (2, 4), (2, 5), (3, 2), (3, 3), (3, 4))
+# The small maps on which predators chase prey, as the `(row, column)` of each tile.
+MAPS = MappingProxyType(
+    {"standard": tuple(sorted(_RING + _WING)), "ring": _RING, "triangle": ((0, 1), (1, 0), (1, 1))}
 )
 
 
@@ -60,8 +72,7 @@ def hex_world(
         **{f"rewards[{tile}]": reward for tile, reward in rewards.items()},
     )
 
-    directions = (np.arange(6)[:, None] + (0, 1, -1)) % 6
-    successors, terminal = with_end(move(cells, _OFFSETS[:, directions][cells[:, 0] % 2]), exits)
+    successors, terminal = with_end(move(cells, _OFFSETS[:, _SLIPS][cells[:, 0] % 2]), exits)
     probs = slips(p_intended, 2)
     bumped = successors == np.arange(len(successors))[:, None, None]
     prize = np.zeros(len(successors), int)
@@ -73,7 +84,7 @@ def hex_world(
         gamma,
         start=uniform((prize == 0) & ~terminal),
         terminal=terminal,
-        **labels(cells, _ACTIONS, end=True, hexagonal=True),
+        **labels(cells, DIRECTIONS, end=True, hexagonal=True),
     )
 
 
@@ -95,3 +106,19 @@ def straight_line_hex_world(
     """
     tiles = [(0, column) for column in range(as_count("n", n, least=2))]
     return hex_world(tiles, {tiles[-1]: reward}, p_intended, bump_cost, gamma)
+
+
+def neighbours(layout: str) -> Int[np.ndarray, "tile 6"]:
+    """The tile that each direction leads to. A step off the map stays put."""
+    if layout not in MAPS:
+        raise ValueError(f"There is no layout {layout!r}. {suggestion(str(layout), MAPS)}")
+    cells = np.array(MAPS[layout])
+    return move(cells, _OFFSETS[cells[:, 0] % 2, :, None])[..., 0]
+
+
+def movement(layout: str, p_intended: Any) -> Any:
+    """`M[tile, direction, next tile]`, with slips to the two directions beside the chosen one."""
+    reached = neighbours(layout)[:, _SLIPS]
+    probs = slips(p_intended, 2)
+    arrives = reached[..., None] == np.arange(len(reached))
+    return array_module(probs).sum(arrives * probs[None, None, :, None], 2)

@@ -15,8 +15,7 @@ from ..core import FiniteProblem
 from ..core._errors import as_count
 from ..core._interfaces import Outcomes
 from ..core._pytrees import stored_as
-from ..models._checks import as_array, refuse
-from ._build import Number, as_numbers, require_range
+from ._build import Number, as_indices, require_range, store_numbers
 
 
 @stored_as("problems.PerishableInventory")
@@ -34,43 +33,16 @@ class PerishableInventory(FiniteProblem):
     holding_cost: Float[Array, ""]
     gamma: Float[Array, ""]
 
-    def __init__(
-        self,
-        lifetime: int,
-        lead_time: int,
-        max_order: int,
-        max_demand: int,
-        mean_demand: Number,
-        order_cost: Number,
-        shortage_cost: Number,
-        waste_cost: Number,
-        holding_cost: Number,
-        gamma: Number,
-    ) -> None:
-        self.lifetime = as_count("lifetime", lifetime)
-        self.lead_time = as_count("lead_time", lead_time)
-        self.max_order = as_count("max_order", max_order)
-        self.max_demand = as_count("max_demand", max_demand)
+    def __post_init__(self) -> None:
+        for name in "lifetime", "lead_time", "max_order", "max_demand":
+            setattr(self, name, as_count(name, getattr(self, name)))
         if self._n_digits * math.log2(self.n_actions) >= 31:
             raise ValueError(
                 f"lifetime, lead_time and max_order give {self.n_actions}**{self._n_digits} "
                 "states, past the limit of 2**31 - 1."
             )
-        mean, *costs, discount = as_numbers(
-            mean_demand=mean_demand,
-            order_cost=order_cost,
-            shortage_cost=shortage_cost,
-            waste_cost=waste_cost,
-            holding_cost=holding_cost,
-            gamma=gamma,
-        )
-        require_range("mean_demand", mean, math.inf)
-        require_range("gamma", discount)
-        self.mean_demand = to_device(mean, mean.dtype)
-        self.order_cost, self.shortage_cost, self.waste_cost, self.holding_cost = (
-            to_device(cost, mean.dtype) for cost in costs
-        )
-        self.gamma = to_device(discount, mean.dtype)
+        store_numbers(self)
+        require_range("mean_demand", self.mean_demand, math.inf)
 
     @property
     def n_states(self) -> int:
@@ -117,7 +89,7 @@ class PerishableInventory(FiniteProblem):
 
     def encode(self, digits: Int[ArrayLike, "*batch d"] | Sequence[Any]) -> Int[Array, "*batch"]:
         """The state with these digits: orders in transit, newest first, then stock by age."""
-        counts = _indices("digits", digits, self.n_actions)
+        counts = as_indices("digits", digits, 0, self.max_order)
         if counts.shape[-1:] != (self._n_digits,):
             raise ValueError(f"digits must have {self._n_digits} columns: {counts.shape}.")
         places = np.broadcast_to(self._places(), counts.shape)
@@ -125,7 +97,7 @@ class PerishableInventory(FiniteProblem):
 
     def decode(self, state: Int[ArrayLike, "*batch"] | Sequence[Any]) -> Int[Array, "*batch d"]:
         """The digits of a state; the inverse of `encode`."""
-        index = _indices("state", state, self.n_states)
+        index = as_indices("state", state, 0, self.n_states - 1)
         digits = [index // place % self.n_actions for place in self._places()]
         return to_device(array_module(index).stack(digits, -1), jnp.int32)
 
@@ -190,16 +162,5 @@ def perishable_inventory(
         ([5, 6, 4, 0, 0, 1], -20.0)
     """
     sizes = lifetime, lead_time, max_order, max_demand
-    costs = order_cost, shortage_cost, waste_cost, holding_cost
-    return PerishableInventory(*sizes, mean_demand, *costs, gamma)
-
-
-def _indices(name: str, value: Any, count: int) -> Any:
-    array = as_array(name, value)
-    if array.dtype.kind not in "iu":
-        raise ValueError(f"{name} must hold integers, not {array.dtype}.")
-    refuse(
-        (array < 0) | (array >= count),
-        lambda *at: f"{name} has {array[at]}, outside 0 to {count - 1}.",
-    )
-    return array
+    numbers: Any = mean_demand, order_cost, shortage_cost, waste_cost, holding_cost, gamma
+    return PerishableInventory(*sizes, *numbers)

@@ -13,7 +13,7 @@ from ..core._pytrees import stored_as
 from ..models import LinearQuadratic
 from ..models._checks import Table
 from ..models._continuous import unbounded
-from ._build import Number, as_numbers, require_positive, store_numbers
+from ._build import Number, as_numbers, store_numbers
 
 
 @stored_as("problems.SimpleRegulator")
@@ -29,8 +29,7 @@ class SimpleRegulator(Problem):
     noise = reset_noise = Normal()  # pyright: ignore[reportAssignmentType]
 
     def __post_init__(self) -> None:
-        store_numbers(self)
-        require_positive(self, "noise_sd", "start_sd", or_zero=True)
+        store_numbers(self, nonnegative=["noise_sd", "start_sd"])
         self.horizon = as_count("horizon", self.horizon)
 
     @property

@@ -18,7 +18,7 @@ from ..core._pytrees import stored_as
 from ..models import DiscretePOMDP, SparseMDP
 from ..models._labels import Labels
 from ..models._mdp import MOST_PAIRS
-from ._build import Number, require_positive, store_numbers
+from ._build import Number, store_numbers
 
 Cell = tuple[int, int]
 # The rover's `x` and `y`, then 1 for each rock that is good.
@@ -89,8 +89,7 @@ class RockSample(Problem):
     observation_space = Discrete(len(_OBSERVATIONS))
 
     def __post_init__(self) -> None:
-        store_numbers(self)
-        require_positive(self, "half_distance")
+        store_numbers(self, positive=["half_distance"])
 
     @property
     def action_space(self) -> Discrete:
@@ -205,10 +204,8 @@ def _tabulated(problem: RockSample) -> DiscretePOMDP:
 def _tables(problem: RockSample) -> tuple[Any, Any, Any]:
     """A state's index is `(x * n + y) * 2**k` plus its rocks in binary. All exits are the last."""
     n, k, xp = problem.n, len(problem.rocks), array_module(problem)
-    indices, shifts = (
-        np.arange(n * n * 2**k + 1, dtype=np.int32),
-        np.arange(k, dtype=np.int32)[::-1],
-    )
+    indices = np.arange(n * n * 2**k + 1, dtype=np.int32)
+    shifts = np.arange(k, dtype=np.int32)[::-1]
     states = np.column_stack([*np.divmod(indices >> k, n), indices[:, None] >> shifts & 1])
     places = np.append([n << k, 1 << k], 1 << shifts)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..models import POMG, DecPOMDP
 from ._build import Number, as_numbers, require_range, vector, where
-from ._hex_maps import DIRECTIONS, MAPS, movement, neighbours
+from ._hex import DIRECTIONS, MAPS, movement, neighbours
 
 
 def multicaregiver(

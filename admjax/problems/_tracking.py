@@ -11,9 +11,9 @@ from .._numerics.arrays import array_module, float_dtype, to_device
 from ..core import Uniform
 from ..core._pytrees import stored_as
 from ..models import GaussianPOMDP, LinearGaussianPOMDP
-from ..models._checks import Table, refuse
+from ..models._checks import Table
 from ..models._continuous import unbounded
-from ._build import Number, as_numbers, vector
+from ._build import Number, as_numbers, require_signs, vector
 
 
 def kayak(
@@ -38,7 +38,7 @@ def kayak(
     process_var, obs_var, mean0, var0, gamma = as_numbers(
         process_var=process_var, obs_var=obs_var, mean0=mean0, var0=var0, gamma=gamma
     )
-    _require_spreads({"obs_var": obs_var}, process_var=process_var, var0=var0)
+    require_signs({"obs_var": obs_var}, process_var=process_var, var0=var0)
     return LinearGaussianPOMDP(
         1, 1, 1, process_var, obs_var, Rs=-1, Ra=-1, start_mean=mean0, start_cov=var0, gamma=gamma
     )
@@ -66,7 +66,7 @@ def drifting_buoy(
     pos_var, vel_var, obs_var, var0, gamma = as_numbers(
         pos_var=pos_var, vel_var=vel_var, obs_var=obs_var, var0=var0, gamma=gamma
     )
-    _require_spreads({"obs_var": obs_var}, pos_var=pos_var, vel_var=vel_var, var0=var0)
+    require_signs({"obs_var": obs_var}, pos_var=pos_var, vel_var=vel_var, var0=var0)
     noise_cov = array_module(pos_var, vel_var).diag(vector(pos_var, pos_var, vel_var, vel_var))
     Ts, Ta = np.eye(4, dtype=int) + np.eye(4, k=2, dtype=int), np.zeros((4, 2), int)
     Os = np.eye(2, 4, dtype=int)
@@ -112,7 +112,7 @@ def range_only_rover(
         half_width=half_width,
         gamma=gamma,
     )
-    _require_spreads({"range_std": range_std}, motion_std=motion_std, half_width=half_width)
+    require_signs({"range_std": range_std}, motion_std=motion_std, half_width=half_width)
     # A type checker takes the subclass for a dataclass, with an argument for each field.
     build: Any = RangeOnlyRover
     return build(
@@ -144,10 +144,3 @@ class _Distance(eqx.Module):
     def __call__(self, state: Float[Array, " 2"]) -> Float[Array, ""]:
         square = jnp.square(state - self.beacon).sum()
         return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
-
-
-def _require_spreads(positive: dict[str, Any], **others: Any) -> None:
-    for name, value in positive.items():
-        refuse(value <= 0, lambda n=name, v=value: f"{n} must be positive, not {v:g}.")
-    for name, value in others.items():
-        refuse(value < 0, lambda n=name, v=value: f"{n} must be at least 0, not {v:g}.")

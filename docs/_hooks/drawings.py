@@ -10,7 +10,7 @@ from matplotlib.patches import FancyArrowPatch, RegularPolygon
 from matplotlib.path import Path
 
 from admjax.plot._style import BLUE, GREEN, GREY, PALE, RED, name_axes, tint
-from admjax.problems._hex_maps import MAPS
+from admjax.problems._hex import MAPS
 
 CENTRED: dict[str, Any] = {"ha": "center", "va": "center"}
 ARROW: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 9, "color": BLUE}

@@ -6,6 +6,7 @@ import signal
 import tomllib
 from pathlib import Path
 
+import chex
 import equinox as eqx
 import jax
 import numpy as np
@@ -65,8 +66,7 @@ def test_a_batch_gives_the_numbers_of_plain_calls_and_draws_figures(monkeypatch)
     result = adm.learn(adm.problems.delivery_drone(), agent, **options)
     assert float(found[-1]["value"]) == result.total_reward.item()
     saved = adm.load("out/policies/q.point1.seed5.adm")
-    for ours, theirs in zip(*map(jax.tree.leaves, (saved, result.policy)), strict=True):
-        np.testing.assert_allclose(ours, theirs[0])
+    chex.assert_trees_all_close(saved, jax.tree.map(lambda runs: runs[0], result.policy))
     assert os.listdir("out/figures") == ["total_reward.png"]
     assert read_config(Path("out/config.toml")) == read_config(Path("config.toml"))
     assert tomllib.loads(Path("out/versions.toml").read_text())["jax"] == jax.__version__
@@ -240,6 +240,8 @@ def test_a_failure_names_its_method():
         (DRONE + EXACT + "[sweep]\nproblem.gamma = 0.5", "must be a list"),
         (DRONE + EXACT + "[sweep]\nexact.tol = {from=0, to=1, count=1e12}", "count"),
         (DRONE + EXACT.replace("solver", "solvr"), "Is 'solvr' misspelt"),
+        (DRONE + EXACT.replace('"solve"', '"rl.qlerning"'), "Did you mean 'rl.QLearning'"),
+        (DRONE + EXACT.replace('"solve"', '"Did"'), "Names look like"),
         (DRONE + EXACT.replace("exact", '"../x"'), "cannot be called '../x'"),
         (DRONE + EXACT.replace('"solve"', '"mdps.value_iter"'), "'mdps.value_iteration'"),
         (DRONE + EXACT.replace('"solve"', '"builtins.print"'), "no 'builtins.print' to use"),

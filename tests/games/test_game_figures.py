@@ -10,7 +10,7 @@ from figures import assert_figure, names
 
 import admjax as adm
 from admjax import games, problems
-from admjax.problems._hex_maps import movement
+from admjax.problems._hex import movement
 
 KEY = jax.random.key(0)
 DILEMMA, HANDS = problems.prisoners_dilemma(), problems.rock_paper_scissors()

@@ -69,6 +69,16 @@ def place_name(place: Iterable[str]) -> str:
     return "".join(place).lstrip(".") or "The object"
 
 
+def _stored_name(value: Any, place: Iterable[str]) -> str:
+    name = type_name(type(value))
+    if is_internal(type(value)):
+        raise TypeError(
+            f"{place_name(place)} is a {name}, which cannot be saved. It is private to admjax, so "
+            "a later release might not open the file."
+        )
+    return name
+
+
 def _holds_arrays(value: Any) -> bool:
     """Whether an object has arrays as attributes, which storing it as a function would lose."""
     leaves = jax.tree.leaves(list(getattr(value, "__dict__", {}).values()))
@@ -114,23 +124,18 @@ class _Encoder:
         return [self.node(item, (*place, f"[{index}]")) for index, item in enumerate(items)]
 
     def _object(self, value: Any, place: tuple[str, ...]) -> Any:
-        name = type_name(type(value))
-        if is_internal(type(value)):
-            raise TypeError(
-                f"{place_name(place)} is a {name}, which cannot be saved. It is private to admjax, "
-                "so a later release might not open the file."
-            )
         if (fields := field_names(type(value))) is not None:
+            name = _stored_name(value, place)
             stored = {f: self.node(getattr(value, f), (*place, f".{f}")) for f in fields}
             return {"type": name, "fields": stored}
         children, structure = children_of(value)
         if structure.node_data() is not None:
-            return {"type": name, "children": self._items(children, place)}
+            return {"type": _stored_name(value, place), "children": self._items(children, place)}
         if callable(value) and not _holds_arrays(value):
             return {"function": next((n for n, f in FUNCTIONS.items() if f is value), None)}
         raise TypeError(
-            f"{place_name(place)} is a {name}, which cannot be saved. Use arrays, numbers, text, "
-            "tuples, lists, dicts, dataclasses or pytrees."
+            f"{place_name(place)} is a {type_name(type(value))}, which cannot be saved. Use "
+            "arrays, numbers, text, tuples, lists, dicts, dataclasses or pytrees."
         )
 
     def _array(self, value: Any, place: tuple[str, ...]) -> dict[str, Any]:
