@@ -266,7 +266,7 @@ def test_a_failure_names_its_method():
         ('[problem]\nfile = "C:\\Users\\m.csv"\n' + EXACT, "line 2.*backslash"),
         ('[problem]\nfile = "models\\new.csv"\n' + EXACT, "backslash"),
     ],
-    ids=range(33),
+    ids=range(35),
 )
 def test_a_bad_config_is_refused_before_anything_is_written(text, message):
     with pytest.raises(ValueError, match=f"config.toml: .*{message}"):
