@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from ..._numerics.arrays import dot, stop_gradients, to_device
 from ..._numerics.linear import solve_dominant
 from ..._numerics.summation import accurate_dot
+from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
 from ...core import TimedPolicy
 from ...core._errors import is_distribution, raise_if
@@ -23,7 +24,6 @@ from .tables import (
     Tables,
     action_values,
     against,
-    in_one_kernel,
     losses,
     stage_values,
     tie_tolerance,
@@ -89,7 +89,7 @@ def profile_solution(
 ) -> tuple[TabularSolution, Bool[Array, ""]]:
     """The solution that a profile makes, and whether it and the game are valid."""
     measure = functools.partial(_profile_solution, horizon=horizon)
-    return (in_one_kernel if tables.T is None else operator.call)(measure, tables, profile, tol)
+    return (as_one_kernel if tables.T is None else operator.call)(measure, tables, profile, tol)
 
 
 def _profile_solution(

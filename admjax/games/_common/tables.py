@@ -13,8 +13,6 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from ..._numerics.arrays import dot, is_traced, stop_gradients
 from ..._numerics.shapes import chex
 from ..._numerics.ties import first_true, tie_share
-from ..._numerics.xla.backend import backend_of
-from ..._numerics.xla.one_kernel import as_one_kernel
 from ...core._errors import is_distribution
 from ...models import MarkovGame, SimpleGame
 
@@ -91,11 +89,6 @@ def in_float64(search: Callable[..., PyTree], tables: Tables, *options: PyTree) 
         wide = wide._replace(T=wide.T / wide.T.sum(-1, keepdims=True))
     with jax.enable_x64(True):
         return cast(search(wide, *options), np.float32)
-
-
-def in_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
-    """`function(*arguments)`. On a CPU, small games go many times faster in one kernel."""
-    return as_one_kernel(function, *arguments) if backend_of().whole_loop else function(*arguments)
 
 
 def stage(R: Payoffs, T: Array | None, gamma: Any, U: Float[Array, "s player"]) -> Payoffs:

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike
 
 from ..._numerics.arrays import dot, is_traced, stop_gradients
 from ..._numerics.implicit import with_derivatives
+from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
 from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...models import MarkovGame
@@ -29,7 +30,7 @@ from .._common.evaluation import (
 )
 from .._common.interior_path import differentiable
 from .._common.solution import STALLED, TabularSolution, search_status
-from .._common.tables import Profile, Tables, in_one_kernel, stage_values
+from .._common.tables import Profile, Tables, stage_values
 from .._normal_form.nash import stage_equilibrium
 
 _MOST_STALLS = 100
@@ -80,7 +81,7 @@ def _sweep_until_stable(tables: Tables, budget: Budget) -> tuple[Profile, Status
     def sweep(carry: tuple, status: Status, _count: Array) -> tuple[tuple, Status]:
         U, _, least, stalls = carry
         stages = game.stages(U)
-        profile, _ = jax.vmap(functools.partial(in_one_kernel, stage_equilibrium))(stages)
+        profile, _ = jax.vmap(functools.partial(as_one_kernel, stage_equilibrium))(stages)
         new = stage_values(stages, profile)
         # The spread of the changes, over 1 - gamma, bounds this profile's exploitability. It
         # shrinks with every sweep until rounding has its say.

@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ..._numerics.arrays import is_traced, stop_gradients, take
 from ..._numerics.control import run_if, select
 from ..._numerics.ties import first_true
+from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count
 from ...core._iteration import CONVERGED, Budget, Status, iterate
@@ -24,7 +25,7 @@ from .._common.arguments import MAX_ITERATIONS, budget_of, require_game, tables_
 from .._common.evaluation import checked_solution, relative_regret, stage_regret
 from .._common.interior_path import differentiable
 from .._common.solution import TabularSolution, search_status
-from .._common.tables import Payoffs, Profile, Tables, in_one_kernel, losses, unit_scaled
+from .._common.tables import Payoffs, Profile, Tables, losses, unit_scaled
 from .integer_pivoting import Mixture, as_fractions, as_integers, initial_tableaux, vertex_mixtures
 
 # Every label gets a few pivots before any gets many, as the lengths of their paths differ hugely.
@@ -72,7 +73,7 @@ def lemke_howson(
 @jit
 def _one_path(tables: Tables, label: Array, budget: Budget) -> tuple[Profile, Array]:
     payoffs, tol, cap = stop_gradients((tables.R[0], budget.tol, budget.max_iterations))
-    profile, pivots, missed = in_one_kernel(_checked_path_end, payoffs, label, cap, tol)
+    profile, pivots, missed = as_one_kernel(_checked_path_end, payoffs, label, cap, tol)
     if payoffs.size <= MOST_EXACT_PAYOFFS:
         # Rounding is to blame, unless the caller's own cap or label is.
         missed &= (pivots < cap) | (pivots >= MAX_ITERATIONS)

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.control import run_if
 from ..._numerics.ties import first_true
+from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
 from ...core._iteration import CONVERGED, Budget, Status
 from .._common.arguments import MAX_ITERATIONS
 from .._common.evaluation import checked_solution
 from .._common.interior_path import differentiable, interior_path
 from .._common.solution import TabularSolution, search_status
-from .._common.tables import Payoffs, Profile, Tables, can_widen, in_float64, in_one_kernel, losses
+from .._common.tables import Payoffs, Profile, Tables, can_widen, in_float64, losses
 from .lemke_howson import MOST_EXACT_PAYOFFS, exactly_unless, try_all_labels
 
 REMEDY = "Raise tol or max_iterations, use float64, or solve outside jit and vmap."
@@ -56,7 +57,7 @@ def stage_equilibrium(payoffs: Payoffs, budget: Budget = _DEFAULT_BUDGET) -> tup
 def differentiable_equilibrium(tables: Tables, budget: Budget) -> tuple[Profile, Status]:
     """`stage_equilibrium` with its derivative, and in exact arithmetic if rounding defeats it."""
     payoffs = stop_gradients(tables.R[0])
-    profile, status = in_one_kernel(stage_equilibrium, payoffs, stop_gradients(budget))
+    profile, status = as_one_kernel(stage_equilibrium, payoffs, stop_gradients(budget))
     if len(payoffs) == 2 and payoffs.size <= MOST_EXACT_PAYOFFS:
         profile = exactly_unless(status.converged, payoffs, profile)
         status = search_status(True, status.details["iterations"])
