@@ -78,6 +78,7 @@ def require_concrete(game: Game) -> None:
 
 
 def require_constant_sum(game: Game) -> None:
+    """Refuse a game whose two rewards differ in their sum by more than rounding."""
     R = stop_gradients(game.R)
     R = R if is_traced(R) else np.asarray(R)
     sums, slack = R.sum(0).ravel(), tie_tolerance(abs(R).sum(0).ravel())

@@ -17,6 +17,8 @@ from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
 from ...core import TimedPolicy
 from ...core._errors import is_distribution, raise_if
+from ...core._iteration import Budget
+from ...mdps._solve import dense_backup, fixed_point
 from .solution import TabularSolution
 from .tables import (
     Payoffs,
@@ -226,9 +228,8 @@ def _centred_regrets(
     tables = tables.less(stop_gradients((1 - tables.gamma) * tables.anchored(U).level(U)[0]))
     found = stage_regrets(tables, profile, values(tables, profile))
     moves, gamma = stop_gradients((_averaged(tables.T, profile, None), tables.gamma))
-    return found, state_tolerance(
-        found.tolerance, (1 - gamma) * _discounted(moves, found.tolerance, gamma)
-    )
+    later = (1 - gamma) * _discounted(moves, found.tolerance, gamma)
+    return found, state_tolerance(found.tolerance, later)
 
 
 def _exploitability_over(tables: Tables, profiles: Profile) -> Exploitability:
@@ -239,12 +240,10 @@ def _exploitability_over(tables: Tables, profiles: Profile) -> Exploitability:
         U = stage_values(tables.stages(later.U), profile)
         regret = (jnp.stack([own.max(-1) for own in Q], -1) - U).max(0).clip(0)
         now = stage_regrets(tables, profile, later.U)
-        allowed = stop_gradients(
-            now.tolerance + tables.gamma * expected_next(tables, profile, allowed)
-        )
+        allowed = now.tolerance + tables.gamma * expected_next(tables, profile, allowed)
         stable = later.stable & (now.regret <= _LEEWAY * allowed).all()
         tolerance = now.tolerance.max(0) + tables.gamma * later.tolerance
-        return (Exploitability(U, Q, regret, tolerance, stable), allowed), None
+        return (Exploitability(U, Q, regret, tolerance, stable), stop_gradients(allowed)), None
 
     U = jnp.zeros(tables.R.shape[:2], tables.R.dtype)
     Q = tuple(map(jnp.zeros_like, tables.uniform()))
@@ -265,22 +264,11 @@ def _optimal_values(
 ) -> Float[Array, " s"]:
     """The optimal values of a player's MDP. If it pays advantages, what a best response gains.
 
-    Gains then come without cancellation, however small they are. Bare policy iteration
-    is exact here, and compiles in a fraction of the time that a certified MDP solve takes.
+    Gains then come without cancellation, however small they are.
     """
-    states = jnp.arange(len(moves))
-    P, A, discount = stop_gradients((moves, advantage, gamma))
-
-    def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        actions, highest, _ = carry
-        gain = _discounted(P[states, actions], A[states, actions], discount)
-        greedy = (A + discount * dot(P, gain)).argmax(-1)
-        # Each state's own record counts: a total would lose small gains beside a large one.
-        rose = (gain > highest).any()
-        return greedy, jnp.maximum(gain, highest), rose & (greedy != actions).any()
-
-    first = A.argmax(-1), jnp.full_like(A[:, 0], -jnp.inf), jnp.bool_(True)
-    actions = lax.while_loop(lambda carry: carry[2], improve, first)[0]
+    states, zero = jnp.arange(len(moves)), jnp.zeros_like(advantage[:, 0])
+    _, actions, _ = fixed_point(dense_backup(moves, advantage, gamma), zero, Budget())
+    # Solving once more for these actions gives the values their derivative.
     return _discounted(moves[states, actions], advantage[states, actions], gamma)
 
 

@@ -21,6 +21,7 @@ BATCH_NUMBERS = 2**20
 
 
 def solutions_of(game: Game, profiles: Sequence[Sequence[np.ndarray]]) -> list[TabularSolution]:
+    """Measure each profile, with an allowance for payoffs that stand for 0."""
     tables, zero = tables_of(game), max(map(zero_tolerance, np.asarray(game.R)))
 
     def solution(profile: Any) -> TabularSolution:
@@ -31,10 +32,12 @@ def solutions_of(game: Game, profiles: Sequence[Sequence[np.ndarray]]) -> list[T
 
 
 def as_profile(profile: Sequence[np.ndarray], dtype: Any) -> Any:
+    """Mixtures with a state axis, as `Tables` has."""
     return tuple(np.atleast_2d(own).astype(dtype) for own in profile)
 
 
 def at_most(equilibria: Iterable[Any]) -> list[Any]:
+    """A list of them all, unless there are too many."""
     kept = list(itertools.islice(equilibria, MOST_EQUILIBRIA + 1))
     if len(kept) > MOST_EQUILIBRIA:
         raise ValueError(f"The game has over {MOST_EQUILIBRIA:,} equilibria. Use solve for one.")
@@ -42,6 +45,7 @@ def at_most(equilibria: Iterable[Any]) -> list[Any]:
 
 
 def too_many(subject: str, count: int, things: str, limit: int) -> ValueError:
+    """The error for an enumeration that is refused up front."""
     return ValueError(
         f"{subject} {Decimal(count):.3g} {things}, past the limit of {limit:,}. "
         "Use solve for one equilibrium."

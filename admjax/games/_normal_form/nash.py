@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.control import run_if
+from ..._numerics.shapes import chex
 from ..._numerics.ties import first_true
 from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
@@ -56,6 +57,7 @@ def stage_equilibrium(payoffs: Payoffs, budget: Budget = _DEFAULT_BUDGET) -> tup
 
 def differentiable_equilibrium(tables: Tables, budget: Budget) -> tuple[Profile, Status]:
     """`stage_equilibrium` with its derivative, and in exact arithmetic if rounding defeats it."""
+    chex.assert_shape(tables.R, (1, len(tables.n_actions), ...))
     payoffs = stop_gradients(tables.R[0])
     profile, status = as_one_kernel(stage_equilibrium, payoffs, stop_gradients(budget))
     if len(payoffs) == 2 and payoffs.size <= MOST_EXACT_PAYOFFS:
