@@ -9,6 +9,7 @@ import pytest
 
 import admjax as adm
 from admjax import games
+from admjax.games._normal_form import correlated_equilibrium
 
 
 def samples(count):
@@ -93,3 +94,54 @@ def test_a_correlated_equilibrium_is_obeyed_and_no_worse_than_any_nash(float32):
             ).all()
         best = max(row[:3] @ R.sum(0) @ row[3:] for row in equilibria(game))
         assert (R * lottery).sum() >= best - 1e-5 * abs(R * lottery).sum()
+
+
+def with_dominated_actions(R, count):
+    """Each player's added actions pay it less than any of its own three, so none is ever told."""
+    rng = np.random.default_rng(0)
+    wide = R[:, *np.ix_(*rng.integers(3, size=(2, count)))] * rng.uniform(0.5, 1, (2, count, count))
+    wide[:, :3, :3] = R
+    wide[0, 3:], wide[1, :, 3:] = (-2 * abs(own).max() for own in R)
+    return wide
+
+
+@pytest.mark.parametrize("brief_work", [pytest.param(10**6, marks=pytest.mark.thorough), 0])
+def test_dominated_actions_change_no_correlated_value(brief_work, monkeypatch):
+    monkeypatch.setattr(correlated_equilibrium, "_BRIEF_WORK", brief_work)
+    for R in samples(10):
+        small, large = (
+            games.correlated_equilibrium(adm.SimpleGame(each))
+            for each in (R, with_dominated_actions(R, 10))
+        )
+        size = abs(R * np.asarray(small.distribution)[None]).sum()
+        assert abs(np.sum(large.value) - np.sum(small.value)) <= 1e-5 * size
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 5), (3, 2, 3, 3)])
+def test_long_decimals_agree_with_floating_point_on_ordinary_payoffs(shape, monkeypatch):
+    R = np.random.default_rng(0).normal(size=(4, *shape))
+
+    def least_values():
+        each = map(adm.SimpleGame, [*R, *R.round()])
+        return [min(games.correlated_equilibrium(g, objective="egalitarian").value) for g in each]
+
+    floating = least_values()
+    monkeypatch.setattr(correlated_equilibrium, "_HUGE", 1e-3)
+    np.testing.assert_allclose(least_values(), floating, atol=1e-7)
+
+
+def test_a_correlated_equilibrium_is_proved_the_best_or_reported(monkeypatch):
+    small = [games.correlated_equilibrium(adm.SimpleGame(R)) for R in samples(10)]
+    for name in "_BRIEF_WORK", "_MOST_WORK":
+        monkeypatch.setattr(correlated_equilibrium, name, 0)
+    proved = []
+    for R, best in zip(samples(10), small, strict=True):
+        found = games.correlated_equilibrium(adm.SimpleGame(R), throw=False)
+        proved.append(bool(found.converged))
+        if found.converged:
+            size = abs(R * np.asarray(best.distribution)[None]).sum()
+            assert abs(np.sum(found.value) - np.sum(best.value)) <= 1e-5 * size
+        else:
+            with pytest.raises(RuntimeError, match="short of the best"):
+                games.correlated_equilibrium(adm.SimpleGame(R))
+    assert any(proved) and not all(proved)

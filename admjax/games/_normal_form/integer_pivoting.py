@@ -56,11 +56,6 @@ class IntegerTableau(NamedTuple):
         basic[row], free[column] = free[column], basic[row]
         return IntegerTableau(rows, basic, free, pivot, self.slacks)
 
-    def steepness(self, column: int) -> int:
-        """About the binary logarithm of what the last row gains per unit of length of an edge."""
-        *edge, gain = (row[column].bit_length() for row in self.rows)
-        return gain - max(edge)
-
     def positive(self) -> dict[int, int]:
         """The variables that are not 0, in proportion. The vertex has every other label."""
         return {label: row[-1] for label, row in zip(self.basic, self.rows, strict=True) if row[-1]}
