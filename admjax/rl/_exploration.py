@@ -3,9 +3,11 @@
 import itertools
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from .._numerics.control import Tree, run_if
 from .._numerics.random import sampling
 from .._numerics.ties import first_best
 from ..core import Agent, Discrete, Spec
@@ -39,6 +41,14 @@ class GreedyPolicy(Agent):
 def masked(values: Row, available: Available) -> Row:
     """Minus infinity for each action that is not available."""
     return values if available is None else jnp.where(jnp.asarray(available), values, -jnp.inf)
+
+
+def computed_once(values: Tree, index: Int[Array, ""]) -> Tree:
+    """`values`, which XLA may neither put off nor work out again for each use.
+
+    They pass through a loop that runs if `index` is valid. Unlike a barrier, it fits in one kernel.
+    """
+    return run_if(index >= 0, lambda _: values, jax.tree.map(jnp.zeros_like, values))
 
 
 def best_value(values: Row, available: Available) -> Float[Array, ""]:

@@ -141,6 +141,13 @@ def test_the_baseline_follows_a_slow_chain_beside_a_huge_reward(states, chance, 
     np.testing.assert_allclose(found, exact, rtol=rtol)
 
 
+@pytest.mark.thorough
+def test_a_planned_action_is_the_best_however_its_values_were_rounded():
+    problem = adm.problems.garnet(KEY, 8, 3, 3, gamma=0.99)
+    result = adm.learn(problem, rl.BayesAdaptive(), key=KEY, steps=200, runs=4)
+    assert result.expected_reward.mean() > 200 * problem.R.mean()
+
+
 def test_a_decay_that_rounds_away_is_refused():
     with pytest.raises(ValueError, match="rounds to 1 in float32"):
         rl.ExponentialSchedule(1.0, 1 - 1e-8)

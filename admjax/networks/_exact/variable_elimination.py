@@ -1,7 +1,7 @@
 """Exact inference by variable elimination (book, chapter 3)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 import equinox as eqx
 import numpy as np
@@ -47,6 +47,17 @@ class Marginals(eqx.Module):
     __repr__ = summary
 
 
+@overload
+def infer(
+    model: BayesNet,
+    query: Variables,
+    evidence: Data = None,
+    *,
+    order: Variables | None = None,
+    throw: bool = True,
+) -> Posterior: ...
+@overload
+def infer(model: Gaussian, query: Variables, evidence: Data = None) -> GaussianPosterior: ...
 def infer(
     model: BayesNet | Gaussian,
     query: Variables,

@@ -1,5 +1,7 @@
 """K2 search for a graph that respects an order (book, section 5.2)."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._numerics.ties import first_best
@@ -29,7 +31,7 @@ def k2_search(
     parents: list[list[int]] = [[] for _ in names]
     for rank, v in enumerate(ranked):
         while options := [u for u in ranked[:rank] if u not in parents[v]]:
-            scores = np.array([scorer.family(v, [*parents[v], u]) for u in options])
+            scores: Any = np.array([scorer.family(v, [*parents[v], u]) for u in options])
             if scores.max() <= scorer.family(v, parents[v]) + scorer.tie:
                 break
             parents[v].append(options[first_best(scores, scorer.tie)])

@@ -2,6 +2,7 @@
 
 import collections
 import graphlib
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
@@ -69,7 +70,7 @@ def local_search(
     while True:
         leads, detours = _paths(parents)
         toggles = np.where(arcs | ~leads.T, gains, -np.inf)
-        moves = np.stack([toggles, np.where(arcs & ~detours, gains + gains.T, -np.inf)])
+        moves: Any = np.stack([toggles, np.where(arcs & ~detours, gains + gains.T, -np.inf)])
         if recent:
             # A pair that has just changed may change again only to reach a new best.
             tabu, (us, vs) = np.zeros((n, n), bool), np.transpose(recent)

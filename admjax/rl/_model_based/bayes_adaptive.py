@@ -13,7 +13,7 @@ from ..._numerics.arrays import take
 from ..._numerics.slices import write
 from ...core import Agent, Spec, Transition
 from ...core._pytrees import stored_as, summary
-from .._exploration import GreedyPolicy, greedy, masked
+from .._exploration import GreedyPolicy, computed_once, greedy, masked
 from .._schedules import Scalar
 from .._tabular import Index, Mask, Table, count_option
 from .base import LearnedModel, ModelBased, empty_model, with_mask, with_step
@@ -73,10 +73,10 @@ class BayesAdaptive(ModelBased):
         self, memory: Memory, state: Index, available: Mask, noise: Array
     ) -> tuple[Index, Memory]:
         memory = memory._replace(model=with_mask(memory.model, state, available))
-        values = self._plan(memory, state)
-        return greedy(values, available, noise), memory._replace(
-            Q=write(memory.Q, (state,), values)
-        )
+        # Copies that rounded differently could leave no action equal to the best.
+        values = computed_once(self._plan(memory, state), state)
+        memory = memory._replace(Q=write(memory.Q, (state,), values))
+        return greedy(values, available, noise), memory
 
     def _learn(self, key: PRNGKeyArray, memory: Memory, step: Transition) -> Memory:
         # Running out of time says nothing about the dynamics.

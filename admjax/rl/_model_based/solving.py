@@ -2,7 +2,8 @@
 
 A few sweeps from the last values usually settle it. Where they do not, policy iteration gives the
 exact answer, however slowly the chain mixes. All of it is plain arithmetic, so that the loop
-around it can compile whole.
+around it can compile whole. The `fixed_point` of `mdps` calls LAPACK, which also loses digits at a
+discount next to 1.
 """
 
 from collections.abc import Callable

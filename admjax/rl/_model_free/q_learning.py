@@ -3,11 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from ..._numerics.control import run_if
 from ..._numerics.slices import read, write
 from ...core import Spec, Transition
 from ...core._interfaces import from_key
-from .._exploration import best_value, greedy
+from .._exploration import best_value, computed_once, greedy
 from .._schedules import Scalar
 from .base import Memory, ModelFree, bootstrap
 
@@ -59,9 +58,8 @@ def q_update_with_error(
     agent: ModelFree, memory: Memory, step: Transition, weight: ArrayLike = 1
 ) -> tuple[Memory, Scalar]:
     """A weighted `q_update`, and the size of the error before it."""
-    reads = q_target(memory, step), q_error(memory, step)
-    # XLA cannot tell that this always runs. So the reads end before the write, which spares a copy.
-    target, error = run_if(step.action >= 0, lambda _: reads, tuple(map(jnp.zeros_like, reads)))
+    # Ending the reads before the write spares a copy of the table.
+    target, error = computed_once((q_target(memory, step), q_error(memory, step)), step.action)
     return agent._td_update(memory, (step.observation, step.action), target, weight), error
 
 
