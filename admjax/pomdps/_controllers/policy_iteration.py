@@ -107,7 +107,7 @@ def _iterated(
             break
         flows, done = improved, done + 1
 
-    best = int(first_best(lower @ model.start))
+    best = int(first_best(lower @ model.start))  # pyright: ignore[reportArgumentType]
     order = np.append(best, np.delete(np.arange(len(lower)), best))
     flows, lower = flows[order][..., order], lower[order]
     actions = flows[:, :, 0].sum(-1).argmax(1)
