@@ -1,6 +1,9 @@
 """Means, counts and inner solves at real sizes, in float32."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -142,10 +145,19 @@ def test_the_baseline_follows_a_slow_chain_beside_a_huge_reward(states, chance, 
 
 
 @pytest.mark.thorough
-def test_a_planned_action_is_the_best_however_its_values_were_rounded():
-    problem = adm.problems.garnet(KEY, 8, 3, 3, gamma=0.99)
-    result = adm.learn(problem, rl.BayesAdaptive(), key=KEY, steps=200, runs=4)
-    assert result.expected_reward.mean() > 200 * problem.R.mean()
+@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="The older code generator is gone.")
+def test_a_planned_action_is_valid_where_the_compiler_repeats_its_values():
+    script = """
+import jax, admjax as adm
+key = jax.random.key(0)
+problem = adm.problems.garnet(key, 8, 3, 3, gamma=0.99)
+result = adm.learn(problem, adm.rl.BayesAdaptive(), key=key, steps=200, runs=4)
+assert result.expected_reward.mean() > 200 * problem.R.mean()
+"""
+    flags = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"XLA_FLAGS": flags}, check=True
+    )
 
 
 def test_a_decay_that_rounds_away_is_refused():
