@@ -74,15 +74,11 @@ def beliefs(
     if len(kept) == 2:
         named = _plane(ax, mean, cov, cloud, weights, truth)
     elif timed:
-        named, names = (
-            _band(ax, mean[:, 0], cov[:, 0, 0], cloud, weights, truth),
-            ["Reading", *names],
-        )
+        named = _band(ax, mean[:, 0], cov[:, 0, 0], cloud, weights, truth)
+        names.insert(0, "Reading")
     else:
-        named, names = (
-            _density(ax, mean.item(), cov.item(), cloud, weights, truth),
-            [*names, "Density"],
-        )
+        named = _density(ax, mean.item(), cov.item(), cloud, weights, truth)
+        names.append("Density")
     style.legend(ax, named)
     return style.name_axes(ax, *names)
 
@@ -111,24 +107,28 @@ def _aligned(truth: Any, count: int, size: int) -> np.ndarray:
     return states.reshape(-1, size)[-count:]
 
 
+def _true_indices(problem: Any, truth: Any, count: int) -> np.ndarray:
+    """The index of the true state at each of `count` beliefs."""
+    checks.require_concrete(truth)
+    given, states = np.ravel(truth), getattr(problem, "states", ())
+    if given.dtype.kind == "U":
+        truth = [position("state", states, name) for name in given.tolist()]
+    elif given.dtype.kind == "i" and isinstance(jax.tree.leaves(truth)[0], int):
+        for number in set(given.tolist()):
+            refuse_two_readings("state", states, number, "jnp.int32(states.index(label))")
+    truth = _aligned(truth, count, 1)[:, 0]
+    if not np.isin(truth, np.arange(problem.n_states)).all():
+        raise ValueError(f"truth has a state outside 0 to {problem.n_states - 1}.")
+    return truth.astype(int)
+
+
 def _discrete(ax: Axes | None, problem: Any, belief: Any, truth: Any) -> Axes:
     probs = checks.numbers("belief", belief, 1, 2)
     rows, count = np.atleast_2d(probs), getattr(problem, "n_states", None)
     if rows.shape[1] != count:
         raise ValueError(f"The belief is over {rows.shape[1]} states, but the problem has {count}.")
     checks.distributions("belief", rows)
-    if truth is not None:
-        checks.require_concrete(truth)
-        given, states = np.ravel(truth), getattr(problem, "states", ())
-        if given.dtype.kind == "U":
-            truth = [position("state", states, name) for name in given.tolist()]
-        elif given.dtype.kind == "i" and isinstance(jax.tree.leaves(truth)[0], int):
-            for number in set(given.tolist()):
-                refuse_two_readings("state", states, number, "jnp.int32(states.index(label))")
-        truth = _aligned(truth, len(rows), 1)[:, 0]
-        if not np.isin(truth, np.arange(len(rows.T))).all():
-            raise ValueError(f"truth has a state outside 0 to {len(rows.T) - 1}.")
-        truth = truth.astype(int)
+    truth = None if truth is None else _true_indices(problem, truth, len(rows))
     if probs.ndim == 1 and (grid := grid_of(problem)):
         board = Board(grid)
         ax = style.axes(ax, board.figure_size())

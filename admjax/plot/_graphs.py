@@ -72,29 +72,9 @@ def controller(problem: DiscretePOMDP | POMG, policy: Any, *, ax: Axes | None = 
         policy: A `Controller` or a `ConditionalPlan`; in a game, one for each player. A solution
             stands for its policy.
     """
-    policy = checks.policy_of(policy)
-    if isinstance(problem, POMG):
-        players: Any = list(
-            zip(problem.players, problem.actions, problem.observations, strict=True)
-        )
-        if not isinstance(policy, tuple | list) or len(policy) != len(players):
-            raise ValueError(f"The game needs a policy for each of its {len(players)} players.")
-    elif isinstance(problem, DiscretePOMDP):
-        players, policy = [(None, problem.actions, problem.observations)], [policy]
-    else:
-        raise TypeError(
-            f"controller needs a DiscretePOMDP or a POMG, not {type(problem).__name__}."
-        )
-
+    players, policy = _players(problem, checks.policy_of(policy))
     nodes, arrows, looks, fills, cut = [], [], {}, {}, False
     for (player, actions, observations), own in zip(players, policy, strict=True):
-        if not isinstance(own, PolicyGraph):
-            raise TypeError(f"Only a Controller or a plan is a graph, not {type(own).__name__}.")
-        if own.actions.ndim > 1 + is_random(own.actions):
-            raise ValueError(
-                f"The policy is a stack of {len(own.actions)}. {checks.ONE_OF_A_BATCH}"
-            )
-        own._check_fits(len(actions), len(observations), None)
         for name in map(str, observations[:_MOST_OBSERVATIONS]):
             looks.setdefault(name, _look(len(looks)))
         graph = _reached(own, len(actions), len(players))
@@ -131,6 +111,29 @@ def controller(problem: DiscretePOMDP | POMG, policy: Any, *, ax: Axes | None = 
     if cut:
         ax.set_title("The first nodes; the dashed ones lead on", size="medium")
     return ax
+
+
+def _players(problem: Any, policy: Any) -> tuple[list[Any], Sequence[PolicyGraph]]:
+    """Each player's name, actions and observations, and their checked graphs."""
+    if isinstance(problem, POMG):
+        players = list(zip(problem.players, problem.actions, problem.observations, strict=True))
+        if not isinstance(policy, tuple | list) or len(policy) != len(players):
+            raise ValueError(f"The game needs a policy for each of its {len(players)} players.")
+    elif isinstance(problem, DiscretePOMDP):
+        players, policy = [(None, problem.actions, problem.observations)], [policy]
+    else:
+        raise TypeError(
+            f"controller needs a DiscretePOMDP or a POMG, not {type(problem).__name__}."
+        )
+    for (_, actions, observations), own in zip(players, policy, strict=True):
+        if not isinstance(own, PolicyGraph):
+            raise TypeError(f"Only a Controller or a plan is a graph, not {type(own).__name__}.")
+        if own.actions.ndim > 1 + is_random(own.actions):
+            raise ValueError(
+                f"The policy is a stack of {len(own.actions)}. {checks.ONE_OF_A_BATCH}"
+            )
+        own._check_fits(len(actions), len(observations), None)
+    return players, policy
 
 
 def _reached(

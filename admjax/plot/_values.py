@@ -123,6 +123,16 @@ def _map(
         centres, size = centres - (0, 0.14), 0.4
     for at, end, shade in zip(centres[idle], ends[idle], ink[idle], strict=True):
         ScaledText(ax, at, "■" if end else "●", 0.6 * size, color=shade)
+    _arrows(ax, grid, centres, chances, ink, size, random)
+    return ax
+
+
+def _arrows(
+    ax: Axes, grid: Grid, centres: Any, chances: Any, ink: Any, size: float, random: bool
+) -> None:
+    """Each cell's actions, by `chances[cell, action]`. One with no heading is drawn as text."""
+    from ._artists import ScaledText
+
     headings = _HEX_HEADINGS if grid.hexagonal else _HEADINGS
     for arrow, chance in zip(grid.arrows, chances.T, strict=True):
         if not (taken := chance > 0.01).any():
@@ -147,7 +157,6 @@ def _map(
             headlength=3.6,
             headaxislength=3.3,
         )
-    return ax
 
 
 def _short(values: np.ndarray) -> list[str]:

@@ -50,7 +50,8 @@ def test_a_second_run_compiles_nothing_and_imports_little(folder):
     assert folder.stat().st_mode & 0o777 == 0o700
     entries = set(folder.iterdir())
     _, log = solve("--set", "gamma=0.5", JAX_LOG_COMPILES="1", TF_CPP_MIN_LOG_LEVEL="1")
-    assert "cache hit for 'jit__solve'" in log and "cpu_aot_loader" not in log
+    assert log.count("cache hit for") == log.count("Finished XLA compilation") > 0
+    assert "cpu_aot_loader" not in log
     assert set(folder.iterdir()) == entries
 
 
