@@ -161,6 +161,6 @@ def perishable_inventory(
         >>> shop.decode(reached[2]).tolist(), rewards[2].item()  # after a demand of 2
         ([5, 6, 4, 0, 0, 1], -20.0)
     """
-    sizes = lifetime, lead_time, max_order, max_demand
+    sizes: Any = lifetime, lead_time, max_order, max_demand
     numbers: Any = mean_demand, order_cost, shortage_cost, waste_cost, holding_cost, gamma
     return PerishableInventory(*sizes, *numbers)

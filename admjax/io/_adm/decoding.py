@@ -110,9 +110,9 @@ class _Decoder:
 
     def _record(self, name: str, fields: dict[str, Any], like: Any, place: tuple[str, ...]) -> Any:
         present, fields = migrated(name, fields) if is_ours(name) else (name, fields)
-        kind: Any = find_type(present)
-        if not (known := kind is not None and _has_fields(kind, fields)):
-            kind = _type_from_like(name, fields, like, place)
+        found = find_type(present)
+        known = found if found and _has_fields(found, fields) else None
+        kind: Any = known or _type_from_like(name, fields, like, place)
         inner = _Decoder(self.arrays, self.narrow or issubclass(kind, _RUN_BY_JAX), self.made)
         values = {
             field: inner.node(node, getattr(like, field, None), (*place, f".{field}"))

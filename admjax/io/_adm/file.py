@@ -16,7 +16,6 @@ from safetensors.numpy import save_file
 from ...core import Problem, replace
 from ...models._records import quoted
 from .._atomic import draft_of
-from .._text.words import is_integer
 from .decoding import decode
 from .encoding import encode
 
@@ -73,7 +72,7 @@ def _stored(path: Path, like: Any) -> Any:
 
 def _require_version(metadata: Mapping[str, str]) -> None:
     version = metadata.get("version", "")
-    if metadata.get("format") != _FORMAT or not is_integer(version) or int(version) < 1:
+    if metadata.get("format") != _FORMAT or not re.fullmatch(r"[1-9]\d{0,17}", version):
         raise ValueError("The file is damaged, or was not written by save.")
     if int(version) > VERSION:
         raise ValueError(
