@@ -92,7 +92,7 @@ def maximum_margin_irl(
         return target - np.tensordot(visits.sum(0, float), flat)
 
     gaps, margins, weights = [shortfall(visits[0])], [], np.zeros(len(target))
-    converged = True
+    shares, converged = np.ones(1), True
     for _ in range(as_count("max_iterations", max_iterations)):
         # The best weights point at the expert from the nearest mixture.
         shares = _nearest_mixture(np.array(gaps) / scale)

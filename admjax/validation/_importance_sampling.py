@@ -64,7 +64,7 @@ class _Steered(Wrapper):
         samples: How many successors to draw, or `None` to list them.
     """
 
-    problem: Problem
+    problem: Any
     guide: Guide
     trust: Float[Array, ""]
     floor: Float[Array, ""]
