@@ -97,7 +97,7 @@ def _solve_over(tables: Tables, budget: Budget, horizon: int) -> tuple[Profile, 
     narrow, status = _backward_induction(tables, budget, horizon)
     if not can_widen(tables, budget) or jax.device_get(stop_gradients(status)).converged:
         return narrow, status
-    profile, status = in_float64(lambda *wide: _backward_induction(*wide, horizon), tables, budget)
+    profile, status = in_float64(lambda t, b: _backward_induction(t, b, horizon), tables, budget)
     # The stage games of this search are gone, so its derivative is NaN.
     untrusted = jnp.bool_(False)
     return with_derivatives(narrow, profile, None, untrusted, expression=lambda x, *_: x), status
@@ -105,7 +105,7 @@ def _solve_over(tables: Tables, budget: Budget, horizon: int) -> tuple[Profile, 
 
 @jit
 def _stationary(tables: Tables, budget: Budget, leeway: float = 1) -> tuple[Profile, Status]:
-    profile, status = interior_path(*stop_gradients((tables, budget)), leeway)
+    profile, status = interior_path(stop_gradients(tables), stop_gradients(budget), leeway)
     return differentiable(tables, profile, status), status
 
 

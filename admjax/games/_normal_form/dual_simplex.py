@@ -9,10 +9,11 @@ import decimal
 import math
 from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
-_as_decimals = np.frompyfunc(Decimal, 1, 1)
+_as_decimals: Any = np.frompyfunc(Decimal, 1, 1)
 
 
 def dual_simplex(R: np.ndarray, floors: np.ndarray, work: float) -> np.ndarray | None:
@@ -86,9 +87,7 @@ def _constraints(R: np.ndarray, floors: np.ndarray, tolerance: Decimal) -> Calla
         ]
         for (own, joint), size in zip(players, sizes, strict=True):
             earned = x[joint] @ own.T
-            margins = (earned.diagonal()[:, None] - earned) / np.where(
-                size > 0, size, Decimal("inf")
-            )
+            margins = (earned.diagonal()[:, None] - earned) / (size + (size == 0))
             told, swap = np.unravel_index(margins.argmin(), margins.shape)
             found.append((margins[told, swap], joint[told], own[told] - own[swap]))
         margin, variables, coefficients = min(found, key=lambda each: each[0])

@@ -100,7 +100,7 @@ def _evaluate(game: POMG, graphs: list[PolicyGraph], horizon: int | None) -> Eva
     game = eqx.tree_at(lambda game: game.gamma, game, game.gamma * valid)
     chain = GraphChain(game, graphs)
     U = nan_unless(valid, chain.values(horizon))
-    bound = _error_bound(*stop_gradients((chain, U)), horizon)
+    bound = _error_bound(stop_gradients(chain), stop_gradients(U), horizon)
     value, U = dot(game.start, U[(0,) * game.n_players]), jnp.moveaxis(U, -1, 0)
     if isinstance(game, DecPOMDP):
         value, U = value[0], U[0]
