@@ -1,5 +1,3 @@
 """Sharing independent work among cores and devices."""
 
 from .failures import failing_together, first_message
-
-__all__ = ["failing_together", "first_message"]

@@ -15,20 +15,3 @@ from .arguments import (
 )
 from .extras import require_extra
 from .raising import message_of, raise_if
-
-__all__ = [
-    "ROW_TOLERANCE",
-    "as_count",
-    "as_factor",
-    "as_real",
-    "check_keywords",
-    "counted",
-    "is_distribution",
-    "message_of",
-    "name_of",
-    "name_of_pair",
-    "raise_if",
-    "refuse_large",
-    "require_extra",
-    "suggestion",
-]

@@ -4,20 +4,3 @@ from .budget import Budget, positive
 from .loop import Stats, clock, is_checkpoint, iterate
 from .progress import close_progress, show_progress
 from .status import CONVERGED, FIRST_FAILURE, OUT_OF_ITERATIONS, OUT_OF_TIME, RUNNING, Status
-
-__all__ = [
-    "CONVERGED",
-    "FIRST_FAILURE",
-    "OUT_OF_ITERATIONS",
-    "OUT_OF_TIME",
-    "RUNNING",
-    "Budget",
-    "Stats",
-    "Status",
-    "clock",
-    "close_progress",
-    "is_checkpoint",
-    "iterate",
-    "positive",
-    "show_progress",
-]

@@ -6,17 +6,3 @@ from .module import Module
 from .stored import STORED_NAMES, stored_as
 from .subclassing import default, overrides
 from .summaries import brief, outline, summary
-
-__all__ = [
-    "STORED_NAMES",
-    "BareFunction",
-    "Module",
-    "as_function",
-    "brief",
-    "default",
-    "like",
-    "outline",
-    "overrides",
-    "stored_as",
-    "summary",
-]

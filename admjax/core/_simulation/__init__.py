@@ -9,34 +9,3 @@ from .rollout import run_episodes, step_cap
 from .simulate import check_timed_policy
 from .stepping import Moment, Payment, begin, move
 from .wrapper import FiniteWrapper, View, Wrapper
-
-__all__ = [
-    "NEXT_FAILURE",
-    "Dynamics",
-    "FiniteWrapper",
-    "Interaction",
-    "Moment",
-    "Payment",
-    "Position",
-    "StepsLeft",
-    "Successors",
-    "View",
-    "Visit",
-    "Wrapper",
-    "begin",
-    "check_timed_policy",
-    "collect",
-    "describe_unforeseen_reward",
-    "draws_steps",
-    "failure_describer",
-    "first_failure",
-    "has_outcomes",
-    "lists_outcomes",
-    "move",
-    "outcome_count",
-    "outcomes_of",
-    "run_episodes",
-    "step_cap",
-    "steps_until",
-    "substreams",
-]

@@ -3,5 +3,3 @@
 from .agent import Memory, Tracker, on_beliefs, outline
 from .filter import Belief, split
 from .particles import take_states
-
-__all__ = ["Belief", "Memory", "Tracker", "on_beliefs", "outline", "split", "take_states"]

@@ -1,5 +1,3 @@
 """Approximate value functions (book, chapter 8)."""
 
 from .approximator import refuse_huge
-
-__all__ = ["refuse_huge"]

@@ -2,5 +2,3 @@
 
 from .expected import ExpectedBackup
 from .robust import RobustBackup
-
-__all__ = ["ExpectedBackup", "RobustBackup"]

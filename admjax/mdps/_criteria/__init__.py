@@ -2,5 +2,3 @@
 
 from .average.criterion import Average
 from .base import Settings
-
-__all__ = ["Average", "Settings"]

@@ -8,5 +8,3 @@ that lead to termination. The derivative at a tie is that of the chosen action.
 from .backward_induction import unless_horizon
 from .default import solve_finite
 from .value_iteration import ValueIteration
-
-__all__ = ["ValueIteration", "solve_finite", "unless_horizon"]

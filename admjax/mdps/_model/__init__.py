@@ -4,13 +4,3 @@ from .failures import raise_failure
 from .model import Model, PolicyTable
 from .policies import as_table, checked_policy
 from .reading import final_values, read_problem
-
-__all__ = [
-    "Model",
-    "PolicyTable",
-    "as_table",
-    "checked_policy",
-    "final_values",
-    "raise_failure",
-    "read_problem",
-]

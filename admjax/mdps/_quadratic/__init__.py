@@ -2,5 +2,3 @@
 
 from .lqr import as_linear_quadratic, evaluate_linear
 from .riccati import Riccati
-
-__all__ = ["Riccati", "as_linear_quadratic", "evaluate_linear"]

@@ -4,5 +4,3 @@ from .fixed_points import dense_backup, fixed_point
 from .method import solve_with
 from .options import checked, horizon_of
 from .running import run
-
-__all__ = ["checked", "dense_backup", "fixed_point", "horizon_of", "run", "solve_with"]

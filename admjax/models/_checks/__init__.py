@@ -16,22 +16,3 @@ from .validation import (
     row_sums,
     was_checked,
 )
-
-__all__ = [
-    "HARMLESS",
-    "Table",
-    "as_array",
-    "as_flags",
-    "checked_discount",
-    "checked_fraction",
-    "checked_probabilities",
-    "checked_rows",
-    "refuse",
-    "refuse_rounding",
-    "remember_as_checked",
-    "rounding",
-    "row_scales",
-    "row_sums",
-    "was_checked",
-    "without_guard",
-]

@@ -2,5 +2,3 @@
 
 from .linear_quadratic import Matrix, is_valid, unbounded
 from .state_space import StateSpace
-
-__all__ = ["Matrix", "StateSpace", "is_valid", "unbounded"]

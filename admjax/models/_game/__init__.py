@@ -2,5 +2,3 @@
 
 from .game import FiniteGame
 from .pomg_tables import player_axes
-
-__all__ = ["FiniteGame", "player_axes"]

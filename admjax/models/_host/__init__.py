@@ -3,5 +3,3 @@
 from .end_components import in_end_components
 from .graph import reached_from
 from .tables import HostTables
-
-__all__ = ["HostTables", "in_end_components", "reached_from"]

@@ -11,24 +11,3 @@ from .values import (
     labels_in,
     refuse_misread,
 )
-
-__all__ = [
-    "FLOOR",
-    "GAP",
-    "TERMINAL",
-    "WALL",
-    "Axes",
-    "Labels",
-    "as_indices",
-    "as_written",
-    "from_numbers",
-    "index_by_text",
-    "is_series",
-    "labels_in",
-    "offer",
-    "place",
-    "position",
-    "refuse_misread",
-    "refuse_two_readings",
-    "sketch",
-]

@@ -16,22 +16,3 @@ from .entries import (
 from .grid import move
 from .overflow import Overflow
 from .tabular import MOST_DENSE_ENTRIES, TabularMDP, refuse_huge_dense
-
-__all__ = [
-    "MOST_DENSE_ENTRIES",
-    "MOST_PAIRS",
-    "Entries",
-    "Overflow",
-    "TabularMDP",
-    "from_entries",
-    "is_stored",
-    "move",
-    "outcome_shape",
-    "outcome_tables",
-    "refuse_huge_dense",
-    "refuse_huge_sparse",
-    "require_finite",
-    "state_flags",
-    "to_entries",
-    "with_endings",
-]

@@ -17,25 +17,3 @@ from .structure import (
     require_room,
     too_large,
 )
-
-__all__ = [
-    "MOST_ENTRIES",
-    "Graph",
-    "LabelsByVariable",
-    "Parents",
-    "Structure",
-    "Variables",
-    "as_points",
-    "as_variables",
-    "checked_root",
-    "checked_table",
-    "given_labels",
-    "listed",
-    "positions",
-    "reachable",
-    "require_precision",
-    "require_room",
-    "too_large",
-    "whitened",
-    "with_tables",
-]

@@ -17,23 +17,3 @@ from .base import (
 from .build import cancelled_in_mean, operator_of
 from .dense import DenseOperator
 from .sharded import by_states, with_split_tables
-
-__all__ = [
-    "Actions",
-    "DenseOperator",
-    "Pairs",
-    "Scalar",
-    "States",
-    "Table",
-    "TransitionOperator",
-    "Values",
-    "by_chunks",
-    "by_state",
-    "by_states",
-    "cancelled_in_mean",
-    "chosen",
-    "operator_of",
-    "rows_of",
-    "series_solver",
-    "with_split_tables",
-]

@@ -2,5 +2,3 @@
 
 from .bayes_rule import corrected, predicted
 from .products import backward, forward
-
-__all__ = ["backward", "corrected", "forward", "predicted"]

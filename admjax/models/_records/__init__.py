@@ -12,16 +12,3 @@ from .text import (
     require_size,
     require_unpacked_size,
 )
-
-__all__ = [
-    "LONGEST_QUOTE",
-    "fit_log",
-    "from_outcomes",
-    "is_gzipped",
-    "line_error",
-    "quoted",
-    "read_sheet",
-    "read_text",
-    "require_size",
-    "require_unpacked_size",
-]

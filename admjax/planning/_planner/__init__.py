@@ -2,5 +2,3 @@
 
 from .dynamics import SearchDynamics
 from .planner import Root
-
-__all__ = ["Root", "SearchDynamics"]

@@ -1,5 +1,3 @@
 """Searches that grow a tree from simulations."""
 
 from .mcts import Simulations
-
-__all__ = ["Simulations"]

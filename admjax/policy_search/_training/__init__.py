@@ -13,28 +13,3 @@ from .updates import (
     fading_adam,
     first_state,
 )
-
-__all__ = [
-    "Batch",
-    "Experience",
-    "Method",
-    "Optimizer",
-    "Outcome",
-    "Passes",
-    "Sampler",
-    "Scalar",
-    "Score",
-    "State",
-    "adam_in_units",
-    "ascend_in_turn",
-    "chosen_optimizer",
-    "episode_cap",
-    "fading_adam",
-    "first_state",
-    "joined",
-    "joined_space",
-    "log_probs",
-    "train",
-    "trainable",
-    "whole_episodes",
-]

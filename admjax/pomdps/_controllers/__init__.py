@@ -3,5 +3,3 @@
 from .chains import GraphChain
 from .enumeration import Controllers, all_controllers
 from .gradient_ascent import projected
-
-__all__ = ["Controllers", "GraphChain", "all_controllers", "projected"]

@@ -1,5 +1,3 @@
 """Exact value iteration over alpha vectors."""
 
 from .envelope import Envelope
-
-__all__ = ["Envelope"]

@@ -2,5 +2,3 @@
 
 from .belief_policies import best_value, require_pomdp
 from .plans import END, PolicyGraph, is_random
-
-__all__ = ["END", "PolicyGraph", "best_value", "is_random", "require_pomdp"]

@@ -4,5 +4,3 @@ Their arrays change size every round, and a compilation for each size would outl
 """
 
 from .anytime import DEFAULT_SECONDS, solve_anytime
-
-__all__ = ["DEFAULT_SECONDS", "solve_anytime"]
