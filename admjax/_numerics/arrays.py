@@ -1,13 +1,16 @@
 """Types, precision and indexing."""
 
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, Float, Int, PyTree
+
+# For a function that gives NumPy arrays for NumPy arrays, and JAX's for JAX's.
+AnyArray = TypeVar("AnyArray", Array, np.ndarray)
 
 
 def is_traced(*trees: PyTree) -> bool:

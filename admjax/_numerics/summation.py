@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from .arrays import unit_roundoff
+from .arrays import dot, unit_roundoff
 from .reductions import totals
 
 _MOST_UNROLLED = 32
 # A long sum is folded this many times over in each pass.
 _FOLDS = 16
+_PRODUCT_BLOCK = 1024
 
 
 def row_sum(term: Callable[..., Array], *tables: Array) -> Array:
@@ -46,6 +47,20 @@ def accurate_sum(terms: Float[Array, "..."], axis: int = -1) -> Float[Array, "..
 def accurate_dot(a: Float[Array, "... n"], b: Float[Array, "... n"]) -> Float[Array, "..."]:
     """The `accurate_sum` of products along the last axis."""
     return accurate_sum(jnp.multiply(*jnp.broadcast_arrays(a, b)))
+
+
+def summed_products(
+    left: Float[Array, "*batch record n"], right: Float[Array, "*batch record m"]
+) -> Float[Array, "*batch n m"]:
+    """`left.mT @ right`. A matrix product adds in turn, so it is given a block at a time."""
+    *batch, count, _ = left.shape
+    size = min(count, _PRODUCT_BLOCK)
+    padding = [(0, 0)] * len(batch) + [(0, -count % size), (0, 0)]
+    left, right = (
+        jnp.pad(each, padding).reshape(*batch, -(-count // size), size, each.shape[-1])
+        for each in (left, right)
+    )
+    return accurate_sum(dot(left.mT, right), -3)
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from .arrays import unit_roundoff
+from .arrays import AnyArray, unit_roundoff
 
 
 def tie_share(dtype: Any) -> float:
@@ -15,18 +15,18 @@ def tie_share(dtype: Any) -> float:
     return max(8 * unit_roundoff(dtype), 1e-11)
 
 
-def least_tied(best: Float[Array, "..."], slack: Any = 0) -> Float[Array, "..."]:
+def least_tied(best: Float[AnyArray, "..."], slack: Any = 0) -> Float[AnyArray, "..."]:
     """The least value that ties with `best`. A caller's own error may be added as `slack`."""
-    xp = np if isinstance(best, np.ndarray | np.generic) else jnp
+    xp: Any = np if isinstance(best, np.ndarray | np.generic) else jnp
     return best - tie_share(best.dtype) * xp.minimum(abs(best), np.finfo(best.dtype).max) - slack
 
 
-def near_best(values: Float[Array, "*rows n"], slack: Any = 0) -> Bool[Array, "*rows n"]:
+def near_best(values: Float[AnyArray, "*rows n"], slack: Any = 0) -> Bool[AnyArray, "*rows n"]:
     """Which entries tie for the best of their row. `slack` is one number, or one for each row."""
     return least_tied(values.max(-1), slack)[..., None] <= values
 
 
-def first_best(values: Float[Array, "*rows n"], slack: Any = 0) -> Int[Array, "*rows"]:
+def first_best(values: Float[AnyArray, "*rows n"], slack: Any = 0) -> Int[AnyArray, "*rows"]:
     """The lowest index that ties for the best of its row. NumPy input stays in NumPy."""
     return first_true(near_best(values, slack))
 
@@ -36,10 +36,10 @@ def best_index(values: Float[Array, "*rows n"]) -> Int[Array, "*rows"]:
     return lax.argmax(values, values.ndim - 1, jnp.int32)
 
 
-def first_true(flags: Bool[Array, "*rows n"]) -> Int[Array, "*rows"]:
+def first_true(flags: Bool[AnyArray, "*rows n"]) -> Int[AnyArray, "*rows"]:
     """The lowest index that is flagged in each row, or 0 if there is none."""
     if isinstance(flags, np.ndarray):
-        return flags.argmax(-1)  # pyright: ignore[reportReturnType]
+        return flags.argmax(-1)
     # On a CPU a masked minimum is faster than `argmax`.
     width = flags.shape[-1]
     first = jnp.where(flags, lax.broadcasted_iota(jnp.int32, flags.shape, flags.ndim - 1), width)

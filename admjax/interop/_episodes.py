@@ -15,7 +15,7 @@ from .._numerics.xla.captures import holds_bare_function
 from .._numerics.xla.programs import filter_jit
 from ..core import Discrete, Problem
 from ..core._errors import as_count, as_real, name_of
-from ..core._simulation import Moment, Payment, begin, move
+from ..core._simulation import Reward, TimeStep, begin, move
 from ..models._labels import sketch
 
 
@@ -29,11 +29,11 @@ class Episodes:
             unavailable_reward = float(as_real("unavailable_reward", unavailable_reward))
         self.problem, self.count, self.unavailable_reward = problem, count, unavailable_reward
         self.cap = None if cap is None else as_count("max_episode_steps", cap)
-        self._now: Moment | None = None
+        self._now: TimeStep | None = None
         self._begin, self._move = _bound(_begin, problem), _bound(_move, problem)
 
     @property
-    def now(self) -> Moment:
+    def now(self) -> TimeStep:
         if self._now is None:
             raise RuntimeError("Call reset first.")
         return self._now
@@ -49,7 +49,7 @@ class Episodes:
         first = _to_host(self._begin(_words(generator), self.count))
         self._now = first if chosen is None else _where(chosen, first, self.now)
 
-    def step(self, generator: np.random.Generator, action: PyTree, restart: Any = False) -> Payment:
+    def step(self, generator: np.random.Generator, action: PyTree, restart: Any = False) -> Reward:
         """Act in each episode, but for those that `restart`. An error changes nothing."""
         restart = np.broadcast_to(restart, self.count)
         action, refused = self._checked(action, ~restart)
@@ -138,15 +138,17 @@ def _where(chosen: Any, new: PyTree, old: PyTree) -> PyTree:
 
 
 @filter_jit
-def _begin(problem: Problem, words: ArrayLike, count: int) -> Moment:
+def _begin(problem: Problem, words: ArrayLike, count: int) -> TimeStep:
     return jax.vmap(lambda key: begin(problem, key))(_keys(words, count))
 
 
 @filter_jit
 def _move(
-    problem: Problem, words: ArrayLike, now: Moment, action: PyTree, refused: Any, restart: Any
-) -> tuple[Moment, Payment]:
-    def one(key: PRNGKeyArray, now: Moment, action: PyTree, refused: Array, restart: Array) -> Any:
+    problem: Problem, words: ArrayLike, now: TimeStep, action: PyTree, refused: Any, restart: Any
+) -> tuple[TimeStep, Reward]:
+    def one(
+        key: PRNGKeyArray, now: TimeStep, action: PyTree, refused: Array, restart: Array
+    ) -> Any:
         then, paid = move(problem, key, now, action)
         expired = problem.horizon is not None and then.time >= problem.horizon
         waited = now._replace(time=then.time, terminated=now.terminated | expired)

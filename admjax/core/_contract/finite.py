@@ -13,8 +13,7 @@ from ..._numerics.arrays import float_dtype
 from .._errors.arguments import is_distribution, name_of
 from .._interfaces.finite import FiniteProblem, action_mask, given_start, settled_outcomes
 from .._interfaces.noise import from_key
-from .._interfaces.problem import Problem, Step
-from .._pytrees.subclassing import overrides
+from .._interfaces.problem import Step
 from .._simulation.dynamics import Dynamics
 from . import rules
 from .rules import as_key, broken, compiled, place, random_words, require, require_each
@@ -37,7 +36,7 @@ def checked_tables(problem: FiniteProblem, rng: np.random.Generator) -> Tables:
     """The rows of every state, or of a sample if there are many, once they have proved valid."""
     start = given_start(problem)
     fault = f"it has shape {start.shape}, sum {start.sum():g} and least entry {start.min():g}"
-    require(start.shape == (problem.n_states,) and is_distribution(start), rules.START, fault)  # pyright: ignore[reportArgumentType]
+    require(start.shape == (problem.n_states,) and is_distribution(start), rules.START, fault)
 
     row_size = compiled(rules.TRACES, _row_size)(problem)
     count = min(problem.n_states, max(_MOST_OUTCOMES // row_size, 2))
@@ -55,7 +54,7 @@ def checked_tables(problem: FiniteProblem, rng: np.random.Generator) -> Tables:
     tables = Tables(states[rows], actions.astype(np.int32), *(table[offered] for table in outcomes))
     in_range = (tables.successors >= 0) & (tables.successors < problem.n_states)
     for name, holds in (
-        ("probs", is_distribution(tables.probs)),  # pyright: ignore[reportArgumentType]
+        ("probs", is_distribution(tables.probs)),
         ("successors", in_range.all(1)),
         ("rewards", (np.isfinite(tables.rewards) | (tables.probs == 0)).all(1)),
     ):
@@ -116,7 +115,7 @@ def _draws(problem: FiniteProblem, words: Array, states: Array, actions: Array) 
     loop = Dynamics(problem).prepared()
     resets: dict[str, Callable[..., Array]] = {"reset": problem.reset}
     steps: dict[str, Callable[..., Step]] = {"step": problem.step}
-    if not overrides(problem, Problem, "reset"):
+    if not loop.resets_by_key:
         resets["the loop's reset"] = lambda key: loop.reset(
             from_key(loop.reset_noise, key, loop.dtype)
         )

@@ -41,7 +41,7 @@ def check_sensor(problem: Problem, states: PyTree, actions: Any, observations: A
     with np.errstate(over="ignore"):
         probs = np.exp(logs.astype(float))
     require_each(
-        is_distribution(probs),  # pyright: ignore[reportArgumentType]
+        is_distribution(probs),
         rules.SENSOR,
         lambda *at: f"{where(*at)}, its exponentials sum to {probs[at].sum():.6g}",
     )

@@ -11,7 +11,7 @@ from .arguments import (
     name_of,
     name_of_pair,
     refuse_large,
+    require_extra,
     suggestion,
 )
-from .extras import require_extra
 from .raising import message_of, raise_if

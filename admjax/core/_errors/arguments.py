@@ -1,6 +1,7 @@
-"""Checking arguments, and naming things in messages."""
+"""Checking arguments and optional libraries, and naming things in messages."""
 
 import difflib
+import importlib.util
 import math
 import operator
 from collections.abc import Collection, Hashable, Iterable, Sequence
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..._numerics.arrays import float_dtype, is_traced, to_device
+from ..._numerics.arrays import AnyArray, float_dtype, is_traced, to_device
 
 # A row of probabilities this close to 1 was rounded (0.333 three times); any other is a mistake.
 ROW_TOLERANCE = 1.001e-3
@@ -80,7 +81,15 @@ def refuse_large(what: str, size: int, remedy: str = "") -> None:
         )
 
 
-def is_distribution(probs: Float[Array, "*rows k"]) -> Bool[Array, "*rows"]:
+def require_extra(library: str, extra: str) -> None:
+    """Name the install command, if a library is missing."""
+    if importlib.util.find_spec(library) is None:
+        raise ModuleNotFoundError(
+            f"This needs {library}. Install it with: pip install 'admjax[{extra}]'", name=library
+        )
+
+
+def is_distribution(probs: Float[AnyArray, "*rows k"]) -> Bool[AnyArray, "*rows"]:
     """Whether each row is non-negative and sums to 1, up to rounding."""
     return (probs.min(-1) >= 0) & (abs(probs.sum(-1) - 1) <= ROW_TOLERANCE)
 

@@ -7,5 +7,5 @@ from .interaction import Interaction, Position, substreams
 from .outcomes import draws_steps, has_outcomes, lists_outcomes, outcome_count, outcomes_of
 from .rollout import run_episodes, step_cap
 from .simulate import check_timed_policy
-from .stepping import Moment, Payment, begin, move
+from .stepping import Reward, TimeStep, begin, move
 from .wrapper import FiniteWrapper, View, Wrapper

@@ -35,6 +35,7 @@ class Dynamics:
     """A problem's start and steps as functions of noise. It is made once for each trace.
 
     Attributes:
+        is_keyed, resets_by_key: Whether the problem defines `step`, and `reset`, which take keys.
         noise: The declaration of what a step takes: a `Key`, if the problem draws for itself.
         reset_noise: Likewise for `reset`.
         reset: `noise -> state`.
@@ -45,9 +46,9 @@ class Dynamics:
         self.problem, self.dtype = problem, float_dtype(problem.gamma)
         self.gamma = jnp.asarray(problem.gamma, self.dtype)
         self.is_keyed = overrides(problem, Problem, "step")
-        self._resets_by_key = overrides(problem, Problem, "reset")
+        self.resets_by_key = overrides(problem, Problem, "reset")
         self.reset: Callable[[Any], PyTree] = (
-            problem.reset if self._resets_by_key else method(problem, "initial")
+            problem.reset if self.resets_by_key else method(problem, "initial")
         )
         self.transition: Callable[[Any, Any, Any], Step] = (
             (lambda state, action, key: problem.step(key, state, action))
@@ -61,12 +62,12 @@ class Dynamics:
 
     @property
     def reset_noise(self) -> PyTree:
-        return Key() if self._resets_by_key else self.problem._initial_noise()
+        return Key() if self.resets_by_key else self.problem._initial_noise()
 
     def prepared(self, *, resets: bool = True, steps: bool = True) -> Self:
         """The same, with the tables that speed up many draws. Ask for it outside of any loop."""
         new = copy.copy(self)
-        if resets and not self._resets_by_key:
+        if resets and not self.resets_by_key:
             new.reset = self.problem._prepared_initial()
         if steps and not self.is_keyed:
             new.transition = self.problem._prepared_transition()

@@ -17,8 +17,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
 from ..._numerics.bins import sums_by_index
-from ..._numerics.moments import summed_products
-from ..._numerics.summation import accurate_sum
+from ..._numerics.summation import accurate_sum, summed_products
 from ...core import FiniteProblem, Problem
 from ...core._errors import as_count, refuse_large
 from ...core._interfaces import settled_outcomes, start_distribution, state_type

@@ -9,8 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..._numerics.arrays import array_module, float_dtype, to_device
-from ..._numerics.moments import summed_products
-from ..._numerics.summation import accurate_sum
+from ..._numerics.summation import accurate_sum, summed_products
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_real, raise_if
 from ...models import Gaussian
