@@ -82,13 +82,11 @@ def series_solve(A: Linear, b: Vector, transposed: bool, depth: Array | float = 
     """
     size = _norm(b, transposed)
     goal = max(_TOLERANCE, unit_roundoff(b.dtype))
-
     least = jnp.maximum(depth * span_of_sizes(b), _DEEPEST)
 
     def unsettled(x: Vector, term: Vector) -> Array:
-        return (_norm(term, transposed) > goal) | (
-            abs(term) > _BY_ENTRY * goal * (abs(x) + least)
-        ).any()
+        overall = _norm(term, transposed) > goal
+        return overall | (abs(term) > _BY_ENTRY * goal * (abs(x) + least)).any()
 
     def add_term(_: Any, carry: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
         x, term = carry

@@ -1,6 +1,7 @@
 """Reading and writing one entry of a table in a way that leaves the table in place."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
@@ -11,6 +12,11 @@ def read(table: Array, *index: ArrayLike) -> Array:
     starts = _starts(table, index)
     sizes = (1,) * len(index) + rest
     return lax.dynamic_slice(table, starts, sizes, allow_negative_indices=False).reshape(rest)
+
+
+def item(array: Array | np.ndarray, index: ArrayLike, axis: int = 0) -> Array:
+    """`array.take(index, axis)` for one index that is not negative, as a slice."""
+    return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
 
 
 def write(table: Array, index: tuple[ArrayLike, ...], value: ArrayLike) -> Array:

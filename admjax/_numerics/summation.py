@@ -38,9 +38,8 @@ def accurate_sum(terms: Float[Array, "..."], axis: int = -1) -> Float[Array, "..
     terms = jnp.moveaxis(terms, axis, 0)
     while len(terms) > _FOLDS:
         terms = jnp.pad(terms, [(0, -len(terms) % _FOLDS)] + [(0, 0)] * (terms.ndim - 1))
-        terms = _in_pairs(
-            jnp.unstack(terms.reshape(_FOLDS, len(terms) // _FOLDS, *terms.shape[1:]))
-        )
+        folds = terms.reshape(_FOLDS, len(terms) // _FOLDS, *terms.shape[1:])
+        terms = _in_pairs(jnp.unstack(folds))
     return _in_pairs(jnp.unstack(terms)) if len(terms) else terms.sum(0)
 
 

@@ -5,7 +5,6 @@ combinatorial number system ranks them by all entries but the last, so that each
 of the next, and one table of successors serves them all.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -175,7 +174,7 @@ def _evaluate(
     return Evaluation(value, jnp.where(mask, Q, -jnp.inf), horizon * best - value), fits
 
 
-@functools.partial(jit, static_argnums=(0, 1))
+@jit(static_argnums=(0, 1))
 def _best_values(arms: int, horizon: int) -> Float[Array, "pulls rank"]:
     start = Belief([0] * arms, [0] * arms)
     return _induction(start, horizon, lambda _, Q: Q.max(), None, keep=True)[2]

@@ -29,9 +29,8 @@ def quantile(wins: _Arms, losses: _Arms, alpha: Float[Array, ""]) -> _Arms:
     def one(wins: Array, losses: Array) -> Array:
         def mass(low: Array, high: Array, order: int) -> Array:
             nodes, weights, _ = _rule(order, low.dtype)
-            return (high - low) * (
-                weights * _density(wins, losses, low + (high - low) * nodes)
-            ).sum()
+            width = high - low
+            return width * (weights * _density(wins, losses, low + width * nodes)).sum()
 
         z, a, b = jax.scipy.special.ndtri(alpha), 1 / (2 * wins + 1), 1 / (2 * losses + 1)
         spread, harmonic = (z**2 - 3) / 6, 2 / (a + b)

@@ -94,9 +94,8 @@ class BestArm(Agent):
     def choose(
         self, memory: PyTree, observation: PyTree, available: Available, noise: PyTree
     ) -> tuple[Int[Array, ""], PyTree]:
-        return first_best(
-            jnp.where(True if available is None else available, self.mean, -1)
-        ), memory
+        means = jnp.where(True if available is None else available, self.mean, -1)
+        return first_best(means), memory
 
 
 class Scored(Strategy):

@@ -60,12 +60,11 @@ def _captured(function: Any) -> tuple[Any, ...] | None:
     """All that a partial or a library's function depends on, besides its code."""
     if isinstance(function, functools.partial):
         return function.func, function.args, *function.keywords.items()
-    if isinstance(function, types.FunctionType) and _is_library(
-        function.__globals__.get("__name__")
-    ):
-        cells = [cell for cell in function.__closure__ or () if cell != types.CellType()]
-        return function.__defaults__, *(cell.cell_contents for cell in cells)
-    return None
+    is_function = isinstance(function, types.FunctionType)
+    if not is_function or not _is_library(function.__globals__.get("__name__")):
+        return None
+    cells = [cell for cell in function.__closure__ or () if cell != types.CellType()]
+    return function.__defaults__, *(cell.cell_contents for cell in cells)
 
 
 def _is_library(module: str | None) -> bool:

@@ -79,7 +79,7 @@ def on_each_device(
     )(arrays, parts)
 
 
-@functools.partial(jit, static_argnums=(1, 2))
+@jit(static_argnums=(1, 2))
 def joined(parts: PyTree, size: int, mesh: Mesh) -> PyTree:
     """The first `size` rows. They stay split if they divide evenly and one process has them all."""
     stays = size % mesh.size == 0 and not mesh.is_multi_process

@@ -16,6 +16,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import PyTree
 
+from ..slices import item
 from .backend import backend_of
 
 # Only these are known to need nothing from the runtime, as a scatter, sort or callback does.
@@ -65,14 +66,8 @@ def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree
     def in_turn(size: int, batched: list[Any], *inputs: Any) -> tuple[list[Any], list[bool]]:
         def each(inputs: list[Any]) -> list[Any]:
             def one(member: Any) -> list[Any]:
-                def part(x: Any, has_axis: bool) -> Any:
-                    return (
-                        lax.dynamic_index_in_dim(x, member, 0, False, allow_negative_indices=False)
-                        if has_axis
-                        else x
-                    )
-
-                return call(*jax.tree.map(part, inputs, batched))
+                own = jax.tree.map(lambda x, rows: item(x, member) if rows else x, inputs, batched)
+                return call(*own)
 
             return lax.map(one, lax.iota("int32", size))
 

@@ -79,10 +79,9 @@ def layer_product(inputs: Float[Array, " m"], weights: Float[Array, "m n"]) -> F
     That gradient is `inputs.T @ slopes`. XLA's fast CPU kernels take no transposed left side, so
     the derivative works on a transposed copy.
     """
-    plain = (
-        not backend_of().copies_transposes or 1 in weights.shape or inputs.dtype != weights.dtype
-    )
-    return inputs @ weights if plain else _batch_friendly_product(inputs, weights)
+    if not backend_of().copies_transposes or 1 in weights.shape or inputs.dtype != weights.dtype:
+        return inputs @ weights
+    return _batch_friendly_product(inputs, weights)
 
 
 _batch_friendly_product = jax.custom_jvp(lambda inputs, weights: inputs @ weights)

@@ -130,6 +130,7 @@ class Program:
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.filtered, self.options = function, filtered, compiler_options
+        self.is_array = eqx.is_array if filtered else lambda _: True
         self.static = set(jax.tree.leaves((static_argnums, static_argnames)))
         for place in enumerate(inspect.signature(function).parameters if self.static else ()):
             self.static.update(place if self.static.intersection(place) else ())
@@ -184,15 +185,12 @@ class Program:
             fixed = tuple((at, x, type(x)) for at, x in given.items() if at in self.static)
             positional = [None if at in self.static else x for at, x in enumerate(positional)]
             keywords = {name: x for name, x in keywords.items() if name not in self.static}
-        arrays, rest = _split((positional, keywords), self._is_array)
+        arrays, rest = _split((positional, keywords), self.is_array)
         return arrays, (rest, fixed)
-
-    def _is_array(self, leaf: Any) -> bool:
-        return not self.filtered or eqx.is_array(leaf)
 
     def _flat(self, static: Any) -> Callable[..., Any]:
         """A new function of the arrays alone, of which JAX has no trace yet."""
-        function, is_array = self.function, eqx.is_array if self.filtered else lambda _: True
+        function, is_array = self.function, self.is_array
 
         def flat(*arrays: Any) -> Any:
             positional, keywords = static[0].around(arrays)
@@ -240,7 +238,6 @@ class Program:
 
 def _evaluator(jaxpr: Jaxpr, name: str) -> Callable[..., Any]:
     """Its constants come last, as inputs, so that a new captured array compiles nothing."""
-
     variables, names = [*jaxpr.invars, *jaxpr.constvars], jaxpr.debug_info.with_unknown_names()
     jaxpr = Jaxpr([], variables, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names)
 

@@ -18,6 +18,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params
 from jaxtyping import Array, Bool, Int
 
 from ..control import run_if
+from ..slices import item
 from .interrupts import FLAG_BYTES, Flag
 from .survey import BRIEF, runs_once, survey, survey_of
 
@@ -62,10 +63,8 @@ def replay(flag: Flag, program: ClosedJaxpr, *inputs: Any, nested: bool = False)
 def _must_stop(equation: JaxprEqn, nested: bool) -> bool:
     """Whether this operation, or one inside it, is a loop that should read the flag."""
     name, params = equation.primitive.name, equation.params
-    if (
-        name not in ("while", "scan", "cond", *_CALLS)
-        or not (whole := survey_of(equation)).stoppable
-    ):
+    whole = survey_of(equation) if name in ("while", "scan", "cond", *_CALLS) else None
+    if whole is None or not whole.stoppable:
         return False
     # A light loop inside another is the hot one, and soon returns to it.
     if name == "scan" and (not nested or whole.usual > BRIEF):
@@ -78,11 +77,7 @@ def _must_stop(equation: JaxprEqn, nested: bool) -> bool:
 
 
 def _is_down(flag: Flag, trip: Int[Array, ""]) -> Bool[Array, ""]:
-    return _item(flag, trip & (FLAG_BYTES - 1)) == 0
-
-
-def _item(array: Array | np.ndarray, index: Int[Array, ""]) -> Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+    return item(flag, trip & (FLAG_BYTES - 1)) == 0
 
 
 def _while(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> Sequence[Any]:
@@ -127,7 +122,7 @@ def _scan(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) -> 
     def trip(state: tuple[Array, list[Any], list[Any]]) -> tuple[Array, list[Any], list[Any]]:
         count, carry, kept = state
         at = length - 1 - count if params["reverse"] else count
-        inputs = *operands[:shared], *carry, *(_item(row, at) for row in rows)
+        inputs = *operands[:shared], *carry, *(item(row, at) for row in rows)
         results = replay(flag, params["jaxpr"], *inputs, nested=nested)
         put = functools.partial(
             lax.dynamic_update_index_in_dim, index=at, axis=0, allow_negative_indices=False

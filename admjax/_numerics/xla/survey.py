@@ -60,9 +60,8 @@ def survey_of(equation: JaxprEqn) -> Survey:
     if name == "while":
         work, usual = (work, 0) if runs_once(equation) else (math.inf, math.inf)
     elif name == "scan":
-        work, usual = (
-            equation.params["length"] and equation.params["length"] * x for x in (work, usual)
-        )
+        length = equation.params["length"]
+        work, usual = (length * work, length * usual) if length else (0, 0)
     elif not inner.size:
         # These touch only a part of their first operand, and an update returns it.
         first = name.startswith(("dynamic_", "gather", "scatter", "slice"))

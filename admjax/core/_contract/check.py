@@ -15,9 +15,8 @@ from ..._numerics.arrays import float_dtype
 from ..._numerics.random.threefry import key_words
 from .._errors.arguments import as_count
 from .._interfaces.finite import FiniteProblem
-from .._interfaces.players import per_player
 from .._interfaces.problem import Problem, Step, require_problem, reward_shape
-from .._interfaces.spaces import Discrete, Space
+from .._interfaces.spaces import Discrete, Space, per_player
 from .._pytrees.carry import like
 from .._pytrees.replace import replace
 from .._pytrees.subclassing import overrides
@@ -104,9 +103,8 @@ def check_contract(
         return rng.standard_normal((episodes, steps, *shape))
 
     starts = random_words(rng, episodes, 2)
-    chances = _Chance(
-        random_words(rng, episodes, steps, 2), per_player(choices, problem.action_space)
-    )
+    words = random_words(rng, episodes, steps, 2)
+    chances = _Chance(words, per_player(choices, problem.action_space))
     first, visits, inside = compiled(rules.TRACES, _episodes)(problem, starts, chances)
     first, seen, inside = _to_host((first, visits, inside))
     _check_plain_calls(problem, starts[0], _at(chances, 0), _at((first, seen), 0))
@@ -301,9 +299,8 @@ def _require_close(rule: rules.Rule, where: str, one: PyTree, other: PyTree) -> 
     for (path, a), b in zip(jax.tree.leaves_with_path(one), jax.tree.leaves(other), strict=True):
         # Compiled code may round differently.
         slack = np.finfo(float_dtype(a)).eps ** 0.5 if jnp.issubdtype(a.dtype, jnp.floating) else 0
-        name = (
-            jax.tree_util.keystr(path).removeprefix(".") if isinstance(one, _Visit) else "a result"
-        )
+        field = jax.tree_util.keystr(path).removeprefix(".")
+        name = field if isinstance(one, _Visit) else "a result"
         close = np.allclose(a, b, slack, slack, equal_nan=True)
         require(close, rule, f"{where}, {name} is {a} in one call and {b} in another")
 

@@ -53,12 +53,17 @@ def checked_tables(problem: FiniteProblem, rng: np.random.Generator) -> Tables:
     rows, actions = np.nonzero(offered)
     tables = Tables(states[rows], actions.astype(np.int32), *(table[offered] for table in outcomes))
     in_range = (tables.successors >= 0) & (tables.successors < problem.n_states)
+
+    def describe(name: str, row: int) -> str:
+        where = place(problem, tables.states[row], tables.actions[row])
+        return f"at {where}, the {name} are {getattr(tables, name)[row]}"
+
     for name, holds in (
         ("probs", is_distribution(tables.probs)),
         ("successors", in_range.all(1)),
         ("rewards", (np.isfinite(tables.rewards) | (tables.probs == 0)).all(1)),
     ):
-        require_each(holds, rules.OUTCOMES, functools.partial(_bad_row, problem, tables, name))
+        require_each(holds, rules.OUTCOMES, functools.partial(describe, name))
     return tables
 
 
@@ -105,11 +110,6 @@ def _rows(problem: FiniteProblem, states: Int[Array, " n"]) -> tuple[Any, Bool[A
     return jax.vmap(row)(states)
 
 
-def _bad_row(problem: FiniteProblem, tables: Tables, name: str, row: int) -> str:
-    where = place(problem, tables.states[row], tables.actions[row])
-    return f"at {where}, the {name} are {getattr(tables, name)[row]}"
-
-
 def _draws(problem: FiniteProblem, words: Array, states: Array, actions: Array) -> tuple[Any, Any]:
     """Starts and steps by each method. Steps come with `is_terminal` of the states they reach."""
     loop = Dynamics(problem).prepared()
@@ -151,6 +151,8 @@ def _compare(
     bias spread over many. By Chernoff's bound, the share `f` of an event of probability `p` has
     `m * KL(f, p) > x` with probability at most `2 * exp(-x)`.
     """
+    from scipy.special import rel_entr
+
     eps, n_draws = float(np.finfo(float_dtype(probs)).eps), drawn.shape[1]
     threshold = np.log(2 * 2 * np.count_nonzero(probs) / rules.FALSE_ALARM)
 
@@ -174,7 +176,8 @@ def _compare(
         f_below, f_upto = _window(draws, outcomes, near) / n_draws
         p, f = np.stack([p_upto - p_below, p_upto]), np.stack([f_upto - f_below, f_upto])
         # A sampler resolves probabilities only to a few roundings.
-        surprise = n_draws * _divergence(f, np.clip(f, p - 16 * eps, p + 16 * eps))
+        nearest = np.clip(f, p - 16 * eps, p + 16 * eps)
+        surprise = n_draws * (rel_entr(f, nearest) + rel_entr(1 - f, 1 - nearest))
         for kind, index in np.argwhere(surprise > threshold).tolist():
             raise broken(
                 rules.SAMPLES,
@@ -185,16 +188,5 @@ def _compare(
 
 def _window(ordered: np.ndarray, centres: np.ndarray, near: complex) -> Int[np.ndarray, "2 n"]:
     """Where the entries that are near each centre begin and end."""
-    return np.stack(
-        [
-            np.searchsorted(ordered, centres - near),
-            np.searchsorted(ordered, centres + near, "right"),
-        ]
-    )
-
-
-def _divergence(f: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """The Kullback-Leibler divergence between two coins."""
-    from scipy.special import rel_entr
-
-    return rel_entr(f, p) + rel_entr(1 - f, 1 - p)
+    begins = np.searchsorted(ordered, centres - near)
+    return np.stack([begins, np.searchsorted(ordered, centres + near, "right")])

@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree
 
 from ..._numerics.arrays import floats_as_arrays
+from ..._numerics.slices import item
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.mesh import on_mesh
 from .cores import for_members
@@ -47,19 +48,16 @@ def batch(
         arguments = floats_as_arrays((positional, keywords))
         prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes, 0
         axes = _axis_of_each_leaf(prefix, arguments)
-        return on_mesh(functools.partial(_mapped, function, axes), mesh, arguments)
+        size = _batch_size(arguments, axes)
+
+        def mapped(mesh: Mesh | None, arguments: PyTree) -> PyTree:
+            way = _in_turn if backend_of(arguments).members_in_turn and size > 0 else _at_once
+            return for_members(way, size, function, arguments, axes, shares=size, mesh=mesh)
+
+        # A GPU reports a member's failure only to whoever waits for the results.
+        return jax.block_until_ready(on_mesh(mapped, mesh, arguments))
 
     return batched
-
-
-def _mapped(
-    function: Callable[..., PyTree], axes: _Axes, mesh: Mesh | None, arguments: PyTree
-) -> PyTree:
-    size = _batch_size(arguments, axes)
-    way = _in_turn if backend_of(arguments).members_in_turn and size > 0 else _at_once
-    results = for_members(way, size, function, arguments, axes, shares=size, mesh=mesh)
-    # A GPU reports a member's failure only to whoever waits for the results.
-    return jax.block_until_ready(results)
 
 
 def _at_once(
@@ -79,11 +77,7 @@ def _in_turn(
 ) -> PyTree:
     def one(member: Int[Array, ""]) -> PyTree:
         def part(leaf: Any, axis: int | None) -> Array | None:
-            if axis is None:
-                return None
-            return lax.dynamic_index_in_dim(
-                leaf, member, axis % leaf.ndim, False, allow_negative_indices=False
-            )
+            return None if axis is None else item(leaf, member, axis % leaf.ndim)
 
         return _call(function, arguments, list(map(part, jax.tree.leaves(arguments), axes)))
 

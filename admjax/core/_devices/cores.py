@@ -4,7 +4,6 @@ XLA spreads single large operations over threads, but not a loop of small ones. 
 members on each core is up to that many times faster.
 """
 
-import functools
 import os
 from collections.abc import Callable
 
@@ -76,7 +75,7 @@ def _on_devices(
     return joined(parts, size, mesh)
 
 
-@functools.partial(jit, static_argnums=1)
+@jit(static_argnums=1)
 def _joined(parts: list[PyTree], size: int) -> PyTree:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[:size], *parts)
 

@@ -75,9 +75,8 @@ def _take_held(_: Any) -> np.ndarray:
 
 
 def _as_row(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode()[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES, b"\0"), np.uint8)[
-        None
-    ]
+    padded = text.encode()[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES, b"\0")
+    return np.frombuffer(padded, np.uint8)[None]
 
 
 def _first(rows: Any) -> str:

@@ -12,7 +12,7 @@ from .finite import (
 )
 from .network import centre_and_radius, scaled, split_parameters
 from .noise import Key, choice_noise, declared_parts, draw, from_key, noise_size
-from .players import agent_for, per_player, players_of
+from .players import agent_for, players_of
 from .policies import NO_ACTION, FunctionPolicy, Policy, as_agent, check_table_fits
 from .problem import (
     horizon_reward,
@@ -21,5 +21,5 @@ from .problem import (
     require_spaces,
     reward_shape,
 )
-from .spaces import Space, blank
+from .spaces import Space, blank, per_player
 from .state_types import state_type

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
-from ..._numerics.arrays import float_dtype
 from .._pytrees.module import Module
 from .._pytrees.stored import stored_as
 from .._pytrees.subclassing import hook, overrides
@@ -105,7 +104,7 @@ class Agent(Module):
         self, key: PRNGKeyArray, memory: PyTree, observation: PyTree, available: Available
     ) -> tuple[Any, PyTree]:
         """An available action, and the memory after choosing it."""
-        noise = from_key(self.noise(memory), key, float_dtype())
+        noise = from_key(self.noise(memory), key)
         return self.choose(memory, observation, available, noise)
 
     def update(self, key: PRNGKeyArray, memory: PyTree, transition: Transition) -> PyTree:

@@ -134,10 +134,8 @@ class FiniteProblem(Problem):
     @hook
     def transition(self, state: ArrayLike, action: ArrayLike, noise: Float[Array, ""]) -> Step:
         """Pick an outcome by `noise`. Traced input that is not valid gives a reward of NaN."""
-        for name, index, count in (
-            ("state", state, self.n_states),
-            ("action", action, self.n_actions),
-        ):
+        given = ("state", state, self.n_states), ("action", action, self.n_actions)
+        for name, index, count in given:
             if not is_traced(index) and not 0 <= np.asarray(index) < count:
                 raise ValueError(f"{name} {index} is outside 0 to {count - 1}.")
         state, action = jnp.asarray(state), jnp.asarray(action)

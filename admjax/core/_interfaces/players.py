@@ -1,14 +1,13 @@
 """Many players as one agent, so that the loop for one agent runs games too."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from ..._numerics.arrays import array_module, float_dtype
+from ..._numerics.arrays import array_module
 from .._pytrees.stored import stored_as
 from .agent import Agent, Spec, Transition, choose, declared_noise
 from .noise import Key, from_key
@@ -28,17 +27,16 @@ class Players(Agent):
         return any(agent._runs_in_turn for agent in self.agents)
 
     def init(self, key: PRNGKeyArray, spec: Any) -> PyTree:
-        def one(player: int, agent: Agent, key: PRNGKeyArray, acts: Space, sees: Space) -> PyTree:
-            return agent.init(
-                key, Spec(acts, sees, spec.gamma, spec.horizon, player, spec.action_space)
-            )
-
-        return self._each(one, self._keys(key), spec.action_space, spec.observation_space)
+        spaces = spec.action_space
+        players = zip(self.agents, self._keys(key), spaces, spec.observation_space, strict=True)
+        return tuple(
+            agent.init(key, Spec(acts, sees, spec.gamma, spec.horizon, player, spaces))
+            for player, (agent, key, acts, sees) in enumerate(players)
+        )
 
     def begin(self, key: PRNGKeyArray, memory: PyTree, observation: PyTree) -> PyTree:
-        return self._each(
-            lambda _, agent, *own: agent.begin(*own), self._keys(key), memory, observation
-        )
+        players = zip(self.agents, self._keys(key), memory, observation, strict=True)
+        return tuple(agent.begin(*own) for agent, *own in players)
 
     def noise(self, memory: PyTree) -> PyTree:
         return tuple(map(declared_noise, self.agents, memory))
@@ -46,10 +44,8 @@ class Players(Agent):
     def choose(
         self, memory: PyTree, observation: PyTree, available: Any, noise: PyTree
     ) -> tuple[Any, PyTree]:
-        chosen = self._each(
-            lambda _, agent, *own: choose(agent, *own), memory, observation, available, noise
-        )
-        actions, memories = zip(*chosen, strict=True)
+        players = zip(self.agents, memory, observation, available, noise, strict=True)
+        actions, memories = zip(*(choose(*own) for own in players), strict=True)
         return actions, memories
 
     def update(self, key: PRNGKeyArray, memory: PyTree, transition: Transition) -> PyTree:
@@ -59,10 +55,11 @@ class Players(Agent):
                 own = own._replace(action=transition.action, reward=transition.reward)
             return agent._update_in_loop(key, memory, own)
 
-        return self._each(one, self._keys(key), memory)
+        players = zip(self.agents, self._keys(key), memory, strict=True)
+        return tuple(one(player, *own) for player, own in enumerate(players))
 
     def policy(self, memory: PyTree) -> Any:
-        return self._each(lambda _, agent, own: agent.policy(own), memory)
+        return tuple(agent.policy(own) for agent, own in zip(self.agents, memory, strict=True))
 
     def _reward_range(self) -> tuple[ArrayLike, ArrayLike] | None:
         ranges = [agent._reward_range() for agent in self.agents]
@@ -72,11 +69,7 @@ class Players(Agent):
         return low, high
 
     def _keys(self, key: PRNGKeyArray) -> tuple[PRNGKeyArray, ...]:
-        return from_key((Key(),) * len(self.agents), key, float_dtype())
-
-    def _each(self, function: Callable[..., Any], *parts: Sequence[Any]) -> tuple[Any, ...]:
-        by_player = enumerate(zip(self.agents, *parts, strict=True))
-        return tuple(function(player, *own) for player, own in by_player)
+        return from_key((Key(),) * len(self.agents), key)
 
 
 def agent_for(problem: Problem, policy: Policy) -> Agent:
@@ -98,20 +91,6 @@ def agent_for(problem: Problem, policy: Policy) -> Agent:
 def players_of(agent: Agent) -> tuple[Agent, ...]:
     """The agents behind `agent`: itself, unless it is `Players`."""
     return agent.agents if isinstance(agent, Players) else (agent,)
-
-
-def per_player(function: Callable[..., Any], space: Any, *values: Any) -> Any:
-    """`function(space, *values)` or, in a game, a tuple of that for each player's parts."""
-    if not isinstance(space, tuple):
-        return function(space, *values)
-    values = tuple((None,) * len(space) if value is None else value for value in values)
-    for value in values:
-        if not isinstance(value, tuple) or len(value) != len(space):
-            raise ValueError(
-                f"In a game of {len(space)} players, actions, observations and masks are tuples "
-                f"with one entry per player, not {type(value).__name__} {value}."
-            )
-    return tuple(map(function, space, *values))
 
 
 def _as_player(policy: Any, seen: Space) -> Agent:

@@ -205,9 +205,8 @@ def _as_table(given: Any, axes: tuple[str, ...]) -> Array:
         return to_device(table, jnp.int32)
     if table.ndim != len(axes) + 1 or not (whole or jnp.issubdtype(table.dtype, jnp.floating)):
         index = ", ".join(axes)
-        hint = " Give each label's index, as in mdp.actions.index(label)." * (
-            table.dtype.kind == "U"
-        )
+        labelled = table.dtype.kind == "U"
+        hint = " Give each label's index, as in mdp.actions.index(label)." if labelled else ""
         raise ValueError(
             f"A policy table is integer actions[{index}] or probabilities[{index}, action], "
             f"but this is {type(given).__name__} with shape {table.shape} and type {table.dtype}."

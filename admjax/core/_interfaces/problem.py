@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
@@ -13,7 +12,7 @@ from ..._numerics.arrays import float_dtype
 from .._pytrees.module import Module
 from .._pytrees.subclassing import default, hook, method
 from .noise import from_key
-from .spaces import Box, Discrete, Space
+from .spaces import Box, Discrete, Space, as_mask, per_player
 
 
 class Step(NamedTuple):
@@ -115,13 +114,7 @@ class Problem(Module):
 
     def available(self, state: Any) -> Bool[Array, " a"] | None:
         """Which actions may be taken; `None` for a `Box` of actions."""
-        spaces: Any = self.action_space
-        masks: Any = jax.tree.map(
-            lambda space: jnp.ones(space.n, bool) if isinstance(space, Discrete) else None,
-            spaces,
-            is_leaf=lambda node: not isinstance(node, tuple),
-        )
-        return masks
+        return per_player(as_mask, self.action_space, None)
 
     def is_terminal(self, state: Any) -> Bool[Array, ""]:
         """Whether `state` ends the episode. `step` reports it too, so this is optional."""
@@ -160,9 +153,8 @@ def require_problem(problem: Any, kind: type[Problem] = Problem) -> None:
     """Refuse anything but a problem of this kind whose sizes are known."""
     if not isinstance(problem, kind):
         hint = " Call it to make the problem." if callable(problem) else ""
-        found = (
-            f"the class {problem.__name__}" if isinstance(problem, type) else type(problem).__name__
-        )
+        is_class = isinstance(problem, type)
+        found = f"the class {problem.__name__}" if is_class else type(problem).__name__
         raise TypeError(f"Expected a {kind.__name__}, not {found}.{hint}")
     for name in ("horizon", "n_states", "n_actions"):
         if isinstance(getattr(problem, name, None), Array):

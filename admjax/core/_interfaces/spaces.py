@@ -1,7 +1,7 @@
 """The sets that actions and observations come from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -108,6 +108,20 @@ class Box(eqx.Module):
 
 
 Space = Discrete | Box
+
+
+def per_player(function: Callable[..., Any], space: Any, *values: Any) -> Any:
+    """`function(space, *values)` or, in a game, a tuple of that for each player's parts."""
+    if not isinstance(space, tuple):
+        return function(space, *values)
+    values = tuple((None,) * len(space) if value is None else value for value in values)
+    for value in values:
+        if not isinstance(value, tuple) or len(value) != len(space):
+            raise ValueError(
+                f"In a game of {len(space)} players, actions, observations and masks are tuples "
+                f"with one entry per player, not {type(value).__name__} {value}."
+            )
+    return tuple(map(function, space, *values))
 
 
 def as_mask(space: Space, mask: Any) -> Bool[Array, " a"] | None:

@@ -25,13 +25,9 @@ class default(Generic[_Value]):
         return self.compute(instance)
 
 
-class _Hook(default[Any]):
-    """A `default` whose value is a bound method."""
-
-
 def hook(function: _Function) -> _Function:
     """A method whose name, such as `initial`, a subclass may want for a field."""
-    member = _Hook(lambda instance: types.MethodType(function, instance))
+    member = default(lambda instance: types.MethodType(function, instance))
     member.__doc__ = function.__doc__
     return cast(_Function, member)
 

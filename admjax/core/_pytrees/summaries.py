@@ -69,9 +69,8 @@ def brief(value: Any) -> str:
 
 
 def _short(text: str, record: Any) -> str:
-    return (
-        text if len(text) <= _MOST_NESTED and "\n" not in text else f"{type(record).__name__}(...)"
-    )
+    fits = len(text) <= _MOST_NESTED and "\n" not in text
+    return text if fits else f"{type(record).__name__}(...)"
 
 
 def _is_empty(value: Any) -> bool:

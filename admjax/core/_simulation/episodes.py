@@ -79,9 +79,8 @@ def collect(
         before = old.episode if idle_from is None else select(taken, old.episode, idle_from)
         new, transition = moved(old, before, noise, time == cap - 1)
         new = select(taken, new, old)
-        more, record = fold(
-            total, Visit(before, transition, new.episode, discount, taken, old.status)
-        )
+        visit = Visit(before, transition, new.episode, discount, taken, old.status)
+        more, record = fold(total, visit)
         return (new, select(taken, like(more, total), total)), record
 
     def across_episodes(carry: tuple[Position, Any], inputs: Any) -> tuple[Any, Any]:

@@ -30,16 +30,12 @@ def estimate(
     """The mean return and its standard error."""
     mean, error, doubtful = _moments(returns)
     if is_traced(doubtful) or doubtful:
-        error = _with_unseen(
-            stop_gradients(problem), stop_gradients(agent), stop_gradients(mean), error, returns
-        )
+        error = _with_unseen(*stop_gradients((problem, agent, mean)), error, returns)
     return mean, error
 
 
 @jit
-def _moments(
-    returns: Float[Array, "episode ..."],
-) -> tuple[_Players, _Players, Bool[Array, ""]]:
+def _moments(returns: Float[Array, "episode ..."]) -> tuple[_Players, _Players, Bool[Array, ""]]:
     """Also whether some player's returns were all alike."""
     count = len(returns)
     rough = lax.stop_gradient(accurate_sum(returns / count, 0))
@@ -78,9 +74,8 @@ def _with_unseen(
             states = jnp.arange(problem.n_states, dtype=jnp.int32)
             largest = jnp.maximum(largest, abs(jax.vmap(problem.final_reward)(states)).max())
         if not overrides(problem, FiniteProblem, "step", "transition", "reset", "initial"):
-            by_problem = ((probs > 0).sum(-1) > 1).any() | (
-                (start_distribution(problem) > 0).sum() > 1
-            )
+            random_steps = ((probs > 0).sum(-1) > 1).any()
+            by_problem = random_steps | ((start_distribution(problem) > 0).sum() > 1)
         step = jnp.maximum(abs(mean), largest)
     unseen = (by_agent | by_problem) & _alike(lax.stop_gradient(returns))
     return jnp.where(unseen, jnp.maximum(error, step / len(returns)), error).astype(error.dtype)

@@ -13,10 +13,9 @@ from ..._numerics.xla.programs import jit
 from .._errors.arguments import name_of
 from .._interfaces.agent import Agent, Available
 from .._interfaces.finite import FiniteProblem, start_is_valid
-from .._interfaces.players import per_player
 from .._interfaces.policies import NO_ACTION
 from .._interfaces.problem import Problem
-from .._interfaces.spaces import Discrete, Space
+from .._interfaces.spaces import Discrete, Space, per_player
 from .._iteration.status import FIRST_FAILURE, RUNNING, Status
 from .._pytrees.subclassing import overrides
 
@@ -32,9 +31,8 @@ _PER_PLAYER = 16
 def code_at_start(problem: Problem) -> Int[Array, ""]:
     """The code that `gamma` and the start, which may have been traced, deserve."""
     valid = (problem.gamma >= 0) & (problem.gamma <= 1)
-    if isinstance(problem, FiniteProblem) and not overrides(
-        problem, FiniteProblem, "reset", "initial"
-    ):
+    draws_own_start = overrides(problem, FiniteProblem, "reset", "initial")
+    if isinstance(problem, FiniteProblem) and not draws_own_start:
         valid &= start_is_valid(problem)
     return jnp.where(valid, jnp.int32(RUNNING), _BAD_PROBLEM)
 

@@ -11,12 +11,11 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
 from ..._numerics.random.threefry import Words, threefry
-from .._interfaces import noise as _noise
 from .._interfaces.agent import Agent, Available, Spec, Transition, choose, declared_noise
-from .._interfaces.noise import Key
-from .._interfaces.players import Players, per_player
+from .._interfaces.noise import Key, draw, noise_size
+from .._interfaces.players import Players
 from .._interfaces.problem import Problem, require_one_agent, require_spaces, reward_shape
-from .._interfaces.spaces import Discrete, Space, as_mask
+from .._interfaces.spaces import Discrete, Space, as_mask, per_player
 from .._iteration.status import RUNNING, Status
 from .._pytrees.carry import as_arrays, promoted
 from .._pytrees.summaries import brief
@@ -88,12 +87,12 @@ class Interaction:
 
     def init(self, stream: Words) -> PyTree:
         """The agent's first memory."""
-        key = _noise.draw(Key(), stream, _INIT, self.dtype)
+        key = draw(Key(), stream, _INIT, self.dtype)
         return as_arrays(self.agent.init(key, self.spec), "memory")
 
     def noise(self, stream: Words, time: Any, memory: PyTree) -> Draws:
         """The noise at `time` in a stream."""
-        return _noise.draw(self._declared_noise(memory), stream, time, self.dtype)
+        return draw(self._declared_noise(memory), stream, time, self.dtype)
 
     def noise_at(self, stream: Words, times: Int[Array, " t"], memory: PyTree) -> Draws:
         """The noise of one stream at many times."""
@@ -105,7 +104,7 @@ class Interaction:
 
     def block_steps(self, memory: PyTree, streams: int, steps: int | None) -> int:
         """How many steps of noise to draw at once, so that whole blocks just cover `steps`."""
-        numbers = streams * _noise.noise_size(self._declared_noise(memory))
+        numbers = streams * noise_size(self._declared_noise(memory))
         longest = int(np.clip(_BLOCK_NUMBERS // numbers, *_BLOCK_STEPS))
         return longest if steps is None else math.ceil(steps / math.ceil(steps / longest))
 
@@ -169,15 +168,13 @@ class Interaction:
             return self.step(self.noise(stream, 0, memory), episode, memory, jnp.bool_(False))
 
         *later, _, status = jax.eval_shape(trial, *first)
-        parts = ((*episode[:2], memory) for episode, memory in (first, later))
-        for name, before, after in zip(("state", "observation", "memory"), *parts, strict=True):
-            if jax.tree.map(jnp.shape, before) != jax.tree.map(jnp.shape, after):
-                hint = (
-                    " update and act must return it." if name == "memory" and after is None else ""
-                )
+        shapes = (jax.tree.map(jnp.shape, (*at[:2], memory)) for at, memory in (first, later))
+        for name, before, after in zip(("state", "observation", "memory"), *shapes, strict=True):
+            if before != after:
+                lost = name == "memory" and after is None
                 raise ValueError(
                     f"The {name} must keep its structure and shapes, but a step changes "
-                    f"{jax.tree.map(jnp.shape, before)} to {jax.tree.map(jnp.shape, after)}.{hint}"
+                    f"{before} to {after}.{' update and act must return it.' if lost else ''}"
                 )
         episode, memory = jax.tree.map(promoted, first, tuple(later))
         action = jax.tree.map(jnp.zeros_like, status.details["action"])
@@ -191,10 +188,8 @@ class Interaction:
 
     def _declared_noise(self, memory: PyTree) -> Draws:
         # The agent's noise comes last, so two agents given one key meet the same problem noise.
-        act = declared_noise(self.agent, memory)
-        return Draws(
-            self.dynamics.reset_noise, self.dynamics.noise, Key(), Key(), Key(), Key(), act
-        )
+        dynamics, act = self.dynamics, declared_noise(self.agent, memory)
+        return Draws(dynamics.reset_noise, dynamics.noise, Key(), Key(), Key(), Key(), act)
 
     def _observe(self, key: PRNGKeyArray, state: PyTree, action: Any) -> PyTree:
         seen = self.problem.observe(key, state, action)

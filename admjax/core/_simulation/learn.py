@@ -139,11 +139,9 @@ def learn(
 
 
 def _positions(checkpoints: int | Sequence[int] | None, budget: int) -> np.ndarray:
-    if checkpoints is None or np.ndim(checkpoints) == 0:
-        count = (
-            _DEFAULT_CHECKPOINTS if checkpoints is None else as_count("checkpoints", checkpoints)
-        )
-        count = min(count, budget)
+    checkpoints = _DEFAULT_CHECKPOINTS if checkpoints is None else checkpoints
+    if np.ndim(checkpoints) == 0:
+        count = min(as_count("checkpoints", checkpoints), budget)
         return (np.arange(1, count + 1, dtype=np.int64) * budget // count).astype(np.int32)
     marks = [as_count("A checkpoint", mark) for mark in np.asarray(checkpoints).tolist()]
     if marks != sorted(set(marks)) or any(mark > budget for mark in marks):

@@ -1,5 +1,6 @@
 """The loop behind `learn`. It steps all runs together or, on a CPU, makes them in turn."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,13 +14,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from ..._numerics.arrays import take
 from ..._numerics.control import run_if, select
 from ..._numerics.random.threefry import Words, key_words
+from ..._numerics.slices import item
 from ..._numerics.summation import absorbed
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.one_kernel import as_one_kernel, fits_one_kernel
 from ..._numerics.xla.tracing import depends_on_first
-from .._interfaces import noise as _noise
 from .._interfaces.agent import Agent
 from .._interfaces.finite import FiniteProblem, settled_outcomes
+from .._interfaces.noise import draw
 from .._interfaces.problem import Problem
 from .._iteration.progress import close_progress, show_progress
 from .._iteration.status import Status
@@ -98,9 +100,7 @@ def make_runs(
     if progress:
         close_progress(last.steps[0])
     if isinstance(problem, FiniteProblem) and runner.mean_reward is None:
-        history = Checkpoints(
-            history.total_reward, history.total_reward, history.steps, history.episodes
-        )
+        history = dataclasses.replace(history, expected_reward=history.total_reward)
     totals = jax.tree.map(lambda leaf: leaf[:, -1], history)
     summary = totals.total_reward, totals.expected_reward, last.steps, last.episodes
     return (*summary, history, last.memory), with_step_limit(last.status, last.steps)
@@ -122,21 +122,20 @@ class _Runner:
         self.mean_reward = _mean_reward(loop)
 
     def start(self, stream: Words, memory: PyTree) -> _Run:
+        loop = self.loop
         if memory is None:
-            memory = self.loop.init(stream)
+            memory = loop.init(stream)
         else:
-            _, fresh = jax.eval_shape(
-                lambda: self.loop.first_episode(stream, self.loop.init(stream))
-            )
+            _, fresh = jax.eval_shape(lambda: loop.first_episode(stream, loop.init(stream)))
             wanted, given = (jax.tree.map(jnp.shape, each) for each in (fresh, memory))
             if wanted != given:
                 raise ValueError(
                     "memory is not from this agent on this problem: each run's should have the "
                     f"shapes {wanted}, not {given}."
                 )
-        count, zero = jnp.int32(0), jnp.zeros(self.loop.reward_shape, self.loop.dtype)
+        count, zero = jnp.int32(0), jnp.zeros(loop.reward_shape, loop.dtype)
         rewards = _Rewards(zero, self.mean_reward and zero)
-        return _Run(*self.loop.start(stream, memory)[:3], count, count, rewards, rewards)
+        return _Run(*loop.start(stream, memory)[:3], count, count, rewards, rewards)
 
     def step(self, old: _Run, noise: Draws, time: Int[Array, ""], alone: bool = True) -> _Run:
         loop, problem, budget = self.loop, self.loop.problem, self.marks[-1]
@@ -241,20 +240,14 @@ class _Runner:
 
         def advance(carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
             run, index = carry
-            now = jax.tree.map(
-                lambda x: lax.dynamic_index_in_dim(
-                    x, index, keepdims=False, allow_negative_indices=False
-                ),
-                noise,
-            )
+            now = jax.tree.map(lambda rows: item(rows, index), noise)
             step = jax.vmap(step_or_wait, (0, 0, None)) if together else self.step
             return step(run, now, began + index), index + 1
 
         def due(carry: tuple[_Run, Array]) -> Array:
             run, index = carry
-            return ((self._spent(run) if self.by_episode else began + index) < mark) & (
-                index < length
-            )
+            spent = self._spent(run) if self.by_episode else began + index
+            return (spent < mark) & (index < length)
 
         first = old, jnp.int32(0)
         if full:
@@ -282,7 +275,7 @@ def _mean_reward(loop: Interaction) -> Callable[[Array, Array], Float[Array, ""]
         return None
 
     def paid(word: Array, index: Array) -> Array:
-        noise = _noise.draw(loop.dynamics.noise, (word, word), 0, loop.dtype)
+        noise = draw(loop.dynamics.noise, (word, word), 0, loop.dtype)
         return loop.dynamics.transition(index, index, noise)[1]
 
     if not depends_on_first(paid, jnp.uint32(0), first):
@@ -296,7 +289,6 @@ def _mean_reward(loop: Interaction) -> Callable[[Array, Array], Float[Array, ""]
     if not is_listable(problem):
         return mean
     # The problem stores its outcomes, so a table of their means is small beside it.
-    table = jax.vmap(mean)(
-        *jnp.divmod(jnp.arange(n_states * n_actions, dtype=jnp.int32), n_actions)
-    )
+    pairs = jnp.divmod(jnp.arange(n_states * n_actions, dtype=jnp.int32), n_actions)
+    table = jax.vmap(mean)(*pairs)
     return lambda state, action: take(table, state * n_actions + jnp.clip(action, 0, n_actions - 1))

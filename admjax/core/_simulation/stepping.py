@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._interfaces.finite import FiniteProblem
-from .._interfaces.players import per_player
 from .._interfaces.problem import Problem
-from .._interfaces.spaces import as_mask, blank
+from .._interfaces.spaces import as_mask, blank, per_player
 from .._pytrees.carry import as_arrays, like, promoted
 from .dynamics import Dynamics, steps_until
 
