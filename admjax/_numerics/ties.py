@@ -23,7 +23,7 @@ def least_tied(best: Float[AnyArray, "..."], slack: Any = 0) -> Float[AnyArray, 
 
 def near_best(values: Float[AnyArray, "*rows n"], slack: Any = 0) -> Bool[AnyArray, "*rows n"]:
     """Which entries tie for the best of their row. `slack` is one number, or one for each row."""
-    return least_tied(values.max(-1), slack)[..., None] <= values
+    return least_tied(values.max(-1), slack)[..., None] <= values  # pyright: ignore[reportReturnType]
 
 
 def first_best(values: Float[AnyArray, "*rows n"], slack: Any = 0) -> Int[AnyArray, "*rows"]:

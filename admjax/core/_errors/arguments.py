@@ -91,7 +91,7 @@ def require_extra(library: str, extra: str) -> None:
 
 def is_distribution(probs: Float[AnyArray, "*rows k"]) -> Bool[AnyArray, "*rows"]:
     """Whether each row is non-negative and sums to 1, up to rounding."""
-    return (probs.min(-1) >= 0) & (abs(probs.sum(-1) - 1) <= ROW_TOLERANCE)
+    return (probs.min(-1) >= 0) & (abs(probs.sum(-1) - 1) <= ROW_TOLERANCE)  # pyright: ignore[reportReturnType]
 
 
 def name_of(kind: str, labels: Sequence[Hashable], index: Any) -> str:

@@ -30,7 +30,8 @@ def estimate(
     """The mean return and its standard error."""
     mean, error, doubtful = _moments(returns)
     if is_traced(doubtful) or doubtful:
-        error = _with_unseen(*stop_gradients((problem, agent, mean)), error, returns)
+        problem, agent, fixed_mean = stop_gradients((problem, agent, mean))
+        error = _with_unseen(problem, agent, fixed_mean, error, returns)
     return mean, error
 
 
