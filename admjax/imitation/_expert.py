@@ -14,7 +14,7 @@ from ..core._errors import as_count
 from ..core._interfaces import Available, Key, as_agent, require_one_agent
 from ..core._iteration import Status
 from ..core._simulation import Interaction, check_timed_policy
-from ..policy_search._training import Experience, Scalar, Score, episode_cap, whole_episodes
+from ..policy_search._training import Episodes, Experience, Scalar, Score, episode_cap
 from ._demonstrations import Examples
 
 
@@ -40,7 +40,7 @@ class ExpertQueries(eqx.Module):
     ) -> tuple[Examples, Score, Status]:
         key, label_key = jax.random.split(key)
         guided = _Guided(self.expert, learner, share)
-        seen, score, status = whole_episodes(problem, guided, key, self.episodes, self.steps)
+        seen, score, status = Episodes(problem, key, self.episodes, self.steps).run(guided)
         label = functools.partial(self._labels, Interaction(problem, self.expert).spec)
         labels = jax.vmap(label)(seen, jax.random.split(label_key, self.episodes))
         examples = Examples(seen.observation, labels, seen.available, seen.taken)

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ..core import Box, Discrete, Network, Problem
@@ -13,7 +14,6 @@ from ..core._interfaces import Space, split_parameters
 from ..policy_search import Options, Training
 from ..policy_search._ascent import PPO
 from ..policy_search._training import (
-    Batch,
     Experience,
     Method,
     Optimizer,
@@ -97,22 +97,17 @@ def gail(
     expert, passes = read(problem, demonstrations), Passes(epochs, minibatches)
     last = as_real("steps", as_count("iterations", iterations) * passes.epochs * passes.minibatches)
     ppo = PPO(
-        _DiscriminatorSampler(problem, episodes, steps, episode_steps, gamma, lam),
+        Sampler(problem, True, episodes, steps, episode_steps, gamma, lam),
         passes,
-        as_real("clip", clip, above=0),
-        as_real("entropy_weight", entropy_weight),
         chosen_optimizer(optimizer, learning_rate, default=lambda rate: fading_adam(rate, last)),
         chosen_optimizer(None, None),
+        as_real("clip", clip, above=0),
+        as_real("entropy_weight", entropy_weight),
     )
-    method = _GAIL(
-        ppo,
-        expert,
-        discriminator,
-        chosen_optimizer(
-            discriminator_optimizer, discriminator_learning_rate, prefix="discriminator_"
-        ),
+    rule = chosen_optimizer(
+        discriminator_optimizer, discriminator_learning_rate, prefix="discriminator_"
     )
-    return train(method, problem, policy, key, iterations, options)
+    return train(_GAIL(ppo, expert, discriminator, rule), problem, policy, key, iterations, options)
 
 
 class _Discriminator(eqx.Module):
@@ -133,30 +128,6 @@ class _Discriminator(eqx.Module):
         return self.network(joined(self.spaces, observation, action))[0]
 
 
-class _DiscriminatorSampler(Sampler):
-    """A sampler whose batches carry the discriminator's rewards in place of the problem's."""
-
-    # The discriminator, and the expert's terminations per step.
-    judge: tuple[Any, Scalar] | None
-
-    def __init__(self, problem: Problem, *settings: Any) -> None:
-        super().__init__(problem, True, *settings)
-        self.judge = None
-
-    def critic_batch(self, policy: Any, critic: Any, seen: Experience) -> tuple[Batch, Any]:
-        assert self.judge is not None
-        discriminator, expert_ends = self.judge
-        logits = jax.vmap(lambda *step: _logits(discriminator, *step))(
-            seen.observation, seen.action
-        )
-        rarest = 1 / seen.terminated.size
-        learner_ends = seen.terminated.mean(dtype=logits.dtype)
-        at_end = jnp.log1p((expert_ends + rarest) / (learner_ends + rarest))
-        # Paying `at_end` for ever after the end is the same as charging it for every step before.
-        rewards = (jax.nn.softplus(-logits) - at_end).astype(seen.reward.dtype)
-        return super().critic_batch(policy, critic, seen._replace(reward=rewards))
-
-
 class _GAIL(Method):
     ppo: PPO
     expert: Demonstrations
@@ -171,19 +142,14 @@ class _GAIL(Method):
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (moments, streams, judge, judge_moments), keys = state.memory, jax.random.split(key, 3)
-        expert_ends = self.expert.ended.sum() / self.expert.examples.taken.sum()
-        sampler = eqx.tree_at(
-            lambda sampler: sampler.judge,
-            self.ppo.sampler,
-            (judge, expert_ends),
-            is_leaf=lambda node: node is None,
+        seen, streams, score, status = self.ppo.sampler.gather(
+            problem, state.policy, streams, keys[0]
         )
-        batch, critic, streams, score, status = sampler.gather(
-            problem, state.policy, state.critic, streams, keys[0]
-        )
-        policy, critic, moments = self.ppo.improve(state.policy, critic, moments, batch, keys[1])
+        seen = seen._replace(reward=self._rewards(judge, seen))
+        policy, critic, moments = self.ppo.learn(state.policy, state.critic, moments, seen, keys[1])
 
-        learner = Examples(batch.observation, batch.action, None, batch.weight > 0)
+        learner = Examples(seen.observation, seen.action, None, seen.taken)
+        learner = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), learner)
         sides = batches(learner, _BATCH_SIZE), batches(self.expert.examples, _BATCH_SIZE)
 
         def objective(judge: Any, key: PRNGKeyArray) -> Scalar:
@@ -198,6 +164,16 @@ class _GAIL(Method):
             self.optimizer, judge, judge_moments, objective, jax.random.split(keys[2], _UPDATES)
         )
         return State(policy, critic, (moments, streams, judge, judge_moments)), score, status
+
+    def _rewards(self, judge: Any, seen: Experience) -> Float[Array, "episode step"]:
+        """`-ln C` for each step, in place of the problem's reward."""
+        logits = jax.vmap(lambda *step: _logits(judge, *step))(seen.observation, seen.action)
+        rarest = 1 / seen.terminated.size
+        expert_ends = self.expert.ended.sum() / self.expert.examples.taken.sum()
+        learner_ends = seen.terminated.mean(dtype=logits.dtype)
+        at_end = jnp.log1p((expert_ends + rarest) / (learner_ends + rarest))
+        # Paying `at_end` for ever after the end is the same as charging it for every step before.
+        return (jax.nn.softplus(-logits) - at_end).astype(seen.reward.dtype)
 
 
 def _logits(discriminator: Any, observations: Array, actions: Array) -> Float[Array, " step"]:

@@ -12,11 +12,11 @@ from ._ascent.tree_search_actor_critic import tree_search_actor_critic as tree_s
 from ._ascent.trpo import trpo as trpo
 from ._gradients.estimate import GradientEstimate as GradientEstimate
 from ._gradients.finite_difference import finite_difference as finite_difference
+from ._gradients.finite_difference import regression_gradient as regression_gradient
 from ._gradients.likelihood_ratio import baseline_subtraction as baseline_subtraction
 from ._gradients.likelihood_ratio import likelihood_ratio as likelihood_ratio
 from ._gradients.likelihood_ratio import reward_to_go as reward_to_go
 from ._gradients.pathwise import pathwise as pathwise
-from ._gradients.regression import regression_gradient as regression_gradient
 from ._measuring import Accuracy as Accuracy
 from ._measuring import PairedValues as PairedValues
 from ._measuring import bias_and_variance as bias_and_variance

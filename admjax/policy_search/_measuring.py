@@ -20,7 +20,7 @@ from ..core._pytrees import summary
 from ..core._simulation import step_cap
 from ._ascent.exact import exact_gradient
 from ._gradients.estimate import Estimator
-from ._training.experience import Scalar
+from ._training.experience import Episodes, Scalar
 from ._training.training import trainable
 from ._training.vectors import Vector, as_parameters, as_vector
 
@@ -116,14 +116,11 @@ def bias_and_variance(
         >>> bool(abs(found.bias.gain) < 4 * found.standard_error.gain)
         True
     """
-    sizes = (
-        as_count("episodes", episodes),
-        step_cap(problem, steps),
-        as_count("runs", runs, least=2),
-    )
+    fresh = Episodes(problem, key, as_count("episodes", episodes), step_cap(problem, steps))
+    runs = as_count("runs", runs, least=2)
     policy = trainable(policy, needs_log_prob=False)
     exact = exact_gradient(problem, policy) if exact is None else floats_as_arrays(exact)
-    return _accuracy(problem, policy, estimator, exact, key, *sizes)
+    return _accuracy(estimator, policy, fresh, exact, runs)
 
 
 @jit
@@ -140,25 +137,19 @@ def _paired(rows: list[Float[Array, " episode"]]) -> PairedValues:
 
 @filter_jit
 def _accuracy(
-    problem: Problem,
-    policy: Any,
-    estimator: Estimator,
-    exact: PyTree,
-    key: PRNGKeyArray,
-    episodes: int,
-    steps: int,
-    runs: int,
+    estimator: Estimator, policy: Any, episodes: Episodes, exact: PyTree, runs: int
 ) -> Accuracy:
+    problem, count, steps = episodes.problem, episodes.count, episodes.steps
     theta, truth = as_vector(policy)[0], ravel_pytree(exact)[0]
     if truth.shape != theta.shape:
         raise ValueError(f"exact has {len(truth)} numbers, but the policy has {len(theta)}.")
 
     def error(key: PRNGKeyArray) -> Vector:
-        estimate = estimator(problem, policy, key=key, episodes=episodes, steps=steps)
+        estimate = estimator(problem, policy, key=key, episodes=count, steps=steps)
         return ravel_pytree(estimate.gradient)[0] - truth
 
-    keys = jax.random.split(to_key(key_words(key)), runs)
-    errors = in_blocks(error, 2 * episodes * (steps + len(theta)), keys)
+    keys = jax.random.split(to_key(key_words(episodes.key)), runs)
+    errors = in_blocks(error, 2 * count * (steps + len(theta)), keys)
     variance = errors.var(0, ddof=1)
     parts = truth, errors.mean(0), jnp.sqrt(variance / runs), variance
     return Accuracy(

@@ -10,8 +10,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 from ...core import Problem
 from ...core._errors import as_count, as_real
 from .._training import critic as _critic
-from .._training.experience import Experience, Scalar, discounts, whole_episodes
-from .._training.surrogate import log_probs
+from .._training.experience import Experience, Scalar, discounts, log_probs
 from .._training.training import Episodic, Options, Outcome, State, Training, episode_sizes, train
 from .._training.updates import Optimizer, ascend, ascend_in_turn, chosen_optimizer, first_state
 
@@ -86,7 +85,7 @@ class _ActorCritic(WithCritic):
     lam: Scalar
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
-        seen, score, status = whole_episodes(problem, state.policy, key, self.episodes, self.steps)
+        seen, score, status = self._episodes(problem, key).run(state.policy)
         values, advantages, surplus = _critic.advantages(
             state.critic, seen, self.gamma, self.lam, 1
         )

@@ -10,7 +10,7 @@ from ...core import Agent, Box, Normal, Problem, Spec
 from ...core._errors import as_count, as_real
 from ...core._interfaces import Available, as_agent, centre_and_radius
 from .._training import critic as _critic
-from .._training.experience import Scalar, discounts, sums_to_go, whole_episodes
+from .._training.experience import Scalar, discounts, sums_to_go
 from .._training.policies import StochasticPolicy
 from .._training.training import Options, Outcome, State, Training, episode_sizes, train
 from .._training.updates import Optimizer, ascend, chosen_optimizer
@@ -73,7 +73,7 @@ class _Deterministic(WithCritic):
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         spec = Spec(problem.action_space, problem.observation_space, self.gamma, problem.horizon)
         explorer = _Exploring(as_agent(state.policy), self.action_sd, spec)
-        seen, score, status = whole_episodes(problem, explorer, key, self.episodes, self.steps)
+        seen, score, status = self._episodes(problem, key).run(explorer)
 
         def on_policy(policy: Any, critic: Any, time: Array, observations: PyTree) -> Array:
             act = _Exploring(as_agent(policy), self.action_sd, spec).intended

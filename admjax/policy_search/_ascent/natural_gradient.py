@@ -13,7 +13,7 @@ from ..._numerics.arrays import dot
 from ...core import Problem
 from ...core._errors import as_count, as_real
 from .._gradients.likelihood_ratio import baseline_terms, summed_scores
-from .._training.experience import Scalar, whole_episodes
+from .._training.experience import Scalar
 from .._training.training import Episodic, Options, Outcome, State, Training, episode_sizes, train
 from .._training.vectors import Vector, as_vector
 
@@ -74,7 +74,7 @@ class _NaturalGradient(Episodic):
     hidden = ()
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
-        seen, score, status = whole_episodes(problem, state.policy, key, self.episodes, self.steps)
+        seen, score, status = self._episodes(problem, key).run(state.policy)
         theta, policy_of = as_vector(state.policy)
         scores = summed_scores(state.policy, seen, seen.taken)
         gradient = baseline_terms(state.policy, seen, problem.gamma).mean(0)

@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from ...core import Problem
 from .._gradients.estimate import Estimator
 from .._gradients.likelihood_ratio import baseline_subtraction
-from .._training.experience import Scalar, Score, whole_episodes
+from .._training.experience import Scalar, Score
 from .._training.training import Episodic, Options, Outcome, State, Training, episode_sizes, train
 from .._training.updates import Optimizer, chosen_optimizer, first_state, follow
 
@@ -70,7 +70,7 @@ class _PolicyGradient(Episodic):
         estimate = self.estimator(problem, state.policy, **sampling, **quiet)
 
         def value(policy: Any) -> Scalar:
-            return whole_episodes(problem, policy, **sampling)[1].value
+            return self._episodes(problem, key).run(policy)[1].value
 
         policy, moments = follow(
             self.optimizer, state.policy, state.memory, estimate.value, estimate.gradient, value

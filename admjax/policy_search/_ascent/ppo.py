@@ -1,21 +1,21 @@
 """Proximal policy optimisation (book, section 12.5)."""
 
-import functools
 from typing import Any, Unpack
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from ..._numerics.control import select
 from ...core import Problem
 from ...core._errors import as_real
-from .._training.experience import Scalar
-from .._training.passes import Passes, fit_critic
-from .._training.surrogate import Batch, Sampler, ratios_and_entropies
-from .._training.training import Method, Options, Outcome, State, Training, train
-from .._training.updates import Optimizer, ascend, chosen_optimizer, first_state
+from .._training.batches import Batch, Batched, Learner, Passes, Samples
+from .._training.experience import Scalar, log_probs
+from .._training.policies import StochasticPolicy
+from .._training.sampler import Sampler
+from .._training.training import Options, Training, train
+from .._training.updates import Optimizer, ascend, chosen_optimizer
 
 
 def ppo(
@@ -85,66 +85,51 @@ def ppo(
     method = PPO(
         Sampler(problem, critic, episodes, steps, episode_steps, gamma, lam),
         Passes(epochs, minibatches),
-        as_real("clip", clip, above=0),
-        as_real("entropy_weight", entropy_weight),
         chosen_optimizer(optimizer, learning_rate),
         chosen_optimizer(critic_optimizer, critic_learning_rate, prefix="critic_"),
+        as_real("clip", clip, above=0),
+        as_real("entropy_weight", entropy_weight),
         None if max_kl is None else as_real("max_kl", max_kl, above=0),
     )
     return train(method, problem, policy, key, iterations, options)
 
 
-class PPO(Method):
+class PPO(Batched):
     """What `ppo` runs."""
 
-    sampler: Sampler
-    passes: Passes
+    optimizer: Optimizer
     clip: Scalar
     entropy_weight: Scalar
-    optimizer: Optimizer
-    critic_optimizer: Optimizer
     max_kl: Scalar | None = None
 
-    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
-        critic, streams = self.sampler.start(problem, policy, key)
-        return State(policy, critic, (self.first_moments(policy, critic), streams))
+    def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
+        return self.passes.run(self._step_policy, actor, batch, key)
 
-    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
-        (moments, streams), (key, order_key) = state.memory, jax.random.split(key)
-        batch, critic, streams, score, status = self.sampler.gather(
-            problem, state.policy, state.critic, streams, key
-        )
-        policy, critic, moments = self.improve(state.policy, critic, moments, batch, order_key)
-        return State(policy, critic, (moments, streams)), score, status
-
-    def first_moments(self, policy: Any, critic: Any) -> PyTree:
-        """The state of both optimisers."""
-        fitted = None if critic is None else first_state(self.critic_optimizer, critic)
-        return first_state(self.optimizer, policy), fitted
-
-    def improve(
-        self, policy: Any, critic: Any, moments: PyTree, batch: Batch, key: PRNGKeyArray
-    ) -> tuple[Any, Any, PyTree]:
-        """The policy, critic and optimisers' state after all passes over one batch."""
-        # One loop for both is slower on a CPU, where XLA then hands each step between threads.
-        policy, moved = self.passes.run(self._step_policy, (policy, moments[0]), batch, key)
-        fitted = moments[1]
-        if critic is not None:
-            fit = functools.partial(fit_critic, self.critic_optimizer)
-            critic, fitted = self.passes.run(fit, (critic, fitted), batch, key)
-        return policy, critic, (moved, fitted)
-
-    def _step_policy(self, actor: tuple[Any, PyTree], part: Batch) -> tuple[Any, PyTree]:
+    def _step_policy(self, actor: Learner, part: Batch) -> Learner:
         new = ascend(self.optimizer, *actor, lambda policy: self._objective(policy, part))
         if self.max_kl is None:
             return new
-        ratio, _ = ratios_and_entropies(actor[0], part)
+        ratio, _ = _ratios_and_entropies(actor[0], part)
         too_far = (part.weight * (ratio - 1 - jnp.log(ratio))).mean() > self.max_kl
         arrays, rest = eqx.partition((actor, new), eqx.is_array)
         return eqx.combine(select(too_far, *arrays), rest[0])
 
     def _objective(self, policy: Any, part: Batch) -> Scalar:
-        ratio, entropy = ratios_and_entropies(policy, part)
+        ratio, entropy = _ratios_and_entropies(policy, part)
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gains = jnp.minimum(ratio * part.advantage, clipped * part.advantage)
         return (part.weight * (gains + self.entropy_weight * entropy)).mean()
+
+
+def _ratios_and_entropies(policy: Any, batch: Batch) -> tuple[Samples, Samples]:
+    """Both from one pass. The entropy of a policy that has only `log_prob` is an estimate."""
+    if not isinstance(policy, StochasticPolicy):
+        log_ratio = batch.log_ratios(log_probs(policy, batch))
+        return jnp.exp(log_ratio), -jnp.exp(log_ratio) * (log_ratio + batch.log_prob)
+
+    def both(observation: PyTree, action: Array, available: Any) -> tuple[Scalar, Scalar]:
+        distribution = policy.distribution(observation, available)
+        return distribution.log_prob(action), distribution.entropy()
+
+    log_prob, entropy = jax.vmap(both)(batch.observation, batch.action, batch.available)
+    return jnp.exp(batch.log_ratios(log_prob)), entropy

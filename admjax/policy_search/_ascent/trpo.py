@@ -1,19 +1,19 @@
 """Trust region policy optimisation (book, section 12.4)."""
 
-import functools
 from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ...core import Problem
 from ...core._iteration import CONVERGED, Budget, Status, iterate
-from .._training.experience import Scalar
-from .._training.passes import Passes, fit_critic
-from .._training.surrogate import Batch, Sampler, divergences, ratios
-from .._training.training import Method, Options, Outcome, State, Training, train
-from .._training.updates import Optimizer, chosen_optimizer, first_state
+from .._training.batches import Batch, Batched, Learner, Passes, Samples
+from .._training.experience import Scalar, log_probs
+from .._training.policies import StochasticPolicy
+from .._training.sampler import Sampler
+from .._training.training import Options, Training, train
+from .._training.updates import Optimizer, chosen_optimizer
 from .._training.vectors import Vector, as_vector
 from .natural_gradient import TrustRegion, hessian_product
 
@@ -61,35 +61,19 @@ def trpo(
     """
     method = _TRPO(
         Sampler(problem, critic, episodes, steps, episode_steps, gamma, lam),
-        TrustRegion(epsilon, damping, cg_iterations),
         Passes(critic_epochs, critic_minibatches),
+        None,
         chosen_optimizer(critic_optimizer, critic_learning_rate, prefix="critic_"),
+        TrustRegion(epsilon, damping, cg_iterations),
     )
     return train(method, problem, policy, key, iterations, options)
 
 
-class _TRPO(Method):
-    sampler: Sampler
+class _TRPO(Batched):
     region: TrustRegion
-    passes: Passes
-    critic_optimizer: Optimizer
 
-    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
-        critic, streams = self.sampler.start(problem, policy, key)
-        moments = None if critic is None else first_state(self.critic_optimizer, critic)
-        return State(policy, critic, (moments, streams))
-
-    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
-        (moments, streams), (key, order_key) = state.memory, jax.random.split(key)
-        batch, critic, streams, score, status = self.sampler.gather(
-            problem, state.policy, state.critic, streams, key
-        )
-        if critic is not None:
-            fit = functools.partial(fit_critic, self.critic_optimizer)
-            critic, moments = self.passes.run(fit, (critic, moments), batch, order_key)
-        return State(self._improved(state.policy, batch), critic, (moments, streams)), score, status
-
-    def _improved(self, policy: Any, batch: Batch) -> Any:
+    def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
+        policy, _ = actor
         theta, policy_of = as_vector(policy)
         sizing = limiting = batch.weight / len(batch.weight)
         if self.sampler.critic is None:
@@ -97,10 +81,11 @@ class _TRPO(Method):
             limiting *= self.sampler.gamma**batch.time
 
         def surrogate(theta: Vector) -> Scalar:
-            return (batch.weight * ratios(policy_of(theta), batch) * batch.advantage).mean()
+            ratios = jnp.exp(batch.log_ratios(log_probs(policy_of(theta), batch)))
+            return (batch.weight * ratios * batch.advantage).mean()
 
-        def divergence(theta: Vector, weights: Float[Array, " sample"]) -> Scalar:
-            return (weights * divergences(policy, policy_of(theta), batch)).sum()
+        def divergence(theta: Vector, weights: Samples) -> Scalar:
+            return (weights * _divergences(policy, policy_of(theta), batch)).sum()
 
         before, gradient = jax.value_and_grad(surrogate)(theta)
         step = self.region.step(hessian_product(lambda x: divergence(x, sizing), theta), gradient)
@@ -114,4 +99,12 @@ class _TRPO(Method):
         _, status, stats = iterate(halve, None, Budget(max_iterations=attempts))
         # A product, so that a step of NaN is reported and not just refused.
         accepted = status.converged * jnp.ldexp(step, 1 - stats.iterations)
-        return policy_of(theta + accepted + 0 * step)
+        return policy_of(theta + accepted + 0 * step), None
+
+
+def _divergences(old: Any, new: Any, batch: Batch) -> Samples:
+    """`KL(old, new)` at each step or, for a policy that has only `log_prob`, an estimate of it."""
+    if isinstance(old, StochasticPolicy):
+        return jax.vmap(lambda *at: old.kl(new, *at))(batch.observation, batch.available)
+    log_ratio = batch.log_ratios(log_probs(new, batch))
+    return jnp.expm1(log_ratio) - log_ratio

@@ -14,7 +14,7 @@ from ...core._errors import as_count, raise_if
 from ...core._iteration import Status
 from ...core._pytrees import summary
 from ...core._simulation import failure_describer, step_cap
-from .._training.experience import Scalar, Score
+from .._training.experience import Episodes, Scalar, Score
 from .._training.training import trainable
 from .._training.vectors import as_parameters, as_vector
 
@@ -59,10 +59,10 @@ def mean_gradient(
     needs_log_prob: bool = False,
     **settings: Any,
 ) -> GradientEstimate:
-    """The mean of the terms from `function(problem, policy, key, episodes, steps, **settings)`."""
-    sizes = as_count("episodes", episodes), step_cap(problem, steps)
+    """The mean of the terms from `function(policy, Episodes(...), **settings)`."""
+    fresh = Episodes(problem, key, as_count("episodes", episodes), step_cap(problem, steps))
     policy = trainable(policy, needs_log_prob=needs_log_prob)
-    estimate, failed = _compiled(function, settings, problem, policy, key, *sizes)
+    estimate, failed = _compiled(function, settings, policy, fresh)
     if throw:
         describe = failure_describer(problem)
         unsound = "The gradient is not finite, though every reward is."
@@ -72,13 +72,9 @@ def mean_gradient(
 
 @filter_jit
 def _compiled(
-    function: Callable[..., Sample],
-    settings: dict[str, Any],
-    problem: Problem,
-    policy: Any,
-    *sampling: Any,
+    function: Callable[..., Sample], settings: dict[str, Any], policy: Any, episodes: Episodes
 ) -> tuple[GradientEstimate, Array]:
-    terms, score, status = function(problem, policy, *sampling, **settings)
+    terms, score, status = function(policy, episodes, **settings)
     terms = jnp.where(status.running, terms, jnp.nan).astype(as_vector(policy)[0].dtype)
     gradient, count = terms.mean(0), len(terms)
     spread = lax.stop_gradient(terms).std(0, ddof=1) if count > 1 else jnp.inf + 0 * gradient

@@ -12,14 +12,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ..._numerics.arrays import dot
 from ...core import Problem
 from .._training.experience import (
+    Episodes,
     Experience,
     Scalar,
     discounted_return,
     discounts,
+    log_probs,
     sums_to_go,
-    whole_episodes,
 )
-from .._training.surrogate import log_probs
 from .._training.vectors import Vector, as_vector
 from .estimate import GradientEstimate, Sample, Terms, mean_gradient
 
@@ -87,16 +87,10 @@ def baseline_subtraction(
 
 
 def _on_fresh_episodes(
-    problem: Problem,
-    policy: Any,
-    key: PRNGKeyArray,
-    episodes: int,
-    steps: int,
-    *,
-    terms: Callable[[Any, Experience, Scalar], Terms],
+    policy: Any, episodes: Episodes, terms: Callable[[Any, Experience, Scalar], Terms]
 ) -> Sample:
-    seen, score, status = whole_episodes(problem, policy, key, episodes, steps)
-    return terms(policy, seen, problem.gamma), score, status
+    seen, score, status = episodes.run(policy)
+    return terms(policy, seen, episodes.problem.gamma), score, status
 
 
 _by_scores = functools.partial(mean_gradient, _on_fresh_episodes, needs_log_prob=True)

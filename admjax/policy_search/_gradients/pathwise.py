@@ -9,7 +9,7 @@ from ..._numerics.random.threefry import Words
 from ...core import Discrete, Problem
 from ...core._iteration import Status
 from ...core._simulation import first_failure
-from .._training.experience import Scalar, discounted_return, episode_streams, one_episode, score_of
+from .._training.experience import Episodes, Scalar, discounted_return, score_of
 from .._training.vectors import Vector, as_vector
 from .estimate import GradientEstimate, Sample, mean_gradient
 
@@ -31,9 +31,8 @@ def pathwise(
     return mean_gradient(_terms, problem, policy, key, episodes, steps, throw)
 
 
-def _terms(problem: Problem, policy: Any, key: PRNGKeyArray, episodes: int, steps: int) -> Sample:
-    """The derivative of each return."""
-    if isinstance(problem.action_space, Discrete):
+def _terms(policy: Any, episodes: Episodes) -> Sample:
+    if isinstance(episodes.problem.action_space, Discrete):
         raise ValueError(
             "A discrete action has no derivative, so the pathwise gradient would be 0. "
             "Use baseline_subtraction."
@@ -41,10 +40,9 @@ def _terms(problem: Problem, policy: Any, key: PRNGKeyArray, episodes: int, step
     theta, policy_of = as_vector(policy)
 
     def earned(theta: Vector, stream: Words) -> tuple[Scalar, tuple[Array, Status]]:
-        seen, status = one_episode(problem, policy_of(theta), stream, steps)
-        return discounted_return(seen, problem.gamma), (seen.taken.sum(), status)
+        seen, status = episodes.run_one(policy_of(theta), stream)
+        return discounted_return(seen, episodes.problem.gamma), (seen.taken.sum(), status)
 
-    streams = episode_streams(key, episodes)
     slopes = jax.vmap(jax.value_and_grad(earned, has_aux=True), (None, 0))
-    (returns, (lengths, statuses)), terms = slopes(theta, streams)
+    (returns, (lengths, statuses)), terms = slopes(theta, episodes.streams())
     return terms, score_of(returns, lengths), first_failure(statuses)

@@ -27,9 +27,8 @@ class Search(Episodic):
         self, problem: Problem, policy_of: Any, candidates: Array, key: PRNGKeyArray
     ) -> tuple[Array, Score, Status]:
         """The candidates' indices from the best down, and the best one's score."""
-        returns, lengths, status = shared_returns(
-            problem, policy_of, candidates, key, self.episodes, self.steps, may_overflow=True
-        )
+        fresh = self._episodes(problem, key)
+        returns, lengths, status = shared_returns(fresh, policy_of, candidates, may_overflow=True)
         order = jnp.argsort(-returns.mean(1), stable=True)
         return order, score_of(returns[order[0]], lengths[order[0]]), status
 

@@ -1,9 +1,9 @@
 """The training loop, and the parts that its methods share."""
 
+from .batches import Passes
 from .critic import joined, joined_space
-from .experience import Experience, Scalar, Score, whole_episodes
-from .passes import Passes
-from .surrogate import Batch, Sampler, log_probs
+from .experience import Episodes, Experience, Scalar, Score, log_probs
+from .sampler import Sampler
 from .training import Method, Outcome, State, episode_cap, train, trainable
 from .updates import (
     Optimizer,

@@ -1,8 +1,8 @@
 """What a policy meets on a problem, kept step by step for learning."""
 
-import functools
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -13,7 +13,7 @@ from ...core import Problem
 from ...core._interfaces import Policy, as_agent
 from ...core._iteration import Status
 from ...core._pytrees import stored_as
-from ...core._simulation import Interaction, Position, Visit, collect, first_failure, substreams
+from ...core._simulation import Interaction, Visit, collect, first_failure, substreams
 
 Scalar = Float[Array, ""]
 
@@ -47,72 +47,44 @@ class Score(NamedTuple):
     length: Scalar | None
 
 
-def one_episode(
-    problem: Problem, policy: Policy, stream: Words, steps: int
-) -> tuple[Experience, Status]:
-    """An episode padded to `steps`. It stops at a failure, and is differentiable along its path."""
-    loop, times = Interaction(problem, as_agent(policy)), jnp.arange(steps, dtype=jnp.int32)
-    first = loop.start(stream, loop.init(stream))
+class Episodes(eqx.Module):
+    """Fresh episodes, padded to `steps`. Every policy meets the same random numbers in them."""
 
-    def record(_: None, visit: Visit) -> tuple[None, Experience]:
-        return None, _as_experience(loop, visit._replace(taken=visit.taken & visit.status.running))
+    problem: Problem
+    key: PRNGKeyArray
+    count: int = eqx.field(static=True)
+    steps: int = eqx.field(static=True)
 
-    noise = loop.noise_at(stream, times, first.memory)
-    last, _, seen = collect(
-        loop, first, noise, times, cap=steps, fold=record, idle_from=first.episode
-    )
-    return seen, last.status
+    def streams(self) -> Words:
+        """The random stream of each. They are those of `rollout` with the same key."""
+        return substreams(key_words(self.key), self.count)
 
+    def run_one(self, policy: Policy, stream: Words) -> tuple[Experience, Status]:
+        """One episode. It stops at a failure, and is differentiable along its path."""
+        loop = Interaction(self.problem, as_agent(policy))
+        times = jnp.arange(self.steps, dtype=jnp.int32)
+        first = loop.start(stream, loop.init(stream))
 
-def episode_streams(key: PRNGKeyArray, episodes: int) -> Words:
-    """The random stream of each episode. They are those of `rollout` with the same key."""
-    return substreams(key_words(key), episodes)
+        def record(_: None, visit: Visit) -> tuple[None, Experience]:
+            taken = visit.taken & visit.status.running
+            return None, as_experience(loop, visit._replace(taken=taken))
 
-
-def whole_episodes(
-    problem: Problem, policy: Policy, key: PRNGKeyArray, episodes: int, steps: int
-) -> tuple[Experience, Score, Status]:
-    """Fresh episodes of at most `steps`, their score, and the first failure among them."""
-    run = functools.partial(one_episode, problem, policy, steps=steps)
-    seen, statuses = jax.vmap(run)(episode_streams(key, episodes))
-    score = score_of(discounted_return(seen, problem.gamma), seen.taken.sum(-1))
-    return seen, score, first_failure(statuses)
-
-
-def first_positions(
-    problem: Problem, policy: Policy, key: PRNGKeyArray, episodes: int
-) -> tuple[Position, Float[Array, " episode"]]:
-    """The start of this many streams, and what their episodes have earned, for `advance`."""
-    loop = Interaction(problem, as_agent(policy))
-    start = jax.vmap(lambda stream: loop.start(stream, loop.init(stream)))
-    return start(episode_streams(key, episodes)), jnp.zeros(episodes, loop.dtype)
-
-
-def advance(
-    problem: Problem,
-    policy: Policy,
-    positions: Position,
-    earned: Float[Array, " episode"],
-    key: PRNGKeyArray,
-    steps: int,
-    cap: int,
-) -> tuple[Position, Float[Array, " episode"], tuple[Experience, Float[Array, "episode step"]]]:
-    """Take `steps` in each stream, restarting an episode that terminates or reaches `cap`.
-
-    With each step comes the discounted return of its episode so far.
-    """
-    loop, times = Interaction(problem, as_agent(policy)), jnp.arange(steps, dtype=jnp.int32)
-
-    def record(earned: Scalar, visit: Visit) -> tuple[Scalar, tuple[Experience, Scalar]]:
-        seen = _as_experience(loop, visit)
-        earned += loop.gamma**seen.time * seen.reward
-        return jnp.where(seen.ended, 0, earned), (seen, earned)
-
-    def walk(first: Position, earned: Scalar, stream: Words) -> Any:
         noise = loop.noise_at(stream, times, first.memory)
-        return collect(loop, first, noise, times, cap=cap, total=earned, fold=record, resets=True)
+        last, _, seen = collect(
+            loop, first, noise, times, cap=self.steps, fold=record, idle_from=first.episode
+        )
+        return seen, last.status
 
-    return jax.vmap(walk)(positions, earned, episode_streams(key, len(earned)))
+    def run(self, policy: Policy) -> tuple[Experience, Score, Status]:
+        """All the episodes, their score, and the first failure among them."""
+        seen, statuses = jax.vmap(lambda stream: self.run_one(policy, stream))(self.streams())
+        score = score_of(discounted_return(seen, self.problem.gamma), seen.taken.sum(-1))
+        return seen, score, first_failure(statuses)
+
+
+def log_probs(policy: Any, steps: Any) -> Float[Array, " step"]:
+    """The log-probability of each step's `action`, given its `observation` and `available`."""
+    return jax.vmap(policy.log_prob)(steps.observation, steps.action, steps.available)
 
 
 def discounts(seen: Experience, gamma: Scalar) -> Float[Array, "*episode step"]:
@@ -147,7 +119,7 @@ def score_of(returns: Array, lengths: Array, counted: Array | None = None) -> Sc
     return Score(returns.mean(where=counted), error, lengths.mean(where=counted, dtype=error.dtype))
 
 
-def _as_experience(loop: Interaction, visit: Visit) -> Experience:
+def as_experience(loop: Interaction, visit: Visit) -> Experience:
     step = visit.transition
     return Experience(
         observation=step.observation,

@@ -33,7 +33,7 @@ from ...core._iteration import (
 )
 from ...core._pytrees import overrides, summary
 from ...core._simulation import NEXT_FAILURE, failure_describer, first_failure
-from .experience import Score
+from .experience import Episodes, Score
 from .policies import default_policy
 
 # The cap on an episode's length while training, where the problem has no horizon.
@@ -109,6 +109,8 @@ class State(NamedTuple):
 
 # The next state, the old policy's score, and the status of any episodes.
 Outcome = tuple[State, Score, Status | None]
+# The last state, the iterations completed, how the run ended, and its history.
+_Run = tuple[State, Array, Status, History]
 _Iteration = Callable[[State, Array], tuple[State, Status, History]]
 
 
@@ -137,6 +139,9 @@ class Episodic(Method):
 
     episodes: int = eqx.field(static=True)
     steps: int = eqx.field(static=True)
+
+    def _episodes(self, problem: Problem, key: PRNGKeyArray) -> Episodes:
+        return Episodes(problem, key, self.episodes, self.steps)
 
 
 def train(
@@ -254,25 +259,19 @@ def _train(
         return eqx.filter(new, eqx.is_array), _checked(status, old, new, score), row
 
     converges = overrides(method, Method, "is_done")
-    if converges:
-        last, completed, status, history = _until_done(iteration, first, iterations, method.is_done)
-    else:
-        last, completed, status, history = _for_all(iteration, first, iterations)
+    loop = functools.partial(_until_done, is_done=method.is_done) if converges else _for_all
+    last, completed, status, history = loop(iteration, first, iterations)
     if progress:
         close_progress(completed)
     if record:
-        history = eqx.tree_at(
-            lambda h: h.policy, history, eqx.combine(history.policy, static.policy)
-        )
+        history = dataclasses.replace(history, policy=eqx.combine(history.policy, static.policy))
     last = eqx.combine(last, static)
     converged = status.converged if converges else None
     result = Training(last.policy, last.critic, history, completed, status.failed, converged)
     return result, Status(status.code, status.details | {"iteration": completed})
 
 
-def _for_all(
-    iteration: _Iteration, first: State, count: int
-) -> tuple[State, Array, Status, History]:
+def _for_all(iteration: _Iteration, first: State, count: int) -> _Run:
     """Run every iteration, as a `scan` that can be differentiated."""
 
     def step(carry: tuple[State, Array], index: Array) -> tuple[Any, Any]:
@@ -290,7 +289,7 @@ def _for_all(
 
 def _until_done(
     iteration: _Iteration, first: State, count: int, is_done: Callable[[State], Array]
-) -> tuple[State, Array, Status, History]:
+) -> _Run:
     """Run until the method is done, or for at most `count` iterations."""
 
     def step(carry: tuple[State, History], _: Status, number: Array) -> tuple[Any, Status]:

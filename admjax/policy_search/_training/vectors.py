@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from ..._numerics.control import in_blocks
-from ...core import Problem
 from ...core._interfaces import split_parameters
 from ...core._iteration import RUNNING, Status
 from ...core._simulation import first_failure
-from .experience import discounted_return, episode_streams, one_episode
+from .experience import Episodes, discounted_return
 
 Vector = Float[Array, " parameter"]
 
@@ -38,13 +37,9 @@ def along_axes(theta: Vector, step: Array, index: Array) -> Vector:
 
 
 def shared_returns(
-    problem: Problem,
+    episodes: Episodes,
     policy_of: Callable[[Array], Any],
     candidates: Array,
-    key: PRNGKeyArray,
-    episodes: int,
-    steps: int,
-    *,
     may_overflow: bool = False,
 ) -> tuple[Float[Array, "candidate episode"], Array, Status]:
     """Each candidate's returns and lengths, on common random numbers, and the first failure.
@@ -52,17 +47,16 @@ def shared_returns(
     With `may_overflow`, a candidate whose costs grow until they overflow is just a very bad one,
     unless all are.
     """
-    example = policy_of(candidates[0])
-    streams = episode_streams(key, episodes)
+    example, streams = policy_of(candidates[0]), episodes.streams()
 
     def run(candidate: Array) -> tuple[Array, Array, Status]:
         policy = policy_of(candidate)
-        seen, statuses = jax.vmap(lambda own: one_episode(problem, policy, own, steps))(streams)
-        returns = discounted_return(seen, problem.gamma)
+        seen, statuses = jax.vmap(lambda own: episodes.run_one(policy, own))(streams)
+        returns = discounted_return(seen, episodes.problem.gamma)
         vast = (seen.reward < -(float(jnp.finfo(returns.dtype).max) ** 0.5)).any(-1)
         return jnp.where(vast & statuses.failed, -jnp.inf, returns), seen.taken.sum(-1), statuses
 
-    cost = episodes * steps + len(as_vector(example)[0])
+    cost = episodes.count * episodes.steps + len(as_vector(example)[0])
     returns, lengths, statuses = in_blocks(run, 2 * cost, candidates)
     if may_overflow:
         overflowed = returns == -jnp.inf

@@ -1,0 +1,174 @@
+"""What PPO and TRPO share: a batch of steps with advantages, and the critic's passes over it."""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from ..._numerics.arrays import take
+from ..._numerics.control import scan_modules
+from ...core import Problem, Uniform
+from ...core._errors import as_count
+from ...core._interfaces import from_key
+from . import critic as _critic
+from .experience import Experience, Scalar, discounts, log_probs, sums_to_go
+from .sampler import Sampler
+from .training import Method, Outcome, State
+from .updates import Optimizer, ascend, first_state
+
+Samples = Float[Array, " sample"]
+# A policy or a critic, with its optimiser's state.
+Learner = tuple[Any, PyTree]
+
+
+class Batch(NamedTuple):
+    """Steps in one flat axis.
+
+    Attributes:
+        log_prob: Of the action, under the policy that took it.
+        target: What the critic should say.
+        weight: The step's weight in a mean. It is 0 for padding, and the weights average 1.
+    """
+
+    observation: PyTree
+    available: Any
+    action: Array
+    time: Int[Array, " sample"]
+    log_prob: Samples
+    advantage: Samples
+    target: Samples | None
+    weight: Samples
+
+    def log_ratios(self, log_prob: Samples) -> Samples:
+        """How much likelier `log_prob` makes each action than the policy that took it, as a log."""
+        return jnp.where(self.weight > 0, log_prob - self.log_prob, 0)
+
+
+class Passes(eqx.Module):
+    """Several passes over a batch, each in shuffled minibatches."""
+
+    epochs: int = eqx.field(static=True)
+    minibatches: int = eqx.field(static=True)
+
+    def __init__(self, epochs: int, minibatches: int) -> None:
+        self.epochs = as_count("epochs", epochs)
+        self.minibatches = as_count("minibatches", minibatches)
+
+    def run(
+        self,
+        step: Callable[[Learner, Batch], Learner],
+        learner: Learner,
+        batch: Batch,
+        key: PRNGKeyArray,
+    ) -> Learner:
+        """Apply `step` to each minibatch in turn."""
+        size = len(batch.weight)
+        if self.minibatches > size:
+            raise ValueError(f"minibatches is {self.minibatches}, but a batch has {size} steps.")
+
+        if self.minibatches == 1:
+            return scan_modules(lambda x, _: (step(x, batch), None), learner, None, self.epochs)[0]
+
+        def take_step(learner: Learner, rows: Int[Array, " sample"]) -> tuple[Learner, None]:
+            return step(learner, jax.tree.map(lambda leaf: take(leaf, rows), batch)), None
+
+        # Where the sizes do not divide, a few steps are used twice.
+        grid = self.minibatches, math.ceil(size / self.minibatches)
+        orders = jax.vmap(lambda key: _shuffled(key, *grid))(jax.random.split(key, self.epochs))
+        return scan_modules(take_step, learner, orders.reshape(-1, grid[1]) % size)[0]
+
+
+class Batched(Method):
+    """A method that learns from one batch in each iteration.
+
+    Its memory is the states of the policy's and the critic's optimisers, and the streams.
+    """
+
+    sampler: Sampler
+    passes: Passes
+    optimizer: Optimizer | None
+    critic_optimizer: Optimizer
+
+    @abc.abstractmethod
+    def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
+        """The policy after learning from a batch."""
+
+    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
+        critic, streams = self.sampler.start(problem, policy, key)
+        moved = None if self.optimizer is None else first_state(self.optimizer, policy)
+        fitted = None if critic is None else first_state(self.critic_optimizer, critic)
+        return State(policy, critic, ((moved, fitted), streams))
+
+    def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
+        (moments, streams), (key, order_key) = state.memory, jax.random.split(key)
+        seen, streams, score, status = self.sampler.gather(problem, state.policy, streams, key)
+        policy, critic, moments = self.learn(state.policy, state.critic, moments, seen, order_key)
+        return State(policy, critic, (moments, streams)), score, status
+
+    def learn(
+        self, policy: Any, critic: Any, moments: PyTree, seen: Experience, key: PRNGKeyArray
+    ) -> tuple[Any, Any, PyTree]:
+        """The policy, the critic and the optimisers' states, after learning from these steps."""
+        (moved, fitted), gamma = moments, self.sampler.gamma
+        if critic is None:
+            batch = _episode_batch(policy, seen, gamma)
+        else:
+            values, advantages = _critic.advantages(critic, seen, gamma, self.sampler.lam)
+            targets = values + advantages
+            batch = _as_batch(policy, seen, _standardised(advantages, seen), targets)
+            critic = _critic.rescaled(critic, targets, seen)
+        # One loop for both is slower on a CPU, where XLA then hands each step between threads.
+        policy, moved = self._improved((policy, moved), batch, key)
+        if critic is not None:
+            critic, fitted = self.passes.run(self._step_critic, (critic, fitted), batch, key)
+        return policy, critic, (moved, fitted)
+
+    def _step_critic(self, learner: Learner, part: Batch) -> Learner:
+        def objective(critic: Any) -> Scalar:
+            errors = _critic.values(critic, part.time, part.observation) - jnp.asarray(part.target)
+            return -(part.weight * _critic.half_squares(critic, errors)).mean()
+
+        return ascend(self.critic_optimizer, *learner, objective)
+
+
+def _episode_batch(policy: Any, seen: Experience, gamma: Scalar) -> Batch:
+    """A batch whose advantage is `gamma**t G_t`, less its mean over the episodes still running."""
+    to_go = discounts(seen, gamma) * sums_to_go(seen.reward, seen.ended, gamma)
+    baseline = to_go.sum(0) / jnp.maximum(seen.taken.sum(0), 1)
+    return _as_batch(policy, seen, to_go - baseline[None], None)
+
+
+def _as_batch(policy: Any, seen: Experience, advantage: Array, target: Array | None) -> Batch:
+    """Steps by episode as one flat batch. Nothing in it depends on a policy that is varied."""
+    weight = seen.taken * (seen.taken.size / jnp.maximum(seen.taken.sum(), 1))
+    parts = seen.observation, seen.available, seen.action, seen.time, None, advantage, target
+    batch = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), Batch(*parts, weight))  # pyright: ignore[reportArgumentType]
+    weight = batch.weight.astype(advantage.dtype)
+    return batch._replace(log_prob=log_probs(policy, batch), weight=weight)
+
+
+def _standardised(advantages: Array, seen: Experience) -> Array:
+    """With mean 0 and, unless they differ by rounding alone, standard deviation 1."""
+    count = jnp.maximum(seen.taken.sum(), 1)
+    centred = jnp.where(seen.taken, advantages - advantages.sum() / count, 0)
+    spread = jnp.sqrt((centred**2).sum() / count) + 1e-5 * abs(advantages).max()
+    return centred / jnp.where(spread > 0, spread, 1)
+
+
+def _shuffled(key: PRNGKeyArray, rows: int, columns: int) -> Int[Array, "rows columns"]:
+    """A random permutation, by shifting each row and each column of a grid a few times.
+
+    Sorting random numbers would take a sixth of PPO's time on a CPU.
+    """
+    declared = [(Uniform(rows), Uniform(columns))] * 3
+    row, column = jnp.indices((rows, columns), jnp.int32)
+    for along, down in from_key(declared, key, jnp.float32):
+        column = (column + take((along * columns).astype(jnp.int32), row)) % columns
+        row = (row + take((down * rows).astype(jnp.int32), column)) % rows
+    return row * columns + column
