@@ -109,16 +109,8 @@ def maximum_entropy_irl(
     if table is not None and not callable(reward) and optimizer is None and learning_rate is None:
         sizes = feature_sizes(table, within_reach(stored(first), expert))
         rule = adam_in_units((1 / sizes, None))
-    result = _maximum_entropy(
-        source,
-        expert,
-        table,
-        fitted,
-        rule,
-        horizon,
-        as_count("iterations", iterations),
-        bool(progress),
-    )
+    count = as_count("iterations", iterations)
+    result = _maximum_entropy(source, expert, table, fitted, rule, horizon, count, bool(progress))
     last = jnp.asarray(result.history.log_likelihood)[-1]
     raise_if(~jnp.isfinite(last), lambda: "The likelihood is not finite. Take smaller steps.")
     return result

@@ -119,9 +119,8 @@ def maximum_margin_irl(
     found = margins, weights / units, flat @ weights
     margin, reward, R = (to_device(x, table.dtype) for x in found)
     policy = policy[0] if horizon is None else TimedPolicy(policy)
-    return Imitation(
-        policy, History(margin=margin), reward, R, converged=to_device(converged, bool)
-    )
+    history = History(margin=margin)
+    return Imitation(policy, history, reward, R, converged=to_device(converged, bool))
 
 
 def _nearest_mixture(gaps: Float[np.ndarray, "policy feature"]) -> Float[np.ndarray, " policy"]:

@@ -7,11 +7,10 @@ from ..core import FiniteProblem, Problem
 from ..core._errors import as_count, as_real
 from ..core._interfaces import Key, Policy, as_agent
 from ..core._simulation import Dynamics, check_timed_policy, step_cap
-from ..mdps._approximate import refuse_huge
 from ..mdps._model import as_table, raise_failure
 from ._metrics import Measured
 from ._scenario import Objective, Scenario
-from ._worst_noise import script_size, worst_noise
+from ._worst_noise import worst_noise
 from ._worst_path import worst_path
 
 
@@ -110,5 +109,4 @@ def _search(
             "and transition in place of step."
         )
     sizes = as_count("samples", samples, least=2), as_count("iterations", iterations)
-    refuse_huge("The candidates", sizes[0] * max(script_size(problem, steps), steps))
     return worst_noise(problem, agent, objective, key, steps, *sizes)

@@ -45,9 +45,8 @@ class Measured(Wrapper):
 
     def _count(self, state: Any, action: Any, step: Step) -> Float[Array, ""]:
         final = jnp.where(step.terminated, self.final_reward(step.state), 0)
-        return (
-            self._measure("step", self.step_metric, state, action, step.state) + self.gamma * final
-        )
+        counted = self._measure("step", self.step_metric, state, action, step.state)
+        return counted + self.gamma * final
 
     def _measure(self, name: str, metric: Any, *arguments: Any) -> Float[Array, ""]:
         amount = jnp.asarray(0 if metric is None else metric(*arguments), self.gamma.dtype)

@@ -96,9 +96,8 @@ def as_confidence(confidence: ArrayLike) -> Float[Array, ""]:
 def with_error(estimate: Estimate, error: Float[Array, ""], confidence: Array) -> Estimate:
     """The estimate with another standard error, and its normal interval."""
     error = stop_gradients(error).astype(estimate.value.dtype)
-    margin = (
-        -jax.scipy.special.ndtri(stop_gradients(1 - confidence).astype(error.dtype) / 2) * error
-    )
+    tail = stop_gradients(1 - confidence).astype(error.dtype) / 2
+    margin = -jax.scipy.special.ndtri(tail) * error
     ends = estimate.value + jnp.stack([-margin, margin])
     return Estimate(estimate.value, error, ends, estimate.truncated)
 
@@ -107,10 +106,8 @@ def with_error(estimate: Estimate, error: Float[Array, ""], confidence: Array) -
 def summarise(runs: Rollouts, confidence: Array, interval: str) -> tuple[Estimate, Bool[Array, ""]]:
     """The estimate with this kind of interval, and whether all returns are 0 or 1."""
     returns, error, dtype = stop_gradients(runs.returns), runs.standard_error, runs.value.dtype
-    tail, binary = (
-        stop_gradients(1 - confidence).astype(dtype) / 2,
-        ((returns == 0) | (returns == 1)).all(),
-    )
+    tail = stop_gradients(1 - confidence).astype(dtype) / 2
+    binary = ((returns == 0) | (returns == 1)).all()
     alike = (returns == returns[0]).all() & (len(returns) > 1)
     if interval != "normal":
         # With no scale to go by, returns of 0 count failures.

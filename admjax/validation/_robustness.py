@@ -125,11 +125,11 @@ def _sharing_metrics(model: Any, first: Any) -> Any:
     def bare(metric: Any) -> Any:
         return getattr(metric.function, "func", None) if isinstance(metric, BareFunction) else None
 
-    pairs = {
-        name: (getattr(model, name), getattr(first, name))
-        for name in ("step_metric", "final_metric")
-    }
-    same = {name: b for name, (a, b) in pairs.items() if bare(a) is not None and bare(a) is bare(b)}
+    same = {}
+    for name in ("step_metric", "final_metric"):
+        own, shared = getattr(model, name), getattr(first, name)
+        if bare(own) is not None and bare(own) is bare(shared):
+            same[name] = shared
     return dataclasses.replace(model, **same)
 
 
@@ -140,10 +140,8 @@ def _signature(model: Problem) -> Any:
 
 def _stacked(trees: list[PyTree]) -> PyTree:
     def stack(*leaves: Any) -> Any:
-        return (
-            jax.device_put(array_module(leaves).stack(leaves))
-            if eqx.is_array(leaves[0])
-            else leaves[0]
-        )
+        if not eqx.is_array(leaves[0]):
+            return leaves[0]
+        return jax.device_put(array_module(leaves).stack(leaves))
 
     return jax.tree.map(stack, *trees)

@@ -17,6 +17,7 @@ from .._numerics.xla.programs import filter_jit
 from ..core import Agent, Problem, Rollouts, Step, Uniform, rollout
 from ..core._interfaces import Key, declared_parts, noise_size
 from ..core._simulation import Dynamics, Wrapper
+from ..mdps._approximate import refuse_huge
 from ._scenario import Objective, Scenario
 
 _ELITE_SHARE = 1 / 8
@@ -65,6 +66,7 @@ def worst_noise(
 ) -> Scenario:
     """The best episode that `iterations` rounds of `samples` candidates come upon."""
     (first, each), dtype = _sizes(problem), float_dtype(problem.gamma)
+    refuse_huge("The candidates", samples * max(first + each * steps, steps))
     episode_key, search_key = jax.random.split(key)
     # The step, counted from 1, that each number drives; 0 for the start.
     drives = jnp.concatenate([jnp.zeros(first, int), jnp.arange(1, steps + 1).repeat(each)])
@@ -72,9 +74,8 @@ def worst_noise(
     def play(normals: Array) -> Scenario:
         scripted = _Scripted(problem, normals)  # pyright: ignore[reportCallIssue]
         runs = rollout(scripted, agent, key=episode_key, steps=steps, record=True)
-        return _scenario(
-            jax.tree.map(lambda x: x[0] if x.ndim else x, runs), normals, drives, objective
-        )
+        run = jax.tree.map(lambda x: x[0] if x.ndim else x, runs)
+        return _scenario(run, normals, drives, objective)
 
     def search(carry: tuple[Array, Array, Scenario], key: PRNGKeyArray) -> tuple[Any, None]:
         mean, spread, best = carry
@@ -99,12 +100,6 @@ def worst_noise(
     return lax.scan(search, carry, jax.random.split(search_key, iterations))[0][2]
 
 
-def script_size(problem: Problem, steps: int) -> int:
-    """How many numbers the adversary chooses."""
-    first, each = _sizes(problem)
-    return first + each * steps
-
-
 def _scenario(run: Rollouts, normals: Array, drives: Array, objective: Objective) -> Scenario:
     """One recorded episode as the objective judges it. A failure ends it."""
     rewards, actions, length = jnp.asarray(run.rewards), jnp.asarray(run.actions), run.lengths
@@ -113,9 +108,8 @@ def _scenario(run: Rollouts, normals: Array, drives: Array, objective: Objective
         length = jnp.argmax(rewards > 0).astype(length.dtype) + 1
     times = jnp.arange(len(rewards) + 1)
     likelihood = jnp.where(found, -jnp.where(drives <= length, normals**2, 0).sum() / 2, -jnp.inf)
-    value = (
-        objective.weight.astype(likelihood.dtype) * likelihood + (objective.sign or 0) * run.returns
-    )
+    weight = objective.weight.astype(likelihood.dtype)
+    value = weight * likelihood + (objective.sign or 0) * run.returns
     states = jax.tree.map(lambda x: x[jnp.minimum(times, length)], run.states.state)
     until_then = jax.vmap(lambda time, x: jnp.where(time < length, x, 0))
     actions, rewards = until_then(times[:-1], actions), until_then(times[:-1], rewards)

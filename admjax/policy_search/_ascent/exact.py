@@ -1,5 +1,6 @@
 """Exact values and gradients of policies, and ascent on them with no sampling."""
 
+import functools
 from typing import Any, Unpack
 
 import equinox as eqx
@@ -47,7 +48,7 @@ def exact_gradient(problem: Problem, policy: Any) -> PyTree:
     """
     require_one_agent(problem)
     policy = trainable(policy, needs_log_prob=True)
-    value, gradient = _value_and_gradient(problem, policy, throw=True)
+    value, gradient = value_and_gradient(lambda it: _exact_value(problem, it, throw=True), policy)
     endless = "The value is minus infinity, so it has no gradient. Lower gamma, or give a horizon."
     raise_if(~jnp.isfinite(value), lambda: endless)
     return gradient
@@ -129,12 +130,6 @@ def _value_if_found(solution: mdps.Solution) -> Scalar:
     return jnp.where(solution.converged, solution.value, jnp.nan)
 
 
-def _value_and_gradient(
-    problem: Problem, policy: Any, throw: bool = False
-) -> tuple[Scalar, PyTree]:
-    return value_and_gradient(lambda it: _exact_value(problem, it, throw), policy)
-
-
 class _Exact(Method):
     optimizer: Optimizer
 
@@ -144,19 +139,13 @@ class _Exact(Method):
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         value, direction = self._direction(problem, state.policy)
         # The loop reports a step of NaN, with its iteration.
-        direction = jax.tree.map(lambda it: jnp.where(jnp.isfinite(value), it, jnp.nan), direction)
-        policy, moments = follow(
-            self.optimizer,
-            state.policy,
-            state.memory,
-            value,
-            direction,
-            lambda policy: _exact_value(problem, policy),
-        )
+        uphill = jax.tree.map(lambda it: jnp.where(jnp.isfinite(value), it, jnp.nan), direction)
+        worth = functools.partial(_exact_value, problem)
+        policy, moments = follow(self.optimizer, state.policy, state.memory, value, uphill, worth)
         return State(policy, memory=moments), Score(value, jnp.zeros_like(value), None), None
 
     def _direction(self, problem: Any, policy: Any) -> tuple[Scalar, PyTree]:
-        return _value_and_gradient(problem, policy)
+        return value_and_gradient(functools.partial(_exact_value, problem), policy)
 
 
 class _ExactNatural(_Exact):

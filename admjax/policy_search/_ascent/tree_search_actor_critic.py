@@ -14,7 +14,7 @@ from ..._numerics.xla.batching import in_turn
 from ...core import Discrete, FiniteProblem, Problem, Uniform
 from ...core._errors import as_count, as_real
 from ...core._interfaces import from_key
-from ...core._simulation import StepsLeft, first_failure, run_episodes
+from ...core._simulation import StepsLeft, first_failure, run_episodes, steps_until
 from ...models._checks import refuse
 from ...planning import MCTS
 from ...planning._planner import Root, SearchDynamics
@@ -122,9 +122,7 @@ class _TreeSearch(WithCritic):
         targets = jax.vmap(lambda *root: self._target(problem, state, *root))(keys, roots, times)
 
         def likelihood(policy: Any, _: Array) -> Scalar:
-            logs = jax.vmap(_log_probs, (None, 0, 0))(
-                policy, targets.observation, targets.available
-            )
+            logs = jax.vmap(lambda it: _log_probs(policy, it.observation, it.available))(targets)
             return (targets.shares * jnp.where(targets.shares > 0, logs, 0)).sum()
 
         def fit(critic: Any, _: Array) -> Scalar:
@@ -165,7 +163,7 @@ class _TreeSearch(WithCritic):
 
         def leaf(at: PyTree, left: StepsLeft) -> Scalar:
             time = jnp.int32(0) if left is None or horizon is None else horizon - left
-            return _critic.values(state.critic, time[None], jax.tree.map(_one, observe(at)))[0]
+            return _critic.values(state.critic, time, jax.tree.map(jnp.asarray, observe(at)))
 
         planner = MCTS(
             problem,
@@ -175,16 +173,10 @@ class _TreeSearch(WithCritic):
             prior=Partial(prior),
         )
         allowed, taken = dynamics.available(root), ~dynamics.is_terminal(root)
-        start = Root(
-            key_words(search_key), root, allowed, None if horizon is None else horizon - time
-        )
+        start = Root(key_words(search_key), root, allowed, steps_until(horizon, time))
         plan: Any = in_turn(Simulations(planner, start, gamma=self.gamma, leaf=leaf).run)
         shares = jnp.where(taken, plan.visits / plan.visits.sum(), 0).astype(dynamics.dtype)
         return _Target(observe(root), allowed, shares, jnp.where(taken, plan.value, 0), taken)
-
-
-def _one(part: ArrayLike) -> Array:
-    return jnp.asarray(part)[None]
 
 
 def _log_probs(policy: Any, observation: PyTree, available: Array) -> Float[Array, " a"]:

@@ -140,11 +140,10 @@ class LinearGaussian(StochasticPolicy):
                 f"The shape of gain must end with the observation's, {observation.shape}, "
                 f"but it is {self.gain.shape}."
             )
-        mean = (
-            jnp.tensordot(self.gain, observation, axes, precision="highest")
-            if axes
-            else self.gain * observation
-        )
+        if axes:
+            mean = jnp.tensordot(self.gain, observation, axes, precision="highest")
+        else:
+            mean = self.gain * observation
         if self.sd.ndim and self.sd.shape != mean.shape:
             raise ValueError(
                 f"sd must be a number or have the action's shape, {mean.shape}, "
@@ -210,9 +209,8 @@ class GaussianNetwork(StochasticPolicy):
         if not isinstance(space, Box):
             raise TypeError(f"space must be the Box of actions, not {type(space).__name__}.")
         self.network, self.space = network, space
-        self.log_sd = jnp.broadcast_to(_as_parameter("log_sd", log_sd), space.shape).astype(
-            space.low.dtype
-        )
+        log_sd = jnp.broadcast_to(_as_parameter("log_sd", log_sd), space.shape)
+        self.log_sd = log_sd.astype(space.low.dtype)
 
     def distribution(self, observation: Any, available: Available = None) -> DiagonalGaussian:
         centre, radius = centre_and_radius(self.space)

@@ -20,6 +20,7 @@ from ...core._iteration import close_progress, show_progress
 
 Optimizer = optax.GradientTransformation
 _Module = TypeVar("_Module")
+_Objective = Callable[[_Module], Float[Array, ""]]
 
 # Adam's default rates. A Gaussian's spread, a table and a linear map have to move much further
 # than a network's weights.
@@ -68,11 +69,9 @@ def chosen_optimizer(
 ) -> Optimizer:
     """The user's optimiser, or else `default` at their rate. That is Adam unless given."""
     if optimizer is None:
-        if learning_rate is not None:
-            learning_rate = as_real(f"{prefix}learning_rate", learning_rate, least=0)
-        if default is not None:
-            return default(default_rate if learning_rate is None else learning_rate)
-        return _rule(_adam, learning_rate)
+        rate = default_rate if learning_rate is None else learning_rate
+        rate = None if rate is None else as_real(f"{prefix}learning_rate", rate, least=0)
+        return _rule(_adam, rate) if default is None else default(rate)
     if learning_rate is not None:
         raise ValueError(f"Give {prefix}learning_rate or {prefix}optimizer, not both.")
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -99,10 +98,7 @@ def first_state(optimizer: Optimizer, module: PyTree) -> optax.OptState:
 
 
 def ascend(
-    optimizer: Optimizer,
-    module: _Module,
-    state: optax.OptState,
-    objective: Callable[[_Module], Float[Array, ""]],
+    optimizer: Optimizer, module: _Module, state: optax.OptState, objective: _Objective[_Module]
 ) -> tuple[_Module, optax.OptState]:
     """The module and the optimiser's state, after one step up the gradient of `objective`."""
     return follow(optimizer, module, state, *value_and_gradient(objective, module), objective)
@@ -133,9 +129,7 @@ def ascend_in_turn(
     return module, state, values
 
 
-def value_and_gradient(
-    objective: Callable[[_Module], Float[Array, ""]], module: _Module
-) -> tuple[Float[Array, ""], PyTree]:
+def value_and_gradient(objective: _Objective[_Module], module: _Module) -> tuple[Array, PyTree]:
     """The gradient is in the module's parameters alone."""
     parameters, rebuild = split_parameters(module)
     return jax.value_and_grad(lambda it: objective(rebuild(it)))(parameters)
@@ -147,7 +141,7 @@ def follow(
     state: optax.OptState,
     value: Float[Array, ""],
     gradient: PyTree,
-    objective: Callable[[_Module], Float[Array, ""]] | None = None,
+    objective: _Objective[_Module] | None = None,
 ) -> tuple[_Module, optax.OptState]:
     """`ascend`, where the objective's value and an uphill direction are known."""
     parameters: PyTree
@@ -206,9 +200,8 @@ def _adam(rate: Array | None) -> Optimizer:
 
         def by_default(path: tuple[Any, ...], leaf: Array) -> Array:
             spread = bool(path) and getattr(path[-1], "name", None) == "log_sd"
-            return (
-                -(_SPREAD_RATE if spread else _DEEP_RATE) * leaf if deep else -_SHALLOW_RATE * leaf
-            )
+            deep_rate = _SPREAD_RATE if spread else _DEEP_RATE
+            return -(deep_rate if deep else _SHALLOW_RATE) * leaf
 
         return jax.tree.map_with_path(by_default, step)
 
@@ -217,13 +210,11 @@ def _adam(rate: Array | None) -> Optimizer:
 
 
 def _in_units(units: PyTree) -> Optimizer:
+    def scaled(unit: Array | None, part: PyTree) -> PyTree:
+        return part if unit is None else unit * part
+
     def scale(step: PyTree, _: PyTree) -> PyTree:
-        return jax.tree.map(
-            lambda unit, part: part if unit is None else unit * part,
-            units,
-            step,
-            is_leaf=lambda unit: unit is None,
-        )
+        return jax.tree.map(scaled, units, step, is_leaf=lambda unit: unit is None)
 
     return optax.chain(optax.stateless(scale), _adam(None), optax.stateless(scale))
 
