@@ -1,10 +1,12 @@
 """Generative adversarial imitation learning (book, section 18.6)."""
 
+import functools
 from typing import Any, Unpack
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
@@ -15,19 +17,19 @@ from ..policy_search import Options, Training
 from ..policy_search._ascent import PPO
 from ..policy_search._training import (
     Experience,
-    Method,
     Optimizer,
     Outcome,
     Passes,
     Sampler,
     Scalar,
     State,
+    adam,
     ascend_in_turn,
     chosen_optimizer,
-    fading_adam,
     first_state,
     joined,
     joined_space,
+    traceable,
     train,
 )
 from ..rl._analysis import Logs
@@ -96,18 +98,28 @@ def gail(
             learning_rate = _CLONE_RATE
     expert, passes = read(problem, demonstrations), Passes(epochs, minibatches)
     last = as_real("steps", as_count("iterations", iterations) * passes.epochs * passes.minibatches)
-    ppo = PPO(
+    method = _GAIL(
         Sampler(problem, True, episodes, steps, episode_steps, gamma, lam),
         passes,
-        chosen_optimizer(optimizer, learning_rate, default=lambda rate: fading_adam(rate, last)),
+        chosen_optimizer(
+            optimizer, learning_rate, default=functools.partial(traceable, _fading, last)
+        ),
         chosen_optimizer(None, None),
         as_real("clip", clip, above=0),
         as_real("entropy_weight", entropy_weight),
+        max_kl=None,
+        expert=expert,
+        discriminator=discriminator,
+        discriminator_optimizer=chosen_optimizer(
+            discriminator_optimizer, discriminator_learning_rate, prefix="discriminator_"
+        ),
     )
-    rule = chosen_optimizer(
-        discriminator_optimizer, discriminator_learning_rate, prefix="discriminator_"
-    )
-    return train(_GAIL(ppo, expert, discriminator, rule), problem, policy, key, iterations, options)
+    return train(method, problem, policy, key, iterations, options)
+
+
+def _fading(steps: Scalar, rate: Scalar | None) -> Optimizer:
+    """Adam, at a rate that falls to 0 over this many steps."""
+    return optax.chain(adam(rate), optax.scale_by_schedule(lambda step: 1 - step / steps))
 
 
 class _Discriminator(eqx.Module):
@@ -128,25 +140,23 @@ class _Discriminator(eqx.Module):
         return self.network(joined(self.spaces, observation, action))[0]
 
 
-class _GAIL(Method):
-    ppo: PPO
+class _GAIL(PPO):
     expert: Demonstrations
     discriminator: Any
-    optimizer: Optimizer
+    discriminator_optimizer: Optimizer
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         key, own_key = jax.random.split(key)
-        state, judge = self.ppo.start(problem, policy, key), self.discriminator
+        state, judge = super().start(problem, policy, key), self.discriminator
         judge = _Discriminator(problem, own_key) if judge is None else judge
-        return state._replace(memory=(*state.memory, judge, first_state(self.optimizer, judge)))
+        judge_moments = first_state(self.discriminator_optimizer, judge)
+        return state._replace(memory=(*state.memory, judge, judge_moments))
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (moments, streams, judge, judge_moments), keys = state.memory, jax.random.split(key, 3)
-        seen, streams, score, status = self.ppo.sampler.gather(
-            problem, state.policy, streams, keys[0]
-        )
+        seen, streams, score, status = self.sampler.gather(problem, state.policy, streams, keys[0])
         seen = seen._replace(reward=self._rewards(judge, seen))
-        policy, critic, moments = self.ppo.learn(state.policy, state.critic, moments, seen, keys[1])
+        policy, critic, moments = self.learn(state.policy, state.critic, moments, seen, keys[1])
 
         learner = Examples(seen.observation, seen.action, None, seen.taken)
         learner = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), learner)
@@ -160,9 +170,8 @@ class _GAIL(Method):
                 total += jax.nn.log_sigmoid(logits).mean(where=part.taken)
             return jnp.asarray(total)
 
-        judge, judge_moments, _ = ascend_in_turn(
-            self.optimizer, judge, judge_moments, objective, jax.random.split(keys[2], _UPDATES)
-        )
+        rule, batch_keys = self.discriminator_optimizer, jax.random.split(keys[2], _UPDATES)
+        judge, judge_moments, _ = ascend_in_turn(rule, judge, judge_moments, objective, batch_keys)
         return State(policy, critic, (moments, streams, judge, judge_moments)), score, status
 
     def _rewards(self, judge: Any, seen: Experience) -> Float[Array, "episode step"]:

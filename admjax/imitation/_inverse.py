@@ -58,13 +58,6 @@ def as_features(mdp: FiniteProblem, features: Table) -> Features:
 
 
 @filter_jit
-def feature_sizes(features: Features, pairs: Bool[Array, "s a"]) -> Float[Array, " feature"]:
-    """Each feature's largest size among these pairs, or else 1."""
-    sizes = jnp.where(pairs[..., None], abs(stop_gradients(features)), 0).max((0, 1))
-    return jnp.where(sizes > 0, sizes, 1)
-
-
-@filter_jit
 def within_reach(mdp: Any, expert: Demonstrations | Counts) -> Bool[Array, "s a"]:
     """The pairs of a `stored` model to which its start or the expert can lead."""
     mdp, expert = stop_gradients((mdp, expert))

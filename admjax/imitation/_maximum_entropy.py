@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from .._numerics.arrays import dot, float_dtype, floats_as_arrays, is_traced, to_device
 from .._numerics.xla.programs import filter_jit
@@ -20,23 +21,15 @@ from ..models._checks import Table, as_array
 from ..models._mdp import state_flags
 from ..policy_search._training import (
     Optimizer,
-    adam_in_units,
+    adam,
     ascend_in_turn,
     chosen_optimizer,
     first_state,
+    traceable,
 )
 from ..rl._analysis import Logs
 from ._demonstrations import Demonstrations, require_visible
-from ._inverse import (
-    Counts,
-    Features,
-    as_features,
-    feature_sizes,
-    paying,
-    read_expert,
-    stored,
-    within_reach,
-)
+from ._inverse import Counts, Features, as_features, paying, read_expert, stored, within_reach
 from ._result import History, Imitation
 
 
@@ -107,8 +100,8 @@ def maximum_entropy_irl(
         _require_finite_values(_model(source, fitted, table))
     rule = chosen_optimizer(optimizer, learning_rate)
     if table is not None and not callable(reward) and optimizer is None and learning_rate is None:
-        sizes = feature_sizes(table, within_reach(stored(first), expert))
-        rule = adam_in_units((1 / sizes, None))
+        sizes = _feature_sizes(table, within_reach(stored(first), expert))
+        rule = traceable(_adam_in_units, (1 / sizes, None))
     count = as_count("iterations", iterations)
     result = _maximum_entropy(source, expert, table, fitted, rule, horizon, count, bool(progress))
     last = jnp.asarray(result.history.log_likelihood)[-1]
@@ -160,6 +153,25 @@ def _maximum_entropy(
     policy = soft_value_iteration(mdp, horizon=horizon).policy
     R = None if fitted[0] is None else mdp.R
     return Imitation(policy, History(log_likelihood=scores), fitted[0], R, fitted[1])
+
+
+@filter_jit
+def _feature_sizes(features: Features, pairs: Bool[Array, "s a"]) -> Float[Array, " feature"]:
+    """Each feature's largest size among these pairs, or else 1."""
+    sizes = jnp.where(pairs[..., None], abs(lax.stop_gradient(features)), 0).max((0, 1))
+    return jnp.where(sizes > 0, sizes, 1)
+
+
+def _adam_in_units(units: PyTree) -> Optimizer:
+    """The default Adam, with its steps times `units`, a prefix of the parameters or `None`."""
+
+    def scaled(unit: Array | None, part: PyTree) -> PyTree:
+        return part if unit is None else unit * part
+
+    def scale(step: PyTree, _: PyTree) -> PyTree:
+        return jax.tree.map(scaled, units, step, is_leaf=lambda unit: unit is None)
+
+    return optax.chain(optax.stateless(scale), adam(None), optax.stateless(scale))
 
 
 def _model(source: Any, fitted: tuple[Any, PyTree], features: Features | None) -> Any:

@@ -100,7 +100,7 @@ class PPO(Batched):
     optimizer: Optimizer
     clip: Scalar
     entropy_weight: Scalar
-    max_kl: Scalar | None = None
+    max_kl: Scalar | None
 
     def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
         return self.passes.run(self._step_policy, actor, batch, key)

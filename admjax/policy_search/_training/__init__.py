@@ -5,11 +5,4 @@ from .critic import joined, joined_space
 from .experience import Episodes, Experience, Scalar, Score, log_probs
 from .sampler import Sampler
 from .training import Method, Outcome, State, episode_cap, train, trainable
-from .updates import (
-    Optimizer,
-    adam_in_units,
-    ascend_in_turn,
-    chosen_optimizer,
-    fading_adam,
-    first_state,
-)
+from .updates import Optimizer, adam, ascend_in_turn, chosen_optimizer, first_state, traceable

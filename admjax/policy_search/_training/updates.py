@@ -31,19 +31,19 @@ _ADAM_FLOOR = 1e-18
 
 def plain_step(learning_rate: ArrayLike) -> Optimizer:
     """A step of `learning_rate` times the gradient."""
-    return _rule(optax.sgd, as_real("learning_rate", learning_rate, least=0))
+    return traceable(optax.sgd, as_real("learning_rate", learning_rate, least=0))
 
 
 def scaled_step(learning_rate: ArrayLike, *, max_norm: ArrayLike = 1.0) -> Optimizer:
     """A plain step, with the gradient first scaled down to a norm of at most `max_norm`."""
     rate = as_real("learning_rate", learning_rate, least=0)
-    return _rule(_scaled, rate, as_real("max_norm", max_norm, above=0))
+    return traceable(_scaled, rate, as_real("max_norm", max_norm, above=0))
 
 
 def clipped_step(learning_rate: ArrayLike, *, limit: ArrayLike = 1.0) -> Optimizer:
     """A plain step, with each part of the gradient first clipped to `[-limit, limit]`."""
     rate = as_real("learning_rate", learning_rate, least=0)
-    return _rule(_clipped, rate, as_real("limit", limit, above=0))
+    return traceable(_clipped, rate, as_real("limit", limit, above=0))
 
 
 def restricted_step(epsilon: ArrayLike) -> Optimizer:
@@ -56,7 +56,7 @@ def restricted_step(epsilon: ArrayLike) -> Optimizer:
         >>> [round(part, 6) for part in step.tolist()]
         [0.4, 0.2]
     """
-    return _rule(_restricted, as_real("epsilon", epsilon, least=0))
+    return traceable(_restricted, as_real("epsilon", epsilon, least=0))
 
 
 def chosen_optimizer(
@@ -71,7 +71,7 @@ def chosen_optimizer(
     if optimizer is None:
         rate = default_rate if learning_rate is None else learning_rate
         rate = None if rate is None else as_real(f"{prefix}learning_rate", rate, least=0)
-        return _rule(_adam, rate) if default is None else default(rate)
+        return traceable(adam, rate) if default is None else default(rate)
     if learning_rate is not None:
         raise ValueError(f"Give {prefix}learning_rate or {prefix}optimizer, not both.")
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -80,16 +80,6 @@ def chosen_optimizer(
             f"not {optimizer!r}."
         )
     return optimizer
-
-
-def fading_adam(rate: Array | None, steps: Array) -> Optimizer:
-    """Adam, at a rate that falls to 0 over this many steps."""
-    return _rule(_fading, rate, steps)
-
-
-def adam_in_units(units: PyTree) -> Optimizer:
-    """The default Adam, with its steps times `units`, a prefix of the parameters or `None`."""
-    return _rule(_in_units, units)
 
 
 def first_state(optimizer: Optimizer, module: PyTree) -> optax.OptState:
@@ -158,7 +148,8 @@ def follow(
     return rebuild(optax.apply_updates(parameters, step)), new
 
 
-def _rule(build: Callable[..., Optimizer], *numbers: Array | None) -> Optimizer:
+def traceable(build: Callable[..., Optimizer], *numbers: PyTree) -> Optimizer:
+    """The optimiser `build(*numbers)`, as a pytree whose leaves are those numbers."""
     builder = Partial(build, *numbers)
     return Optimizer(Partial(_init, builder), Partial(_update, builder))
 
@@ -192,7 +183,9 @@ def _restricted(epsilon: Array) -> Optimizer:
     return optax.stateless(scale)
 
 
-def _adam(rate: Array | None) -> Optimizer:
+def adam(rate: Array | None) -> Optimizer:
+    """Adam at this rate, or at the default for each parameter."""
+
     def scale(step: PyTree, _: PyTree) -> PyTree:
         if rate is not None:
             return optax.tree.scale(-rate, step)
@@ -207,20 +200,6 @@ def _adam(rate: Array | None) -> Optimizer:
 
     # On one flat vector, Adam is three kernels and not three for each array.
     return optax.chain(optax.flatten(optax.scale_by_adam(eps=_ADAM_FLOOR)), optax.stateless(scale))
-
-
-def _in_units(units: PyTree) -> Optimizer:
-    def scaled(unit: Array | None, part: PyTree) -> PyTree:
-        return part if unit is None else unit * part
-
-    def scale(step: PyTree, _: PyTree) -> PyTree:
-        return jax.tree.map(scaled, units, step, is_leaf=lambda unit: unit is None)
-
-    return optax.chain(optax.stateless(scale), _adam(None), optax.stateless(scale))
-
-
-def _fading(rate: Array | None, steps: Array) -> Optimizer:
-    return optax.chain(_adam(rate), optax.scale_by_schedule(lambda step: 1 - step / steps))
 
 
 def _norm(gradient: PyTree) -> Float[Array, ""]:
