@@ -21,6 +21,6 @@ from ._network.factor import Factor as Factor
 from ._network.gaussian import Gaussian as Gaussian
 from ._pomdp.pomdp import DiscretePOMDP as DiscretePOMDP
 from ._records.log import from_log as from_log
-from ._report.check import check as check
-from ._report.report import Finding as Finding
-from ._report.report import Report as Report
+from ._report import Finding as Finding
+from ._report import Report as Report
+from ._report import check as check

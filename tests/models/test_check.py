@@ -13,9 +13,9 @@ from hypothesis.extra.numpy import arrays
 
 import admjax as adm
 from admjax.models import Report, from_grid, to_dense
+from admjax.models import _report as _check
 from admjax.models._host import end_components as _cycles
 from admjax.models._host import scan as _scan
-from admjax.models._report import check as _check
 
 
 def found(problem):

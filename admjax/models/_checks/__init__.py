@@ -1,8 +1,8 @@
 """What constructors check of their input."""
 
 from .hidden_nan import without_guard
-from .precision import HARMLESS, refuse_rounding, rounding
 from .validation import (
+    HARMLESS,
     Table,
     as_array,
     as_flags,
@@ -11,7 +11,9 @@ from .validation import (
     checked_probabilities,
     checked_rows,
     refuse,
+    refuse_rounding,
     remember_as_checked,
+    rounding,
     row_scales,
     row_sums,
     was_checked,

@@ -20,10 +20,10 @@ from .underflow import encode_underflow
 Table = ArrayLike | Sequence[Any]
 # Names the place of an entry from its indices, such as "state 3, action 1".
 Namer = Callable[..., str]
+# Rounding by less than this share of a standard deviation changes no conclusion.
+HARMLESS = 0.05
 # Large rewards that differ by less are taken for equal ones, computed in different ways.
 _VISIBLE_ERROR = 0.005
-
-
 # JAX arrays never change, so a table that is still the same object needs no second check.
 _checked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -102,14 +102,16 @@ def rows_to_replace(probs: Any, at_end: Any, unavailable: Any, spilled: Any = 0)
     return at_end | (unavailable & ~filled)
 
 
-def checked_rows(name: str, table: Any, dtype: Any, place: Namer) -> Any:
-    """Distributions along the last axis, with rounded ones renormalised.
+def checked_rows(name: str, table: Any, dtype: Any, place: Namer, axes: int = 1) -> Any:
+    """Distributions over the last `axes`, with rounded ones renormalised.
 
-    `place` names an entry or, given one index less, a row. A sound table comes back as it is.
+    `place` names an entry or, given fewer indices, a row. A sound table comes back as it is.
     """
     table = checked_probabilities(name, table, place)
-    scales = row_scales(name, row_sums(table), dtype, place)
-    return table / scales[..., None] if is_traced(scales) or np.any(scales != 1) else table
+    scales = row_scales(name, row_sums(table.reshape(*table.shape[:-axes], -1)), dtype, place)
+    if is_traced(scales) or np.any(scales != 1):
+        return table / scales[..., *[None] * axes]
+    return table
 
 
 def checked_probabilities(name: str, probs: Any, place: Namer) -> Any:
@@ -245,3 +247,24 @@ def refuse_rounded_rewards(rewards: Any, dtype: Any, unused: Any = False) -> Any
             f"{limits.dtype} rounds them by up to {error:.3g}. Subtract what they share, {advice}"
         )
     return rewards
+
+
+def rounding(values: Any, dtype: Any) -> np.ndarray:
+    """What each finite number gains when it is stored as `dtype`; 0 if it is traced."""
+    if is_traced(values):
+        return np.zeros(np.shape(values))
+    values = np.asarray(values, float)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.where(np.isfinite(values), values.astype(dtype) - values, 0)
+
+
+def refuse_rounding(ruined: Any, dtype: Any, place: Namer) -> None:
+    """Raise for the first true entry of `ruined`, which `place(*index)` names."""
+    refuse(
+        ruined,
+        lambda *at: (
+            f"{np.dtype(dtype)} lacks the precision for {place(*at)}: rounding would take a good "
+            "part of the spread. Measure from a nearer origin, or use float64, with "
+            "JAX_ENABLE_X64=1."
+        ),
+    )

@@ -1,5 +1,6 @@
 """Linear dynamics with Gaussian noise and a quadratic reward."""
 
+import abc
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +13,7 @@ from ..._numerics.arrays import array_module, dot, float_dtype, to_device
 from ..._numerics.triangles import square_root, symmetric
 from ...core import Box, Normal, Problem, Step
 from ...core._errors import as_count
-from ...core._pytrees import overrides
+from ...core._pytrees import default, overrides
 from .._checks.validation import Table, as_array, checked_discount, refuse
 
 Matrix = Float[Array, "rows columns"]
@@ -21,7 +22,40 @@ Matrix = Float[Array, "rows columns"]
 _SIGNS = {"Rs": -1, "Ra": -1, "noise_cov": 1, "start_cov": 1}
 
 
-class LinearQuadratic(Problem):
+class GaussianDynamics(Problem):
+    """The base of models whose real state starts and moves with Gaussian noise."""
+
+    start_mean: eqx.AbstractVar[Float[Array, " n"]]
+    start_cov: eqx.AbstractVar[Float[Array, "n n"]]
+
+    noise = reset_noise = default(lambda self: Normal(self.start_mean.shape))
+
+    def initial(self, noise: Float[Array, " n"]) -> Float[Array, " n"]:
+        return self.start_mean + dot(square_root(self.start_cov), noise)
+
+    def transition(self, state: Any, action: Any, noise: Float[Array, " n"]) -> Step:
+        return self._gaussian_transition()(state, action, noise)
+
+    def _prepared_transition(self) -> Any:
+        own = overrides(self, GaussianDynamics, "transition")
+        return self.transition if own else self._gaussian_transition()
+
+    @abc.abstractmethod
+    def _gaussian_transition(self) -> Any:
+        """`transition`, with the root of the noise's covariance worked out."""
+
+    def _store(
+        self, arrays: dict[str, Any], shapes: Any, n: int, dtype: Any, gamma: Any, horizon: Any
+    ) -> None:
+        """Check and keep the numbers. A matrix is `[n, n]` unless `shapes` has it."""
+        for name, array in arrays.items():
+            shape = ({"start_mean": (n,)} | shapes).get(name, (n, n))
+            setattr(self, name, to_device(_checked_matrix(name, array.astype(dtype), shape), dtype))
+        self.gamma = to_device(checked_discount(gamma), dtype)
+        self.horizon = None if horizon is None else as_count("horizon", horizon)
+
+
+class LinearQuadratic(GaussianDynamics):
     """`s' = Ts s + Ta a + w`, with reward `s.Rs s + a.Ra a` (book, section 7.8).
 
     A number given for a square matrix stands for that multiple of the identity.
@@ -70,16 +104,10 @@ class LinearQuadratic(Problem):
         given = {"Ts": Ts, "Ta": Ta, "Rs": Rs, "Ra": Ra, "noise_cov": noise_cov}
         given |= {"start_mean": start_mean, "start_cov": start_cov}
         dtype = float_dtype(*jax.tree.leaves(given), gamma)
-        arrays = {name: as_array(name, value).astype(dtype) for name, value in given.items()}
+        arrays = {name: as_array(name, value) for name, value in given.items()}
         n = next((len(array) for name, array in arrays.items() if array.ndim and name != "Ra"), 1)
         m = arrays["Ta"].shape[-1] if arrays["Ta"].ndim == 2 else n
-        shapes = {"Ta": (n, m), "Ra": (m, m), "start_mean": (n,)}
-        for name, array in arrays.items():
-            setattr(
-                self, name, to_device(checked_matrix(name, array, shapes.get(name, (n, n))), dtype)
-            )
-        self.gamma = to_device(checked_discount(gamma), dtype)
-        self.horizon = None if horizon is None else as_count("horizon", horizon)
+        self._store(arrays, {"Ta": (n, m), "Ra": (m, m)}, n, dtype, gamma, horizon)
 
     @property
     def observation_space(self) -> Box:
@@ -89,23 +117,7 @@ class LinearQuadratic(Problem):
     def action_space(self) -> Box:
         return unbounded(self.Ra.shape[:1], self.gamma.dtype)
 
-    @property
-    def noise(self) -> Normal:
-        return Normal(self.start_mean.shape)
-
-    reset_noise = noise  # pyright: ignore[reportAssignmentType]
-
-    def initial(self, noise: Float[Array, " n"]) -> Float[Array, " n"]:
-        return self.start_mean + dot(square_root(self.start_cov), noise)
-
-    def transition(self, state: Any, action: Any, noise: Float[Array, " n"]) -> Step:
-        return self._linear_transition()(state, action, noise)
-
-    def _prepared_transition(self) -> Any:
-        own = overrides(self, LinearQuadratic, "transition")
-        return self.transition if own else self._linear_transition()
-
-    def _linear_transition(self) -> Any:
+    def _gaussian_transition(self) -> Any:
         spread = square_root(self.noise_cov)
 
         def transition(state: Array, action: Array, noise: Array) -> Step:
@@ -129,7 +141,7 @@ def is_valid(model: LinearQuadratic) -> Bool[Array, ""]:
     return jnp.stack([*finite, *signed, model.gamma >= 0, model.gamma <= 1]).all()
 
 
-def checked_matrix(name: str, array: Any, shape: tuple[int, ...]) -> Any:
+def _checked_matrix(name: str, array: Any, shape: tuple[int, ...]) -> Any:
     """The argument `name` in full, where a number stands for a multiple of the identity."""
     xp = array_module(array)
     refuse(~xp.isfinite(array).all(), lambda: f"{name} must be finite, but it is {array}.")

@@ -10,21 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..._numerics.arrays import dot, float_dtype, is_traced, stop_gradients, to_device
+from ..._numerics.arrays import dot, float_dtype, is_traced, stop_gradients
 from ..._numerics.triangles import cholesky, solve_lower, square_root, symmetric
-from ...core import Box, Discrete, Normal, Problem, Step
-from ...core._errors import as_count
+from ...core import Box, Discrete, Normal, Step
 from ...core._interfaces import Space, blank, from_key
-from ...core._pytrees import as_function, overrides, stored_as
-from .._checks.precision import HARMLESS, refuse_rounding, rounding
-from .._checks.validation import Table, as_array, checked_discount
-from .linear_quadratic import LinearQuadratic, checked_matrix, unbounded
+from ...core._pytrees import as_function, default, stored_as
+from .._checks.validation import (
+    HARMLESS,
+    Table,
+    as_array,
+    refuse_rounding,
+    rounding,
+)
+from .linear_quadratic import GaussianDynamics, LinearQuadratic, unbounded
 
 Vector = Float[Array, " n"]
 
 
 @stored_as("models.StateSpace")
-class StateSpace(Problem):
+class StateSpace(GaussianDynamics):
     """What the Gaussian models share: `s' = dynamics(s, a) + w` and `o = sensor(s') + v`."""
 
     dynamics: eqx.AbstractVar[Callable[[Vector, Any], Vector]]
@@ -39,23 +43,11 @@ class StateSpace(Problem):
     horizon: int | None = eqx.field(static=True)
     observes_start: bool = eqx.field(static=True)
 
+    reset_noise = default(lambda self: self.noise)
+
     @property
     def observation_space(self) -> Box:
         return unbounded(self.observation_cov.shape[:1], self.gamma.dtype)
-
-    @property
-    def noise(self) -> Any:
-        return Normal(self.start_mean.shape)
-
-    @property
-    def reset_noise(self) -> Any:
-        return self.noise
-
-    def initial(self, noise: Vector) -> Vector:
-        return self.start_mean + dot(square_root(self.start_cov), noise)
-
-    def transition(self, state: Any, action: Any, noise: Vector) -> Step:
-        return self._gaussian_transition()(state, action, noise)
 
     def observe(self, key: PRNGKeyArray, state: Any, action: Any = None) -> Float[Array, " k"]:
         if action is None and not self.observes_start:
@@ -74,10 +66,6 @@ class StateSpace(Problem):
         terms = white**2 / 2 + jnp.log(jnp.diag(root)) + math.log(2 * math.pi) / 2
         return jnp.where(jnp.isinf(observation).any(), -jnp.inf, -terms.sum(where=seen))
 
-    def _prepared_transition(self) -> Any:
-        own = overrides(self, StateSpace, "transition")
-        return self.transition if own else self._gaussian_transition()
-
     def _gaussian_transition(self) -> Any:
         spread, dtype = square_root(self.noise_cov), self.gamma.dtype
 
@@ -95,21 +83,16 @@ class StateSpace(Problem):
         dtype = self.gamma.dtype
         return jnp.atleast_1d(jnp.asarray(self.sensor(jnp.asarray(state, dtype)), dtype))
 
-    def _store(
-        self, arrays: dict[str, Any], shapes: dict[str, tuple[int, ...]], n: int, dtype: Any
-    ) -> None:
-        """Check and keep matrices, which are `[n, n]` unless `shapes` has them."""
-        for name, given in arrays.items():
-            shape = ({"start_mean": (n,)} | shapes).get(name, (n, n))
-            array = checked_matrix(name, given.astype(dtype), shape)
-            if name == "observation_cov" and not is_traced(array):
-                _require_definite(array)
-            setattr(self, name, to_device(array, dtype))
+    def _check_readings(self, start_mean: Any) -> None:
+        """Refuse an exact sensor, and a `start_mean` that has lost digits which readings show."""
+        if not is_traced(self.observation_cov):
+            _require_definite(np.asarray(self.observation_cov))
+        dtype = self.gamma.dtype
         if not is_traced(covs := (self.start_cov, self.noise_cov, self.observation_cov)):
             # A start that is known exactly has no spread of its own, and is as good as a reading.
             variances = np.diag(covs[0]) + np.diag(covs[1])
             variances = np.where(variances > 0, variances, np.diag(covs[2]).min())
-            errors = abs(rounding(arrays["start_mean"], dtype))
+            errors = abs(rounding(start_mean, dtype))
             refuse_rounding(
                 errors > HARMLESS * np.sqrt(variances), dtype, lambda at: f"start_mean[{at}]"
             )
@@ -200,9 +183,8 @@ class LinearGaussianPOMDP(StateSpace):
         m = arrays["Ta"].shape[1] if arrays["Ta"].ndim == 2 else n
         k = len(arrays["Os"]) if arrays["Os"].ndim == 2 else n
         shapes = {"Ta": (n, m), "Os": (k, n), "observation_cov": (k, k), "Ra": (m, m)}
-        self._store(arrays, shapes, n, dtype)
-        self.gamma = to_device(checked_discount(gamma), dtype)
-        self.horizon = None if horizon is None else as_count("horizon", horizon)
+        self._store(arrays, shapes, n, dtype, gamma, horizon)
+        self._check_readings(arrays["start_mean"])
         self.observes_start = bool(observes_start)
 
     @property
@@ -275,10 +257,8 @@ class GaussianPOMDP(StateSpace):
         horizon: int | None = None,
         observes_start: bool = False,
     ) -> None:
-        self.dynamics, self.sensor = (
-            as_function("dynamics", dynamics),
-            as_function("sensor", sensor),
-        )
+        self.dynamics = as_function("dynamics", dynamics)
+        self.sensor = as_function("sensor", sensor)
         self.reward = None if reward is None else as_function("reward", reward)
         self.action_space = space = Discrete(1) if action_space is None else action_space
         if not isinstance(space, Space):
@@ -298,9 +278,8 @@ class GaussianPOMDP(StateSpace):
             raise ValueError(f"sensor must return a vector or a number, not shape {reading}.")
         if self.reward is not None and (paid := _shape(self.reward, state, action)):
             raise ValueError(f"reward must return one number, not shape {paid}.")
-        self._store(arrays, {"observation_cov": 2 * (reading or (1,))}, n, dtype)
-        self.gamma = to_device(checked_discount(gamma), dtype)
-        self.horizon = None if horizon is None else as_count("horizon", horizon)
+        self._store(arrays, {"observation_cov": 2 * (reading or (1,))}, n, dtype, gamma, horizon)
+        self._check_readings(arrays["start_mean"])
         self.observes_start = bool(observes_start)
 
 

@@ -1,4 +1,4 @@
 """Models with several players."""
 
 from .game import FiniteGame
-from .pomg_tables import player_axes
+from .pomg import player_axes

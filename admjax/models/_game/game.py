@@ -1,6 +1,6 @@
 """What games with finitely many actions share, and the game of one simultaneous move."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,9 +9,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..._numerics.arrays import float_dtype, is_traced, to_device
+from ..._numerics.random import sampling
 from ...core import Discrete, Problem, Step
-from ...core._errors import as_count, name_of
-from ...core._pytrees import outline
+from ...core._errors import as_count, counted, name_of
+from ...core._interfaces import choice_noise
+from ...core._pytrees import default, outline, overrides
 from .._checks import validation
 from .._checks.validation import Table
 from .._labels.labels import as_labels
@@ -89,6 +91,36 @@ class FiniteGame(Problem):
         for own in () if is_traced(R) else R:
             validation.refuse_rounded_rewards(own, dtype)
         return to_device(R, dtype)
+
+
+class StateGame(FiniteGame):
+    """The base of games with a finite, labelled set of states."""
+
+    start: eqx.AbstractVar[Float[Array, " s"]]
+    states: eqx.AbstractVar[Sequence[Hashable]]
+
+    reset_noise = default(lambda self: choice_noise(self.n_states))
+
+    @property
+    def n_states(self) -> int:
+        return len(self.states)
+
+    def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
+        return sampling.pick(self.start, noise)
+
+    def _prepared_initial(self) -> Callable[[PyTree], PyTree]:
+        if overrides(self, StateGame, "initial"):
+            return super()._prepared_initial()
+        return sampling.sampler(self.start)
+
+    def _sizes(self) -> str:
+        return f"{counted(self.n_states, 'state')}, {super()._sizes()}"
+
+    def _in_range(self, state: Any, action: Any) -> Bool[Array, ""]:
+        """Whether traced indices are in range. Concrete ones that are not raise an error."""
+        if not is_traced(state) and not 0 <= np.asarray(state) < self.n_states:
+            raise ValueError(f"state {state} is outside 0 to {self.n_states - 1}.")
+        return self._joint(action)[1] & Discrete(self.n_states).contains(state)
 
 
 class SimpleGame(FiniteGame):

@@ -7,21 +7,20 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from ..._numerics.arrays import float_dtype, is_traced, to_device
 from ..._numerics.random import sampling
 from ...core import Discrete, Step, Uniform
-from ...core._errors import counted, is_distribution, name_of
-from ...core._interfaces import choice_noise
-from ...core._pytrees import overrides
+from ...core._errors import is_distribution, name_of
+from ...core._pytrees import default, overrides
 from .._checks import validation
 from .._checks.validation import Table
 from .._mdp.dense import DiscreteMDP
-from .game import FiniteGame, PerPlayerLabels
+from .game import PerPlayerLabels, StateGame
 
 
-class MarkovGame(FiniteGame):
+class MarkovGame(StateGame):
     """A finite game in which joint actions move a state that all see (book, section 25.1).
 
     Concrete input is checked. A row that misses 1 by at most 0.001 is renormalised.
@@ -48,6 +47,8 @@ class MarkovGame(FiniteGame):
     R: Float[Array, " player s *actions"]
     start: Float[Array, " s"]
     states: Sequence[Hashable] = eqx.field(static=True)
+
+    noise = default(lambda self: Uniform())
 
     def __init__(
         self,
@@ -90,38 +91,16 @@ class MarkovGame(FiniteGame):
         )
 
     @property
-    def n_states(self) -> int:
-        return len(self.states)
-
-    @property
     def observation_space(self) -> tuple[Discrete, ...]:
         return (Discrete(self.n_states),) * self.n_players
 
-    @property
-    def noise(self) -> PyTree:
-        return Uniform()
-
-    @property
-    def reset_noise(self) -> PyTree:
-        return choice_noise(self.n_states)
-
-    def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
-        return sampling.pick(self.start, noise)
-
     def transition(self, state: Any, action: Any, noise: Float[Array, ""]) -> Step:
         """Move by `noise`. Traced input that is not valid gives rewards of NaN."""
-        if not is_traced(state) and not 0 <= np.asarray(state) < self.n_states:
-            raise ValueError(f"state {state} is outside 0 to {self.n_states - 1}.")
-        joint, valid = self._joint(action)
+        valid, joint = self._in_range(state, action), tuple(map(jnp.asarray, action))
         probs = self.T[state, *joint]
-        valid &= is_distribution(probs) & Discrete(self.n_states).contains(state)
+        valid &= is_distribution(probs)
         rewards = jnp.where(valid, self.R[:, state, *joint], jnp.nan)
         return Step(sampling.pick(probs, noise), rewards, jnp.bool_(False))
-
-    def _prepared_initial(self) -> Callable[[PyTree], PyTree]:
-        if overrides(self, MarkovGame, "initial"):
-            return self.initial
-        return sampling.sampler(self.start)
 
     def _prepared_transition(self) -> Callable[[Any, Any, PyTree], Step]:
         if overrides(self, MarkovGame, "transition"):
@@ -137,9 +116,6 @@ class MarkovGame(FiniteGame):
             return Step(reached, rewards[row] + zero_if_valid, jnp.bool_(False))
 
         return transition
-
-    def _sizes(self) -> str:
-        return f"{counted(self.n_states, 'state')}, {super()._sizes()}"
 
 
 def _joint_moves(T: Any, dtype: Any, **keywords: Any) -> DiscreteMDP:

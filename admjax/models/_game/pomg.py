@@ -1,5 +1,6 @@
 """Games and teams whose players each see only their own observations."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,23 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from ..._numerics.arrays import array_module, dot, float_dtype, is_traced, take, to_device
+from ..._numerics.arrays import array_module, dot, float_dtype, take, to_device
 from ..._numerics.random import sampling
 from ...core import Discrete, Step, Uniform
-from ...core._errors import counted, is_distribution
-from ...core._interfaces import choice_noise, from_key
+from ...core._errors import is_distribution
+from ...core._interfaces import from_key
 from ...core._pytrees import default, overrides
 from .._checks import validation
 from .._checks.validation import Table
 from .._labels.labels import Axes, as_labels, place
 from .._mdp.tabular import MOST_DENSE_ENTRIES
-from . import pomg_tables as tables
-from .game import FiniteGame, PerPlayerLabels, labels_by_player
+from .game import PerPlayerLabels, StateGame, labels_by_player
 
 Joint = Sequence[Any]
 
 
-class POMG(FiniteGame):
+class POMG(StateGame):
     """A partially observable Markov game, for any number of players (book, chapter 26).
 
     The rewards belong to the state before the move, and the observations to the state after it.
@@ -64,7 +64,6 @@ class POMG(FiniteGame):
 
     observes_start = default(lambda self: False)
     noise = default(lambda self: Uniform(len(self._factors)))
-    reset_noise = default(lambda self: choice_noise(self.n_states))
 
     def __init__(
         self,
@@ -87,27 +86,23 @@ class POMG(FiniteGame):
         dtype = float_dtype(*given.values(), R, O)
         factors = {name: validation.as_array(name, table) for name, table in given.items()}
         sensor = validation.as_array("O", O)
-        n_states, n_actions, n_observations = tables.sizes(factors, sensor)
+        n_states, n_actions, n_observations = _counts(factors, sensor)
         self.states = as_labels("states", states, n_states)
         self._init_game(n_actions, dtype, gamma, players, actions, horizon)
         self.observations = labels_by_player("observations", observations, n_observations)
         self.start = to_device(validation.checked_start(start, self.states, dtype), dtype)
 
         state, reached = [("state", self.states)], [("next state", self.states)]
-        moves = tables.player_axes("action", self.actions)
-        seen = tables.player_axes("observation", self.observations)
+        moves = player_axes("action", self.actions)
+        seen = player_axes("observation", self.observations)
         value: Axes = reached if self._variables is None else [("value", range(0))]
         self._factors = tuple(
-            tables.distributions(name, table, state + moves, value, dtype)
+            _distributions(name, table, state + moves, value, dtype)
             for name, table in factors.items()
         )
-        self.O = tables.distributions("O", sensor, moves + reached, seen, dtype)
+        self.O = _distributions("O", sensor, moves + reached, seen, dtype)
         rewards = self._stored_rewards(validation.as_array("R", R), state + moves, dtype)
         self._rewards = to_device(rewards, dtype)
-
-    @property
-    def n_states(self) -> int:
-        return len(self.states)
 
     @property
     def n_observations(self) -> tuple[int, ...]:
@@ -144,18 +139,13 @@ class POMG(FiniteGame):
             return self._rewards
         return to_device(xp.repeat(xp.asarray(self._rewards), copies, axis), self._rewards.dtype)
 
-    def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
-        return sampling.pick(self.start, noise)
-
     def transition(self, state: Any, action: Joint, noise: Float[Array, " factor"]) -> Step:
         """Pick the next state by `noise`. Traced input that is not valid gives rewards of NaN."""
         valid, reached = self._in_range(state, action), jnp.int32(0)
         for factor, u in zip(self._factors, noise, strict=True):
             row = factor[state, *_factor_index(factor, action)]
-            reached, valid = (
-                reached * len(row) + sampling.pick(row, u),
-                valid & is_distribution(row),
-            )
+            reached = reached * len(row) + sampling.pick(row, u)
+            valid &= is_distribution(row)
         valid &= is_distribution(self.O[*action, reached].ravel())
         return Step(reached, self._paid(state, action, valid), jnp.bool_(False))
 
@@ -172,10 +162,10 @@ class POMG(FiniteGame):
 
     def _sizes(self) -> str:
         seen = " x ".join(map(str, self.n_observations))
-        return f"{counted(self.n_states, 'state')}, {super()._sizes()}, {seen} observations"
+        return f"{super()._sizes()}, {seen} observations"
 
     def _stored_rewards(self, R: Any, axes: Axes, dtype: Any) -> Any:
-        return tables.checked_rewards(R, [("player", self.players), *axes], dtype)
+        return _checked_rewards(R, [("player", self.players), *axes], dtype)
 
     def _expected(self, action: Joint, later: Float[Array, "s k"]) -> Float[Array, "s k"]:
         """`T[:, *action] @ later`, one factor at a time."""
@@ -191,11 +181,6 @@ class POMG(FiniteGame):
         rows = [is_distribution(table).all() for table in (*self._factors, sensor, self.start)]
         numbers = jnp.isfinite(self._rewards).all() & (self.gamma >= 0) & (self.gamma <= 1)
         return jnp.stack(rows).all() & numbers
-
-    def _prepared_initial(self) -> Callable[[Any], Any]:
-        if overrides(self, POMG, "initial"):
-            return super()._prepared_initial()
-        return sampling.sampler(self.start)
 
     def _prepared_transition(self) -> Callable[[Any, Any, Any], Step]:
         if overrides(self, POMG, "transition"):
@@ -217,12 +202,6 @@ class POMG(FiniteGame):
     def _paid(self, state: Any, action: Joint, valid: Array) -> Float[Array, " player"]:
         rewards = jnp.where(valid, self._rewards[:, state, *action], jnp.nan)
         return jnp.broadcast_to(rewards, (self.n_players,))
-
-    def _in_range(self, state: Any, action: Joint) -> Bool[Array, ""]:
-        """Whether traced indices are in range. Concrete ones that are not raise an error."""
-        if not is_traced(state) and not 0 <= np.asarray(state) < self.n_states:
-            raise ValueError(f"state {state} is outside 0 to {self.n_states - 1}.")
-        return self._joint(action)[1] & Discrete(self.n_states).contains(state)
 
     def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The constructor's arguments, for `replace` to update with `changes`."""
@@ -252,7 +231,7 @@ class DecPOMDP(POMG):
 
     def _stored_rewards(self, R: Any, axes: Axes, dtype: Any) -> Any:
         if R.ndim <= len(axes):
-            return tables.checked_rewards(R, axes, dtype)[None]
+            return _checked_rewards(R, axes, dtype)[None]
         R = super()._stored_rewards(R, axes, dtype)
         validation.refuse(
             R[:1] != R,
@@ -268,3 +247,61 @@ class DecPOMDP(POMG):
 def _factor_index(factor: Array, action: Joint) -> list[Any]:
     """The joint action as indices into a factor, which may ignore some players."""
     return [a if count > 1 else 0 for a, count in zip(action, factor.shape[1:-1], strict=True)]
+
+
+def player_axes(kind: str, labels: Iterable[Sequence[Hashable]]) -> Axes:
+    """An axis for each player's actions or observations."""
+    return [(f"player {player}'s {kind}", each) for player, each in enumerate(labels)]
+
+
+def _counts(factors: Mapping[str, Any], O: Any) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """The numbers of states, actions and observations, once `T` and `O` agree on them."""
+    players = O.ndim // 2
+    if O.ndim % 2 == 0 or not players or not O.size:
+        raise ValueError(
+            "O must have an action axis for each player, then the next state, then an observation "
+            f"axis for each player, and none empty. Its shape is {O.shape}."
+        )
+    n_actions, n_states = O.shape[:players], O.shape[players]
+    whole = (n_states, *n_actions, n_states)
+    if "T" in factors and factors["T"].shape != whole:
+        raise ValueError(
+            f"T must have shape [state, *actions, next state], which for O of shape {O.shape} is "
+            f"{whole}, not {factors['T'].shape}."
+        )
+    for name, factor in factors.items():
+        if (factor.ndim, *factor.shape[:1]) != (len(whole), n_states) or any(
+            size not in (1, count)
+            for size, count in zip(factor.shape[1:-1], n_actions, strict=True)
+        ):
+            raise ValueError(
+                f"{name} must have shape {whole[:-1]} and then an axis for its values, not "
+                f"{factor.shape}. An action axis may also have length 1."
+            )
+    counts = [factor.shape[-1] for factor in factors.values()]
+    if not counts or math.prod(counts) != n_states:
+        raise ValueError(
+            f"The variables of T have {counts} values, which do not make {n_states} states."
+        )
+    return n_states, n_actions, O.shape[players + 1 :]
+
+
+def _distributions(name: str, table: Any, given: Axes, drawn: Axes, dtype: Any) -> Array:
+    """`table` on the device, checked to be a distribution over `drawn` at each of `given`."""
+    namer = functools.partial(place, given + drawn)
+    return to_device(validation.checked_rows(name, table, dtype, namer, len(drawn)), dtype)
+
+
+def _checked_rewards(R: Any, axes: Axes, dtype: Any) -> Any:
+    """Refuse rewards of the wrong shape, and those that are not finite."""
+    if R.shape != (shape := tuple(len(labels) for _, labels in axes)):
+        names = ", ".join(name for name, _ in axes)
+        raise ValueError(f"R must have shape [{names}], which is {shape}, not {R.shape}.")
+    validation.refuse(
+        ~(abs(R) <= jnp.finfo(dtype).max),
+        lambda *at: (
+            f"The reward at {place(axes, *at)} is {R[at]:g}, which is not finite in "
+            f"{np.dtype(dtype)}."
+        ),
+    )
+    return validation.refuse_rounded_rewards(R, dtype)

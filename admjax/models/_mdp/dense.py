@@ -88,9 +88,8 @@ class DiscreteMDP(TabularMDP):
 
         unused = at_end | unavailable
         unused = unused if paid.ndim == 2 else unused[..., None]
-        self.rewards = to_device(
-            validation.checked_rewards(paid, unused, dtype, self._place), dtype
-        )
+        paid = validation.checked_rewards(paid, unused, dtype, self._place)
+        self.rewards = to_device(paid, dtype)
 
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
         rewards = jnp.where(self.terminal[state], 0, self.rewards[state, action])
@@ -110,6 +109,5 @@ class DiscreteMDP(TabularMDP):
         return {"T": self.T, **super()._arguments(changes)}
 
     def _place(self, *at: Any) -> str:
-        return place(
-            [("state", self.states), ("action", self.actions), ("next state", self.states)], *at
-        )
+        axes = [("state", self.states), ("action", self.actions), ("next state", self.states)]
+        return place(axes, *at)

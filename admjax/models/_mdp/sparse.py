@@ -75,11 +75,9 @@ class SparseMDP(TabularMDP):
         spilled = 0 if overflow is None else overflow.total(overflow.probs, pairs)
         idle = validation.rows_to_replace(weights, at_end, unavailable, spilled)
         if is_traced(idle) or idle.any():
-            own = np.arange(pairs[0])[:, None, None]
+            own, first = np.arange(pairs[0])[:, None, None], np.arange(width) == 0
             reached = array_module(reached, idle).where(idle[..., None], own, reached)
-            weights = array_module(weights, idle).where(
-                idle[..., None], np.arange(width) == 0, weights
-            )
+            weights = array_module(weights, idle).where(idle[..., None], first, weights)
             spilled = array_module(spilled, idle).where(idle, 0, spilled)
         self.successors = self._checked_successors(reached, self._entry)
         weights = validation.checked_probabilities("probs", weights, self._entry)
@@ -180,9 +178,8 @@ class SparseMDP(TabularMDP):
         probs = validation.checked_probabilities("probs", xp.where(idle, 0, more.probs), place)
         rewards = None
         if self._pays_by_outcome:
-            rewards = to_device(
-                validation.checked_rewards(more.rewards, unused, dtype, place), dtype
-            )
+            paid = validation.checked_rewards(more.rewards, unused, dtype, place)
+            rewards = to_device(paid, dtype)
         return Overflow(
             to_device(more.rows, jnp.int32),
             self._checked_successors(more.successors, place),

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,14 +12,33 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from ..._numerics.arrays import array_module, is_traced, take, to_device
 from ...core import FiniteProblem, Step
 from ...core._errors import as_count, counted, name_of, name_of_pair
-from ...core._pytrees import outline, overrides
+from ...core._interfaces import Outcomes
+from ...core._pytrees import outline, overrides, stored_as
 from .._checks import validation
 from .._labels.labels import Grid, as_labels, position
-from .row import Row, merged_row
 from .samplers import RowSampler
 
 # Dense tables are refused past this many entries (8 GB in float64), before any is allocated.
 MOST_DENSE_ENTRIES = 10**9
+
+
+@stored_as("models.Outcome")
+class Outcome(NamedTuple):
+    """A next state's label, its probability, and the mean reward on reaching it."""
+
+    next_state: Hashable
+    probability: float
+    reward: float
+
+
+class Row(tuple[Outcome, ...]):
+    """The outcomes of one action in one state, which print as a table."""
+
+    def __repr__(self) -> str:
+        lines = [("next state", "probability", "reward")]
+        lines += [(str(label), f"{p:.6g}", f"{reward:.6g}") for label, p, reward in self]
+        width = max(len(line[0]) for line in lines)
+        return "\n".join(f"{label:{width}}  {p:11}  {reward}" for label, p, reward in lines)
 
 
 class TabularMDP(FiniteProblem):
@@ -83,7 +102,7 @@ class TabularMDP(FiniteProblem):
         at = position("state", self.states, state), position("action", self.actions, action)
         if self._mask is not None and not self._mask[at]:
             raise ValueError(f"There is no row at {self._pair(*at)}: the action is not available.")
-        return merged_row(self.outcomes(*map(jnp.int32, at)), self.states)
+        return _merged_row(self.outcomes(*map(jnp.int32, at)), self.states)
 
     def __repr__(self) -> str:
         return outline(self, counted(self.n_states, "state"), counted(self.n_actions, "action"))
@@ -193,14 +212,12 @@ class TabularMDP(FiniteProblem):
         validation.refuse(
             ~mask.any(1),
             lambda state: (
-                f"There is no available action at {self._state(state)}, and it is not terminal."
+                f"There is no available action at {name_of('state', self.states, state)}, and it "
+                "is not terminal."
             ),
         )
         self._mask = to_device(mask, bool)
         return at_end, ~mask
-
-    def _state(self, state: Any) -> str:
-        return name_of("state", self.states, state)
 
     def _pair(self, state: Any, action: Any) -> str:
         return name_of_pair(self.states, self.actions, state, action)
@@ -214,3 +231,13 @@ def refuse_huge_dense(n_states: int, n_actions: int) -> None:
             f"A dense T for {n_states} states and {n_actions} actions has {entries:.3g} entries, "
             f"past the limit of {MOST_DENSE_ENTRIES:.0e}. Keep the model sparse."
         )
+
+
+def _merged_row(outcomes: Outcomes, labels: Sequence[Hashable]) -> Row:
+    """The possible outcomes in state order, with those that reach one state merged."""
+    probs, reached, rewards = (np.asarray(part)[np.asarray(outcomes[0]) != 0] for part in outcomes)
+    reached, first, group = np.unique(reached, return_index=True, return_inverse=True)
+    totals = np.bincount(group, probs)
+    # Averaging the differences returns equal rewards exactly.
+    means = rewards[first] + np.bincount(group, probs * (rewards - rewards[first][group])) / totals
+    return Row(map(Outcome, (labels[s] for s in reached), totals.tolist(), means.tolist()))

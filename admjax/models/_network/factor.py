@@ -113,9 +113,8 @@ class Factor(eqx.Module):
             outside = (index < 0) | (index >= len(self._labels[axis]))
             raise_if(outside, functools.partial(str, message))
         table = array_module(self, at).asarray(self.table)
-        return self._without(
-            tuple(at), table[tuple(at.get(v, np.s_[:]) for v in range(table.ndim))]
-        )
+        index = tuple(at.get(axis, slice(None)) for axis in range(table.ndim))
+        return self._without(tuple(at), table[index])
 
     def normalize(self) -> "Factor":
         """The factor scaled to sum to 1."""

@@ -13,8 +13,7 @@ from ..._numerics.arrays import array_module, dot, float_dtype, to_device
 from ..._numerics.triangles import cholesky, solve_lower
 from ...core._errors import as_count, raise_if
 from ...core._pytrees import summary
-from .._checks.precision import HARMLESS, refuse_rounding, rounding
-from .._checks.validation import Table, as_array, refuse
+from .._checks.validation import HARMLESS, Table, as_array, refuse, refuse_rounding, rounding
 from .._labels.labels import Labels, offer
 from .structure import Variables, as_variables
 

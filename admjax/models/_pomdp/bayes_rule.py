@@ -91,9 +91,7 @@ def corrected(belief: Wide, likelihoods: Float[Array, " s"]) -> tuple[Wide, Wide
     top = _scale(joint.rank().max())
     total = joint.at_scale(top).sum()
     posterior = widened(joint.mantissa / jnp.where(total > 0, total, 1), joint.exponent - top)
-    kept = Wide(
-        *(jnp.where(total > 0, new, old) for new, old in zip(posterior, belief, strict=True))
-    )
+    kept = jax.tree.map(lambda new, old: jnp.where(total > 0, new, old), posterior, belief)
     return kept, widened(total, top)
 
 

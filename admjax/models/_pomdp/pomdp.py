@@ -14,7 +14,7 @@ from ..._numerics.random import sampling
 from ...core import Discrete, FiniteProblem, Problem, Step, Uniform, replace
 from ...core._errors import counted, is_distribution
 from ...core._interfaces import choice_noise, from_key
-from ...core._pytrees import outline, overrides
+from ...core._pytrees import default, outline, overrides
 from .._checks import validation
 from .._checks.validation import Table
 from .._labels.labels import as_labels, place
@@ -58,6 +58,10 @@ class DiscretePOMDP(Problem):
     mdp: DiscreteMDP | SparseMDP
     O: Float[Array, "a s o"]
     observations: Sequence[Hashable] = eqx.field(static=True)
+
+    observes_start = default(lambda self: False)
+    noise = default(lambda self: Uniform())
+    reset_noise = default(lambda self: choice_noise(self.n_states))
 
     def __init__(
         self,
@@ -145,18 +149,6 @@ class DiscretePOMDP(Problem):
     @property
     def observation_space(self) -> Discrete:
         return Discrete(self.n_observations)
-
-    @property
-    def observes_start(self) -> bool:
-        return False
-
-    @property
-    def noise(self) -> Uniform:
-        return Uniform()
-
-    @property
-    def reset_noise(self) -> Uniform:
-        return choice_noise(self.n_states)
 
     def initial(self, noise: Float[Array, ""]) -> Int[Array, ""]:
         return self.mdp.initial(noise)

@@ -45,10 +45,8 @@ def has_valid_rows(mdp: Stored) -> Bool[Array, ""]:
         return is_distribution(mdp.T).all()
     sums, least = mdp.probs.sum(-1), mdp.probs.min()
     if (more := mdp.overflow) is not None:
-        sums, least = (
-            sums + more.total(more.probs, sums.shape),
-            jnp.minimum(least, more.probs.min()),
-        )
+        sums = sums + more.total(more.probs, sums.shape)
+        least = jnp.minimum(least, more.probs.min())
     inside = (mdp.successors.min() >= 0) & (mdp.successors.max() < mdp.n_states)
     return (abs(sums - 1) <= ROW_TOLERANCE).all() & (least >= 0) & inside
 

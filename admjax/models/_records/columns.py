@@ -98,9 +98,8 @@ class Columns:
         """`numbers` that may be large. 1,234 is a decimal only if the table has no other mark."""
         values, cells = self.numbers(role, wanted, valid), self[role]
         # Few decimals are a mark of such a number, which spares most cells the slower test.
-        short = itertools.compress(
-            cells, (abs(values.clip(-1e6, 1e6).round(5) - values) < 1e-12).tolist()
-        )
+        is_short = abs(values.clip(-1e6, 1e6).round(5) - values) < 1e-12
+        short = itertools.compress(cells, is_short.tolist())
         doubtful = {cell: mark for cell in _texts(short) if (mark := doubtful_mark(cell))}
         if not doubtful:
             return values
@@ -180,9 +179,8 @@ def frame_columns(frame: Any) -> Columns:
     if any(getattr(getattr(frame, "index", None), "names", ())):  # pandas can hide columns there
         frame = frame.reset_index(allow_duplicates=True)
         frame = frame.loc[:, ~frame.columns.duplicated()]
-    if not isinstance(frame, Mapping) and not (
-        hasattr(frame, "shape") and hasattr(frame, "columns")
-    ):
+    is_frame = hasattr(frame, "shape") and hasattr(frame, "columns")
+    if not (is_frame or isinstance(frame, Mapping)):
         raise TypeError(
             f"Expected a data frame, a mapping of columns or a path, not {type(frame).__name__}."
         )

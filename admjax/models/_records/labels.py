@@ -104,11 +104,8 @@ def labelled(*columns: list[Any], apart: Any = ()) -> Labelled:
         label_of.setdefault(key, key if isinstance(cell, float) else _tidy(cell))
     # Among numbers, NaN and NA are what a program wrote for a missing one.
     numeric = all(type(key) in (int, float) for key in label_of.keys() - {None, *_NOT_NUMBERS})
-    for key in (
-        None,
-        *_ERRORS,
-        *(_NOT_NUMBERS if numeric and label_of.keys() - _NOT_NUMBERS else ()),
-    ):
+    missing = _NOT_NUMBERS if numeric and label_of.keys() - _NOT_NUMBERS else ()
+    for key in None, *_ERRORS, *missing:
         label_of.pop(key, None)
     if all(type(key) is int for key in label_of):
         label_of = {key: key for key in label_of}

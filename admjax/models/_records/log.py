@@ -1,6 +1,9 @@
 """The maximum-likelihood model of a log of transitions."""
 
+import datetime
+import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +13,16 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 from .._labels.labels import GAP
 from .._mdp.entries import Entries
 from .._mdp.sparse import SparseMDP
-from .columns import Columns, frame_columns
+from .columns import Columns, as_numbers, frame_columns
+from .labels import labelled
 from .moves import Moves, read_moves, to_model
-from .order import episodes_in_order, run_in_order, times_of
 from .settings import settings
 from .sheet import read_sheet
-from .text import read_text
+from .text import quoted, read_text
+
+_CLOCK = re.compile(r"(?:(\d+) days?,? )?(\d+):(\d\d)(?::(\d\d))?(\.\d+)? ?([ap]m)?", re.IGNORECASE)
+_MONTH = re.compile(r"\d{4}-\d\d")
+_DAY = 24 * 3600
 
 
 def from_log(
@@ -89,16 +96,17 @@ def fit_log(columns: Columns, keywords: dict[str, Any]) -> SparseMDP:
     )
     keywords = settings(columns, keywords)
     counts = _counts(columns)
-    columns, counts = (
-        (columns, counts) if counts.all() else (columns.where(counts > 0), counts[counts > 0])
-    )
+    if not counts.all():
+        columns, counts = columns.where(counts > 0), counts[counts > 0]
     moves = read_moves(columns, keywords.get("terminal"))
     if "start" not in keywords and (firsts := _first_rows(columns, moves)) is not None:
         visits = np.bincount(moves.origins[firsts], counts[firsts], moves.shape[0])
         keywords["start"] = visits / visits.sum()
     entries, ends = _outcomes(moves, counts)
     stuck = _truncated_states(columns, moves)
-    loops = stuck, 0 * stuck, stuck, np.ones(len(stuck)), np.full(len(stuck), _worst(moves))
+    # This reward per step makes no state look better than one that the log knows.
+    worst = min(float(moves.rewards.min()), 0.0)
+    loops = stuck, 0 * stuck, stuck, np.ones(len(stuck)), np.full(len(stuck), worst)
     entries = Entries(*map(np.append, entries, loops))
     return to_model(moves, entries, np.pad(ends, (0, len(stuck))), keywords)
 
@@ -129,14 +137,14 @@ def _outcomes(moves: Moves, counts: Float[np.ndarray, " n"]) -> tuple[Entries, B
 def _first_rows(columns: Columns, moves: Moves) -> Int[np.ndarray, " episode"] | None:
     """The first row of each episode, if the log shows them."""
     if "episode" in columns:
-        order, lengths = episodes_in_order(columns, moves)
+        order, lengths = _episodes_in_order(columns, moves)
         return order[lengths.cumsum() - lengths]
-    steps = times_of(columns) if "step" in columns else None
+    steps = _times_of(columns) if "step" in columns else None
     if steps is not None and np.count_nonzero(steps == steps.min()) > 1 and steps.min() in (0, 1):
         return np.flatnonzero(steps == steps.min())
     stops = moves.ends | columns.flags("truncated")
     # In a shuffled log, the row after an ending starts nothing.
-    if stops.any() and (order := run_in_order(columns, moves)) is not None:
+    if stops.any() and (order := _run_in_order(columns, moves)) is not None:
         return order[np.append(True, stops[order[:-1]])]
     return None
 
@@ -158,16 +166,84 @@ def _at_the_limit(columns: Columns, moves: Moves) -> Bool[np.ndarray, " n"]:
     cut = np.zeros(len(moves.origins), bool)
     if "episode" not in columns:
         # One unbroken run. With no pair twice, it could as well be a table of certain moves.
-        if (order := run_in_order(columns, moves)) is not None:
+        if (order := _run_in_order(columns, moves)) is not None:
             cut[order[-1]] = len(np.unique(moves.pairs)) < len(cut)
         return cut
-    order, lengths = episodes_in_order(columns, moves)
+    order, lengths = _episodes_in_order(columns, moves)
     lasts = order[lengths.cumsum() - 1][lengths == lengths.max()]
     # There is a limit if one of the longest episodes stops in a state where others go on.
     cut[lasts] = np.isin(moves.successors[lasts], moves.origins).any()
     return cut
 
 
-def _worst(moves: Moves) -> float:
-    """A reward per step that makes no state look better than one that the log knows."""
-    return min(float(moves.rewards.min()), 0.0)
+def _episodes_in_order(
+    columns: Columns, moves: Moves
+) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " episode"]]:
+    """The rows by episode and then by time, and how many each episode has."""
+    episodes = labelled(columns["episode"]).indices[:, 0]
+    columns.refuse_gaps("episode", episodes == GAP)
+    written, lengths = np.argsort(episodes, kind="stable"), np.bincount(episodes)
+    if "step" not in columns:
+        return written, lengths
+    times, within = _times_of(columns), np.diff(episodes[written]) == 0
+    order = np.lexsort((times, episodes))
+    unclear = np.isnan(times)
+    if _is_time_of_day(columns["step"][0]):  # The episode may have run past midnight.
+        unclear[order[1:]] |= within & (np.diff(times[order]) > _DAY / 2)
+    if not unclear.any():
+        return order, lengths
+    if not _follow_on(moves, written)[within].all():
+        columns.refuse(
+            unclear,
+            lambda row: (
+                f"The rows are not in order, and {quoted(columns['step'][row])} in the column "
+                f"{columns.name('step')} does not show where this one belongs. Give a number, or "
+                "a date and time such as 2024-01-31 09:05."
+            ),
+        )
+    return written, lengths
+
+
+def _run_in_order(columns: Columns, moves: Moves) -> Int[np.ndarray, " n"] | None:
+    """The rows of a log with no `episode`, if each follows on from the last or from a stop."""
+    stops = moves.ends | columns.flags("truncated")
+    orders = [np.argsort(_times_of(columns), kind="stable")] if "step" in columns else []
+    for order in *orders, np.arange(len(stops)):
+        if (stops[order[:-1]] | _follow_on(moves, order)).all():
+            return order
+    return None
+
+
+def _follow_on(moves: Moves, order: Int[np.ndarray, " n"]) -> Any:
+    """Whether each of these rows but the last leads to the state of the next."""
+    return moves.successors[order[:-1]] == moves.origins[order[1:]]
+
+
+def _times_of(columns: Columns) -> Float[np.ndarray, " n"]:
+    """The column `step` as numbers, with dates and times in seconds. NaN is a cell not read."""
+    cells = columns["step"]
+    if not np.isnan(times := as_numbers(cells)).all():
+        return times
+    seconds = {cell: _seconds(cell) for cell in set(cells)}
+    return np.fromiter(map(seconds.get, cells), float)
+
+
+def _seconds(cell: Any) -> float:
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    text = str(cell).strip()
+    if clock := _CLOCK.fullmatch(text):
+        days, hours, minutes, seconds, part = (float(x or 0) for x in clock.groups()[:5])
+        if clock[6]:
+            hours = hours % 12 + 12 * (clock[6].lower() == "pm")
+        return days * _DAY + 3600 * hours + 60 * minutes + seconds + part
+    try:
+        moment = datetime.datetime.fromisoformat(text + "-01" * bool(_MONTH.fullmatch(text)))
+    except ValueError:
+        return math.nan
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+
+
+def _is_time_of_day(cell: Any) -> bool:
+    clock = not isinstance(cell, datetime.timedelta) and _CLOCK.fullmatch(str(cell).strip())
+    return bool(clock and not clock[1])

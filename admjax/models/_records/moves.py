@@ -111,10 +111,7 @@ def _distinct_states(columns: Columns, terminal: Any) -> set[str]:
     if not (groups := spelling_variants(columns["state"], columns["next_state"])):
         return set()
     reached, offered = set(columns["next_state"]), _grouped(columns["state"], columns["action"])
-    named = {
-        str(label)
-        for label in (terminal if isinstance(terminal, list | tuple | set) else [terminal])
-    }
+    named = set(map(str, terminal if isinstance(terminal, list | tuple | set) else [terminal]))
 
     def are_distinct(group: list[str]) -> bool:
         if named.intersection(group) and any(cell in offered for cell in set(group) - named):

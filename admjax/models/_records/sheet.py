@@ -110,12 +110,10 @@ def _order(line: int, header: list[str], first: list[str]) -> list[int] | None:
     rest = [at for at in range(len(header)) if at not in now.values()]
     if now.keys() != before.keys() or len(header) != len(first):
         raise line_error(line, "This header has other columns than the rows above it.")
+    if now == before:
+        return None
     moved = {before[role]: at for role, at in now.items()}
-    return (
-        None
-        if now == before
-        else [moved[at] if at in moved else rest.pop(0) for at in range(len(first))]
-    )
+    return [moved[at] if at in moved else rest.pop(0) for at in range(len(first))]
 
 
 def _overrun(line: int, count: int, width: int, delimiter: str) -> ValueError:

@@ -1,33 +1,35 @@
 """A report on everything that is wrong or suspect in a model."""
 
 import collections
+import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from jaxtyping import Bool
 
-from ..._numerics.arrays import is_traced
-from ...core import FiniteProblem, Problem, replace
-from ...core._errors import ROW_TOLERANCE, name_of, name_of_pair
-from ...core._interfaces import given_start
-from .._checks.validation import row_sums
-from .._continuous.linear_quadratic import LinearQuadratic
-from .._game.game import FiniteGame
-from .._host import end_components as _cycles
-from .._host.graph import StateGraph
-from .._host.scan import Scan
-from .._mdp.convert import require_finite
-from .._mdp.entries import Entries
-from .._network.bayes_net import BayesNet, checked_table
-from .._network.gaussian import Gaussian
-from .._pomdp.pomdp import DiscretePOMDP
-from .report import MOST_NAMED, Finding, Report, listing
+from .._numerics.arrays import is_traced
+from ..core import FiniteProblem, Problem, replace
+from ..core._errors import ROW_TOLERANCE, name_of, name_of_pair
+from ..core._interfaces import given_start
+from ._checks.validation import row_sums
+from ._continuous.linear_quadratic import LinearQuadratic
+from ._game.game import FiniteGame
+from ._host import end_components as _cycles
+from ._host.graph import StateGraph
+from ._host.scan import Scan
+from ._mdp.convert import require_finite
+from ._mdp.entries import Entries
+from ._network.bayes_net import BayesNet, checked_table
+from ._network.gaussian import Gaussian
+from ._pomdp.pomdp import DiscretePOMDP
 
 # The graph of a table-free problem takes up to four bytes for each outcome that it lists.
 MOST_OUTCOMES = 5 * 10**8
 # The search for reward cycles holds every outcome at once.
 MOST_CYCLE_OUTCOMES = 10**7
+# A message names this many places and counts the rest.
+_MOST_NAMED = 3
 
 _HEADLINES = {
     "probability": "Probabilities are negative or not finite",
@@ -36,6 +38,53 @@ _HEADLINES = {
     "reward": "Rewards are not finite",
 }
 _REMEDY = " Solve with average=True or horizon=, or lower gamma."
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """One kind of fault, wherever it occurs in the model.
+
+    Attributes:
+        kind: For an error, "shape", "gamma", "start", "no action", "probability", "sum",
+            "successor" or "reward". For a warning, "unreachable", "unreachable goal", "dead end",
+            "cycle" or "unchecked".
+        message: The fault and its first few places.
+        states: The index of every state concerned, in order.
+    """
+
+    kind: str
+    message: str
+    states: tuple[int, ...] = dataclasses.field(default=(), repr=False)
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """The result of `check`. Print it to read it.
+
+    Attributes:
+        errors: What makes the model invalid.
+        warnings: What is valid but often a mistake.
+    """
+
+    errors: tuple[Finding, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """Whether there are no errors. There may still be warnings."""
+        return not self.errors
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        lines = [f"The model is {'valid' if self.ok else 'not valid'}."]
+        lines += [f"error: {finding}" for finding in self.errors]
+        lines += [f"warning: {finding}" for finding in self.warnings]
+        return "\n".join(lines)
 
 
 def check(
@@ -137,13 +186,13 @@ class _Faults:
 
     def add(self, states: np.ndarray, actions: np.ndarray, values: np.ndarray) -> None:
         labels = self.problem.states, self.problem.actions
-        for i in range(min(len(states), MOST_NAMED - len(self.named))):
+        for i in range(min(len(states), _MOST_NAMED - len(self.named))):
             self.named.append(f"{values[i]:.8g} at {name_of_pair(*labels, states[i], actions[i])}")
         self.count += len(states)
         self.states[states] = True
 
     def finding(self, kind: str) -> Finding:
-        message = f"{_HEADLINES[kind]}: {listing(self.named, self.count)}."
+        message = f"{_HEADLINES[kind]}: {_listing(self.named, self.count)}."
         message += " Those of probability 0 must exist too." * (kind == "successor")
         return Finding(kind, message, tuple(np.flatnonzero(self.states).tolist()))
 
@@ -192,8 +241,8 @@ def _sensor_errors(pomdp: DiscretePOMDP) -> Iterator[Finding]:
         ("sum", abs(sums - 1) > ROW_TOLERANCE, sums),
     ):
         if len(places := np.argwhere(bad)):
-            named = (f"{values[*at]:.8g} at {pomdp._place(*at)}" for at in places[:MOST_NAMED])
-            message = f"{_HEADLINES[kind]} in O: {listing(named, len(places))}."
+            named = (f"{values[*at]:.8g} at {pomdp._place(*at)}" for at in places[:_MOST_NAMED])
+            message = f"{_HEADLINES[kind]} in O: {_listing(named, len(places))}."
             yield Finding(kind, message, tuple(np.unique(places[:, 1]).tolist()))
 
 
@@ -229,17 +278,13 @@ def _reach_warnings(
 def _cycle_warnings(
     problem: FiniteProblem, outcomes: Entries | None, can_end: np.ndarray
 ) -> list[Finding]:
-    def unchecked(limit: str) -> list[Finding]:
-        return [
-            Finding("unchecked", f"The search for reward cycles at gamma=1 stopped at {limit}.")
-        ]
-
+    stopped = "The search for reward cycles at gamma=1 stopped at its limit of"
     if outcomes is None:
-        return unchecked(f"its limit of {MOST_CYCLE_OUTCOMES:.0e} outcomes")
+        return [Finding("unchecked", f"{stopped} {MOST_CYCLE_OUTCOMES:.0e} outcomes.")]
     try:
         gaining, losing = _cycles.diverging_states(outcomes, problem.n_actions, can_end)
     except TimeoutError:
-        return unchecked(f"its limit of {_cycles.MOST_SECONDS} seconds")
+        return [Finding("unchecked", f"{stopped} {_cycles.MOST_SECONDS} seconds.")]
     diverge = "At gamma=1, values diverge where"
     return [
         *_at(problem, gaining, "cycle", f"{diverge} a cycle gains reward for ever", _REMEDY),
@@ -256,6 +301,12 @@ def _at(
 ) -> list[Finding]:
     """A finding that names the states `where` it holds, or none if it holds nowhere."""
     states = tuple(np.flatnonzero(where).tolist())
-    names = (name_of("state", problem.states, state) for state in states[:MOST_NAMED])
-    message = f"{headline}: {listing(names, len(states))}.{remedy}"
+    names = (name_of("state", problem.states, state) for state in states[:_MOST_NAMED])
+    message = f"{headline}: {_listing(names, len(states))}.{remedy}"
     return [Finding(kind, message, states)] if states else []
+
+
+def _listing(first_few: Iterable[str], count: int) -> str:
+    """The first `_MOST_NAMED` of `count` places, then how many more there are."""
+    more = f"; and {count - _MOST_NAMED} more" if count > _MOST_NAMED else ""
+    return "; ".join(first_few) + more

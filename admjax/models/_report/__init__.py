@@ -1,1 +1,0 @@
-"""`check`, and its report."""
