@@ -1,5 +1,6 @@
 """Evidence and data as one matrix of indices, and the checks that every query shares."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,10 +12,21 @@ from jaxtyping import Bool, Int
 from .._numerics.arrays import array_module, is_traced
 from .._numerics.xla.programs import jit
 from ..core._errors import ROW_TOLERANCE, raise_if
-from ..models import BayesNet
+from ..models import BayesNet, DecisionNetwork
 from ..models._checks import remember_as_checked, was_checked
-from ..models._labels import GAP, as_indices, is_series
-from ..models._network import Structure, Variables, checked_table, positions
+from ..models._labels import GAP, Labels, as_indices, is_series, labels_in, offer
+from ..models._network import (
+    Graph,
+    LabelsByVariable,
+    Parents,
+    Structure,
+    Variables,
+    checked_table,
+    given_labels,
+    positions,
+    require_room,
+)
+from ._graphs import graph_of
 
 # A mapping from variables to values or to columns of them, a data frame, or `[cases, variables]`.
 Data = Any
@@ -103,10 +115,8 @@ def read_query(
     """The query, which by default is every variable, and the evidence."""
     structure = structure_of(network)
     names = structure.variables
-    asked, cases = (
-        positions(names, names if query is None else query),
-        read_cases(structure, evidence),
-    )
+    asked = positions(names, names if query is None else query)
+    cases = read_cases(structure, evidence)
     if network._decisions:
         for v in structure.ancestors(asked + cases.observed).intersection(network._decisions):
             message = f"The answer depends on the decision {names[v]!r}, so set it in the evidence."
@@ -114,6 +124,69 @@ def read_query(
                 raise ValueError(message)
             raise_if((cases.values[cases.observed.index(v)] == GAP).any(), message.__str__)
     return asked, cases
+
+
+def columns_for(graph: Graph, data: Data) -> dict[Any, Any]:
+    """The graph's columns. There may be others, unless one could be a misspelling."""
+    columns = columns_of(data, graph.variables)
+    others = [name for name in columns if name not in graph.variables]
+    if others and len(columns) == 1 and re.search(r"[;,\s|]", str(others[0])):
+        raise ValueError(
+            f"The data has only the column {others[0]!r}. If it came from a file, check "
+            "read_csv's sep= and skiprows=."
+        )
+    for name in graph.variables:
+        if others and name not in columns:
+            raise ValueError(
+                f"The data has no column {name!r}. {offer(name, others)} If it is never observed, "
+                "give it an empty column, or drop the columns that are not variables."
+            )
+    return {name: column for name, column in columns.items() if name in graph.variables}
+
+
+def read_data(
+    graph: BayesNet | Parents, data: Data, labels: LabelsByVariable | None
+) -> tuple[Structure, Cases]:
+    """The graph with its labels, and the records."""
+    if isinstance(graph, DecisionNetwork):
+        raise TypeError("Learn a BayesNet: pass the decision network's .parents and .labels.")
+    arcs = graph_of(graph)
+    if not arcs.variables:
+        raise ValueError("There are no variables to learn about.")
+    if not (isinstance(graph, BayesNet) or hasattr(data, "items")):
+        for name in arcs.variables:
+            if name not in graph and isinstance(name, str):
+                raise ValueError(
+                    f"A matrix's columns follow the order of the graph, so list {name!r} there too."
+                )
+    columns = columns_for(arcs, data)
+    named = dict(enumerate(getattr(arcs, "labels", ()))) | given_labels(arcs.variables, labels)
+    for v, name in enumerate(arcs.variables):
+        if v not in named:
+            named[v] = labels_in(name, columns.get(name, ()))
+    structure = Structure(arcs.variables, arcs.parents, Labels(map(named.get, sorted(named))))
+    for v, name in enumerate(arcs.variables):
+        require_room(f"The table of {name!r}", structure.shape(structure.family(v)))
+    cases = read_cases(structure, columns)
+    if len(cases.shape) != 1:
+        raise ValueError("The data must have a column for each variable, with a row to a record.")
+    return structure, cases
+
+
+def complete_records(structure: Structure, cases: Cases) -> Int[Any, "variables records"]:
+    """The records, which must have no gaps."""
+    records = cases.filled(len(structure.sizes))
+
+    def describe(gaps: np.ndarray) -> str:
+        v, row = np.unravel_index(np.argmax(gaps), gaps.shape)
+        return (
+            f"{structure.variables[v]!r} is missing in row {row}. "
+            "Use expectation_maximization, or impute the gaps first."
+        )
+
+    gaps = records == GAP
+    require(~gaps.any(), describe, gaps)
+    return records
 
 
 def one_case(network: BayesNet, cases: Cases) -> Int[Any, " variables"]:
@@ -187,9 +260,8 @@ def require_possible(structure: Structure, cases: Cases, possible: Bool[Any, " c
     def describe(possible: np.ndarray, values: np.ndarray) -> str:
         row = np.argmin(possible)
         seen = {v: value for v, value in zip(observed, values[:, row], strict=True) if value != GAP}
-        place = structure.place(list(seen)[:10], list(seen.values())[:10]) + ", ..." * (
-            len(seen) > 10
-        )
+        place = structure.place(list(seen)[:10], list(seen.values())[:10])
+        place += ", ..." * (len(seen) > 10)
         where = f" in row {row}" if several else ""
         return f"The evidence{where} is impossible: {place} has probability 0."
 

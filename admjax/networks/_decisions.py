@@ -74,11 +74,9 @@ def best_decision(
     utilities, (gains,), (slack,) = _compared(terms, network._tables[0].dtype)
     xp, shape = array_module(utilities), network._structure.shape(network._decisions)
     best = xp.argmax(gains + slack >= (gains - slack).max(0)[None], 0)
-    indices = xp.stack(xp.unravel_index(best, shape))
+    index = xp.stack(xp.unravel_index(best, shape)) if isinstance(network.decision, tuple) else best
     return Decision(
-        as_result(
-            network, cases, indices if isinstance(network.decision, tuple) else best, np.int32
-        ),
+        as_result(network, cases, index, np.int32),
         as_result(network, cases, xp.take_along_axis(utilities, best[None], 0)[0]),
         as_result(network, cases, utilities.reshape(*shape, utilities.shape[-1])),
         as_result(network, cases, log_evidence),

@@ -123,13 +123,8 @@ def read_setup(
     require_room("The posterior", structure.shape(asked))
     needed = structure.ancestors((*asked, *cases.observed) or structure.order[:1])
     order = tuple(v for v in structure.order if v in needed)
-    setup = _setup(
-        network,
-        order,
-        one_case(network, cases),
-        cases.observed if clamp else network._decisions,
-        asked,
-    )
+    clamped = cases.observed if clamp else network._decisions
+    setup = _setup(network, order, one_case(network, cases), clamped, asked)
     return order, setup, structure.shape(asked)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from ..._numerics.arrays import array_module, take
+from ..._numerics.arrays import is_traced, take
 from ..._numerics.random.sampling import pick
 from ..._numerics.random.threefry import Words, key_words
 from ..._numerics.xla.programs import jit
@@ -62,7 +62,7 @@ def gibbs_sampling(
     kept = -(-as_count("samples", samples) // chains)
     lengths = as_count("burn_in", burn_in, least=0), as_count("thinning", thinning), kept
     require_room("The table of counts by chain", (chains, *shape))
-    concrete = array_module(setup.evidence) is np
+    concrete = not is_traced(setup.evidence)
     hidden = np.flatnonzero(setup.evidence == GAP) if concrete else np.arange(len(order))
     blankets = _blankets_of(network._structure, order)
     result = _run_gibbs(setup, blankets, hidden, key_words(key), lengths, shape, chains)

@@ -59,9 +59,8 @@ def rejection_sampling(
     `throw` is false.
     """
     _, setup, shape = read_setup(network, query, evidence, clamp=False)
-    return checked_estimate(
-        run_weighted(setup, key_words(key), shape, as_count("samples", samples)), throw
-    )
+    estimate = run_weighted(setup, key_words(key), shape, as_count("samples", samples))
+    return checked_estimate(estimate, throw)
 
 
 def likelihood_weighting(
@@ -80,9 +79,8 @@ def likelihood_weighting(
     arguments are those of `rejection_sampling`.
     """
     _, setup, shape = read_setup(network, query, evidence, clamp=True)
-    return checked_estimate(
-        run_weighted(setup, key_words(key), shape, as_count("samples", samples)), throw
-    )
+    estimate = run_weighted(setup, key_words(key), shape, as_count("samples", samples))
+    return checked_estimate(estimate, throw)
 
 
 def checked_estimate(estimate: Estimate, throw: bool) -> Estimate:

@@ -21,7 +21,7 @@ from ...models._network import Structure
 from .._cases import Cases
 from .arithmetic import Plain, Wide, namespace
 from .inputs import Values, inputs
-from .plan import ONE, Plan, Question, Scope, TooLarge, plan_for
+from .plan import ONE, Plan, Scope, TooLarge, plan_for
 from .product_list import listing_of, run_listed
 from .rolled_loop import is_repetitive, run_rolled
 
@@ -40,41 +40,38 @@ def planned(
     traced = is_traced(cases.values)
     many = traced or cases.values.shape[1] >= _MANY_CASES
     try:
-        return plan_for(Question(structure, want, query, *cases.split(), many, order))
+        return plan_for(structure, want, query, *cases.split(), many, order)
     except TooLarge:
         if not traced:
             raise
     # Traced evidence may have gaps, so its variables stay as axes. Without them the query may fit.
-    plan = plan_for(Question(structure, want, query, cases.observed, (), many, order))
+    plan = plan_for(structure, want, query, cases.observed, (), many, order)
     raise_if((cases.values == GAP).any(), lambda: "With gaps, this query needs too large a factor.")
     return plan
 
 
-def execute(
-    function: Callable[..., Tree], plan: Plan, observed: Scope, tables: Sequence[Any], *rest: Any
-) -> Tree:
-    """`function(plan, observed, tables, *rest)`, in float64 NumPy unless something is traced."""
+def execute(function: Callable[..., Tree], plan: Plan, tables: Sequence[Any], *rest: Any) -> Tree:
+    """`function(plan, tables, *rest)`, in float64 NumPy unless something is traced."""
     used = {v: tables[v] for v in plan.tables}
     if is_traced(used, rest):
-        return _compiled(function, plan, observed, used, *rest)
+        return _compiled(function, plan, used, *rest)
     used = {v: np.asarray(table, np.float64) for v, table in used.items()}
     with np.errstate(divide="ignore", under="ignore"):
-        return function(plan, observed, used, *jax.tree.map(np.asarray, rest))
+        return function(plan, used, *jax.tree.map(np.asarray, rest))
 
 
-def simplified(plan: Plan, cases: Cases, tables: Sequence[Any]) -> Plan:
+def unguarded_if_safe(plan: Plan, cases: Cases, tables: Sequence[Any]) -> Plan:
     """The plan with no guard against underflow if it provably needs none, to compile faster."""
     if not is_traced(cases.values, tables) or is_traced(tables := stop_gradients(tables)):
         return plan
     if not is_traced(cases.values):
         # A derivative outside `jit` leaves the numbers in view, so NumPy can try them first.
-        logs = execute(batched_posteriors, plan, cases.observed, tables, cases.values)[1]
+        logs = execute(batched_posteriors, plan, tables, cases.values)[1]
         return plan._replace(may_underflow=bool((logs < _floor(tables[0].dtype)).any()))
     # Evidence that is possible is at least as likely as one assignment that agrees with it.
-    seen = [np.asarray(tables[v]) for v in cases.observed]
-    parts = (
-        seen if all(each.all() for each in seen) else [np.asarray(tables[v]) for v in plan.tables]
-    )
+    parts = [np.asarray(tables[v]) for v in plan.observed]
+    if not all(each.all() for each in parts):
+        parts = [np.asarray(tables[v]) for v in plan.tables]
     least = sum(math.log(each[each > 0].min()) for each in parts)
     return plan._replace(may_underflow=least < _floor(tables[0].dtype))
 
@@ -84,7 +81,7 @@ def _floor(dtype: Any) -> float:
     return 0.7 * math.log(np.finfo(dtype).tiny)
 
 
-@functools.partial(jit, static_argnums=(0, 1, 2))
+@functools.partial(jit, static_argnums=(0, 1))
 def _compiled(function: Callable[..., Tree], *arguments: Any) -> Tree:
     return function(*arguments)
 
@@ -136,7 +133,7 @@ def run(plan: Plan, slots: list[Any], contract: Callable[..., Any]) -> list[Any]
 
 
 def posteriors(
-    plan: Plan, observed: Scope, tables: dict[int, Any], values: Values
+    plan: Plan, tables: dict[int, Any], values: Values
 ) -> tuple[list[Float[Any, "... cases"]], Float[Any, " cases"]]:
     """Each output as a distribution, and the log probability of the evidence.
 
@@ -148,18 +145,18 @@ def posteriors(
     def by(arithmetic: Any, tables: dict[int, Any]) -> tuple[list[Any], Any]:
         compiled = namespace(values) is jnp
         if compiled and is_repetitive(plan):
-            return _normalized(arithmetic, [run_rolled(plan, observed, tables, values, arithmetic)])
+            return _normalized(arithmetic, [run_rolled(plan, tables, values, arithmetic)])
         if compiled and arithmetic is Wide and values.size and (listing := listing_of(plan)):
-            listed = functools.partial(run_listed, listing, plan, observed, tables)
+            listed = functools.partial(run_listed, listing, plan, tables)
             heavier = plan._replace(width=listing.factors.size, volume=1)
             return in_batches(lambda values: _normalized(Wide, listed(values)), heavier, values)
-        slots = list(map(arithmetic.lift, inputs(plan, observed, tables, values)))
+        slots = list(map(arithmetic.lift, inputs(plan, tables, values)))
         return _normalized(arithmetic, run(plan, slots, arithmetic.contract))
 
-    if not (observed and plan.may_underflow):
+    if not (plan.observed and plan.may_underflow):
         return by(Plain, tables)
-    floor = _floor(tables[observed[0]].dtype)
-    if -sum(map(math.log, plan.structure.shape(observed))) < 2 * floor:
+    floor = _floor(tables[plan.observed[0]].dtype)
+    if -sum(map(math.log, plan.structure.shape(plan.observed))) < 2 * floor:
         return by(Wide, tables)
     plain = by(Plain, tables)
     doubtful = (plain[1] < floor).any()
@@ -174,9 +171,9 @@ def _normalized(arithmetic: Any, outputs: list[Any]) -> tuple[list[Any], Any]:
     return [shares for shares, _ in results], results[0][1]
 
 
-def batched_posteriors(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values) -> Any:
+def batched_posteriors(plan: Plan, tables: dict[int, Any], values: Values) -> Any:
     """`posteriors` for any number of cases."""
-    return in_batches(functools.partial(posteriors, plan, observed, tables), plan, values)
+    return in_batches(functools.partial(posteriors, plan, tables), plan, values)
 
 
 def iterate_eagerly(

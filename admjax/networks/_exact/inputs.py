@@ -8,13 +8,13 @@ from jaxtyping import Bool, Int
 
 from ...models._labels import GAP
 from .arithmetic import namespace
-from .plan import Plan, Scope
+from .plan import Plan
 
 Values = Int[Any, "observed cases"]
 
 
-def inputs(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values) -> Iterator[Any]:
-    xp, rows = namespace(values), dict(zip(observed, values, strict=True))
+def inputs(plan: Plan, tables: dict[int, Any], values: Values) -> Iterator[Any]:
+    xp, rows = namespace(values), dict(zip(plan.observed, values, strict=True))
     dtype = np.result_type(np.float32, *{table.dtype for table in tables.values()})
     yield xp.ones((), dtype)
     yield xp.ones(values.shape[1], dtype)

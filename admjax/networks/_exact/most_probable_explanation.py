@@ -42,20 +42,18 @@ def most_probable_explanation(
     _, cases = read_query(network, None, evidence)
     structure = network._structure
     plan = planned(structure, "explanation", (), cases)
-    best, log_prob = execute(
-        _explanations, plan, cases.observed, checked_tables(network), cases.values
-    )
+    best, log_prob = execute(_explanations, plan, checked_tables(network), cases.values)
     if throw:
         require_possible(structure, cases, log_prob > -np.inf)
     assignment = structure.by_name(as_result(network, cases, each, np.int32) for each in best)
     return Explanation(assignment, as_result(network, cases, log_prob))
 
 
-def _explanations(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values) -> Any:
-    return in_batches(functools.partial(_explain, plan, observed, tables), plan, values)
+def _explanations(plan: Plan, tables: dict[int, Any], values: Values) -> Any:
+    return in_batches(functools.partial(_explain, plan, tables), plan, values)
 
 
-def _explain(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values) -> Any:
+def _explain(plan: Plan, tables: dict[int, Any], values: Values) -> Any:
     xp, choices = namespace(values), []
 
     def maximize(left: Any, right: Any, scopes: tuple[Scope, Scope, Scope]) -> Any:
@@ -73,8 +71,8 @@ def _explain(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values
     def log(table: Any) -> Any:
         return xp.where(table > 0, xp.log(xp.where(table > 0, table, 1)), -np.inf)
 
-    (log_prob,) = run(plan, list(map(log, inputs(plan, observed, tables, values))), maximize)
-    best = dict(zip(observed, values, strict=True)) | {ROWS: xp.arange(values.shape[1])}
+    (log_prob,) = run(plan, list(map(log, inputs(plan, tables, values))), maximize)
+    best = dict(zip(plan.observed, values, strict=True)) | {ROWS: xp.arange(values.shape[1])}
     for chosen, shape, given, winners in reversed(choices):
         winner = xp.broadcast_to(winners[tuple(best[v] for v in given)], log_prob.shape)
         best.update(zip(chosen, xp.unravel_index(winner, shape), strict=True))

@@ -33,30 +33,11 @@ def _refuse(entries: int) -> NoReturn:
     )
 
 
-class Question(NamedTuple):
-    """All that a plan depends on.
-
-    Attributes:
-        want: The joint of `query`, the marginal of each variable or of each family, or the most
-            probable assignment.
-        complete: The variables that every case observes.
-        partial: Those that some cases observe.
-        many: Whether there are enough cases to plan for them.
-    """
-
-    structure: Structure
-    want: Literal["joint", "variables", "families", "explanation"]
-    query: Scope
-    complete: Scope
-    partial: Scope
-    many: bool
-    order: Scope | None = None
-
-
 class Plan(NamedTuple):
     """The slots hold the ones, the tables, the indicators, and then each step's result.
 
     Attributes:
+        observed: The variable in each row of the evidence.
         tables: The variables whose tables take part.
         sliced: The observed variables that are indexed away.
         padded: Those of them that may have gaps. They have no children, so a gap is a factor 1.
@@ -69,6 +50,7 @@ class Plan(NamedTuple):
     """
 
     structure: Structure
+    observed: Scope
     tables: Scope
     sliced: frozenset[int]
     padded: frozenset[int]
@@ -82,9 +64,20 @@ class Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def plan_for(question: Question) -> Plan:
-    """The program that answers a question, or `TooLarge`."""
-    structure, want, query, complete, partial, *_ = question
+def plan_for(
+    structure: Structure,
+    want: Literal["joint", "variables", "families", "explanation"],
+    query: Scope,
+    complete: Scope,
+    partial: Scope,
+    many: bool,
+    order: Scope | None,
+) -> Plan:
+    """The program for the joint of `query`, for every marginal, or for the likeliest assignment.
+
+    Every case observes the variables in `complete`, and some observe those in `partial`. `many`
+    says that there are enough cases to plan for them. It may raise `TooLarge`.
+    """
     everything, padded = range(len(structure.sizes)), set()
     # Tables below the query and the evidence sum to 1. Those above the evidence must stay, even if
     # they cannot change the posterior, for they may rule the evidence out.
@@ -103,7 +96,10 @@ def plan_for(question: Question) -> Plan:
 
     program = _Program({v: structure.sizes[v] for v in tables if v not in sliced}, inputs)
     hidden = program.sizes.keys() - {*query, ROWS}
-    root = program.eliminate(_order(question, program, hidden), hidden)
+    if order is not None and (missing := hidden - set(order)):
+        raise ValueError(f"order must list {structure.variables[min(missing)]!r} too.")
+    chosen = _best_order(program, hidden, many) if order is None else order
+    root = program.eliminate([v for v in chosen if v in hidden], hidden)
     outputs = [root]
     if want == "variables":
         outputs += program.beliefs(root, {2 + v: (v, ROWS) for v in everything if v not in sliced})
@@ -111,6 +107,7 @@ def plan_for(question: Question) -> Plan:
         outputs += program.beliefs(root, {2 + v: (*inputs[v], ROWS) for v in everything})
     return Plan(
         structure,
+        tuple(sorted((*complete, *partial))),
         tuple(tables),
         frozenset(sliced),
         frozenset(padded),
@@ -123,18 +120,14 @@ def plan_for(question: Question) -> Plan:
     )
 
 
-def _order(question: Question, program: "_Program", hidden: set[int]) -> list[int]:
-    if question.order is not None:
-        for v in sorted(hidden - set(question.order)):
-            raise ValueError(f"order must list {question.structure.variables[v]!r} too.")
-        return [v for v in question.order if v in hidden]
+def _best_order(program: "_Program", hidden: set[int], many: bool) -> list[int]:
     orders = [_greedy_order(program.scopes, program.sizes, hidden, by_fill=False)]
-    if question.many or orders[0].total > _CHEAP:
+    if many or orders[0].total > _CHEAP:
         orders.append(_greedy_order(program.scopes, program.sizes, hidden, by_fill=True))
     best = min(orders, key=lambda order: (order.largest > MOST_ENTRIES, order.total))
     if best.largest > MOST_ENTRIES:
         _refuse(best.largest)
-    if question.many and best.largest * _TYPICAL_ROWS < MOST_ENTRIES:
+    if many and best.largest * _TYPICAL_ROWS < MOST_ENTRIES:
         # Factors that no evidence has reached are shared by all the cases, and so are cheap.
         sizes = program.sizes | {ROWS: _TYPICAL_ROWS}
         orders += [
@@ -231,9 +224,8 @@ class _Program:
         for slot, (left, right) in reversed(forward):
             for operand, other in ((left, right), (right, left)):
                 if operand in needed:
-                    outside[operand] = self.step(
-                        outside[slot], other, (*self.scopes[operand], ROWS)
-                    )
+                    keep = *self.scopes[operand], ROWS
+                    outside[operand] = self.step(outside[slot], other, keep)
         return [self.step(slot, outside[slot], scope) for slot, scope in wanted.items()]
 
 

@@ -17,7 +17,7 @@ from jaxtyping import Array, Int
 
 from .arithmetic import Wide, aligned, local_axes
 from .inputs import Values, inputs
-from .plan import ONE, ROWS, Plan, Scope
+from .plan import ONE, ROWS, Plan
 
 # Each entry is a sum of this many products. A longer sum is made of partial ones.
 _TERMS = 4
@@ -75,13 +75,11 @@ def listing_of(plan: Plan) -> Listing | None:
     return Listing(np.array(blocks, np.int32), outputs)
 
 
-def run_listed(
-    listing: Listing, plan: Plan, observed: Scope, tables: dict[int, Array], values: Values
-) -> list[Any]:
+def run_listed(listing: Listing, plan: Plan, tables: dict[int, Array], values: Values) -> list[Any]:
     """The plan's outputs, as wide numbers."""
     (blocks, _, width, _), cases = listing.factors.shape, values.shape[1]
     given = []
-    for part, scope in zip(inputs(plan, observed, tables, values), plan.scopes, strict=False):
+    for part, scope in zip(inputs(plan, tables, values), plan.scopes, strict=False):
         rows = part.reshape(-1, cases if ROWS in scope else 1)
         given.append(jnp.broadcast_to(rows, (len(rows), cases)))
     zero = sum(map(len, given))

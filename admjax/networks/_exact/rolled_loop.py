@@ -41,15 +41,13 @@ def is_repetitive(plan: Plan) -> bool:
     return compact and len(kinds) * _REPEATS <= len(plan.steps)
 
 
-def run_rolled(
-    plan: Plan, observed: Scope, tables: dict[int, Array], values: Values, arithmetic: Any
-) -> Any:
+def run_rolled(plan: Plan, tables: dict[int, Array], values: Values, arithmetic: Any) -> Any:
     """The plan's one output."""
     cases = values.shape[1]
     length = max(math.prod(_shape(plan, scope, cases)) for scope in plan.scopes)
     kinds, levels, slots = zip(*_instructions(plan, cases), strict=True)
     number = {kind: at for at, kind in enumerate(dict.fromkeys(kinds))}
-    inputs = _stacked_inputs(plan, observed, tables, values, length)
+    inputs = _stacked_inputs(plan, tables, values, length)
 
     def shaped(flat: Any, shape: tuple[int, ...]) -> Any:
         return jax.tree.map(lambda part: part[: math.prod(shape)].reshape(shape), flat)
@@ -77,11 +75,8 @@ def run_rolled(
         return jax.tree.map(lambda part, new: part.at[level].set(new), stack, result), None
 
     empty = arithmetic.lift(jnp.ones((max(levels) + 2, length), inputs.dtype))
-    program: Any = (
-        np.array([number[kind] for kind in kinds]),
-        np.array(levels),
-        inputs[np.array(slots)],
-    )
+    branches = np.array([number[kind] for kind in kinds])
+    program: Any = branches, np.array(levels), inputs[np.array(slots)]
     stack = lax.scan(step, empty, program)[0]
     return shaped(entry(stack, 0), _shape(plan, plan.scopes[plan.outputs[0]], cases))
 
@@ -121,10 +116,10 @@ def _instructions(plan: Plan, cases: int) -> list[tuple[_Kind, int, int]]:
 
 
 def _stacked_inputs(
-    plan: Plan, observed: Scope, tables: dict[int, Array], values: Values, length: int
+    plan: Plan, tables: dict[int, Array], values: Values, length: int
 ) -> Float[Array, "inputs length"]:
     """The first slots of the plan. Those that are alike are built together."""
-    structure, row = plan.structure, {v: at for at, v in enumerate(observed)}
+    structure, row = plan.structure, {v: at for at, v in enumerate(plan.observed)}
     dtype = np.result_type(*{table.dtype for table in tables.values()})
     alike, by_size = collections.defaultdict(dict), collections.defaultdict(dict)
     for slot, v in enumerate(plan.tables, 2):

@@ -13,7 +13,7 @@ from ...models import BayesNet, Factor, Gaussian
 from ...models._checks import Table
 from ...models._network import Variables, positions, require_room
 from .._cases import Cases, Data, checked_tables, read_query, require_possible, structure_of
-from .engine import batched_posteriors, execute, planned, simplified
+from .engine import batched_posteriors, execute, planned, unguarded_if_safe
 from .gaussian import GaussianPosterior, condition
 from .inputs import Values, indicator
 from .plan import Plan, Scope
@@ -108,13 +108,12 @@ def joint_posterior(
     throw: bool = True,
 ) -> tuple[Float[Any, "*query cases"], Float[Any, " cases"]]:
     """`infer` on checked arguments, with the cases on the last axis."""
-    plan = simplified(planned(network._structure, "joint", query, cases, order), cases, tables)
-    require_room(
-        "The answer", cases.shape + network._structure.shape(query), "Ask about fewer cases."
-    )
-    (probs,), log_evidence = execute(batched_posteriors, plan, cases.observed, tables, cases.values)
+    structure = network._structure
+    plan = unguarded_if_safe(planned(structure, "joint", query, cases, order), cases, tables)
+    require_room("The answer", cases.shape + structure.shape(query), "Ask about fewer cases.")
+    (probs,), log_evidence = execute(batched_posteriors, plan, tables, cases.values)
     if throw:
-        require_possible(network._structure, cases, log_evidence > -np.inf)
+        require_possible(structure, cases, log_evidence > -np.inf)
     return probs.transpose([*map(sorted(query).index, query), len(query)]), log_evidence
 
 
@@ -151,17 +150,17 @@ def marginals(network: BayesNet, evidence: Data = None, *, throw: bool = True) -
     """
     _, cases = read_query(network, None, evidence)
     structure, tables = network._structure, checked_tables(network)
-    plan = simplified(planned(structure, "variables", (), cases), cases, tables)
-    probs, log_evidence = execute(_marginals, plan, cases.observed, tables, cases.values)
+    plan = unguarded_if_safe(planned(structure, "variables", (), cases), cases, tables)
+    probs, log_evidence = execute(_marginals, plan, tables, cases.values)
     if throw:
         require_possible(structure, cases, log_evidence > -np.inf)
     results = structure.by_name(as_result(network, cases, each) for each in probs)
     return Marginals(results, as_result(network, cases, log_evidence))
 
 
-def _marginals(plan: Plan, observed: Scope, tables: dict[int, Any], values: Values) -> Any:
-    (possible, *free), log_evidence = batched_posteriors(plan, observed, tables, values)
-    rows, free = dict(zip(observed, values, strict=True)), iter(free)
+def _marginals(plan: Plan, tables: dict[int, Any], values: Values) -> Any:
+    (possible, *free), log_evidence = batched_posteriors(plan, tables, values)
+    rows, free = dict(zip(plan.observed, values, strict=True)), iter(free)
     return [
         indicator(rows[v], size) * possible[None] if v in plan.sliced else next(free)
         for v, size in enumerate(plan.structure.sizes)

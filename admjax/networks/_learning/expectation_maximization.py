@@ -17,14 +17,14 @@ from ...core._iteration import FIRST_FAILURE, OUT_OF_ITERATIONS, RUNNING, Budget
 from ...core._pytrees import summary
 from ...models import BayesNet
 from ...models._network import LabelsByVariable, Parents, with_tables
-from .._cases import Cases, Data, checked_tables, require_possible, without_derivative
+from .._cases import Cases, Data, checked_tables, read_data, require_possible, without_derivative
 from .._exact.arithmetic import long_sum, namespace
 from .._exact.engine import execute, in_batches, iterate_eagerly, planned, posteriors
 from .._exact.inputs import Values, by_evidence
-from .._exact.plan import Plan, Scope
+from .._exact.plan import Plan
 from .._exact.variable_elimination import joint_posterior
 from .dirichlet import Pseudocount, prior_counts, random_tables
-from .maximum_likelihood import dtype_of, normalized, read_data
+from .maximum_likelihood import dtype_of, normalized
 
 # Once an iteration gains less than `_SLOW` a record, the last of every `_CYCLE` extrapolates.
 _SLOW, _CYCLE, _LONGEST_STEP = 1e-4, 3, 1e6
@@ -145,7 +145,7 @@ def expectation_maximization(
     tol = as_real("tol", default if tol is None else tol, least=0)
     most = as_count("max_iterations", max_iterations)
     rest = distinct.values, weights, prior, Budget(tol, most, trace=most)
-    fitted, history, iterations, status = execute(_maximize, plan, cases.observed, tables, *rest)
+    fitted, history, iterations, status = execute(_maximize, plan, tables, *rest)
 
     def describe(status: Status) -> str:
         if status.code == _IMPOSSIBLE_START:
@@ -178,13 +178,7 @@ def _distinct(cases: Cases) -> tuple[Cases, Float[np.ndarray, " cases"]]:
 
 
 def _maximize(
-    plan: Plan,
-    observed: Scope,
-    tables: Tables,
-    values: Values,
-    weights: Any,
-    prior: Any,
-    budget: Budget,
+    plan: Plan, tables: Tables, values: Values, weights: Any, prior: Any, budget: Budget
 ) -> tuple[Tables, Any, Any, Status]:
     """The last tables, the log likelihood before and after each iteration, and how they ended."""
     xp, dtype = namespace(values), tables[0].dtype
@@ -194,7 +188,7 @@ def _maximize(
     records = xp.maximum(weights.sum(), 1)
 
     def em_step(tables: Tables) -> _Point:
-        expect = functools.partial(_expected_counts, plan, observed, tables)
+        expect = functools.partial(_expected_counts, plan, tables)
         counts, log_likelihood = in_batches(expect, plan, values, weights)
         objective = log_likelihood + sum(
             (prior[v] * xp.log(xp.where(table > 0, table, 1))).sum().astype(dtype)
@@ -215,10 +209,10 @@ def _maximize(
 
 
 def _expected_counts(
-    plan: Plan, observed: Scope, tables: dict[int, Any], values: Values, weights: Any
-) -> tuple[dict[int, Any], Any]:
-    xp, rows = namespace(values), dict(zip(observed, values, strict=True))
-    (_, *families), logs = posteriors(plan, observed, tables, values)
+    plan: Plan, tables: Tables, values: Values, weights: Any
+) -> tuple[Tables, Any]:
+    xp, rows = namespace(values), dict(zip(plan.observed, values, strict=True))
+    (_, *families), logs = posteriors(plan, tables, values)
     counts = {}
     for v, shares in zip(plan.tables, families, strict=True):
         axes, index = by_evidence(plan, v, rows)
@@ -227,9 +221,8 @@ def _expected_counts(
         if index is None:
             totals = long_sum(shares)
         else:
-            cells = (
-                index[None] + xp.arange(0, tables[v].size, tables[v].size // len(shares))[:, None]
-            )
+            firsts = xp.arange(0, tables[v].size, tables[v].size // len(shares))
+            cells = index[None] + firsts[:, None]
             add = np.bincount if xp is np else sums_by_index
             totals = add(cells.ravel(), shares.ravel(), tables[v].size)
         counts[v] = totals.reshape(shape).transpose(np.argsort(axes))

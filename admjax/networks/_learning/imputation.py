@@ -8,9 +8,8 @@ import numpy as np
 from ..._numerics.arrays import array_module, is_traced
 from ...models import BayesNet
 from ...models._labels import GAP, as_written
-from .._cases import Data, columns_of, structure_of
+from .._cases import Data, columns_of, read_data, structure_of
 from .._exact.most_probable_explanation import most_probable_explanation
-from .maximum_likelihood import read_data
 
 
 def impute(data: Data, network: BayesNet | None = None) -> Data:

@@ -16,9 +16,9 @@ from ...core._pytrees import summary
 from ...models import BayesNet
 from ...models._labels import Labels
 from ...models._network import MOST_ENTRIES, LabelsByVariable, Parents, Structure, with_tables
-from .._cases import Data, columns_of
+from .._cases import Data, columns_of, complete_records, read_data
 from .._learning.dirichlet import prior_counts
-from .._learning.maximum_likelihood import complete_records, normalized, read_data, tally
+from .._learning.maximum_likelihood import normalized, tally
 
 
 class Search(eqx.Module):
