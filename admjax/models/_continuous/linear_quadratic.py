@@ -52,7 +52,7 @@ class GaussianDynamics(Problem):
             shape = ({"start_mean": (n,)} | shapes).get(name, (n, n))
             setattr(self, name, to_device(_checked_matrix(name, array.astype(dtype), shape), dtype))
         self.gamma = to_device(checked_discount(gamma), dtype)
-        self.horizon = None if horizon is None else as_count("horizon", horizon)
+        self.horizon = None if horizon is None else as_count("horizon", horizon)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 class LinearQuadratic(GaussianDynamics):
