@@ -68,7 +68,7 @@ def test_regression_takes_features_of_any_size():
 def test_points_that_float32_cannot_tell_apart_are_refused():
     far = adm.Box(5e6, 5e6 + 1)
     for points in 41, 5e6 + np.linspace(0, 1, 41):
-        with pytest.raises(ValueError, match="float32 lacks the precision for .* along axis 0"):
+        with pytest.raises(ValueError, match=r"float32 lacks the precision for .* along axis 0"):
             mdps.NearestNeighbors(far, points)
 
 

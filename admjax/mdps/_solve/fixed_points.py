@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..._numerics.arrays import stop_gradients
+from ..._numerics.arrays import stop_gradients, unit_roundoff
 from ..._numerics.ties import best_index, tie_share
 from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...models._operators import Actions, DenseOperator, Scalar, Table, Values
@@ -34,10 +34,12 @@ def fixed_point(backup: Backup, U: Values, budget: Budget) -> tuple[Values, Acti
         better = (highest < U).any() & (greedy != actions).any()
         return (jnp.maximum(U, highest), greedy), status.unless_decided(~better, CONVERGED)
 
-    def sweep(state: tuple[Values, Actions], status: Status, _: Array) -> Any:
+    def sweep(state: tuple[Values, Actions], status: Status, iteration: Array) -> Any:
         Q = backup.lookahead(state[0])
         U, tol = backup.combine(Q), tie_share(Q.dtype) if budget.tol is None else budget.tol
         moving = (abs(U - state[0]) > tol * abs(U)).any()
+        # Rounding can hold values in a cycle for ever, long after the discount has done its work.
+        moving &= model.gamma**iteration > tol * unit_roundoff(U.dtype)
         return (U, best_index(Q)), status.unless_decided(~moving, CONVERGED)
 
     direct = backup.affine and backup.greedy and model.operator.can_factorise
@@ -49,7 +51,5 @@ def fixed_point(backup: Backup, U: Values, budget: Budget) -> tuple[Values, Acti
 def dense_backup(T: Float[Array, "s a s"], R: Table, gamma: Scalar) -> Backup:
     """The expected backup of bare tables. What a row lacks to 1 ends the episode."""
     never, start = jnp.zeros(len(R), bool), jnp.zeros(len(R), R.dtype)
-    model = Model(
-        DenseOperator(lax.collapse(T, 0, 2)), R, jnp.asarray(gamma, R.dtype), never, start
-    )
-    return ExpectedBackup(model=model)
+    operator = DenseOperator(lax.collapse(T, 0, 2))
+    return ExpectedBackup(model=Model(operator, R, jnp.asarray(gamma, R.dtype), never, start))
