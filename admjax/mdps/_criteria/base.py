@@ -14,7 +14,6 @@ from jaxtyping import Array, PyTree
 
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.implicit import root, with_derivatives
-from ...core import FiniteProblem
 from ...core._iteration import Budget, Stats, Status
 from ...models._operators import Actions, Scalar, States, Table, Values
 from .._backups.base import Backup
@@ -161,17 +160,6 @@ class Criterion(abc.ABC):
     def action_values(cls, model: Model, solution: Solution) -> Table:
         """`Q` for all the model's actions, from the solution of one policy's chain."""
         return model.lookahead(solution.U)
-
-    @classmethod
-    def on_host(
-        cls,
-        solve: Callable[[Settings], Any],
-        problem: FiniteProblem,
-        policy: Any,
-        settings: Settings,
-    ) -> tuple[Solution, Status]:
-        """The compiled `solve` of a concrete problem, which the host may then improve on."""
-        return solve(settings)
 
     @property
     def model(self) -> Model:

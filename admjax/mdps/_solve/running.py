@@ -71,8 +71,10 @@ def run(
     def solve(mesh: Mesh | None, settings: Settings, *arguments: Any) -> Solution:
         compiled = functools.partial(_compiled, *arguments, criteria, mesh)
         on_one_host = mesh is None or not mesh.is_multi_process
-        if criteria and on_one_host and not (is_traced(settings, arguments) or under_jit()):
-            solution, status = criteria[-1].on_host(compiled, problem, policy, settings)
+        if average and on_one_host and not (is_traced(settings, arguments) or under_jit()):
+            from .._criteria.average.multichain import with_exact_gains  # It loads SciPy.
+
+            solution, status = with_exact_gains(compiled, problem, policy, settings)
         else:
             solution, status = compiled(settings)
         if throw:

@@ -4,7 +4,6 @@ Whatever `U` is, the best gain lies between the least and the greatest change th
 makes (Odoni, 1969). The changes tend to the gain of each state.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -17,7 +16,6 @@ from ...._numerics.implicit import split_singular, with_derivatives
 from ...._numerics.reductions import magnitude, midrange
 from ...._numerics.ties import best_index, first_best
 from ...._numerics.xla.barriers import prevent_hoisting
-from ....core import FiniteProblem
 from ....core._iteration import Stats, Status, is_checkpoint
 from ....models._operators import Actions, Scalar, Table, Values, chosen, rows_of
 from ..._backups.base import Backup
@@ -142,18 +140,6 @@ class Average(Criterion):
     @classmethod
     def action_values(cls, model: Model, solution: Any) -> Table:
         return _undiscounted(model).lookahead(solution.U) - solution.gains[:, None]
-
-    @classmethod
-    def on_host(
-        cls,
-        solve: Callable[[Settings], Any],
-        problem: FiniteProblem,
-        policy: Any,
-        settings: Settings,
-    ) -> tuple[Solution, Status]:
-        from .multichain import with_exact_gains  # It loads SciPy's sparse solvers.
-
-        return with_exact_gains(solve, problem, policy, settings)
 
 
 def _undiscounted(model: Model) -> Model:
