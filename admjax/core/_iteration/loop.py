@@ -86,16 +86,15 @@ def iterate(
         return going if loop.in_time is None else going & loop.in_time
 
     def advance(old: _Loop) -> _Loop:
-        new = _Loop(*step(old.state, old.status, old.done + 1), old.done + 1, *old[3:])  # pyright: ignore[reportCallIssue]
+        state, status = step(old.state, old.status, old.done + 1)
+        new = old._replace(state=state, status=status, done=old.done + 1)
         if old.trace is not None and row:
             rows = jax.tree.map(lambda rows, x: rows.at[old.done].set(x), old.trace, row(new.state))
             new = new._replace(trace=rows)
         if deadline is not None:
             new = new._replace(in_time=clock(new.status.code + new.done) < deadline)
         if old.farthest is not None and distance:
-            new = new._replace(
-                farthest=_show(distance(old.state), distance(new.state), old.farthest)
-            )
+            new = new._replace(farthest=_show(distance(old.state), distance(state), old.farthest))
         elif budget.progress:
             show_progress("solve", old.done / limit, new.done / limit)
         return new

@@ -13,10 +13,10 @@ from ..._numerics.arrays import float_dtype, stop_gradients, take, unit_roundoff
 from ..._numerics.summation import miss_from_one, roundings, row_sum
 from ...core import FiniteProblem
 from ...core._errors import ROW_TOLERANCE
-from ...core._interfaces import Lattice, listed_outcomes
+from ...core._interfaces import listed_outcomes
 from .._mdp.dense import DiscreteMDP
 from .._mdp.entries import is_stored, outcome_shape, outcome_tables
-from .base import Table, TransitionOperator, by_chunks, by_state
+from .base import by_chunks, by_state
 from .dense import DenseOperator
 from .listed import ListedOperator
 from .sharded import Rows, from_split_states, from_split_tables
@@ -41,9 +41,8 @@ def operator_of(problem: Any, mesh: Mesh | None = None, keep_rewards: bool = Fal
 
 def cancelled_in_mean(probs: Array, rewards: Array) -> Array:
     """How much of the rewards' sizes cancels in each row's mean. Its rounding stays behind."""
-    return row_sum(lambda p, r: p * abs(r), probs, rewards) - abs(
-        row_sum(jnp.multiply, probs, rewards)
-    )
+    sizes = row_sum(lambda p, r: p * abs(r), probs, rewards)
+    return sizes - abs(row_sum(jnp.multiply, probs, rewards))
 
 
 def _from_tables(keep_rewards: bool, model: Any) -> Rows:
@@ -57,9 +56,8 @@ def _from_tables(keep_rewards: bool, model: Any) -> Rows:
         operator = SparseOperator(model.successors, model.probs, more, kept)
     R, cancelled = model.R, None
     if model.rewards.ndim == 3:
-        cancelled = row_sum(
-            lambda p, r: p * abs(r), model.T if dense else model.probs, model.rewards
-        )
+        probs = model.T if dense else model.probs
+        cancelled = row_sum(lambda p, r: p * abs(r), probs, model.rewards)
         if not dense and (more := model.overflow) is not None:
             cancelled += more.total(more.probs * abs(more.rewards), R.shape)
         cancelled -= abs(R)
@@ -82,48 +80,31 @@ def _from_outcomes(
 
     outcomes = problem.n_actions * width
     if own is None and (lattice := problem._lattice()):
-        R, cancelled = None, None
         if lattice.rewards is None:
             R, cancelled = by_chunks(lambda s: summarise(s)[:2], problem.n_states, outcomes)
-        operator, R = _on_lattice(problem, lattice, R)
-        return operator, R, cancelled
+        else:
+            by_action = jnp.broadcast_to(lattice.rewards, (problem.n_actions, *lattice.shape))
+            R, cancelled = by_state(by_action), None
+        # In a lattice, one row speaks for all.
+        probs = stop_gradients(listed_outcomes(problem, jnp.int32(0), jnp.int32(0))[0])
+        miss = jnp.where(probs.min() >= 0, miss_from_one(probs, tight=False), jnp.inf)
+        scales, miss = jnp.ones(R.shape, probs.dtype), jnp.full(R.shape, miss)
+        return ListedOperator(problem, scales, miss, len(probs)), R, cancelled
     if problem.n_states * outcomes <= _MOST_TABULATED:
         states = jnp.arange(problem.n_states, dtype=jnp.int32) if own is None else own
         R, cancelled, scales, probs, successors, rewards = summarise(states)
         kept = rewards if keep_rewards else None
         return SparseOperator(successors, probs * scales[..., None], None, kept), R, cancelled
 
+    def faulty(p: Array, successor: Array) -> Array:
+        return jnp.where((p >= 0) & (successor >= 0) & (successor < problem.n_states), p, jnp.inf)
+
     def chunk(rows: Array) -> tuple[Any, ...]:
-        R, cancelled, scales, probs, successors, _ = summarise(
-            rows if own is None else take(own, rows)
-        )
-
-        def faulty(p: Array, successor: Array) -> Array:
-            return jnp.where(
-                (p >= 0) & (successor >= 0) & (successor < problem.n_states), p, jnp.inf
-            )
-
+        states = rows if own is None else take(own, rows)
+        R, cancelled, scales, probs, successors, _ = summarise(states)
         miss = abs(scales * row_sum(faulty, probs, successors) - 1)
         return R, cancelled, scales, miss + (roundings(width) + 1) * unit_roundoff(dtype)
 
-    R, cancelled, scales, miss = by_chunks(
-        chunk, problem.n_states if own is None else len(own), outcomes
-    )
-    return (
-        ListedOperator(problem, scales, stop_gradients(miss), width, states=own),
-        R,
-        cancelled,
-    )
-
-
-def _on_lattice(
-    problem: FiniteProblem, lattice: Lattice, R: Table | None
-) -> tuple[TransitionOperator, Table]:
-    """The operator and rewards of a lattice, in which one row speaks for all."""
-    pairs = problem.n_states, problem.n_actions
-    probs = stop_gradients(listed_outcomes(problem, jnp.int32(0), jnp.int32(0))[0])
-    miss = jnp.where(probs.min() >= 0, miss_from_one(probs, tight=False), jnp.inf)
-    if R is None:
-        R = by_state(jnp.broadcast_to(lattice.rewards, (pairs[1], *lattice.shape)))  # pyright: ignore[reportArgumentType]
-    scales, miss = jnp.ones(pairs, probs.dtype), jnp.full(pairs, miss)
-    return ListedOperator(problem, scales, miss, len(probs)), R
+    n_rows = problem.n_states if own is None else len(own)
+    R, cancelled, scales, miss = by_chunks(chunk, n_rows, outcomes)
+    return ListedOperator(problem, scales, stop_gradients(miss), width, states=own), R, cancelled

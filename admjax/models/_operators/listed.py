@@ -99,7 +99,5 @@ class ListedOperator(TransitionOperator):
         states = rows if self.states is None else take(self.states, rows)
         if self.actions is None:
             return outcome_tables(self.problem, states)
-        listed = jax.vmap(lambda s, a: settled_outcomes(self.problem, s, a))(
-            states, self.actions[rows]
-        )
-        return jax.tree.map(lambda table: table[:, None], listed)
+        listed = jax.vmap(lambda s, a: settled_outcomes(self.problem, s, a))
+        return jax.tree.map(lambda table: table[:, None], listed(states, self.actions[rows]))

@@ -48,10 +48,8 @@ class ShardedOperator(TransitionOperator):
 
     def map_rows(self, function: RowFunction, U: Values) -> Table:
         # What the function captures is on the mesh too, so it is passed in.
-        def own(operator: TransitionOperator, shared: tuple[RowFunction, Values]) -> Table:
-            return operator.map_rows(*shared)
-
-        return self._trimmed(self._each(own, (function, U)))
+        mapped = self._each(lambda operator, shared: operator.map_rows(*shared), (function, U))
+        return self._trimmed(mapped)
 
     def follow(self, actions: Actions) -> TransitionOperator:
         actions = _filled(actions, self.mesh)
@@ -129,9 +127,8 @@ def from_split_states(
 ) -> Rows:
     """`source(problem, states, *tables)` on each device, for its own states."""
     n_states = problem.n_states
-    states = jnp.minimum(
-        jnp.arange(n_states + -n_states % mesh.size, dtype=jnp.int32), n_states - 1
-    )
+    filled = n_states + -n_states % mesh.size
+    states = jnp.minimum(jnp.arange(filled, dtype=jnp.int32), n_states - 1)
 
     def rows(*parts: Any) -> Rows:
         operator, *rest = source(*parts)
