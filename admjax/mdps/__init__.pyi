@@ -20,8 +20,8 @@ from ._methods.lookahead import lookahead as lookahead
 from ._methods.modified_policy_iteration import (
     modified_policy_iteration as modified_policy_iteration,
 )
-from ._methods.occupancy import occupancy as occupancy
 from ._methods.policy_evaluation import iterative_policy_evaluation as iterative_policy_evaluation
+from ._methods.policy_evaluation import occupancy as occupancy
 from ._methods.policy_evaluation import policy_evaluation as policy_evaluation
 from ._methods.policy_iteration import policy_iteration as policy_iteration
 from ._methods.relative_value_iteration import relative_value_iteration as relative_value_iteration

@@ -13,12 +13,12 @@ import admjax as adm
 from admjax.mdps._backups.base import Backup
 from admjax.mdps._backups.expected import ExpectedBackup
 from admjax.mdps._backups.robust import RobustBackup
-from admjax.mdps._backups.soft import SoftBackup
 from admjax.mdps._methods.backward_induction import BackwardInduction
 from admjax.mdps._methods.entropic_value_iteration import EntropicBackup
 from admjax.mdps._methods.gauss_seidel import GaussSeidel
 from admjax.mdps._methods.modified_policy_iteration import ModifiedPolicyIteration
 from admjax.mdps._methods.policy_iteration import PolicyIteration
+from admjax.mdps._methods.soft_value_iteration import SoftBackup
 from admjax.mdps._methods.value_iteration import ValueIteration
 from admjax.mdps._solve.method import Method
 from admjax.mdps._solve.running import run

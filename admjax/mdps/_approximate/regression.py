@@ -78,9 +78,8 @@ class LinearRegression(Approximator):
         return eqx.tree_at(lambda old: old.theta, self, _least_squares(self, values))
 
     def _features(self, state: Any) -> Float[Array, " feature"]:
-        return jnp.asarray(
-            self.features(flattened(state).astype(self.points.dtype)), self.theta.dtype
-        )
+        state = flattened(state).astype(self.points.dtype)
+        return jnp.asarray(self.features(state), self.theta.dtype)
 
     def _solver(self) -> Callable[[Float[Array, " point"]], Float[Array, " feature"]]:
         """The function from values to `theta`."""

@@ -146,13 +146,9 @@ class Sampled(eqx.Module):
             given = [x.reshape(-1, *kind.shape) for x, kind in zip(columns, kinds, strict=True)]
         for part, kind in zip(given, kinds, strict=True):
             if eqx.is_inexact_array(part) and not jnp.issubdtype(kind.dtype, jnp.inexact):
-                slack = (
-                    _GRID_ROUNDINGS * unit_roundoff(part.dtype) * abs(part).max(0, keepdims=True)
-                )
-                whole = jnp.round(part).astype(kind.dtype)
-                foreign |= (
-                    (abs(part - whole) > jnp.minimum(slack, 0.25)).reshape(len(part), -1).any(1)
-                )
+                whole, size = jnp.round(part).astype(kind.dtype), abs(part).max(0, keepdims=True)
+                slack = jnp.minimum(_GRID_ROUNDINGS * unit_roundoff(part.dtype) * size, 0.25)
+                foreign |= (abs(part - whole) > slack).reshape(len(part), -1).any(1)
                 part = whole
             parts.append(part.astype(kind.dtype))
         if isinstance(self.problem, FiniteProblem):
@@ -174,10 +170,8 @@ def sampled(
     candidates = _as_candidates(problem, actions)
     state, points = state_type(problem), eqx.filter_eval_shape(_points_of, approximator)
     size = sum(x.size for x in jax.tree.leaves(state))
-    given, wanted = (
-        jax.tree.map(lambda x: x.shape[1:], points),
-        jax.tree.map(lambda x: x.shape, state),
-    )
+    given = jax.tree.map(lambda x: x.shape[1:], points)
+    wanted = jax.tree.map(lambda x: x.shape, state)
     # A vector stands for the leaves of a pytree, one after another.
     flat = isinstance(points, jax.ShapeDtypeStruct) and not isinstance(state, jax.ShapeDtypeStruct)
     if given != ((size,) if flat else wanted):

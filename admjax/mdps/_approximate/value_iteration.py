@@ -232,14 +232,13 @@ class _Backups:
 
     def solution(self, last: _Sweep, status: Status, policy: Agent) -> ApproximateSolution:
         starts, over = self.model.starts(self.start_key)
+        gaps = self.values(last.arrays, self.points) - last.targets
         return ApproximateSolution(
             U=self.whole(last.arrays),
             policy=policy.policy(None),
             value=weighted_sum(~over, self.values(last.arrays, starts)) / len(over),
             residual=stop_gradients(last.residual),
-            fit_error=magnitude(
-                stop_gradients(self.values(last.arrays, self.points) - last.targets)
-            ),
+            fit_error=magnitude(stop_gradients(gaps)),
             iterations=last.iterations,
             converged=status.converged,
             diverged=status.code == Failure.DIVERGED,
@@ -310,8 +309,7 @@ def _backward_induction(
     if progress:
         close_progress(targets[0])
     diverged = backups.has_diverged(targets, final, horizon)
-    status = backups.status.unless_decided(diverged, Failure.DIVERGED).unless_decided(
-        True, CONVERGED
-    )
+    status = backups.status.unless_decided(diverged, Failure.DIVERGED)
+    status = status.unless_decided(True, CONVERGED)
     last = _Sweep(new, targets, magnitude(targets - before), jnp.int32(horizon))
     return backups.solution(last, status, TimedGreedyPolicy(model, backups.whole(each))), status

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..._numerics.arrays import stop_gradients
 from ...core._iteration import Status
 from ...models._operators import Actions, Table, TransitionOperator, Values
 from .._model.failures import Code
@@ -37,10 +36,8 @@ class RobustBackup(Backup):
 
     def on(self, status: Status, model: Model, *others: Model) -> tuple[Self, Status]:
         for index, other in enumerate(others, 1):
-            differs = (other.terminal != model.terminal) | (other.available != model.available).any(
-                1
-            )
-            unlike = differs.any() | stop_gradients(other.gamma != model.gamma)
+            unlike = (other.terminal != model.terminal).any() | (other.gamma != model.gamma)
+            unlike |= (other.available != model.available).any()
             status = status.unless_decided(unlike, Code.UNLIKE_MODELS, number=index)
         models = model, *others
         joint = model.changed(

@@ -130,6 +130,11 @@ class Criterion(abc.ABC):
         self, backup: Backup, iterates: Iterates, settings: Settings, status: Status
     ) -> None:
         self.backup, self.iterates, self.settings, self.status = backup, iterates, settings, status
+        self.prepare()
+
+    @abc.abstractmethod
+    def prepare(self) -> None:
+        """Work out what all the iterations share. It may replace `backup` and `status`."""
 
     @abc.abstractmethod
     def start(self) -> tuple[Certificate, Status]:

@@ -6,5 +6,5 @@ that lead to termination. The derivative at a tie is that of the chosen action.
 """
 
 from .backward_induction import unless_horizon
-from .default import solve_finite
+from .modified_policy_iteration import solve_finite
 from .value_iteration import ValueIteration

@@ -23,9 +23,11 @@ from .._solution import Solution
 from .._solve.method import Method
 from .._solve.options import Options, checked
 from .._solve.running import run
-from .policy_iteration import FULL_EVALUATION, evaluate_if_wanted, linear_solve
-from .policy_sweeps import sweep_quickly, sweep_times, sweep_until
+from .backward_induction import unless_horizon
+from .policy_iteration import FULL_EVALUATION, linear_solve
+from .policy_sweeps import evaluate_if_wanted, sweep_quickly, sweep_times, sweep_until
 from .shortlist import FAST_CONTRACTION, back_up_shortlist, has_shortlist
+from .value_iteration import ValueIteration
 
 # A policy is swept until its changes have shrunk this much, within a cap.
 _SHRINK, _MOST_SWEEPS = 10, 96
@@ -48,6 +50,15 @@ def modified_policy_iteration(
     """
     count = None if sweeps is None else np.asarray(as_count("sweeps", sweeps, least=0), np.int32)
     return run(mdp, ModifiedPolicyIteration(count), **checked(options))  # pyright: ignore[reportArgumentType]
+
+
+def solve_finite(
+    mdp: FiniteProblem, *, horizon: int | None = None, average: bool = False, **options: Any
+) -> Solution:
+    """What `admjax.solve` runs on a finite problem: the fastest exact method for the criterion."""
+    method = ValueIteration() if np.any(average) else ModifiedPolicyIteration()
+    solver = unless_horizon(method, mdp, horizon)
+    return run(mdp, solver, average=average, **checked(Options(**options)))
 
 
 class _Carry(NamedTuple):
@@ -79,9 +90,9 @@ class ModifiedPolicyIteration(Method):
     ) -> tuple[Values, Array, _Carry]:
         model, task, adaptive = criterion.model, criterion.improve(last), self.sweeps is None
         # Wide rows often mix at once and are slow to copy, so backups alone are tried first.
-        may_skip = adaptive and model.operator.wide_rows and len(model.R) > _ALWAYS_FACTORISE
-        skips = jnp.bool_(False)
-        if may_skip := may_skip and task.least_sweeps is not None:
+        is_wide = model.operator.wide_rows and len(model.R) > _ALWAYS_FACTORISE
+        may_skip, skips = adaptive and is_wide and task.least_sweeps is not None, jnp.bool_(False)
+        if may_skip:
             skips = carry.contracts_fast & (FAST_CONTRACTION * task.span < carry.span)
             skips &= task.least_sweeps == 0
 
@@ -113,10 +124,8 @@ class ModifiedPolicyIteration(Method):
         if task.least_sweeps is None:
             U, sweeps = sweep_until(chain, U, span, _MOST_SWEEPS)
         else:
-            limits, may_extrapolate = (
-                (task.least_sweeps, _MOST_SWEEPS),
-                carry.rounds < _MOST_EXTRAPOLATED,
-            )
+            limits = task.least_sweeps, _MOST_SWEEPS
+            may_extrapolate = carry.rounds < _MOST_EXTRAPOLATED
             U, sweeps = sweep_quickly(chain, sweep.before, U, span, limits, may_extrapolate)
         if chain.operator.can_factorise:
             # This rare solve makes a chain of its own, so that sweeps need only a float32 copy.

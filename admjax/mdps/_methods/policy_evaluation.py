@@ -1,12 +1,18 @@
 """Policy evaluation (book, section 7.2): a solve of the one-action chain that a policy makes."""
 
+import functools
 from typing import Literal, Unpack, overload
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 
+from ..._numerics.arrays import is_traced
+from ..._numerics.xla.tracing import under_jit
 from ...core import FiniteProblem, TimedPolicy
 from ...core._interfaces import Policy
+from ...models._mdp import outcome_shape
 from .._model.policies import as_table
 from .._solution import AverageSolution, Solution
 from .._solve.method import Solver
@@ -56,7 +62,7 @@ def policy_evaluation(
         >>> [round(float(u), 2) for u in values]
         [-25.22, -60.0]
     """
-    table, solver = table_and_solver(mdp, policy, horizon, average)
+    table, solver = _table_and_solver(mdp, policy, horizon, average)
     return run(mdp, solver, policy=table, average=average, **checked(options))
 
 
@@ -72,7 +78,41 @@ def iterative_policy_evaluation(
     return run(mdp, ValueIteration(), policy=table, residual_tol=residual_tol, **checked(options))
 
 
-def table_and_solver(
+def occupancy(
+    mdp: FiniteProblem,
+    policy: Policy,
+    *,
+    horizon: int | None = None,
+    average: bool = False,
+    throw: bool = True,
+) -> Float[Array, "s a"]:
+    """The expected discounted number of times that each action is taken, from the start.
+
+    `(occupancy * R).sum()` is the policy's value. It is not normalised, and terminal states count
+    0. With `average`, it is the long-run share of steps. It is differentiable. With
+    `throw=False`, a failure gives NaN.
+
+    Example:
+        >>> import admjax as adm
+        >>> chain = adm.DiscreteMDP([[[0, 1]], [[0, 1]]], [[0], [0]], 0.5, start=0)
+        >>> adm.mdps.occupancy(chain, [0, 0], horizon=3).tolist()
+        [[1.0], [0.75]]
+    """
+    table, solver = _table_and_solver(mdp, policy, horizon, average)
+    evaluate = functools.partial(run, mdp, solver, policy=table, average=average, throw=throw)
+    if average and not (is_traced(mdp, table) or under_jit()):
+        from .._criteria.average.multichain import fits_host, long_run_shares  # It loads SciPy.
+
+        found = evaluate()  # The solve checks the model and the policy.
+        if fits_host(mdp) and found.converged:
+            return jnp.asarray(long_run_shares(mdp, table), found.U.dtype)
+
+    # The value is linear in the rewards. At a cost per step, counts that diverge are an error.
+    costs = jnp.full((mdp.n_states, mdp.n_actions), -1, outcome_shape(mdp).dtype)
+    return jax.grad(lambda rewards: evaluate(rewards=rewards).value)(costs)
+
+
+def _table_and_solver(
     mdp: FiniteProblem, policy: Policy, horizon: int | None, average: bool
 ) -> tuple[Array | TimedPolicy, Solver]:
     """The policy as a table, and what evaluates it exactly."""

@@ -6,27 +6,24 @@
 No step lowers a value and there are finitely many policies, so it ends at an optimal one.
 """
 
-import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, Unpack
+from typing import ClassVar, Unpack
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
-from ..._numerics.control import run_if
 from ...core import FiniteProblem
 from ...core._interfaces import Policy
 from ...models._operators import Values
-from .._criteria.base import Certificate, Criterion, Evaluation, Iterates
-from .._model.graph import reaching
+from .._criteria.base import Certificate, Criterion, Iterates
 from .._model.model import Model
 from .._model.policies import as_table
 from .._solution import Solution
 from .._solve.method import Method
 from .._solve.options import Options, checked
 from .._solve.running import run
-from .policy_sweeps import sweep_to_rounding
+from .policy_sweeps import evaluate_if_wanted, sweep_to_rounding
 
 # The cap on a sparse chain's sweeps, and the work that any full evaluation counts as.
 FULL_EVALUATION = 10**5
@@ -66,42 +63,17 @@ class PolicyIteration(Method):
     def step(
         self, criterion: Criterion, last: Certificate, carry: None
     ) -> tuple[Values, Array, None]:
-        def evaluate(follow: Callable[[], Model], U: Values) -> tuple[Values, int]:
-            chain = follow()
-            if chain.operator.can_factorise:
-                return linear_solve(chain, U), FULL_EVALUATION
-            return sweep_to_rounding(chain, U, FULL_EVALUATION), FULL_EVALUATION
-
-        improved = criterion.improve(last)
-        U, work = evaluate_if_wanted(evaluate, criterion.model, improved, last.sweep.after, True)
+        greedy, U = criterion.improve(last), last.sweep.after
+        U, work = evaluate_if_wanted(_evaluate, criterion.model, greedy, U, must_end=True)
         return U, work, carry
 
 
-def evaluate_if_wanted(
-    evaluate: Callable[[Callable[[], Model], Values], tuple[Values, Any]],
-    model: Model,
-    task: Evaluation,
-    U: Values,
-    must_end: bool,
-) -> tuple[Values, Int[Array, ""]]:
-    """`evaluate(follow, U)`, where `follow` makes the policy's chain, or else `U` and no work.
-
-    With no discount, a policy that never ends has no values to solve for. If it `must_end`, it is
-    skipped, and plain backups then expose its cycle.
-    """
-    wanted, follow = task.wanted, functools.partial(model.under, task.policy)
-    if task.stopped is not None:
-        chain = follow().stopping(task.stopped)
-        follow = chain.changed
-        if must_end:
-            wanted &= reaching(chain, chain.available, chain.terminal).all()
-
-    def evaluated(carry: tuple[Values, Array]) -> tuple[Values, Array]:
-        U = carry[0] if task.stopped is None else jnp.where(task.stopped, 0, carry[0])
-        U, work = evaluate(follow, U)
-        return U, jnp.int32(work)
-
-    return run_if(wanted, evaluated, (U, jnp.int32(0)))
+def _evaluate(follow: Callable[[], Model], U: Values) -> tuple[Values, int]:
+    """The values of the chain that `follow` makes, and the work that they count as."""
+    chain = follow()
+    if chain.operator.can_factorise:
+        return linear_solve(chain, U), FULL_EVALUATION
+    return sweep_to_rounding(chain, U, FULL_EVALUATION), FULL_EVALUATION
 
 
 def linear_solve(chain: Model, U: Values) -> Values:

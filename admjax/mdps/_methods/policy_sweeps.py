@@ -1,5 +1,9 @@
 """Evaluating a policy by sweeps of its chain. A backup follows, so none of this needs a bound."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,15 +11,45 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from ..._numerics.arrays import unit_roundoff
+from ..._numerics.control import run_if
 from ..._numerics.reductions import extremes, magnitude, spread, totals
 from ..._numerics.xla.backend import backend_of
 from ...models._operators import Scalar, Values
+from .._criteria.base import Evaluation
+from .._model.graph import reaching
 from .._model.model import Model
 
 # A chain with this many outcomes no longer fits the fast caches.
 _LEAST_COARSE = 2**16
 # How much the changes of a sweep may differ through rounding alone.
 _ROUNDOFFS = 8
+
+
+def evaluate_if_wanted(
+    evaluate: Callable[[Callable[[], Model], Values], tuple[Values, Any]],
+    model: Model,
+    task: Evaluation,
+    U: Values,
+    must_end: bool,
+) -> tuple[Values, Int[Array, ""]]:
+    """`evaluate(follow, U)`, where `follow` makes the policy's chain, or else `U` and no work.
+
+    With no discount, a policy that never ends has no values to solve for. If it `must_end`, it is
+    skipped, and plain backups then expose its cycle.
+    """
+    wanted, follow = task.wanted, functools.partial(model.under, task.policy)
+    if task.stopped is not None:
+        chain = follow().stopping(task.stopped)
+        follow = chain.changed
+        if must_end:
+            wanted &= reaching(chain, chain.available, chain.terminal).all()
+
+    def evaluated(carry: tuple[Values, Array]) -> tuple[Values, Array]:
+        U = carry[0] if task.stopped is None else jnp.where(task.stopped, 0, carry[0])
+        U, work = evaluate(follow, U)
+        return U, jnp.int32(work)
+
+    return run_if(wanted, evaluated, (U, jnp.int32(0)))
 
 
 def sweep_times(chain: Model, U: Values, count: Int[Array, ""] | int) -> Values:
@@ -29,12 +63,13 @@ def sweep_until(
     chain: Model, U: Values, span: Scalar, most: int, roundoffs: int = 0
 ) -> tuple[Values, Int[Array, ""]]:
     """Sweep a chain until its changes differ by at most `span` and so many `roundoffs`."""
+    count = backend_of().sweeps_per_check
 
     def block(carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
-        before, after = _swept(chain, carry[0], _block())
+        before, after = _swept(chain, carry[0], count)
         (low, high), (_, size) = extremes(after - before, abs(after))
         floor = roundoffs * unit_roundoff(size.dtype) * size
-        return after, carry[1] + _block(), high - low > span + floor
+        return after, carry[1] + count, high - low > span + floor
 
     U, sweeps, _ = lax.while_loop(
         lambda carry: carry[2] & (carry[1] < most), block, (U, jnp.int32(0), jnp.bool_(True))
@@ -88,14 +123,15 @@ def _extrapolate(
 
     A sweep is affine, so the sweep of the stretched values is known without making it.
     """
-    (least, most), decay = limits, chain.gamma ** _block()
+    first, count = backend_of().first_sweeps, backend_of().sweeps_per_check
+    (least, most), decay = limits, chain.gamma**count
     longest = jnp.where(may_extrapolate, decay / (1 - decay), 0)
     # The bounds do not mind a change that all the states share, unless some must stay at 0.
     shared = jnp.where(chain.terminal.any() | (least > 0), 0, 1 / len(chain.R)).astype(decay.dtype)
 
     def block(carry: tuple[Values, Values, Array, Array]) -> tuple[Values, Values, Array, Array]:
         old, old_change, sweeps, _ = carry
-        before, U = _swept(chain, old, _block())
+        before, U = _swept(chain, old, count)
         change = U - before
         fall = old_change - change
         both, square, all_change, all_fall = totals(change * fall, fall * fall, change, fall)
@@ -108,9 +144,8 @@ def _extrapolate(
         stretched = rest_high - rest_low + noise
         stretch = jnp.where(stretched < plain, fit, 0)
         U, change = U + stretch * (U - old), (1 + stretch) * change - stretch * old_change
-        return U, change, sweeps + _block(), jnp.fmin(plain, stretched) > span
+        return U, change, sweeps + count, jnp.fmin(plain, stretched) > span
 
-    first = backend_of().first_sweeps
     before, U = _swept(chain, U, first)
     carry = U, U - before, jnp.int32(first), spread(U - before) > span
     U, _, sweeps, _ = lax.while_loop(
@@ -122,7 +157,3 @@ def _extrapolate(
 def _swept(chain: Model, U: Values, count: int) -> tuple[Values, Values]:
     """The values before and after the last of `count` sweeps."""
     return lax.fori_loop(0, count, lambda _, last: (last[1], chain.sweep(last[1])), (U, U))
-
-
-def _block() -> int:
-    return backend_of().sweeps_per_check

@@ -42,9 +42,8 @@ def absorbing_states(chain: Model) -> States:
 
     def keeps(bit: Array, absorbing: States) -> States:
         is_set = (index >> bit) & 1 == 1
-        return absorbing & ~jnp.where(
-            is_set, can_enter(chain, ~is_set)[:, 0], can_enter(chain, is_set)[:, 0]
-        )
+        falls, rises = can_enter(chain, ~is_set)[:, 0], can_enter(chain, is_set)[:, 0]
+        return absorbing & ~jnp.where(is_set, falls, rises)
 
     return lax.fori_loop(0, len(index).bit_length(), keeps, jnp.ones(len(index), bool))
 

@@ -1,5 +1,6 @@
 """The linear-quadratic regulator (book, section 7.8)."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -154,11 +155,7 @@ def evaluate_linear(
             raise ValueError(f"The policy covers {len(L)} steps, not {horizon}.")
     variance = jnp.broadcast_to(jnp.square(sd), m).astype(model.gamma.dtype)
     solution = _checked(model, (L.astype(variance.dtype), variance), horizon, average, throw)
-    return (
-        eqx.tree_at(lambda it: it.policy, solution, policy)
-        if isinstance(policy, Agent)
-        else solution
-    )
+    return dataclasses.replace(solution, policy=policy) if isinstance(policy, Agent) else solution
 
 
 def as_linear_quadratic(problem: Any) -> LinearQuadratic | None:
@@ -219,7 +216,7 @@ def _solve_in_float64(
         if size > np.finfo(np.float32).max:
             return _solve(model, given, horizon, average)
         bound = np.nan_to_num(found.error_bound + 2**-23 * size, nan=np.inf, posinf=np.inf)
-        found = eqx.tree_at(lambda it: it.error_bound, found, bound * (1 + 2**-23))
+        found = dataclasses.replace(found, error_bound=bound * (1 + 2**-23))
         with np.errstate(over="ignore"):
             return jax.tree.map(
                 lambda x: to_device(x, x.dtype if x.dtype == bool else np.float32), found

@@ -118,9 +118,8 @@ def solve_with(
             row=lambda state: state[0].row,
             distance=lambda state: state[0].distance,
         )
-        return criterion.finish(
-            last, status.noting(Code.OUT_OF_ITERATIONS, number=last.residual), stats
-        )
+        status = status.noting(Code.OUT_OF_ITERATIONS, number=last.residual)
+        return criterion.finish(last, status, stats)
 
     arguments = backup, method, settings, status
     if not (kind.whole_loop and backend_of().whole_loop and backup.model.operator.fits_one_kernel):
@@ -142,9 +141,8 @@ def _solve_either(
         return status.unless_decided(~condition, Code.OUT_OF_ITERATIONS)
 
     def undiscounted(answer: Answer) -> Answer:
-        return solve_with(
-            prevent_hoisting(backup, answer), method, total, settings, only_if(is_total)
-        )
+        anchored = prevent_hoisting(backup, answer)
+        return solve_with(anchored, method, total, settings, only_if(is_total))
 
     answer = solve_with(backup, method, discounted, settings, only_if(~is_total))
     return run_if(is_total, undiscounted, answer)

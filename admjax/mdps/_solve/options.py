@@ -63,9 +63,8 @@ def checked(options: Options) -> Options:
 
 def horizon_of(mdp: FiniteProblem, horizon: int | None) -> int | None:
     """The horizon asked for, or else the problem's own."""
-    limits = [
-        as_count("horizon", h) for h in (horizon, getattr(mdp, "horizon", None)) if h is not None
-    ]
+    given = horizon, getattr(mdp, "horizon", None)
+    limits = [as_count("horizon", limit) for limit in given if limit is not None]
     return limits[0] if limits else None
 
 

@@ -93,11 +93,9 @@ def run(
 def _criteria(problem: FiniteProblem, horizon: int | None, average: bool, policy: Any) -> Criteria:
     if not isinstance(average, bool | np.bool_):
         raise TypeError(f"average must be True or False, not {average!r}.")
+    if horizon is not None and average:
+        raise ValueError("average=True is for a problem that goes on for ever, with no horizon.")
     if horizon is not None:
-        if average:
-            raise ValueError(
-                "average=True is for a problem that goes on for ever, with no horizon."
-            )
         return ()
     if problem.horizon is not None:
         raise ValueError(

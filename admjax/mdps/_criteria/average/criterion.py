@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Int
 
 from ...._numerics.arrays import unit_roundoff
 from ...._numerics.control import run_if
-from ...._numerics.implicit import split_singular, with_derivatives
+from ...._numerics.implicit import Linear, nan_unless, root, split_singular, with_derivatives
 from ...._numerics.reductions import magnitude, midrange
 from ...._numerics.ties import best_index, first_best
 from ...._numerics.xla.barriers import prevent_hoisting
@@ -24,8 +24,7 @@ from ..._model.graph import reaching
 from ..._model.model import Model
 from ..._model.rounding import DEFAULT_ACCURACY, LOOSEST_ACCURACY
 from ..._solution import AverageSolution, Solution
-from ..base import Answer, Certificate, Criterion, Iterates, Settings, Sweep, report
-from .derivatives import gains_and_bias
+from ..base import Answer, Certificate, Criterion, Iterates, Sweep, report
 
 # Keeping a part of the old values makes every chain aperiodic and leaves the gain as it is.
 _STEP = 0.75
@@ -45,12 +44,10 @@ class Average(Criterion):
 
     most_iterations = 10**7
 
-    def __init__(
-        self, backup: Backup, iterates: Iterates, settings: Settings, status: Status
-    ) -> None:
-        if not (backup.affine and backup.greedy) or iterates != Iterates():
+    def prepare(self) -> None:
+        if not (self.backup.affine and self.backup.greedy) or self.iterates != Iterates():
             raise ValueError("Average reward takes only plain sweeps of the expected backup.")
-        super().__init__(backup.changed(_undiscounted), iterates, settings, status)
+        self.backup = self.backup.changed(_undiscounted)
 
     def start(self) -> tuple[Certificate, Status]:
         U, R, far = self.initial()[0], self.model.R, jnp.inf + jnp.zeros_like(self.model.gamma)
@@ -80,18 +77,16 @@ class Average(Criterion):
         status = status.unless_decided(at_floor, Code.IMPRECISE, number=span / 2 + noise)
         # A slow leak barely shows in one step, so the changes must have held since half-way.
         drift, checkpoint = magnitude(change - old.own.earlier), is_checkpoint(iteration)
-        spread = run_if(
-            status.running & checkpoint & (span > 64 * noise) & (drift <= 4 * noise),
-            lambda x: _spread_within_classes(
-                prevent_hoisting(model, x), change, best_index(Q), noise
-            ),
-            jnp.inf + 0 * noise,
-        )
-        spread = jnp.maximum(spread, drift)
+        due = status.running & checkpoint & (span > 64 * noise) & (drift <= 4 * noise)
+
+        def measure(carry: Scalar) -> Scalar:
+            anchored = prevent_hoisting(model, carry)
+            return _spread_within_classes(anchored, change, best_index(Q), noise)
+
+        spread = jnp.maximum(run_if(due, measure, jnp.inf + 0 * noise), drift)
         several = spread <= 4 * noise
-        status = status.unless_decided(
-            several & ((spread <= tol) | (given is None)), Code.CONVERGED
-        )
+        met = several & ((spread <= tol) | (given is None))
+        status = status.unless_decided(met, Code.CONVERGED)
         status = status.unless_decided(several, Code.IMPRECISE, number=spread)
 
         residual = jnp.where(several, spread, span)
@@ -133,7 +128,7 @@ class Average(Criterion):
         model, converged = _undiscounted(backup.model), answer.status.converged
         found = blank_if_invalid(answer.status, (answer.U, answer.Q, answer.gains))
         known = answer.policy, converged
-        U, Q, gains = with_derivatives(model, found, known, converged, expression=gains_and_bias)
+        U, Q, gains = with_derivatives(model, found, known, converged, expression=_gains_and_bias)
         gain = model.at_start(gains)
         return AverageSolution(U, Q, answer.policy, gain, gain=gain, gains=gains, **report(answer))
 
@@ -197,6 +192,40 @@ def _bound_at_start(
     margin, excess = jnp.maximum(own.tol / 2, 16 * own.noise), change - gain
     can_rise = reaching(model, model.available, excess > margin)
     can_fall = reaching(model, chosen(policy, model.n_actions), excess < -margin)
-    return jnp.where(
-        ((can_rise | can_fall) & (model.start > 0)).any(), jnp.inf, margin + 3 * own.noise
-    )
+    may_differ = ((can_rise | can_fall) & (model.start > 0)).any()
+    return jnp.where(may_differ, jnp.inf, margin + 3 * own.noise)
+
+
+def _gains_and_bias(
+    model: Model, found: tuple[Values, Table, Values], known: tuple[Actions, Array]
+) -> tuple[Values, Table, Values]:
+    """The bias, its `Q` and the gains as differentiable functions of the model, at a fixed policy.
+
+    Where the gains differ, the bias is not unique and its derivative is NaN.
+    """
+    (U, _, gains), (policy, converged) = found, known
+    chain = model.stopping(model.terminal | ~converged).under(policy)
+    equal = jnp.ptp(gains) == 0
+    level = jnp.where(equal, gains[0], 0)
+
+    def imbalance(pair: Array) -> Array:
+        # Measured from their level, equal gains add nothing when a row's sum is varied.
+        gains, U = pair
+        drift = gains - level - chain.expect(gains - level)[:, 0]
+        return jnp.stack([drift, gains + U - chain.sweep(U)])
+
+    def solver(A: Linear, b: Array, transposed: bool) -> Array:
+        """Solve `[[L, 0], [I, L]] x = b`, or its transpose, where `L = I - T` is singular."""
+
+        def L(x: Values) -> Values:
+            return A(jnp.stack([x, x]).at[int(not transposed)].set(0))[int(transposed)]
+
+        first, second = b[::-1] if transposed else b
+        _, particular = split_singular(L, first, transposed)
+        limit, rest = split_singular(L, second - particular, transposed)
+        x = jnp.stack([particular + limit, rest])
+        return x[::-1] if transposed else x
+
+    gains, U = root(imbalance, jnp.stack([gains, U]), solver)
+    U = nan_unless(equal, _relative(model, U))
+    return U, model.lookahead(U) - gains[:, None], gains

@@ -74,9 +74,8 @@ class HostChain:
         """The recurrent states' `own` values, and the others' with the rewards on the way there."""
         values = np.empty_like(rewards)
         values[self.recurrent] = own
-        values[~self.recurrent] = self._transient(
-            rewards[~self.recurrent] + self._exits @ own, False
-        )
+        on_the_way = rewards[~self.recurrent] + self._exits @ own
+        values[~self.recurrent] = self._transient(on_the_way, False)
         return values
 
 
@@ -97,11 +96,8 @@ def _refined(matrix: sparse.csr_array, pivots: bool) -> _Solver:
     Without `pivots`, an unknown takes no rounding from those that it does not depend on.
     """
     factors, size = None, len(matrix.indptr) - 1
-    if (
-        size <= _ALWAYS_FACTORISE
-        or _bandwidth(matrix) <= _WIDEST_FACTORISED
-        or matrix.nnz > size**2 / 10
-    ):
+    is_full = matrix.nnz > size**2 / 10
+    if size <= _ALWAYS_FACTORISE or is_full or _bandwidth(matrix) <= _WIDEST_FACTORISED:
         try:
             factors = linalg.splu(matrix.tocsc(), diag_pivot_thresh=0.1 * pivots)
         except RuntimeError:

@@ -96,19 +96,12 @@ class _Model:
     def __init__(self, problem: FiniteProblem) -> None:
         self.tables = tables = HostTables(problem)
         self.terminal, self.mask, self.start = tables.terminal, tables.mask, tables.start
-        self.R, self.reward_sizes, self.shape = (
-            tables.R[0],
-            tables.reward_sizes[0],
-            tables.mask.shape,
-        )
-        listed = tables.transitions.tocoo()
+        self.R, self.reward_sizes = tables.R[0], tables.reward_sizes[0]
+        self.shape, listed = tables.mask.shape, tables.transitions.tocoo()
         actions, sources = np.divmod(listed.row.astype(np.int64), tables.n_states)
         moving = sources != listed.col
-        self.sources, self.targets, self.probs = (
-            sources[moving],
-            listed.col[moving],
-            listed.data[moving],
-        )
+        self.sources, self.targets = sources[moving], listed.col[moving]
+        self.probs = listed.data[moving]
         self.rows = self.sources * self.shape[1] + actions[moving]
 
     def weights(self, policy: Any) -> _Table:

@@ -11,9 +11,8 @@ from ...._numerics.reductions import magnitude
 from ...._numerics.ties import best_index
 from ....core._iteration import Stats, Status
 from ....models._operators import Scalar, Values
-from ..._backups.base import Backup
 from ..._model.rounding import DEFAULT_ACCURACY, LOOSEST_ACCURACY
-from ..base import Answer, Certificate, Criterion, Evaluation, Iterates, Settings, Sweep
+from ..base import Answer, Certificate, Criterion, Evaluation, Sweep
 from .bounds import Bounds, bounds_of, change_by_state, judge, judge_by_state
 
 # The most sweeps to wait for a change that rounding could explain to shrink further.
@@ -54,12 +53,9 @@ class Discounted(Criterion):
     most_iterations = 2**31 - 1
     whole_loop = True
 
-    def __init__(
-        self, backup: Backup, iterates: Iterates, settings: Settings, status: Status
-    ) -> None:
-        super().__init__(backup, iterates, settings, status)
-        self.done, self.zero = int(not iterates.shows_input), jnp.zeros_like(self.model.gamma)
-        self.by_default = settings.budget.tol is None and settings.residual_tol is None
+    def prepare(self) -> None:
+        self.done, self.zero = int(not self.iterates.shows_input), jnp.zeros_like(self.model.gamma)
+        self.by_default = self.settings.budget.tol is None and self.settings.residual_tol is None
         self.patience = 20 + 8 / (1 - self.model.gamma)
         self.no_stall = _Stall(jnp.inf + self.zero, self.zero, jnp.bool_(False))
 
@@ -142,13 +138,12 @@ class Discounted(Criterion):
             error, spread, goal = residual, residual, settings.residual_tol
         distance, may_stall = error / goal, True
 
-        by_state = self.by_default and old is not None
-        if by_state and old is not None:
+        if by_state := self.by_default and old is not None:
             change = change_by_state(self.backup, sweep, policy, rounds > 0)
             own = change, change, (model.rounding.terms + 3) * unit_roundoff(change.dtype)
             error, spread, noise = select(rounds > 0, own, (error, spread, noise))
             # A new policy may well change more than the last did.
-            may_stall = (rounds == 0) | (error <= 64 * noise) | (policy == old.policy).all()
+            may_stall = (rounds == 0) | (error <= 64 * noise) | (policy == old.policy).all()  # pyright: ignore[reportOptionalMemberAccess]
         stuck = (error >= stall.least_error) & (spread * (1 - model.gamma) <= 4 * noise) & may_stall
         sweeps = jnp.where(stuck, stall.sweeps + jnp.minimum(work, self.patience / 3), 0)
         damped = stall.damped | (sweeps > self.patience / 4)

@@ -28,17 +28,7 @@ from ..._model.graph import route_to_an_end, with_dead_ends
 from ..._model.model import Model
 from ..._model.scales import least_scale, relative_change, term_sizes
 from ..._solution import Solution
-from ..base import (
-    Answer,
-    Certificate,
-    Criterion,
-    Evaluation,
-    Iterates,
-    Settings,
-    Sweep,
-    differentiable,
-    report,
-)
+from ..base import Answer, Certificate, Criterion, Evaluation, Sweep, differentiable, report
 from .divergence import check_for_growth, check_for_hidden_cycles, check_for_runaway
 from .lengths import error_bound, longest_episode, prompt_policy
 from .structure import analyse, as_solved
@@ -70,15 +60,12 @@ class Total(Criterion):
 
     most_iterations = 10**6
 
-    def __init__(
-        self, backup: Backup, iterates: Iterates, settings: Settings, status: Status
-    ) -> None:
+    def prepare(self) -> None:
         # The loops would not end on an invalid model, or one that `vmap` brought here unasked.
-        unasked = jnp.broadcast_to(~status.running, backup.model.terminal.shape)
-        self.whole = backup.changed(lambda model: model.stopping(unasked))
-        super().__init__(self.whole, iterates, settings, status)
+        unasked = jnp.broadcast_to(~self.status.running, self.model.terminal.shape)
+        self.backup = self.whole = self.backup.changed(lambda model: model.stopping(unasked))
         self.first = self.initial()
-        self.structure, self.status = analyse(self.whole, settings, *self.first, status)
+        self.structure, self.status = analyse(self.whole, self.settings, *self.first, self.status)
         self.backup, self.least = self.structure.backup, least_scale(self.structure.backup.model)
         self.floor = jnp.where(self.structure.resting, 0, -jnp.inf).astype(self.model.R.dtype)
 
@@ -92,9 +79,8 @@ class Total(Criterion):
         sweep, zero = Sweep(U, self.first[1], U), jnp.zeros_like(self.model.gamma)
         far = jnp.inf + zero
         own = _Own(stopped, far, zero, (far, far), jnp.bool_(False))
-        return Certificate(
-            sweep, policy, far, far, self.row(sweep, policy, None, zero), own
-        ), status
+        row = self.row(sweep, policy, None, zero)
+        return Certificate(sweep, policy, far, far, row, own), status
 
     def improve(self, certificate: Certificate) -> Evaluation:
         sweep, policy, residual, *_, own = certificate
@@ -188,10 +174,8 @@ class Total(Criterion):
     @classmethod
     def solution(cls, backup: Backup, answer: Answer) -> Solution:
         # Minus infinity stays out of the arithmetic, where it would make NaN.
-        lost, known = (
-            jnp.isneginf(answer.U),
-            (answer.policy, answer.stopped, jnp.isneginf(answer.Q)),
-        )
+        lost = jnp.isneginf(answer.U)
+        known = answer.policy, answer.stopped, jnp.isneginf(answer.Q)
         found = jnp.where(lost, 0, answer.U), answer.Q
         U, Q = differentiable(backup, found, answer, as_solved, known)
         policy, model = answer.policy if backup.greedy else backup.policy(Q), backup.model
@@ -237,11 +221,8 @@ class Total(Criterion):
         pays = (model.rounding.of_rewards(model.R) < model.R) | (not greedy)
 
         def check(status: Status) -> Status:
-            noise, change = (
-                jnp.where(likely, noises, 0).max(1) + own_noise,
-                sweep.after - sweep.before,
-            )
-            anchored = prevent_hoisting(model, status)
+            noise = jnp.where(likely, noises, 0).max(1) + own_noise
+            anchored, change = prevent_hoisting(model, status), sweep.after - sweep.before
             return check_for_growth(anchored, likely, pays, change, noise, status)
 
         def check_runaway(status: Status) -> Status:

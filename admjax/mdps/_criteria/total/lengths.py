@@ -26,10 +26,8 @@ def steps_to_end(chain: Model, most_sweeps: int) -> Values:
     """`N` with `N >= 1 + T N`, up to rounding; infinite if it is too large to find."""
     if not chain.operator.can_factorise:
         return _count_steps(chain, most_sweeps)[0]
-    steps = chain.operator.factorise(chain.discounts)(
-        (~chain.terminal).astype(chain.R.dtype), False
-    )
-    steps = jnp.where(chain.terminal, 0, steps)
+    solve = chain.operator.factorise(chain.discounts)
+    steps = jnp.where(chain.terminal, 0, solve((~chain.terminal).astype(chain.R.dtype), False))
     return jnp.where(((steps >= 0) & (steps <= longest_episode(steps.dtype))).all(), steps, jnp.inf)
 
 
@@ -42,9 +40,8 @@ def prompt_policy(
     """
 
     def quickest(carry: object) -> tuple[Actions, States, Values]:
-        steps, actions = _count_steps(
-            prevent_hoisting(model, carry).stopping(resting), _MOST_SWEEPS
-        )
+        anchored = prevent_hoisting(model, carry)
+        steps, actions = _count_steps(anchored.stopping(resting), _MOST_SWEEPS)
         return actions, resting, steps
 
     steps = steps_to_end(model.under(actions).stopping(stopped), 1000 + 4 * len(actions))
@@ -73,12 +70,7 @@ def _count_steps(model: Model, most_sweeps: int) -> tuple[Values, Actions]:
 
 
 def error_bound(
-    model: Model,
-    sweep: Sweep,
-    noise: Scalar,
-    policy: Actions,
-    stopped: States,
-    resting: States,
+    model: Model, sweep: Sweep, noise: Scalar, policy: Actions, stopped: States, resting: States
 ) -> tuple[Scalar, Scalar]:
     """Find `e` such that `U - e N` and `U + e N` enclose the optimum; infinite if there is none.
 
