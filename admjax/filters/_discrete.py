@@ -12,7 +12,7 @@ from ..core._errors import is_distribution
 from ..models import DiscretePOMDP
 from ..models._checks import as_array
 from ..models._pomdp import corrected, predicted
-from ._interface.filter import Corrector, Filter, Predictor, Update, draw_indices
+from ._interface.filter import Corrector, Filter, Update, draw_indices
 from ._interface.inputs import sensing_action
 
 Probabilities = Float[Array, " s"]
@@ -54,8 +54,8 @@ class Discrete(Filter):
     ) -> Int[Array, " n"]:
         return draw_indices(key, belief, count, stratified)
 
-    def _predictor(self) -> Predictor:
-        return lambda key, belief, action: self.model.predict(belief, action)
+    def _predict(self, key: Any, belief: Probabilities, action: Array) -> Probabilities:
+        return self.model.predict(belief, action)
 
     def _belief_space(self) -> Box:
         return Box(*np.array([0, 1], float_dtype(self.model.gamma)), shape=(self.model.n_states,))

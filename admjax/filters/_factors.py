@@ -10,10 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..core._pytrees import stored_as
 
-
-@stored_as("filters.Factors")
 class Factors(NamedTuple):
     """The covariance `L diag(D) L'`. `L` need not be square."""
 
@@ -47,10 +44,8 @@ def triangular(wide: Factors) -> tuple[Factors, Float[Array, "n m"]]:
         column = jnp.where(used & (rows > row), products / jnp.where(used, pivot, 1), 0)
         reduced = rest - jnp.outer(column, rest[row])
         # What a cancellation leaves is rounding, which a large weight would pass off as variance.
-        return _zeroed(reduced, abs(reduced) <= rounding * abs(rest)), (
-            column + (rows == row),
-            pivot,
-        )
+        reduced = _zeroed(reduced, abs(reduced) <= rounding * abs(rest))
+        return reduced, (column + (rows == row), pivot)
 
     reduced, (columns, D) = lax.scan(eliminate, wide.L, rows)
     return Factors(columns.T, D), reduced

@@ -128,9 +128,8 @@ class AdaptiveInjection(_Injecting):
     ) -> Particles:
         whole, old = ~jnp.isnan(observation).any(), weighted.log_averages
         readings = weighted.readings + whole
-        rates = jnp.maximum(
-            jnp.hstack([self.alpha_slow, self.alpha_fast]), 1 / (weighted.readings + 1)
-        )
+        alphas = jnp.hstack([self.alpha_slow, self.alpha_fast])
+        rates = jnp.maximum(alphas, 1 / (weighted.readings + 1))
         rates, nu, latest = stop_gradients((rates, self.nu, log_likelihood))
         new = jnp.logaddexp(jnp.log1p(-rates) + old, jnp.log(rates) + latest)
         slow, fast = averages = jnp.where(whole, new, old).astype(old.dtype)

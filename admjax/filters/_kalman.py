@@ -19,7 +19,7 @@ from ..core._pytrees import summary
 from ..models import Gaussian, LinearGaussianPOMDP
 from ..models._continuous import StateSpace
 from ._factors import Factors, of_covariance, triangular
-from ._interface.filter import Corrector, Filter, Predictor, Update
+from ._interface.filter import Corrector, Filter, Update
 from ._interface.inputs import lost_to_rounding
 
 # In this many steps, rounding to float32 adds up to little.
@@ -98,15 +98,13 @@ class GaussianFilter(Filter):
         noise = from_key(Normal((count, len(belief.D))), key, belief.D.dtype)
         return belief.mean[None] + dot(noise, cholesky_factor(belief).T)
 
-    def _predictor(self) -> Predictor:
-        noise = of_covariance(self.model.noise_cov)
-
-        def predict(key: Any, belief: GaussianBelief, action: Array) -> GaussianBelief:
-            mean, _, moves, weights = self._image(lambda s: self.model._moved(s, action), belief)
-            wide = Factors(jnp.hstack([moves, noise.L]), jnp.hstack([weights, noise.D]))
-            return GaussianBelief(mean, *triangular(wide)[0])
-
-        return predict
+    def _predict(
+        self, key: Any, belief: GaussianBelief, action: Array, noise: Factors | None = None
+    ) -> GaussianBelief:
+        noise = noise or of_covariance(self.model.noise_cov)
+        mean, _, moves, weights = self._image(lambda s: self.model._moved(s, action), belief)
+        wide = Factors(jnp.hstack([moves, noise.L]), jnp.hstack([weights, noise.D]))
+        return GaussianBelief(mean, *triangular(wide)[0])
 
     def _needs_float64(self, observations: Any) -> bool:
         model = self.model
@@ -126,8 +124,9 @@ class GaussianFilter(Filter):
         if len(actions) * least <= 1:
             return False
         first, last = stop_gradients((first, last))
-        moved = self._predictor()(None, last, actions[-1])
-        read = self._correction()(moved, self.model._reading(moved.mean))[1]
+        moved = self._predict(None, last, actions[-1])
+        sensor_noise = of_covariance(self.model.observation_cov)
+        read = self._correction(moved, self.model._reading(moved.mean), sensor_noise)[1]
         change = abs(moved.D - last.D) + abs(read.D - moved.D)
         return ((change < least * last.D) & (last.D < first.D / 2)).any()
 
@@ -138,12 +137,13 @@ class GaussianFilter(Filter):
         return carried[0]
 
     def _stepper(self, *, moves: bool) -> Corrector:
-        predict, correct = self._predictor() if moves else None, self._correction()
+        noise = of_covariance(self.model.noise_cov) if moves else None
+        sensor_noise = of_covariance(self.model.observation_cov)
 
         def step(key: Any, carried: _Carried, action: Any, observation: Array) -> Update:
             old, remainder = carried
-            belief = old if predict is None else predict(key, old, action)
-            shift, factors, log_likelihood = correct(belief, observation)
+            belief = self._predict(key, old, action, noise) if moves else old
+            shift, factors, log_likelihood = self._correction(belief, observation, sensor_noise)
             # Where the state stands still, corrections too small to move the mean add up.
             shift += jnp.where(belief.mean == old.mean, remainder, 0)
             mean = belief.mean + shift
@@ -152,29 +152,25 @@ class GaussianFilter(Filter):
 
         return step
 
-    def _correction(self) -> Callable[[GaussianBelief, Array], tuple[Array, Factors, Array]]:
-        """What gives a reading's change to the mean, the new factors and the log-likelihood."""
-        noise = of_covariance(self.model.observation_cov)
-        k = len(noise.D)
+    def _correction(
+        self, belief: GaussianBelief, observation: Array, noise: Factors
+    ) -> tuple[Array, Factors, Array]:
+        """A reading's change to the mean, the new factors and the log-likelihood.
 
-        def correct(belief: GaussianBelief, observation: Array) -> tuple[Array, Factors, Array]:
-            """Factor the joint covariance of reading and state. Its last block is the posterior."""
-            expected, moves, readings, weights = self._image(self.model._reading, belief)
-            impossible = jnp.isinf(observation).any()
-            seen = ~jnp.isnan(observation) & ~impossible
-            # The surprise rides along as a column of no weight, and comes out decorrelated.
-            top = jnp.hstack([readings, noise.L, (observation - expected)[:, None]])
-            rows = jnp.vstack(
-                [jnp.where(seen[:, None], top, 0), jnp.pad(moves, [(0, 0), (0, k + 1)])]
-            )
-            (L, D), reduced = triangular(Factors(rows, jnp.hstack([weights, noise.D, 0])))
+        It factors the joint covariance of reading and state, whose last block is the posterior.
+        """
+        expected, moves, readings, weights = self._image(self.model._reading, belief)
+        k, impossible = len(noise.D), jnp.isinf(observation).any()
+        seen = ~jnp.isnan(observation) & ~impossible
+        # The surprise rides along as a column of no weight, and comes out decorrelated.
+        top = jnp.hstack([readings, noise.L, (observation - expected)[:, None]])
+        rows = jnp.vstack([jnp.where(seen[:, None], top, 0), jnp.pad(moves, [(0, 0), (0, k + 1)])])
+        (L, D), reduced = triangular(Factors(rows, jnp.hstack([weights, noise.D, 0])))
 
-            surprises, variances = reduced[:k, -1], jnp.where(seen, D[:k], 1)
-            terms = surprises**2 / variances + jnp.log(variances) + math.log(2 * math.pi)
-            log_likelihood = jnp.where(impossible, -jnp.inf, -terms.sum(where=seen) / 2)
-            return dot(L[k:, :k], surprises), Factors(L[k:, k:], D[k:]), log_likelihood
-
-        return correct
+        surprises, variances = reduced[:k, -1], jnp.where(seen, D[:k], 1)
+        terms = surprises**2 / variances + jnp.log(variances) + math.log(2 * math.pi)
+        log_likelihood = jnp.where(impossible, -jnp.inf, -terms.sum(where=seen) / 2)
+        return dot(L[k:, :k], surprises), Factors(L[k:, k:], D[k:]), log_likelihood
 
 
 class Extended(GaussianFilter):

@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from .._numerics.random import sampling
-from ..core import Discrete, Uniform
+from ..core import Discrete
 from ..core._errors import ROW_TOLERANCE, suggestion
-from ..core._interfaces import from_key
-from ._interface.filter import Corrector, Update, draw_indices, evenly_spaced, split
+from ._interface.filter import Corrector, Update, draw_indices, split
 from ._interface.inputs import sensing_action
 from ._interface.particles import Particles, SampledFilter, equal_weights, take_states
 
@@ -46,11 +44,9 @@ class Particle(SampledFilter):
             raise ValueError(f"There is no resampling {self.resampling!r}. {hint}")
 
     def _stepper(self, *, moves: bool) -> Corrector:
-        predict = self._predictor()
-
         def update(key: PRNGKeyArray, belief: Particles, action: Any, observation: Array) -> Update:
             first, second = split(key, 2)
-            return self._correct(second, predict(first, belief, action), action, observation)
+            return self._correct(second, self._predict(first, belief, action), action, observation)
 
         return update if moves else self._correct
 
@@ -70,9 +66,8 @@ class Particle(SampledFilter):
         logits = jnp.where(impossible, belief.log_weights, logits)
         log_likelihood = jnp.where(impossible, -jnp.inf, jax.nn.logsumexp(logits))
         weighted = dataclasses.replace(belief, log_weights=logits)
-        return Update(
-            self._next_particles(key, weighted, log_likelihood, observation), log_likelihood
-        )
+        resampled = self._next_particles(key, weighted, log_likelihood, observation)
+        return Update(resampled, log_likelihood)
 
     def _next_particles(
         self, key: PRNGKeyArray, weighted: Particles, log_likelihood: Array, observation: Array
@@ -82,13 +77,8 @@ class Particle(SampledFilter):
 
     def _resampled(self, key: PRNGKeyArray, weighted: Particles, used: Any) -> Particles:
         """Draw by weight. Only the first `used` of the draws need be a fair sample."""
-        count, dtype = len(weighted.log_weights), weighted.log_weights.dtype
-        if self.resampling == "systematic":
-            draws = evenly_spaced(from_key(Uniform(), key, dtype), count, used)
-            parents = jax.vmap(sampling.quantile_function(weighted.weights))(draws)
-        else:
-            parents = draw_indices(key, weighted.weights, count, stratified=False)
+        count, systematic = len(weighted.log_weights), self.resampling == "systematic"
+        parents = draw_indices(key, weighted.weights, count, systematic, used)
+        states = take_states(weighted.states, parents)
         log_weights = equal_weights(weighted.log_weights[parents])
-        return dataclasses.replace(
-            weighted, states=take_states(weighted.states, parents), log_weights=log_weights
-        )
+        return dataclasses.replace(weighted, states=states, log_weights=log_weights)

@@ -61,13 +61,11 @@ class Rejection(SampledFilter):
         """Find the trials that match, then repeat just those, which gives them derivatives."""
         model: Any = self.model
         action, count = sensing_action(model, action), len(belief.log_weights)
-        fixed, *inputs = stop_gradients((self, belief, action))
+        fixed, fixed_belief, fixed_action = stop_gradients((self, belief, action))
 
         def matches(trials: Int[Array, " n"]) -> Bool[Array, " n"]:
-            states, scores, keys = fixed._trials(key, *inputs, trials, moves)
-            seen = jax.vmap(lambda key, state: fixed.model.observe(key, state, inputs[1]))(
-                keys, states
-            )
+            states, scores, keys = fixed._trials(key, fixed_belief, fixed_action, trials, moves)
+            seen = jax.vmap(lambda key, s: fixed.model.observe(key, s, fixed_action))(keys, states)
             same = (seen.reshape(count, -1) == stop_gradients(observation).reshape(1, -1)).all(1)
             # A step that is not valid is kept, so that it is reported.
             return same | jnp.isnan(scores)

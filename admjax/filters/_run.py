@@ -135,9 +135,8 @@ def _run(
             new, log_likelihood, status = old, 0 * filter.model.gamma, Status.start()
         else:
             new, log_likelihood = step(inputs[0], old, *inputs[1:])
-            update, status = filter._checked(
-                Update(filter._from_carried(new), log_likelihood), *inputs[1:]
-            )
+            update = Update(filter._from_carried(new), log_likelihood)
+            update, status = filter._checked(update, *inputs[1:])
             new, log_likelihood = like(new, old), update.log_likelihood
         return new, (filter._from_carried(new) if record else None, log_likelihood, status.code)
 

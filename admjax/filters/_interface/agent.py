@@ -12,7 +12,7 @@ from ...core._errors import counted
 from ...core._interfaces import Available, Space, as_agent, blank
 from ...core._iteration import FIRST_FAILURE, Status
 from ...core._pytrees import as_function, like, stored_as
-from .filter import Belief, Failure, Filter, Update, split
+from .filter import Belief, Failure, Filter, split
 from .particles import Particles
 
 
@@ -29,7 +29,6 @@ class Tracked(NamedTuple):
     observation: Array
 
 
-@stored_as("filters.Tracker")
 class Tracker(NamedTuple):
     """Keeps a filter's belief up to date for an agent.
 
@@ -43,50 +42,42 @@ class Tracker(NamedTuple):
     def init(self, key: PRNGKeyArray, spec: Spec) -> Tracked:
         """Check that the problem fits the filter's model."""
         model = self.filter.model
-        for name, own, met in (
-            ("action", model.action_space, spec.action_space),
-            ("observation", model.observation_space, spec.observation_space),
-        ):
-            if outline(own, name) != outline(met, name):
-                raise ValueError(
-                    f"The filter's model has {outline(own, name)}, but the problem has "
-                    f"{outline(met, name)}."
-                )
+        for name in "action", "observation":
+            own, met = (outline(getattr(each, f"{name}_space"), name) for each in (model, spec))
+            if own != met:
+                raise ValueError(f"The filter's model has {own}, but the problem has {met}.")
         blanks = blank(model.action_space), blank(model.observation_space)
         return Tracked(self.filter.init(key), jnp.int32(0), *blanks)
 
     def begin(self, key: PRNGKeyArray, old: Tracked, observation: Array) -> Tracked:
         """The belief at the start of an episode, with any first reading."""
         starting, reading = split(key, 2)
-        belief = self.filter._start(starting)
+        new = old._replace(belief=self.filter._start(starting), fault=jnp.int32(0))
         if not self.filter.model.observes_start:
-            return old._replace(belief=belief, fault=jnp.int32(0))
-        observation = jnp.asarray(observation, old.observation.dtype)
-        update = self.filter._updater(moves=False)(reading, belief, None, observation)
-        return self._tracked(old, update, None, observation)
+            return new
+        return like(self._read(reading, new, None, observation), old)
 
     def update(self, key: PRNGKeyArray, old: Tracked, transition: Transition) -> Tracked:
         """The belief after a step."""
         action = jnp.asarray(transition.action, old.action.dtype)
-        observation = jnp.asarray(transition.next_observation, old.observation.dtype)
-        update = self.filter._updater()(key, old.belief, action, observation)
-        new = self._tracked(old, update, action, observation)
+        new = like(self._read(key, old, action, transition.next_observation), old)
         return new._replace(fault=jnp.where(transition.terminated, 0, new.fault))
 
     def belief(self, tracked: Tracked) -> Belief:
         """The belief to act on."""
         least = Failure.IMPOSSIBLE + (not self.throw)
-        status = Status(tracked.fault + (FIRST_FAILURE - 1), {})
-        self.filter._raise_if_failed(
-            status, least, action=tracked.action, observation=tracked.observation
-        )
+        details = {"action": tracked.action, "observation": tracked.observation}
+        self.filter._raise_if_failed(Status(tracked.fault + (FIRST_FAILURE - 1), details), least)
         return tracked.belief
 
-    def _tracked(self, old: Tracked, update: Update, action: Any, observation: Array) -> Tracked:
+    def _read(self, key: PRNGKeyArray, old: Tracked, action: Any, observation: Array) -> Tracked:
+        observation = jnp.asarray(observation, old.observation.dtype)
+        step = self.filter._updater(moves=action is not None)
+        update = step(key, old.belief, action, observation)
         code = self.filter._checked(update, action, observation)[1].code
         fault = jnp.maximum(code - (FIRST_FAILURE - 1), 0)
         action = jnp.zeros_like(old.action) if action is None else action
-        return like(Tracked(update.belief, fault, action, observation), old)
+        return Tracked(update.belief, fault, action, observation)
 
 
 @stored_as("filters.Memory")

@@ -40,8 +40,7 @@ class Update(NamedTuple):
     __repr__ = summary
 
 
-# These take a key, a belief and an action. A corrector takes an observation too.
-Predictor = Callable[[Any, Belief, Array], Belief]
+# It takes a key, a belief, an action and an observation.
 Corrector = Callable[[Any, Belief, Any, Array], Update]
 
 
@@ -134,14 +133,15 @@ class Filter(Module):
         """`sample`, unchecked."""
 
     @abc.abstractmethod
-    def _predictor(self) -> Predictor:
-        """`predict`, unchecked. Ask for it outside a loop, as it may work something out first."""
+    def _predict(self, key: Any, belief: Belief, action: Array) -> Belief:
+        """`predict`, unchecked."""
 
     @abc.abstractmethod
     def _stepper(self, *, moves: bool) -> Corrector:
-        """Likewise `update` or, with no move, `correct`, on beliefs in the form of `_to_carried`.
+        """`update` or, with no move, `correct`, unchecked and on the form of `_to_carried`.
 
-        An impossible observation leaves the predicted belief.
+        Ask for it outside a loop, as it may work something out first. An impossible observation
+        leaves the predicted belief.
         """
 
     def _updater(self, *, moves: bool = True) -> Corrector:
@@ -197,12 +197,12 @@ class Filter(Module):
             raise TypeError(f"{type(self).__name__} draws at random, so it needs a key.")
         return key if self._is_random else None
 
-    def _raise_if_failed(self, status: Status, least: int = FIRST_FAILURE, **details: Any) -> None:
-        """The message may name the `details` called action, observation and reading."""
+    def _raise_if_failed(self, status: Status, least: int = FIRST_FAILURE) -> None:
+        """The message may name the status's details called action, observation and reading."""
         labels = (getattr(self.model, name, None) for name in ("actions", "observations"))
         labels = (each if hasattr(each, "__len__") else range(0) for each in labels)
         describe = functools.partial(_describe, type(self).__name__, self._remedy, *labels)
-        Status(status.code, status.details | details).raise_if_failed(describe, least=least)
+        status.raise_if_failed(describe, least=least)
 
     def _call(
         self, key: Key, belief: Belief, action: Any, observation: Any, *, moves: bool, throw: bool
@@ -218,7 +218,9 @@ class Filter(Module):
         belief = self._as_belief(belief)
         update, status = _stepped(self, self._key(key), belief, action, observation, moves)
         if throw:
-            self._raise_if_failed(status, action=action, observation=observation)
+            self._raise_if_failed(
+                Status(status.code, {"action": action, "observation": observation})
+            )
         return update
 
 
@@ -228,22 +230,20 @@ def split(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
 
 
 def draw_indices(
-    key: PRNGKeyArray, weights: Float[Array, " k"], count: int, stratified: bool
+    key: PRNGKeyArray, weights: Float[Array, " k"], count: int, stratified: bool, used: Any = None
 ) -> Int[Array, " n"]:
-    """Indices by weight: independent, or evenly spaced from one random offset."""
-    if stratified:
-        positions = evenly_spaced(from_key(Uniform(), key, weights.dtype), count, count)
-        return jax.vmap(sampling.quantile_function(weights))(positions)
-    noise = from_key(choice_noise(len(weights), count), key, weights.dtype)
-    return jax.vmap(sampling.sampler(weights))(noise)
+    """Indices by weight: independent, or evenly spaced from one random offset.
 
-
-def evenly_spaced(
-    offset: Float[Array, ""], count: int, used: Int[Array, ""] | int
-) -> Float[Array, " n"]:
-    """`count` numbers below 1, of which the first `used` are evenly spaced on [0, 1)."""
-    spaced = (jnp.arange(count, dtype=offset.dtype) + offset) / jnp.maximum(used, 1)
-    return jnp.minimum(spaced, 1 - jnp.finfo(offset.dtype).epsneg).astype(offset.dtype)
+    If only the first few will be `used`, it is those that are evenly spaced.
+    """
+    dtype, used = weights.dtype, count if used is None else used
+    if not stratified:
+        noise = from_key(choice_noise(len(weights), count), key, dtype)
+        return jax.vmap(sampling.sampler(weights))(noise)
+    offset = from_key(Uniform(), key, dtype)
+    spaced = (jnp.arange(count, dtype=dtype) + offset) / jnp.maximum(used, 1)
+    positions = jnp.minimum(spaced, 1 - jnp.finfo(dtype).epsneg).astype(dtype)
+    return jax.vmap(sampling.quantile_function(weights))(positions)
 
 
 @filter_jit
@@ -257,7 +257,7 @@ def _stepped(
     filter: Filter, key: Key, belief: Belief, action: Any, observation: Any, moves: bool
 ) -> tuple[Update, Status]:
     if observation is None:
-        update = Update(filter._predictor()(key, belief, action), 0 * filter.model.gamma)
+        update = Update(filter._predict(key, belief, action), 0 * filter.model.gamma)
     else:
         update = filter._updater(moves=moves)(key, belief, action, observation)
     log_likelihood = jnp.where(filter._is_valid_belief(belief), update.log_likelihood, jnp.nan)

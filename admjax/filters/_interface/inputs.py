@@ -25,9 +25,8 @@ def as_members(kind: str, given: Any, model: Problem, *, many: bool = False) -> 
         array = array[..., None]
     if array.ndim < many or array.shape[many:] != space.shape:
         wanted = ", ".join(["steps"] * many + [str(size) for size in space.shape])
-        hint = " For several sequences, use jax.vmap." * (
-            many and array.shape[2:] == space.shape and array.ndim > 1
-        )
+        is_batch = many and array.ndim > 1 and array.shape[2:] == space.shape
+        hint = " For several sequences, use jax.vmap." if is_batch else ""
         raise ValueError(f"{name} must have shape [{wanted}], not {list(array.shape)}.{hint}")
     if not isinstance(space, Discrete):
         return array
@@ -36,11 +35,9 @@ def as_members(kind: str, given: Any, model: Problem, *, many: bool = False) -> 
     if not (is_traced(array) or isinstance(given, jax.Array)):
         refuse_misread(name, array, getattr(model, f"{kind}s", None))
     # A huge index must not wrap round into the space.
-    return (
-        array.clip(-(2**31), 2**31 - 1).astype(np.int32)
-        if array.itemsize > 4
-        else array.astype(np.int32)
-    )
+    if array.itemsize > 4:
+        array = array.clip(-(2**31), 2**31 - 1)
+    return array.astype(np.int32)
 
 
 def narrowed(model: Problem, action: Any, observation: Any, *, many: bool = False) -> Any:

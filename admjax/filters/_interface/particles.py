@@ -23,7 +23,7 @@ from ...core._errors import as_count, refuse_large
 from ...core._interfaces import settled_outcomes, start_distribution, state_type
 from ...core._pytrees import Module, like, overrides
 from ...models import DiscretePOMDP
-from .filter import Filter, Predictor, draw_indices, split
+from .filter import Filter, draw_indices, split
 
 
 class Particles(Module):
@@ -113,22 +113,18 @@ class SampledFilter(Filter):
         types, structure = jax.tree.flatten(state_type(self.model))
         parts = [jnp.asarray(part) for part in structure.flatten_up_to(given.states)]
         count, dtype = (*parts[0].shape, 0)[0], float_dtype(self.model.gamma)
-        log_weights = given.log_weights
-        log_weights = (
-            jnp.zeros(count, dtype) if log_weights is None else jnp.asarray(log_weights, dtype)
-        )
+        log_weights = jnp.zeros(count) if given.log_weights is None else given.log_weights
+        log_weights = jnp.asarray(log_weights, dtype)
         wanted = [(count, *kind.shape) for kind in types] + [(count,)]
         found = [part.shape for part in (*parts, log_weights)]
         if not count or wanted != found:
             raise ValueError(
                 "The particles' states and weights must share a first axis, with states of shape "
-                f"{[kind.shape for kind in types]} along it, but their shapes are "
-                f"{found}."
+                f"{[kind.shape for kind in types]} along it, but their shapes are {found}."
             )
         states = structure.unflatten(like(parts, types))
-        return dataclasses.replace(
-            given, states=states, log_weights=jax.nn.log_softmax(log_weights)
-        )
+        log_weights = jax.nn.log_softmax(log_weights)
+        return dataclasses.replace(given, states=states, log_weights=log_weights)
 
     def _is_valid_belief(self, belief: Particles) -> Bool[Array, ""]:
         reals = jax.tree.leaves(eqx.filter(belief.states, eqx.is_inexact_array))
@@ -140,15 +136,10 @@ class SampledFilter(Filter):
     def _sample(self, key: PRNGKeyArray, belief: Particles, count: int, stratified: bool) -> PyTree:
         return take_states(belief.states, draw_indices(key, belief.weights, count, stratified))
 
-    def _predictor(self) -> Predictor:
-        def predict(key: PRNGKeyArray, belief: Particles, action: Array) -> Particles:
-            keys = split(key, len(belief.log_weights))
-            states, scores = jax.vmap(self._move, (0, 0, None))(keys, belief.states, action)
-            return dataclasses.replace(
-                belief, states=states, log_weights=belief.log_weights + scores
-            )
-
-        return predict
+    def _predict(self, key: PRNGKeyArray, belief: Particles, action: Array) -> Particles:
+        keys = split(key, len(belief.log_weights))
+        states, scores = jax.vmap(self._move, (0, 0, None))(keys, belief.states, action)
+        return dataclasses.replace(belief, states=states, log_weights=belief.log_weights + scores)
 
     def _move(self, key: PRNGKeyArray, state: PyTree, action: Array) -> tuple[PyTree, Array]:
         """A next state, and what its log weight gains: 0, or NaN after a step that is not valid."""
