@@ -100,11 +100,12 @@ class _Search:
             wide = (gap > self._tol(size)) | (done == 0)
             return wide & (done < self.planner.simulations) & table.status.running
 
-        (table, Q, gap, size), done = lax.while_loop(
-            goes_on,
-            lambda carry: (measured(self._simulate(carry[0][0], carry[0][3])), carry[1] + 1),
-            (measured(_Table(self.index.empty(), *empty)), jnp.int32(0)),
-        )
+        def simulate(carry: Any) -> Any:
+            (table, _, _, size), done = carry
+            return measured(self._simulate(table, size)), done + 1
+
+        first = measured(_Table(self.index.empty(), *empty)), jnp.int32(0)
+        (table, Q, gap, size), done = lax.while_loop(goes_on, simulate, first)
         plan = greedy(Q, error_bound=gap, simulations=done, converged=gap <= self._tol(size))
         return plan, table.status
 
@@ -152,13 +153,10 @@ class _Search:
         """Both bounds on each action's value, `[2, a]`, and the children with theirs."""
         allowed = jnp.where(level == 0, self.root.allowed, self.dynamics.available(state))
         children = self.dynamics.children(state, allowed, after(self.root.left, level))
-        bounds = jax.vmap(jax.vmap(lambda child: self._read(table, child, level + 1)))(
-            children.states
-        )
-        Q, sizes = (
-            jax.vmap(function, (None, 2))(children, bounds)
-            for function in (self.dynamics.backup, self.dynamics.size)
-        )
+        read = jax.vmap(jax.vmap(lambda child: self._read(table, child, level + 1)))
+        bounds = read(children.states)
+        Q = jax.vmap(self.dynamics.backup, (None, 2))(children, bounds)
+        sizes = jax.vmap(self.dynamics.size, (None, 2))(children, bounds)
         roundings = (children.probs != 0).sum(1).max().astype(Q.dtype) + 3
         outwards = jnp.stack([-sizes[_LOWER], sizes[_UPPER]])
         return Q + roundings * unit_roundoff(Q.dtype) * outwards, children, bounds
@@ -166,11 +164,9 @@ class _Search:
     def _read(self, table: _Table, state: PyTree, level: Array) -> Float[Array, "2"]:
         row = self.index.find(table.keys, state, after(self.root.left, level))
         bounds, known = entry((table.bounds, table.known), row)
-        given = [
-            value_of(name, getattr(self.planner, name), state, bounds.dtype, ())
-            for name in ("lower_bound", "upper_bound")
-        ]
-        return jnp.where(known, bounds, jnp.stack(given))
+        lower = value_of("lower_bound", self.planner.lower_bound, state, bounds.dtype, ())
+        upper = value_of("upper_bound", self.planner.upper_bound, state, bounds.dtype, ())
+        return jnp.where(known, bounds, jnp.stack([lower, upper]))
 
 
 def _gap(lower: Array, upper: Array) -> Array:

@@ -39,9 +39,8 @@ class BoundPlanner(Planner):
         self.upper_bound = as_values("upper_bound", self.upper_bound, self.model, ())
         dynamics = SearchDynamics(self.model)
         index = StateIndex(dynamics, capacity, self.model.horizon is not None)
-        size = (
-            index.size * (index.row_bytes + 12) + (index.size + self._levels) * dynamics.state_bytes
-        )
+        states = (index.size + self._levels) * dynamics.state_bytes
+        size = index.size * (index.row_bytes + 12) + states
         refuse_large(f"A table of {min(capacity, index.size):,} states", size, remedy)
 
 
@@ -110,7 +109,7 @@ class GreedySearch:
     def __init__(self, planner: BoundPlanner, root: Root, capacity: int) -> None:
         self.planner, self.root, self.dynamics = planner, root, SearchDynamics(planner.model)
         self.start = Node(root.state, root.left)
-        levels = self.planner.model.horizon if root.left is not None else 1
+        levels = planner.model.horizon if root.left is not None else 1
         if self.dynamics.n_states is not None and levels is not None:
             capacity = min(capacity, self.dynamics.n_states * levels)
         self.capacity = capacity
@@ -151,13 +150,8 @@ class GreedySearch:
             drawn = sampling.pick(taken.probs, entry(noise, level))
             table, path = self.store(table, node, Q.max(), SEEN), with_entry(path, level, node)
             state, ended = entry((taken.states, taken.ended), drawn)
-            return (
-                table,
-                path,
-                level + 1,
-                Node(state, after(node.left)),
-                ended | table.status.failed,
-            )
+            ended |= table.status.failed
+            return table, path, level + 1, Node(state, after(node.left)), ended
 
         path = repeated(self.start, levels)
         return lax.while_loop(goes_on, step, (table, path, jnp.int32(0), self.start, False))[:3]
@@ -186,8 +180,6 @@ class GreedySearch:
             U, marks = with_entry((table.U, table.marks), row, (value, mark))
             return table._replace(keys=self.index.take(table.keys, row, *node), U=U, marks=marks)
 
-        table = table._replace(
-            status=table.status.unless_decided(jnp.isnan(value), Failure.NOT_FINITE)
-        )
-        table = run_if(entry(table.marks, row) == UNSEEN, counted, table)
+        status = table.status.unless_decided(jnp.isnan(value), Failure.NOT_FINITE)
+        table = run_if(entry(table.marks, row) == UNSEEN, counted, table._replace(status=status))
         return run_if(table.status.running, written, table)

@@ -15,13 +15,7 @@ from ..._numerics.control import run_if
 from ..._numerics.xla.batching import in_turn
 from ...core._errors import as_count, as_real
 from ...core._iteration import OUT_OF_ITERATIONS, Status
-from .._planner.dynamics import (
-    Children,
-    after,
-    entry,
-    repeated,
-    with_entry,
-)
+from .._planner.dynamics import Children, after, entry, finite_size, repeated, with_entry
 from .._planner.failures import Failure
 from .._planner.planner import Plan, Root
 from .._planner.values import exceeds
@@ -66,14 +60,13 @@ class LabeledHeuristicSearch(BoundPlanner):
         super().__post_init__()
         if self.residual_tol is not None:
             self.residual_tol = as_real("residual_tol", self.residual_tol, above=0)
-        self.max_simulations = to_device(
-            as_count("max_simulations", self.max_simulations), np.int32
-        )
+        most = as_count("max_simulations", self.max_simulations)
+        self.max_simulations = to_device(most, np.int32)
         self.max_states = as_count("max_states", self.max_states)
         self._check_table(self.max_states, "Lower max_states.")
 
     def _search(self, root: Root) -> tuple[Plan, Status]:
-        return in_turn(_LabeledSearch(self, root).run)
+        return in_turn(_LabeledSearch(self, root, self.max_states).run)
 
 
 class _Queue(NamedTuple):
@@ -87,9 +80,7 @@ class _Queue(NamedTuple):
 class _LabeledSearch(GreedySearch):
     """A search that also marks states as solved."""
 
-    def __init__(self, planner: LabeledHeuristicSearch, root: Root) -> None:
-        super().__init__(planner, root, planner.max_states)
-        self.options = planner
+    planner: LabeledHeuristicSearch
 
     def run(self) -> tuple[Plan, Status]:
         over = self.dynamics.is_terminal(self.root.state)
@@ -99,7 +90,7 @@ class _LabeledSearch(GreedySearch):
 
         def goes_on(carry: tuple[Table, _Queue, Array]) -> Array:
             table, _, number = carry
-            stopped = table.status.failed | (number >= self.options.max_simulations)
+            stopped = table.status.failed | (number >= self.planner.max_simulations)
             return ~is_solved(table) & ~stopped
 
         def simulate_and_label(carry: tuple[Table, _Queue, Array]) -> Any:
@@ -122,8 +113,8 @@ class _LabeledSearch(GreedySearch):
         table, _, simulations = lax.while_loop(goes_on, simulate_and_label, first)
         converged = is_solved(table)
         plan = self.plan(table, simulations=simulations, converged=converged)
-        status = table.status if self.options.throw else Status.start()
-        status = status.unless_decided(self.options.throw & ~converged, OUT_OF_ITERATIONS)
+        status = table.status if self.planner.throw else Status.start()
+        status = status.unless_decided(self.planner.throw & ~converged, OUT_OF_ITERATIONS)
         refuted = converged & self._refutes_bound(table, plan.value)
         return plan, status.unless_decided(refuted, Failure.BAD_BOUND)
 
@@ -132,13 +123,11 @@ class _LabeledSearch(GreedySearch):
 
         Along a path, the defaults add up to a share of the rewards and of the mean value.
         """
-        if self.options.residual_tol is not None:
-            return self.options.residual_tol
+        if self.planner.residual_tol is not None:
+            return self.planner.residual_tol
         u, gamma = unit_roundoff(value.dtype), self.dynamics.gamma
         paid = self.dynamics.size(taken, jnp.zeros_like(taken.probs))
-        value, bound = (
-            jnp.where(jnp.isfinite(x), abs(x), 0) for x in (value, self.bound(node.state))
-        )
+        value, bound = finite_size(value), finite_size(self.bound(node.state))
         # A value that falls towards 0 is never close on its own scale.
         return _DEFAULT_SHARE * (paid + (1 - gamma) * value + u**2 * bound)
 

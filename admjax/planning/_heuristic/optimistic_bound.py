@@ -8,11 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..._numerics.arrays import (
-    largest,
-    stop_gradients,
-    unit_roundoff,
-)
+from ..._numerics.arrays import largest, stop_gradients, unit_roundoff
 from ..._numerics.xla.programs import filter_jit
 from ...core import FiniteProblem
 from ...core._errors import name_of, raise_if

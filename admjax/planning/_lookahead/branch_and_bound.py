@@ -1,7 +1,6 @@
 """Forward search that skips the actions which cannot win."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import jax
@@ -58,11 +57,8 @@ class BranchAndBound(LeafPlanner):
         self.upper_bound = as_values("upper_bound", self.upper_bound, self.model, *shapes)
         self.max_nodes = to_device(as_count("max_nodes", self.max_nodes), np.int32)
         held = (self._levels + dynamics.space.n) * dynamics.n_outcomes
-        refuse_large(
-            f"A search of depth {self._levels:,}",
-            held * (dynamics.state_bytes + 16),
-            "Lower depth.",
-        )
+        size = held * (dynamics.state_bytes + 16)
+        refuse_large(f"A search of depth {self._levels:,}", size, "Lower depth.")
 
     def _search(self, root: Root) -> tuple[Plan, Status]:
         return in_turn(_Search(self, root).run)
@@ -94,7 +90,6 @@ class _Search:
 
     def __init__(self, planner: BranchAndBound, root: Root) -> None:
         self.planner, self.root, self.dynamics = planner, root, SearchDynamics(planner.model)
-        self.leaf = functools.partial(planner._leaf, self.dynamics)
 
     def run(self) -> tuple[Plan, Status]:
         first = self._frame(self.root.state, self.root.allowed, 0)
@@ -157,18 +152,16 @@ class _Search:
         # A NaN would lose every comparison. In `Q` it reaches the root, and is reported.
         Q = jnp.where(jnp.isnan(bounds), bounds, -jnp.inf)
         states, weights = entry(children.states, 0), jnp.zeros_like(children.probs[0])
-        return _Frame(
-            state, bounds, Q, jnp.int32(0), jnp.full_like(bounds[0], jnp.inf), states, weights
-        )
+        no_bound = jnp.full_like(bounds[0], jnp.inf)
+        return _Frame(state, bounds, Q, jnp.int32(0), no_bound, states, weights)
 
     def _with_action(self, frame: _Frame, action: Array, level: Array) -> tuple[_Frame, Array]:
         """The frame with all of an action's value but its inner children's, and their count."""
-        dynamics = self.dynamics
-        left = after(self.root.left, level)
+        dynamics, leaf, left = self.dynamics, self.planner._leaf, after(self.root.left, level)
         children = dynamics.children_by(frame.state, action, jnp.bool_(True), left)
         at_bottom = level == self.planner._levels - 1
         zeros = jnp.zeros_like(children.probs)
-        leaves = lax.cond(at_bottom, lambda: jax.vmap(self.leaf)(children.states), lambda: zeros)
+        leaves = lax.cond(at_bottom, lambda: jax.vmap(leaf)(children.states), lambda: zeros)
         return _Frame(
             frame.state,
             frame.bounds.at[action].set(-jnp.inf),

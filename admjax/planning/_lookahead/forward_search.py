@@ -1,6 +1,5 @@
 """Forward search: the whole tree of actions and outcomes, to a fixed depth."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -55,16 +54,14 @@ class ForwardSearch(LeafPlanner):
 
     def _search(self, root: Root) -> tuple[Plan, Status]:
         dynamics = SearchDynamics(self.model)
-        leaf, width = functools.partial(self._leaf, dynamics), dynamics.n_outcomes
+        width = dynamics.n_outcomes
         if math.log10(self._sweeping_work(dynamics)) < _log_leaves(dynamics, width, self._levels):
-            return greedy(_swept_values(dynamics, leaf, root, self._levels)), Status.start()
+            return greedy(_swept_values(self, dynamics, root)), Status.start()
 
         def expand(state: PyTree, allowed: Array, left: StepsLeft, _: Words) -> Children:
             return dynamics.children(state, allowed, left)
 
-        return greedy(
-            tree_values(dynamics, expand, width, leaf, root, self._levels)
-        ), Status.start()
+        return greedy(tree_values(self, dynamics, root, expand, width)), Status.start()
 
     def _sweeping_work(self, dynamics: SearchDynamics) -> float:
         states = dynamics.n_states or math.inf
@@ -72,19 +69,14 @@ class ForwardSearch(LeafPlanner):
 
 
 def tree_values(
-    dynamics: SearchDynamics,
-    expand: _Expand,
-    width: int,
-    leaf: Callable[[PyTree], Array],
-    root: Root,
-    depth: int,
+    planner: LeafPlanner, dynamics: SearchDynamics, root: Root, expand: _Expand, width: int
 ) -> Float[Array, " a"]:
     """The root's action values. Each level is traced once.
 
     The upper levels take one child at a time, which bounds the memory. Below them a subtree is
     expanded a level at a time.
     """
-    branching = len(root.allowed) * width
+    branching, depth = len(root.allowed) * width, planner._levels
 
     def action_values(states: PyTree, allowed: Array, streams: Words, level: int) -> Array:
         left = after(root.left, level)
@@ -104,7 +96,7 @@ def tree_values(
             )
 
         if level == depth - 1:
-            below = jax.vmap(leaf)(states)
+            below = jax.vmap(planner._leaf)(states)
         elif branching ** (depth - level) <= backend_of().block_size:
             below = values(states, streams)
         else:
@@ -115,9 +107,7 @@ def tree_values(
     return action_values(*repeated((root.state, root.allowed, root.stream), 1), level=0)[0]
 
 
-def _swept_values(
-    dynamics: SearchDynamics, leaf: Callable[[PyTree], Array], root: Root, depth: int
-) -> Float[Array, " a"]:
+def _swept_values(planner: LeafPlanner, dynamics: SearchDynamics, root: Root) -> Float[Array, " a"]:
     """The same values on a finite model, from the bottom level up for all states at once."""
 
     def action_values(U: Array, state: Array, allowed: Array, left: StepsLeft) -> Array:
@@ -125,12 +115,12 @@ def _swept_values(
         return dynamics.backup(children, U[children.states])
 
     def sweep(done: Array, U: Array) -> Array:
-        left = after(root.left, depth - 1 - done)
+        left = after(root.left, planner._levels - 1 - done)
         return dynamics.for_all_states(
             lambda state: largest(action_values(U, state, dynamics.available(state), left))
         )
 
-    U = lax.fori_loop(0, depth - 1, sweep, dynamics.for_all_states(leaf))
+    U = lax.fori_loop(0, planner._levels - 1, sweep, dynamics.for_all_states(planner._leaf))
     return action_values(U, root.state, root.allowed, root.left)
 
 

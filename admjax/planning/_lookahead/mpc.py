@@ -162,7 +162,7 @@ class _Search:
 
         inputs = jnp.arange(levels), sequence, noise
         (state, over), (rewards, taken) = lax.scan(step, (root.state, jnp.bool_(False)), inputs)
-        last = jnp.where(over, 0, self.planner._leaf(dynamics, state))
+        last = jnp.where(over, 0, self.planner._leaf(state))
         return (dynamics.gamma ** jnp.arange(levels + 1) * jnp.append(rewards, last)).sum(), taken
 
     def gradient_ascent(self) -> Plan:
@@ -203,8 +203,8 @@ class _Search:
 
     def cross_entropy(self) -> Plan:
         """The cross-entropy method. It keeps the best sequence seen for each first action."""
-        planner, dtype = self.planner, self.dynamics.dtype
-        family = _Gaussians(self) if self.root.allowed is None else _Categoricals(self)
+        planner, dtype, discrete = self.planner, self.dynamics.dtype, self.root.allowed is not None
+        family, count = (_Categoricals(self), self.space.n) if discrete else (_Gaussians(self), 1)
         stream = entry(substreams(self.root.stream, 1), 0)
 
         def improve(number: Array, carry: Any) -> Any:
@@ -213,18 +213,17 @@ class _Search:
             drawn = jax.vmap(family.sample, (None, 0))(parameters, noise)
             scores, taken = jax.vmap(self.score)(drawn)
             elites = drawn[lax.top_k(scores, planner.elites or max(planner.samples // 8, 1))[1]]
-            by_group = jnp.where(family.groups(taken[:, 0]), scores[:, None], -jnp.inf)
-            found = largest(by_group, 0), taken[by_group.argmax(0)]
+            begins = jax.nn.one_hot(taken[:, 0], count, dtype=bool) if discrete else True
+            by_action = jnp.where(begins, scores[:, None], -jnp.inf)
+            found = largest(by_action, 0), taken[by_action.argmax(0)]
             sequences = jax.vmap(jnp.where)(found[0] > values, found[1], sequences)
             return family.fit(parameters, elites), (jnp.maximum(values, found[0]), sequences)
 
-        count = 1 if self.root.allowed is None else self.space.n
         none = jnp.full(count, -jnp.inf, dtype), jnp.zeros((count, *self.shape[1:]), family.dtype)
         Q, sequences = lax.fori_loop(0, self.iterations, improve, (family.first, none))[1]
         best = greedy(Q)
         sequence = sequences[best.action]
-        Q = None if self.root.allowed is None else Q
-        return Plan(sequence[0], best.value, Q, sequence=sequence)
+        return Plan(sequence[0], best.value, Q if discrete else None, sequence=sequence)
 
 
 class _Gaussians:
@@ -234,16 +233,12 @@ class _Gaussians:
 
     def __init__(self, search: _Search) -> None:
         self.dtype, box = search.dynamics.dtype, search.space
-        parts = (
-            box.low,
-            box.high,
-            _into_box(box, jnp.zeros_like(box.low)),
-            centre_and_radius(box)[1],
+        centre, radius = _into_box(box, jnp.zeros_like(box.low)), centre_and_radius(box)[1]
+        self.low, self.high, centre, radius = (
+            jnp.broadcast_to(part, search.shape).astype(self.dtype)
+            for part in (box.low, box.high, centre, radius)
         )
-        self.low, self.high, *first = (
-            jnp.broadcast_to(part, search.shape).astype(self.dtype) for part in parts
-        )
-        self.first = tuple(first)
+        self.first = centre, radius
 
     def sample(self, parameters: tuple[Array, Array], noise: Array) -> Array:
         return jnp.clip(parameters[0] + parameters[1] * noise, self.low, self.high)
@@ -251,9 +246,6 @@ class _Gaussians:
     def fit(self, parameters: tuple[Array, Array], elites: Array) -> tuple[Array, Array]:
         # Spread about the old mean grows while the mean is on the move, so it does not stop short.
         return elites.mean(0), jnp.sqrt(((elites - parameters[0][None]) ** 2).mean(0))
-
-    def groups(self, firsts: Array) -> Array:
-        return jnp.ones((len(firsts), 1), bool)
 
 
 class _Categoricals:
@@ -273,9 +265,6 @@ class _Categoricals:
     def fit(self, probs: Array, elites: Array) -> Array:
         shares = jax.nn.one_hot(elites, self.count, dtype=probs.dtype).mean(0)
         return _SMOOTHING * probs + (1 - _SMOOTHING) * shares
-
-    def groups(self, firsts: Array) -> Array:
-        return jax.nn.one_hot(firsts, self.count, dtype=bool)
 
 
 def _into_box(box: Box, free: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

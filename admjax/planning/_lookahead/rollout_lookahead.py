@@ -1,8 +1,6 @@
 """Valuing states by following a policy in the model."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -62,14 +60,13 @@ class RolloutLookahead(LeafPlanner):
         )
 
     def _search(self, root: Root) -> tuple[Plan, Status]:
-        count, levels = len(root.allowed), self._levels
-        dynamics = SearchDynamics(self.model).prepared_for(count * self.samples * levels)
-        leaf = functools.partial(self._leaf, dynamics)
-        follow = functools.partial(rollout_value, dynamics, self.rollout_policy, leaf, levels)
+        count = len(root.allowed)
+        dynamics = SearchDynamics(self.model).prepared_for(count * self.samples * self._levels)
 
         def sample(action: Array, noise: PyTree, stream: Words) -> Array:
             state, reward, ended = dynamics.step(root.state, action, noise, root.left)
-            return reward + dynamics.gamma * follow(stream, state, ended, 1, root.left)
+            rest = rollout_value(self, dynamics, stream, state, ended, 1, root.left)
+            return reward + dynamics.gamma * rest
 
         noise = dynamics.draw(root.stream, self.samples), substreams(root.stream, self.samples)
         actions = jnp.arange(count, dtype=jnp.int32)
@@ -83,10 +80,8 @@ class RolloutLookahead(LeafPlanner):
 
 
 def rollout_value(
+    planner: Any,
     dynamics: SearchDynamics,
-    policy: Any,
-    leaf: Callable[[PyTree], Array],
-    depth: int,
     stream: Words,
     state: PyTree,
     ended: Array,
@@ -95,9 +90,10 @@ def rollout_value(
 ) -> Float[Array, ""]:
     """The return of one rollout from a state `level` steps below the root, which has `left`.
 
-    It ends `depth` steps below the root, where it takes the leaf value. An action that is not
-    available makes the return NaN.
+    It follows the planner's `rollout_policy` to its depth, where it takes the leaf value. An action
+    that is not available makes the return NaN.
     """
+    policy, depth = planner.rollout_policy, planner._levels
     loop, times = Interaction(dynamics, policy, horizon=left), jnp.arange(depth - 1)
     memory = loop.init(stream)
     episode, begun = loop.begin(loop.noise(stream, depth - 1, memory), state, memory)
@@ -106,6 +102,6 @@ def rollout_value(
     start = loop.position(stream, episode._replace(time=jnp.asarray(level, jnp.int32)), begun)
     start, noise = start._replace(terminated=ended), loop.noise_at(stream, times, memory)
     last, total, _ = collect(loop, start, noise, times, cap=depth - level, total=0 * loop.gamma)
-    rest = jnp.where(last.terminated, 0, leaf(last.episode.state))
+    rest = jnp.where(last.terminated, 0, planner._leaf(last.episode.state))
     total += loop.gamma ** (last.episode.time - level) * rest
     return jnp.where(last.status.failed, jnp.nan, total)

@@ -1,7 +1,6 @@
 """Sparse sampling: forward search over drawn outcomes."""
 
 import dataclasses
-import functools
 import math
 
 import equinox as eqx
@@ -57,9 +56,6 @@ class SparseSampling(LeafPlanner):
             states, rewards, ended = move(state, actions, dynamics.draw(stream, *shape), left)
             used = jnp.broadcast_to(allowed[:, None], shape)
             probs = used.astype(dynamics.dtype) / self.samples
-            rewards = jnp.where(used, rewards, 0)
-            return Children(probs, states, rewards, ended, allowed)
+            return Children(probs, states, jnp.where(used, rewards, 0), ended, allowed)
 
-        leaf = functools.partial(self._leaf, dynamics)
-        Q = tree_values(dynamics, expand, self.samples, leaf, root, self._levels)
-        return greedy(Q), Status.start()
+        return greedy(tree_values(self, dynamics, root, expand, self.samples)), Status.start()

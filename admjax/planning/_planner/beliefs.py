@@ -1,5 +1,6 @@
 """A POMDP as the planners search it: a problem whose states are a filter's beliefs."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -14,7 +15,7 @@ from ...core._interfaces import Space, horizon_reward, require_problem
 from ...core._pytrees import overrides, stored_as
 from ...core._simulation import View, has_outcomes
 from ...filters import Filter
-from ...filters._interface import Belief, Tracker, split, take_states
+from ...filters._interface import Belief, split, take_states
 from ...models import DiscretePOMDP, LinearGaussianPOMDP
 from ...models._checks import as_array
 from ...pomdps._policies import best_value
@@ -35,16 +36,9 @@ class BeliefMDP(View):
 
     filter: Filter
 
-    def __init__(self, filter: Filter) -> None:
-        self.filter = filter
-
     @property
     def problem(self) -> Problem:
         return self.filter.model
-
-    @property
-    def tracker(self) -> Tracker:
-        return Tracker(self.filter)
 
     @property
     def observation_space(self) -> Space:
@@ -79,31 +73,25 @@ class BeliefMDP(View):
         if not overrides(self.problem, Problem, "final_reward"):
             return jnp.zeros((), float_dtype(self.gamma))
         states = self.filter._sample(jax.random.key(0), state, _FIXED_DRAWS, stratified=True)
-        paid = jax.vmap(
-            lambda s: horizon_reward(self.problem, s, ~jnp.asarray(self.problem.is_terminal(s)))
-        )
-        return paid(states).mean()
+        going = ~jax.vmap(self.problem.is_terminal)(states)
+        return jax.vmap(functools.partial(horizon_reward, self.problem))(states, going).mean()
 
     def as_values(self, name: str, given: Any) -> Any:
         """Alpha vectors, or anything with a `utility` method, as a function of the belief."""
-        model = self.problem
-        if callable(given) and not hasattr(given, "utility"):
-            return given
-        if not hasattr(given, "utility") and as_array(name, given).ndim == 0:
+        model, has_utility = self.problem, hasattr(given, "utility")
+        if not has_utility and (callable(given) or as_array(name, given).ndim == 0):
             return given
         if not isinstance(model, DiscretePOMDP):
             raise ValueError(f"{name} must be a number or a function of the belief.")
-        utility = getattr(given, "utility", None) or eqx.Partial(
-            best_value, as_alphas(name, given, model)
-        )
+        alphas = None if has_utility else as_alphas(name, given, model)
+        utility = given.utility if has_utility else eqx.Partial(best_value, alphas)
         return eqx.Partial(_on_probabilities, utility, model.n_states)
 
     def _reward(self, key: PRNGKeyArray, belief: Belief, action: Array) -> Float[Array, ""]:
         drawing, moving = split(key, 2)
         states = self.filter._sample(drawing, belief, _STEP_DRAWS, stratified=True)
-        steps = jax.vmap(self.problem.step, (0, 0, None))(
-            split(moving, _STEP_DRAWS), states, action
-        )
+        keys = split(moving, _STEP_DRAWS)
+        steps = jax.vmap(self.problem.step, (0, 0, None))(keys, states, action)
         return jnp.mean(steps[1], dtype=float_dtype(self.gamma))
 
 

@@ -132,10 +132,8 @@ class SearchDynamics(Dynamics):
 
     def size(self, children: Children, values: Float[Array, "*action k"]) -> Array:
         """`backup` of the sizes of its finite terms, which is the scale of its rounding."""
-        rewards, values = (
-            jnp.where(jnp.isfinite(x), abs(x), 0) for x in (children.rewards, values)
-        )
-        return jnp.maximum(self.backup(children._replace(rewards=rewards), values), 0)
+        children = children._replace(rewards=finite_size(children.rewards))
+        return jnp.maximum(self.backup(children, finite_size(values)), 0)
 
     def for_all_states(self, function: Callable[[Int[Array, ""]], Array]) -> Array:
         """A function of a state's children, for each state of a finite model, in blocks."""
@@ -147,6 +145,11 @@ class SearchDynamics(Dynamics):
 def after(left: StepsLeft, steps: Any = 1) -> StepsLeft:
     """What is left after some more steps."""
     return None if left is None else left - steps
+
+
+def finite_size(value: Array) -> Array:
+    """The absolute value, or 0 where it is not finite."""
+    return jnp.where(jnp.isfinite(value), abs(value), 0)
 
 
 def entry(tree: PyTree, index: Any) -> PyTree:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from ..._numerics.arrays import is_traced, largest
+from ..._numerics.arrays import float_dtype, is_traced, largest
 from ..._numerics.random.threefry import Words, key_words
 from ..._numerics.ties import first_best
 from ..._numerics.xla.programs import filter_jit
@@ -23,7 +23,7 @@ from ...core._iteration import CONVERGED, Status
 from ...core._pytrees import stored_as, summary
 from ...core._simulation import StepsLeft, has_outcomes, lists_outcomes
 from ...filters import Filter
-from ...filters._interface import Memory, outline
+from ...filters._interface import Memory, Tracker, outline
 from ...models import DiscretePOMDP
 from ...models._checks import as_flags
 from ...models._continuous import StateSpace
@@ -180,7 +180,7 @@ class Planner(Agent):
 
     @property
     def _tracker(self) -> Any:
-        return self.model.tracker if isinstance(self.model, BeliefMDP) else None
+        return Tracker(self.model.filter) if isinstance(self.model, BeliefMDP) else None
 
     @property
     def _levels(self) -> int:
@@ -221,8 +221,8 @@ class LeafPlanner(Planner):
         super().__post_init__()
         self.leaf_value = as_values("leaf_value", self.leaf_value, self.model, ())
 
-    def _leaf(self, dynamics: SearchDynamics, state: PyTree) -> Float[Array, ""]:
-        return value_of("leaf_value", self.leaf_value, state, dynamics.dtype, ())
+    def _leaf(self, state: PyTree) -> Float[Array, ""]:
+        return value_of("leaf_value", self.leaf_value, state, float_dtype(self.model.gamma), ())
 
 
 def greedy(Q: Float[Array, " a"], **details: Any) -> Plan:
@@ -280,11 +280,12 @@ def _plan(
 
 def _as_array(part: Any) -> Any:
     """Python numbers would be compiled in as constants."""
-    array = part if isinstance(part, jax.Array) else np.asarray(part)
-    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
+    if isinstance(part, jax.Array):
+        return part
+    array = np.asarray(part)
+    if array.dtype.kind not in "biuf":
         raise ValueError(f"A state is made of numbers, not {part!r}. For a label, give its index.")
-    if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
-        held = jax.dtypes.canonicalize_dtype(array.dtype)
-        if (array.astype(held) != array).any():
-            raise ValueError(f"The state {part!r} is outside the range of {held}.")
+    held = jax.dtypes.canonicalize_dtype(array.dtype)
+    if array.dtype.kind in "iu" and (array.astype(held) != array).any():
+        raise ValueError(f"The state {part!r} is outside the range of {held}.")
     return array

@@ -7,11 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
-from ..._numerics.arrays import (
-    float_dtype,
-    is_traced,
-    to_device,
-)
+from ..._numerics.arrays import float_dtype, is_traced, to_device
 from ...core import Agent, FiniteProblem, Problem, TimedPolicy
 from ...core._interfaces import FunctionPolicy, Policy, as_agent
 from ...core._pytrees import as_function
@@ -33,9 +29,7 @@ def as_values(name: str, given: Values, model: Problem, *shapes: tuple[int, ...]
     if callable(given):
         return as_function(name, given)
     table = as_array(name, given)
-    tables = (
-        [(model.n_states, *shape) for shape in shapes] if isinstance(model, FiniteProblem) else []
-    )
+    tables = [(model.n_states, *shape) for shape in shapes if isinstance(model, FiniteProblem)]
     if table.shape not in tables and (table.shape != () or () not in shapes):
         forms = ["a number"] * (() in shapes) + [f"a table of shape {shape}" for shape in tables]
         raise ValueError(
@@ -76,8 +70,6 @@ def as_policy(name: str, policy: Policy, horizon: int | None = None) -> Agent:
             f"{name} is a TimedPolicy for {agent.horizon} steps, which needs a model with that "
             "horizon."
         )
-    return (
-        FunctionPolicy(as_function(name, agent.function))
-        if type(agent) is FunctionPolicy
-        else agent
-    )
+    if type(agent) is FunctionPolicy:
+        return FunctionPolicy(as_function(name, agent.function))
+    return agent

@@ -90,9 +90,8 @@ class _Search:
     def __init__(self, planner: DeterminizedSparseTreeSearch, root: Root) -> None:
         self.planner, self.root, self.count = planner, root, planner.scenarios
         self.levels, self.pomdp = planner._levels, planner.model.problem
-        self.dynamics = SearchDynamics(self.pomdp).prepared_for(
-            self.count * len(root.allowed) ** self.levels
-        )
+        draws = self.count * len(root.allowed) ** self.levels
+        self.dynamics = SearchDynamics(self.pomdp).prepared_for(draws)
         self.move = jax.vmap(self.dynamics.step, (0, None, 0, None))
         self.drawing, moving, observing = (entry(substreams(root.stream, 3), i) for i in range(3))
         self.noise = self.dynamics.draw(moving, self.levels, self.count)
@@ -117,15 +116,13 @@ class _Search:
 
         def sums(action: Array) -> tuple[Float[Array, " m"], Flag]:
             reached, rewards, ends = self.move(states, action, noise, left)
-            seen = jax.vmap(lambda key, state: self.pomdp.observe(key, state, action))(
-                keys, reached
-            )
+            seen = jax.vmap(self.pomdp.observe, (0, 0, None))(keys, reached, action)
             ends |= ended
             later, unique = self._node_sums(reached, ends, grouped(nodes, ends, seen), level + 1)
             if reads_reals(self.pomdp) and self._chooses_at(level + 1, entry(reached, 0)):
                 unique |= never_recur(seen, nodes, ~ends)
             returns = jnp.where(ended, 0, rewards) + self.dynamics.gamma * later
-            return self._by_node(returns, nodes), unique
+            return paired_sums_by_index(nodes, returns, self.count), unique
 
         actions = jnp.arange(len(self.root.allowed), dtype=jnp.int32)
         # The upper levels take one action at a time, which bounds the memory.
@@ -138,7 +135,7 @@ class _Search:
         """The value of each node, summed likewise, and 0 at every other scenario."""
         if level == self.levels:
             leaves = jnp.where(ended[:, None], 0, jax.vmap(self._leaf)(states))
-            return largest(self._by_node(leaves, nodes), 1), jnp.bool_(False)
+            return largest(paired_sums_by_index(nodes, leaves, self.count), 1), jnp.bool_(False)
         allowed = jax.vmap(self.dynamics.available)(states).T
         sums, unique = self._action_sums(states, ended, nodes, level)
         best = largest(jnp.where(allowed, sums, -jnp.inf), 0)
@@ -155,9 +152,6 @@ class _Search:
         if value.ndim > 1:
             raise ValueError(f"leaf_value must return a number or a vector, not {value.shape}.")
         return value
-
-    def _by_node(self, values: Array, nodes: Int[Array, " m"]) -> Array:
-        return paired_sums_by_index(nodes, values, self.count)
 
 
 def _as_leaf(given: Any, pomdp: Any) -> Any:

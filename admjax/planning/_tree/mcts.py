@@ -32,23 +32,11 @@ from .._planner.dynamics import SearchDynamics, after, entry, with_entry
 from .._planner.planner import LeafPlanner, Plan, Root, greedy
 from .._planner.state_index import StateIndex
 from .._planner.values import Values, as_policy, as_values, value_of
-from .tree import (
-    COUNT,
-    DEAD,
-    UNSEEN,
-    VALUE,
-    Path,
-    Place,
-    Progress,
-    Tree,
-    first_largest,
-    rule_out,
-    with_return,
-    without_huge_losses,
-)
+from .tree import COUNT, DEAD, UNSEEN, VALUE, Path, Place, Progress, Tree, without_huge_losses
 from .widening import allowed_choices, as_widening, proposed_action, widened_draw
 
 _STATE_WIDENING, _ACTION_WIDENING = (1.0, 0.25), (2.0, 0.5)
+_FEW_ACTIONS = 8
 
 
 class MCTS(LeafPlanner):
@@ -103,10 +91,8 @@ class MCTS(LeafPlanner):
         self.simulations = as_count("simulations", self.simulations)
         if self.exploration is not None:
             self.exploration = as_real("exploration", self.exploration, least=0)
-        if self.rollout_policy is not None:
-            self.rollout_policy = as_policy(
-                "rollout_policy", self.rollout_policy, self.model.horizon
-            )
+        if (policy := self.rollout_policy) is not None:
+            self.rollout_policy = as_policy("rollout_policy", policy, self.model.horizon)
         if self.state_widening is not None:
             self.state_widening = as_widening("state_widening", self.state_widening)
 
@@ -169,11 +155,7 @@ class Simulations:
         self.index = StateIndex(dynamics, planner.simulations + 1, root.left is not None)
         if gamma is not None:
             dynamics.gamma = gamma.astype(dynamics.dtype)
-        own_leaf = functools.partial(planner._leaf, dynamics)
-        self.leaf = leaf or (lambda state, left: own_leaf(state))
-        self.follow = None
-        if (policy := planner.rollout_policy) is not None:
-            self.follow = functools.partial(rollout_value, dynamics, policy, own_leaf, self.levels)
+        self.leaf = leaf or (lambda state, left: planner._leaf(state))
         real = any(jnp.issubdtype(p.dtype, jnp.floating) for p in jax.tree.leaves(root.state))
         never_recurs = real and dynamics.noise_bytes > 0 and not has_outcomes(planner.model)
         self.state_widening = planner.state_widening or (_STATE_WIDENING if never_recurs else None)
@@ -191,7 +173,7 @@ class Simulations:
             self.picks = draw(Uniform(self.draws), entry(streams, 0), 0, dtype)
         if self.planner.proposal is not None:
             self.proposal_streams = substreams(entry(streams, 1), self.planner.simulations)
-        if self.follow is not None:
+        if self.planner.rollout_policy is not None:
             self.rollout_streams = substreams(entry(streams, 2), self.planner.simulations)
 
         nodes = jnp.zeros((size, self.planner._parts, self.width), dtype)
@@ -215,14 +197,13 @@ class Simulations:
 
     def plan(self, tree: Tree) -> Plan:
         """What the root of a grown tree says."""
-        root, row = self.root, self.start.row
-        node, visits = entry((tree.nodes, tree.visits), row)
+        node, visits = entry((tree.nodes, tree.visits), self.start.row)
         Q = jnp.where(visits > 0, node[VALUE], -jnp.inf)
         if self.planner.proposal is None:
             plan = greedy(Q, visits=visits)
         else:
             choices = jnp.arange(self.width, dtype=jnp.int32)
-            actions = jax.vmap(self._action, (None, None, 0))(root.state, row, choices)
+            actions = jax.vmap(self._action, (None, 0))(self.start, choices)
             # A late candidate may lead on one lucky return.
             best = greedy(jnp.where(visits == visits.max(), Q, -jnp.inf))
             plan = Plan(actions[best.action], best.value, Q, visits=visits, candidates=actions)
@@ -234,13 +215,14 @@ class Simulations:
         end, path = self._descend(now, floor)
         lost = entry(path.rewards, end.level - 1) < floor
         dead = jnp.where(end.ended, lost, entry(now.tree.choices, end.row) == DEAD)
-        if self.follow is None:
+        if self.planner.rollout_policy is None:
             value = jnp.where(end.ended, 0, self.leaf(end.state, after(self.root.left, end.level)))
             value = value.astype(self.dynamics.dtype)
             dead, strayed = dead | (value <= floor), False
         else:
             stream = entry(self.rollout_streams, now.first_draw // self.levels)
-            value = self.follow(stream, end.state, end.ended, end.level, self.root.left)
+            start = end.state, end.ended, end.level, self.root.left
+            value = rollout_value(self.planner, self.dynamics, stream, *start)
             # A rollout may meet a loss that the tree will learn to avoid, so at first it is left
             # out. One that still does so in the second half counts, and spoils this search.
             strayed = (value < floor) & (now.first_draw < self.draws // 2)
@@ -253,9 +235,7 @@ class Simulations:
         # Passing `dead` through keeps its read of the tree before the write, and so spares a copy.
         grows = ~(end.ended | dead) & (end.level < self.levels)
         tree, dead = run_if(grows, add, (now.tree, dead))
-        tree = rule_out(
-            Progress(tree, end, path, now.first_draw), dead, self.start.row, self._choose
-        )
+        tree = tree.ruled_out(path.edges, end.level, dead, self.start.row, self._choose)
         # The states further up can avoid a dead end, so their means do not change.
         dropped = dead | strayed
         end, first_draw = select(dropped, self.start, end), now.first_draw + dropped * self.levels
@@ -287,7 +267,7 @@ class Simulations:
         if self.state_widening is not None:
             visits, pick = entry(entry(tree.nodes, at.row)[COUNT], choice), entry(self.picks, draw)
             draw = widened_draw(self.state_widening, edge, visits, pick, self.draws)
-        action, left = self._action(at.state, at.row, choice), after(self.root.left, at.level)
+        action, left = self._action(at, choice), after(self.root.left, at.level)
         step = self.dynamics.step(at.state, action, entry(self.noise, draw), left)
         return step, self.index.find(tree.keys, step.state, after(left))
 
@@ -300,7 +280,7 @@ class Simulations:
             edge, reward = entry(now.path, level)
             value = reward + self.dynamics.gamma * value
             row, choice = tree.row_and_choice(edge)
-            nodes = with_return(tree.nodes, row, choice, value, self.planner.prior is not None)
+            nodes = tree.nodes_after(row, choice, value, self.planner.prior is not None)
             extremes = jnp.maximum(tree.extremes, jnp.stack([-value, value]))
             choices = with_entry(tree.choices, row, self._choose(entry(nodes, row), extremes))
             first_draw = jnp.where(level == 0, first_draw + self.levels, first_draw)
@@ -345,9 +325,20 @@ class Simulations:
         if self.planner.action_widening is not None:
             offered = allowed_choices(self.planner.action_widening, total + 1)
             scores = jnp.where(jnp.arange(self.width) < offered, scores, -jnp.inf)
-        return first_largest(scores)
+        return _first_largest(scores)
 
-    def _action(self, state: PyTree, row: Array, choice: Array) -> Array:
+    def _action(self, at: Place, choice: Array) -> Array:
         if (proposal := self.planner.proposal) is None:
             return choice
-        return proposed_action(self.dynamics, proposal, self.proposal_streams, state, row, choice)
+        return proposed_action(self.dynamics, proposal, self.proposal_streams, at, choice)
+
+
+def _first_largest(scores: Float[Array, " a"]) -> Int[Array, ""]:
+    """`argmax`. For a few scores, comparing them in line makes the whole search a fifth faster."""
+    if len(scores) > _FEW_ACTIONS:
+        return lax.argmax(scores, 0, jnp.int32)
+    best, index = scores[0], jnp.int32(0)
+    for action in range(1, len(scores)):
+        better = scores[action] > best
+        best, index = jnp.where(better, scores[action], best), jnp.where(better, action, index)
+    return index

@@ -182,9 +182,8 @@ class _Simulations(Simulations):
         states = planner.model.filter._sample(to_key(drawing), root.state, inner.simulations, False)
         self.states = SearchDynamics(self.pomdp).typed(states)
         self.at_root = _FullyObserved(self.pomdp)._begin
-        super().__init__(
-            inner, root._replace(stream=moving, state=self.at_root(entry(self.states, 0)))
-        )
+        first = self.at_root(entry(self.states, 0))
+        super().__init__(inner, root._replace(stream=moving, state=first))
 
         rows, space = inner.simulations + 1, self.pomdp.observation_space
         edges = 1 << (self.width - 1).bit_length()
@@ -214,7 +213,7 @@ class _Simulations(Simulations):
     def _successor(
         self, now: Progress, at: Place, choice: Array, edge: Array
     ) -> tuple[Step, Array]:
-        action, left = self._action(at.state, at.row, choice), after(self.root.left, at.level)
+        action, left = self._action(at, choice), after(self.root.left, at.level)
         moving, observing = entry((self.noise, self.sensor_noise), now.first_draw + at.level)
         state, reward, ended = self.dynamics.step(at.state, action, moving, left)
         seen = self._observed(observing, state.hidden, action)

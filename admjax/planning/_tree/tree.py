@@ -18,7 +18,6 @@ COUNT, VALUE, WEIGHT, LOST_COUNT, LOST_VALUE = range(5)
 UNSEEN, DEAD = -1, -2
 # A loss is huge if it is this many times the size of every other return.
 _HUGE = 1e3
-_FEW_ACTIONS = 8
 
 
 class Tree(NamedTuple):
@@ -41,6 +40,45 @@ class Tree(NamedTuple):
         shift = (self.nodes.shape[-1] - 1).bit_length()
         return edge >> shift, edge & ((1 << shift) - 1)
 
+    def nodes_after(self, row: Array, choice: Array, value: Array, has_prior: bool) -> Array:
+        """The nodes after one more return for a choice: `N += 1` and `Q += (value - Q) / N`."""
+        at, shape = (row, jnp.int32(0), choice), (1, self.nodes.shape[1], 1)
+        old = lax.dynamic_slice(self.nodes, at, shape, allow_negative_indices=False)
+        count, mean, weight, *lost = old.ravel()
+        change, more = (value - mean) / (count + 1), 1
+        if lost:
+            change, more = change + lost[1], 1 + lost[0]
+        total, moved = count + more, mean + change
+        if lost:
+            lost = more - (total - count), jnp.where(jnp.isinf(mean), 0, change - (moved - mean))
+        # An action that is ruled out stays so.
+        moved = jnp.where(count == 0, value, jnp.where(mean == -jnp.inf, mean, moved))
+        weight = weight * total / (total + 1) if has_prior else lax.rsqrt(total)
+        new = jnp.stack([total, moved, weight, *lost]).reshape(shape)
+        return lax.dynamic_update_slice(self.nodes, new, at, allow_negative_indices=False)
+
+    def ruled_out(self, edges: Array, length: Array, dead: Any, root: Array, choose: Any) -> "Tree":
+        """Rule out a path's last action if it met a `dead` end, and each above with no other way.
+
+        `choose(node, extremes)` gives a node's next choice.
+        """
+
+        def step(carry: tuple[Tree, Array, Array]) -> tuple[Tree, Array, Array]:
+            tree, level = carry[0], carry[1] - 1
+            row, choice = tree.row_and_choice(entry(edges, level))
+            counts, Q, *rest = entry(tree.nodes, row)
+            taken = jnp.arange(len(Q)) == choice
+            node = jnp.stack([counts + taken, jnp.where(taken, -jnp.inf, Q), *rest])
+            nodes = with_entry(tree.nodes, row, node)
+            # XLA would copy the table if anything still read the old one.
+            node = entry(nodes, row)
+            dead = (node[VALUE] == -jnp.inf).all() & (row != root)
+            chosen = jnp.where(dead, DEAD, choose(node, tree.extremes))
+            choices = with_entry(tree.choices, row, chosen)
+            return tree._replace(nodes=nodes, choices=choices), level, dead
+
+        return lax.while_loop(lambda carry: carry[2], step, (self, length, dead))[0]
+
 
 class Place(NamedTuple):
     level: Int[Array, ""]
@@ -60,56 +98,6 @@ class Progress(NamedTuple):
     path: Path
     # Where this simulation's noise begins.
     first_draw: Int[Array, ""]
-
-
-def with_return(nodes: Array, row: Array, choice: Array, value: Array, has_prior: bool) -> Array:
-    """The nodes after one more return for a choice: `N += 1` and `Q += (value - Q) / N`."""
-    at, shape = (row, jnp.int32(0), choice), (1, nodes.shape[1], 1)
-    old = lax.dynamic_slice(nodes, at, shape, allow_negative_indices=False)
-    count, mean, weight, *lost = old.ravel()
-    change, more = (value - mean) / (count + 1), 1
-    if lost:
-        change, more = change + lost[1], 1 + lost[0]
-    total, moved = count + more, mean + change
-    if lost:
-        lost = more - (total - count), jnp.where(jnp.isinf(mean), 0, change - (moved - mean))
-    # An action that is ruled out stays so.
-    moved = jnp.where(count == 0, value, jnp.where(mean == -jnp.inf, mean, moved))
-    weight = weight * total / (total + 1) if has_prior else lax.rsqrt(total)
-    new = jnp.stack([total, moved, weight, *lost]).reshape(shape)
-    return lax.dynamic_update_slice(nodes, new, at, allow_negative_indices=False)
-
-
-def first_largest(scores: Float[Array, " a"]) -> Int[Array, ""]:
-    """`argmax`. For a few scores, comparing them in line makes the whole search a fifth faster."""
-    if len(scores) > _FEW_ACTIONS:
-        return lax.argmax(scores, 0, jnp.int32)
-    best, index = scores[0], jnp.int32(0)
-    for action in range(1, len(scores)):
-        better = scores[action] > best
-        best, index = jnp.where(better, scores[action], best), jnp.where(better, action, index)
-    return index
-
-
-def rule_out(
-    now: Progress, dead: Any, root: Array, choose: Callable[[Array, Array], Array]
-) -> Tree:
-    """Rule out the action that met a `dead` end, and each above it that has nowhere else to go."""
-
-    def step(carry: tuple[Tree, Array, Array]) -> tuple[Tree, Array, Array]:
-        tree, level = carry[0], carry[1] - 1
-        row, choice = tree.row_and_choice(entry(now.path.edges, level))
-        counts, Q, *rest = entry(tree.nodes, row)
-        taken = jnp.arange(len(Q)) == choice
-        node = jnp.stack([counts + taken, jnp.where(taken, -jnp.inf, Q), *rest])
-        nodes = with_entry(tree.nodes, row, node)
-        # XLA would copy the table if anything still read the old one.
-        node = entry(nodes, row)
-        dead = (node[VALUE] == -jnp.inf).all() & (row != root)
-        choices = with_entry(tree.choices, row, jnp.where(dead, DEAD, choose(node, tree.extremes)))
-        return tree._replace(nodes=nodes, choices=choices), level, dead
-
-    return lax.while_loop(lambda carry: carry[2], step, (now.tree, now.place.level, dead))[0]
 
 
 def without_huge_losses(grow: Callable[[Array], Tree], empty: Tree, root: Array) -> Tree:
