@@ -39,3 +39,13 @@ def test_only_a_real_lead_beats_a_lower_action(name, lead, wanted):
         assert set(policy.actions.tolist()) == {wanted}
     else:
         assert policy.action(model.start) == wanted
+
+
+@pytest.mark.parametrize("pointwise", [False, True])
+@pytest.mark.parametrize("rewards", [[0, 0, 0], [1, 1, 1], [1, 1 + 1e-12, 1]])
+def test_policy_iteration_takes_the_lowest_action_if_all_tie(rewards, pointwise):
+    T, O = np.full((2, 3, 2), 0.5), np.full((3, 2, 2), 0.5)
+    model = adm.DiscretePOMDP(T, np.outer([1, -2], rewards), O, 0.9)
+    solution = pomdps.controller_policy_iteration(model, pointwise=pointwise)
+    assert solution.policy.actions.tolist() == [0]
+    assert solution.value == pytest.approx(-5 * rewards[0], abs=1e-4)

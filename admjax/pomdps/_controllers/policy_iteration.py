@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..._numerics.arrays import is_traced, to_device
-from ..._numerics.ties import first_best
+from ..._numerics.ties import first_best, near_best, tie_share
 from ...core._errors import as_count
 from ...core._iteration import OUT_OF_ITERATIONS, Budget, Status
 from ...models import DiscretePOMDP
@@ -47,7 +47,8 @@ def controller_policy_iteration(
 
     Args:
         pomdp: The model.
-        initial_policy: The controller to improve. By default, one node that acts at random.
+        initial_policy: The controller to improve. By default, one node that acts at random, or
+            that takes action 0 if all actions tie in every state.
         pointwise: Drop a new node only if one other dominates it, as in the book. This keeps many
             more nodes than dropping all that are best at no belief.
         tol: The largest error allowed. The default is 1e-8 of the values in float64.
@@ -65,7 +66,7 @@ def controller_policy_iteration(
     most = as_count("max_iterations", max_iterations, least=0)
     budget = Budget(as_positive("tol", tol), most, as_positive("max_seconds", max_seconds))
     deadline, model = deadline_of(budget), ScaledModel(pomdp, None, budget.tol)
-    flows = _first_flows(pomdp, initial_policy)
+    flows = _default_flows(model) if initial_policy is None else _as_flows(pomdp, initial_policy)
     return checked(*_iterated(model, flows, pointwise, budget, deadline), budget, throw)
 
 
@@ -115,10 +116,19 @@ def _iterated(
     return model.solution(lower, gap, wanted, actions, policy, done), status
 
 
-def _first_flows(pomdp: DiscretePOMDP, initial_policy: Controller | None) -> Flows:
+def _default_flows(model: ScaledModel) -> Flows:
+    """One node. If all actions tie, no backup replaces it, so it must take the lowest itself."""
+    n_actions, _, n_observations = model.O.shape
+    flows = np.full((1, n_actions, n_observations, 1), 1 / n_actions)
+    (U,), slip = _evaluated(model, flows)
+    Q = model.R + model.gamma * np.column_stack([T @ U for T in model.T])
+    if near_best(Q, tie_share(model.dtype) * abs(U) + slip).all():  # pyright: ignore[reportArgumentType]
+        flows[:, 0], flows[:, 1:] = 1, 0
+    return flows
+
+
+def _as_flows(pomdp: DiscretePOMDP, initial_policy: Controller) -> Flows:
     n_actions, n_observations = pomdp.n_actions, pomdp.n_observations
-    if initial_policy is None:
-        return np.full((1, n_actions, n_observations, 1), 1 / n_actions)
     if not isinstance(initial_policy, Controller) or is_traced(initial_policy):
         raise TypeError("initial_policy must be a Controller that is not traced.")
     initial_policy._check_fits(n_actions, n_observations, None)
