@@ -46,7 +46,8 @@ def masked(values: Row, available: Available) -> Row:
 def computed_once(values: Tree, index: Int[Array, ""]) -> Tree:
     """`values`, which XLA may neither put off nor work out again for each use.
 
-    They pass through a loop that runs if `index` is valid. Unlike a barrier, it fits in one kernel.
+    Copies that rounded differently could leave no action equal to the best. The values pass through
+    a loop that runs if `index` is valid. Unlike a barrier, it fits in one kernel.
     """
     return run_if(index >= 0, lambda _: values, jax.tree.map(jnp.zeros_like, values))
 

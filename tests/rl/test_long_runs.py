@@ -151,8 +151,11 @@ def test_a_planned_action_is_valid_where_the_compiler_repeats_its_values():
 import jax, admjax as adm
 key = jax.random.key(0)
 problem = adm.problems.garnet(key, 8, 3, 3, gamma=0.99)
-result = adm.learn(problem, adm.rl.BayesAdaptive(), key=key, steps=200, runs=4)
-assert result.expected_reward.mean() > 200 * problem.R.mean()
+for agent in adm.rl.BayesAdaptive(), adm.rl.MaximumLikelihood(), adm.rl.IMEDRL():
+    result = adm.learn(problem, agent, key=key, steps=200, runs=4)
+    assert result.memory.model.visits.sum() == 4 * 200
+    if not isinstance(agent, adm.rl.MaximumLikelihood):
+        assert result.expected_reward.mean() > 200 * problem.R.mean()
 """
     flags = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
     subprocess.run(

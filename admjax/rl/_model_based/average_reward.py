@@ -15,7 +15,7 @@ from ..._numerics.slices import read, write
 from ...core import Agent, Spec, Transition
 from ...core._interfaces import Key
 from ...core._pytrees import stored_as, summary
-from .._exploration import GreedyPolicy, greedy, masked
+from .._exploration import GreedyPolicy, computed_once, greedy, masked
 from .._running import count_in, counted
 from .._schedules import Scalar
 from .._tabular import Index, Mask, Table
@@ -108,7 +108,8 @@ class Doubling(AverageReward):
             time = model.visits.sum(dtype=memory.U.dtype) + 1
             new = self._planned(key, memory._replace(U=plan[0], Q=None, own=None), time)
             limits = counted(model.visits, jnp.maximum(model.visits, 1))
-            return new.U, new.Q, limits, greedy(read(new.Q, state), available, tie)
+            values = computed_once(read(new.Q, state), state)
+            return new.U, new.Q, limits, greedy(values, available, tie)
 
         action = greedy(read(memory.Q, state), available, tie)
         due = read(model.visits, state, action) >= read(memory.own, state, action)

@@ -73,7 +73,6 @@ class BayesAdaptive(ModelBased):
         self, memory: Memory, state: Index, available: Mask, noise: Array
     ) -> tuple[Index, Memory]:
         memory = memory._replace(model=with_mask(memory.model, state, available))
-        # Copies that rounded differently could leave no action equal to the best.
         values = computed_once(self._plan(memory, state), state)
         memory = memory._replace(Q=write(memory.Q, (state,), values))
         return greedy(values, available, noise), memory

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from ..._numerics.slices import read
 from ...core import Transition
 from ...core._pytrees import stored_as
-from .._exploration import greedy, masked
+from .._exploration import computed_once, greedy, masked
 from .._running import averaged_in
 from .._schedules import Scalar
 from .._tabular import Index, Mask, count_option, real_option
@@ -87,7 +87,8 @@ class IMEDRL(AverageReward):
         h = relative_values(lambda _: T, R, well_tried & model.mask, memory.U, tol)
         memory = memory._replace(model=model, U=h, Q=masked(R + expect(T, h), model.mask))
 
-        q, n, top = read(memory.Q, state), read(visits, state), self.max_reward.astype(R.dtype)
+        q = computed_once(read(memory.Q, state), state)
+        n, top = read(visits, state), self.max_reward.astype(R.dtype)
         values, counts = (read(table, state) for table in memory.own)
         rewards = jnp.column_stack([values, jnp.full_like(n, top / 2)])
         shares = jnp.column_stack([counts, jnp.ones_like(n)]) / (n[:, None] + 1)
@@ -97,7 +98,8 @@ class IMEDRL(AverageReward):
         K = jax.vmap(least_divergence, (0, 0, None, None))(outcomes, chances, q.max(), bound)
         K = jnp.where(q < q.max(), K + jnp.log(bound) * self.log_bound_term, 0)
         # An untried action has an index of minus infinity.
-        return greedy(-(n * K + jnp.log(n)), available, noise), memory
+        index = computed_once(n * K + jnp.log(n), state)
+        return greedy(-index, available, noise), memory
 
 
 def least_divergence(values: Array, probs: Array, mean: Scalar, bound: Scalar) -> Scalar:

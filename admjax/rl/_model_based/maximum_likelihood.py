@@ -12,7 +12,7 @@ from ..._numerics.slices import read, write
 from ...core import Spec, Transition, Uniform
 from ...core._interfaces import choice_noise, from_key
 from ...core._pytrees import stored_as, summary
-from .._exploration import epsilon_greedy, masked
+from .._exploration import computed_once, epsilon_greedy, masked
 from .._running import MOST_COUNTED
 from .._schedules import Clock, Rate, Scalar, check_rates, rate_at
 from .._tabular import Index, Mask, Table, choice_option, count_option, rate_option
@@ -103,7 +103,8 @@ class CertaintyEquivalent(Discounted):
             tries.sum(dtype=memory.U.dtype) < 0.999 * 2**31, tries.sum(), MOST_COUNTED
         )
         epsilon = rate_at(self.epsilon, memory.clock, visits)
-        return epsilon_greedy(memory.row(state), available, epsilon, noise), memory
+        values = computed_once(memory.row(state), state)
+        return epsilon_greedy(values, available, epsilon, noise), memory
 
     def _learn(self, key: PRNGKeyArray, memory: Estimate, step: Transition) -> Estimate:
         old, clock = memory.model, memory.clock.tick(step.terminated | step.truncated)
