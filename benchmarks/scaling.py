@@ -174,7 +174,7 @@ def _anytime(name: str, units: int) -> Call:
     def run() -> float:
         tables = host_tables(model, meter.Meter(), None)
         with threadpool_limits(1, "blas"):
-            next(_ for _ in rounds.rounds(tables) if tables.meter.work >= units)
+            next(_ for _ in rounds(tables) if tables.meter.work >= units)
         return tables.meter.work
 
     return run
