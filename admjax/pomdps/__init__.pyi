@@ -1,7 +1,7 @@
-from ._bounds.blind import best_action_worst_state as best_action_worst_state
-from ._bounds.blind import blind_bound as blind_bound
-from ._bounds.fast_informed import fast_informed_bound as fast_informed_bound
-from ._bounds.qmdp import qmdp as qmdp
+from ._bounds.action_vectors import best_action_worst_state as best_action_worst_state
+from ._bounds.action_vectors import blind_bound as blind_bound
+from ._bounds.action_vectors import fast_informed_bound as fast_informed_bound
+from ._bounds.action_vectors import qmdp as qmdp
 from ._bounds.sawtooth import Sawtooth as Sawtooth
 from ._bounds.sawtooth import sawtooth_iteration as sawtooth_iteration
 from ._bounds.triangulation import freudenthal as freudenthal

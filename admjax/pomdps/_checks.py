@@ -12,8 +12,7 @@ from .._numerics.implicit import nan_unless
 from .._numerics.xla.programs import jit
 from ..core._errors import as_count, is_distribution, raise_if
 from ..models import DiscretePOMDP
-from ..models._checks import as_array
-from ._policies.belief_policies import INVALID_MODEL, require_pomdp
+from ._policies.belief_policies import INVALID_MODEL, as_rows, require_pomdp
 
 
 def check_sweep_count(
@@ -41,6 +40,7 @@ def check_model(pomdp: DiscretePOMDP, *, discounted: bool, throw: bool = True) -
 
     Without `throw`, one that fails comes back with a discount of NaN, which every sweep passes on.
     """
+    require_pomdp(pomdp)
     valid, undiscounted = _faults(pomdp)
     if not throw:
         gamma = nan_unless(valid & ~(undiscounted & discounted), pomdp.gamma)
@@ -63,11 +63,7 @@ def as_positive(name: str, value: Any) -> float | None:
 
 def as_beliefs(pomdp: DiscretePOMDP, beliefs: Any) -> Float[Array, "n s"]:
     """Checked beliefs, one in each row."""
-    rows = as_array("beliefs", beliefs)
-    if rows.ndim != 2 or rows.shape[1] != pomdp.n_states or not len(rows):
-        raise ValueError(
-            f"beliefs must have shape (at least 1, {pomdp.n_states}), not {rows.shape}."
-        )
+    rows = as_rows("beliefs", beliefs, pomdp.n_states)
     rows, valid = _normalised(jnp.asarray(rows, pomdp.gamma.dtype))
     raise_if(~valid.all(), lambda valid: f"Belief {valid.argmin()} is not a distribution.", valid)
     return rows

@@ -22,6 +22,10 @@ from ..models._continuous import Matrix
 
 # With no horizon, the filter's covariance may take this many blocks of this many steps to settle.
 _BLOCKS, _BLOCK_STEPS = 2048, 128
+_UNSETTLED = (
+    "The filter's error does not settle: either no reading holds down a part of the state that the "
+    "policy acts on, or a covariance is not valid. Lower gamma, or give a horizon."
+)
 
 
 @stored_as("pomdps.MeanPolicy")
@@ -66,17 +70,9 @@ def lqg(
     seen = lqr(pomdp.fully_observed(), horizon=horizon, average=average, throw=throw)
     solution, failed = _unseen(pomdp, seen, bool(average))
     if throw:
-        raise_if(
-            failed,
-            lambda: (
-                "The filter's error does not settle: either no reading holds down a part of the "
-                "state that the policy acts on, or a covariance is not valid. Lower gamma, or give "
-                "a horizon."
-            ),
-        )
-    return dataclasses.replace(
-        solution, policy=BeliefAgent(Kalman(pomdp), MeanPolicy(seen.policy.L))
-    )
+        raise_if(failed, lambda: _UNSETTLED)
+    policy = BeliefAgent(Kalman(pomdp), MeanPolicy(seen.policy.L))
+    return dataclasses.replace(solution, policy=policy)
 
 
 @filter_jit
@@ -141,8 +137,7 @@ def _endless_cost(
         """The answer, if the cost stays as it is. With `gamma=1` it must have fallen to 0."""
         if average:
             return cost_of(belief)
-        rest = discount * cost_of(belief) / jnp.where(gamma < 1, 1 - gamma, 1)
-        return total + rest
+        return total + discount * cost_of(belief) / jnp.where(gamma < 1, 1 - gamma, 1)
 
     # A cost that tends to 0 is measured against its value once readings have replaced the prior.
     informed = lax.scan(lambda belief, _: (later(belief), None), first, length=len(price))[0]

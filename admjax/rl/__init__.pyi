@@ -8,9 +8,9 @@ from ._model_based.base import LearnedModel as LearnedModel
 from ._model_based.bayes_adaptive import BayesAdaptive as BayesAdaptive
 from ._model_based.imed_rl import IMEDRL as IMEDRL
 from ._model_based.maximum_likelihood import MaximumLikelihood as MaximumLikelihood
+from ._model_based.maximum_likelihood import RMax as RMax
+from ._model_based.posterior_sampling import PSRL as PSRL
 from ._model_based.posterior_sampling import PosteriorSampling as PosteriorSampling
-from ._model_based.psrl import PSRL as PSRL
-from ._model_based.r_max import RMax as RMax
 from ._model_based.ucrl2 import UCRL2 as UCRL2
 from ._model_free.dyna import DynaQ as DynaQ
 from ._model_free.gradient_q_learning import GradientQLearning as GradientQLearning
@@ -24,7 +24,7 @@ from ._model_free.replay import ReplayQLearning as ReplayQLearning
 from ._model_free.sarsa import ExpectedSarsa as ExpectedSarsa
 from ._model_free.sarsa import NStepSarsa as NStepSarsa
 from ._model_free.sarsa import Sarsa as Sarsa
-from ._model_free.sarsa_lambda import SarsaLambda as SarsaLambda
+from ._model_free.sarsa import SarsaLambda as SarsaLambda
 from ._schedules import ExponentialSchedule as ExponentialSchedule
 from ._schedules import HarmonicSchedule as HarmonicSchedule
 from ._schedules import LinearSchedule as LinearSchedule

@@ -1,7 +1,6 @@
 """An agent that asks at the terminal."""
 
 import contextlib
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,7 +12,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from .._numerics.xla.callbacks import from_host
 from ..core import Agent, Box, Discrete, Problem, Spec, Transition
-from ..core._errors import name_of, suggestion
+from ..core._errors import counted, name_of, suggestion
 from ..core._interfaces import Available, Space, require_one_agent
 from ..core._pytrees import overrides, stored_as
 
@@ -158,9 +157,7 @@ def _as_numbers(text: str, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         numbers = [float(word) for word in text.strip("[]()").replace(",", " ").split()]
         action = np.array(numbers).reshape(low.shape)
         # The bounds are printed to about this precision.
-        slack = 1e-6 * abs(action)
-        if all(map(math.isfinite, numbers)) and np.all(
-            abs(action - action.clip(low, high)) <= slack
-        ):
-            return action.clip(low, high)
-    raise ValueError(f"Type {low.size} number{'s' * (low.size > 1)} from {low} to {high}.")
+        inside, slack = action.clip(low, high), 1e-6 * abs(action)
+        if np.isfinite(action).all() and np.all(abs(action - inside) <= slack):
+            return inside
+    raise ValueError(f"Type {counted(low.size, 'number')} from {low} to {high}.")

@@ -27,13 +27,8 @@ def averaged_in(
     """The tables of counts and of means, with one more sample at an index."""
     counts = count_in(counts, *index)
     count = read(counts, *index)
-    mean = toward(read(means, *index), sample, 1 / count.astype(means.dtype), count)
-    return counts, write(means, index, mean)
-
-
-def toward(estimate: Array, target: Array, rate: ArrayLike, count: Int[Array, ""]) -> Array:
-    """The estimate, `moved` a share `rate` of the way to the target."""
-    return moved(estimate, (target - estimate) * rate, count)
+    mean, rate = read(means, *index), 1 / count.astype(means.dtype)
+    return counts, write(means, index, moved(mean, (sample - mean) * rate, count))
 
 
 def moved(estimate: Float[Array, "..."], change: Array, count: Int[Array, ""]) -> Array:

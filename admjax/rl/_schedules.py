@@ -148,14 +148,12 @@ def check_rates(**rates: Rate) -> None:
     """Refuse a rate that starts outside [0, 1]: a traced one, or one from a user's schedule."""
     for name, rate in rates.items():
         first = rate_at(rate, Clock.zero(), jnp.int32(0))
-        raise_if(
-            ~((first >= 0) & (first <= 1)), f"{name} must be from 0 to 1, not {{}}.".format, first
-        )
+        message = f"{name} must be from 0 to 1, not {{}}."
+        raise_if(~((first >= 0) & (first <= 1)), message.format, first)
 
 
-def counts_visits(*rates: Rate) -> bool:
-    """Whether an agent with these rates must count its visits."""
-    return any(isinstance(rate, Schedule) and rate.per == "visit" for rate in rates)
+def counts_visits(rate: Rate) -> bool:
+    return isinstance(rate, Schedule) and rate.per == "visit"
 
 
 def rate_at(rate: Rate, clock: Clock, visits: Int[Array, "..."] | None = None) -> Scalar:

@@ -15,7 +15,7 @@ from ...models import DiscretePOMDP
 from .._checks import as_beliefs, check_endless
 from .._policies.belief_policies import LookaheadPolicy, as_belief, highest, lookahead
 from .._policies.solution import InterpolatedBound
-from .fast_informed import fast_informed_bound
+from .action_vectors import fast_informed_bound
 from .sweeps import bound_of, run_sweeps
 
 

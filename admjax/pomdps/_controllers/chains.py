@@ -17,6 +17,7 @@ from ..._numerics.arrays import dot, unit_roundoff
 from ..._numerics.implicit import series_solve
 from ..._numerics.linear import solve_dominant
 from ..._numerics.shapes import chex
+from ..._numerics.summation import absorbed
 from ...models import POMG, DiscretePOMDP
 from ...models._pomdp import backward
 from .._policies.plans import END, ConditionalPlan, PolicyGraph, is_random
@@ -210,7 +211,7 @@ def _solved(chain: Float[Array, "n n"], rewards: Float[Array, "n k"]) -> Array:
 
 
 def _endless_series(ahead: Callable[[Array], Array], rewards: Array) -> Array:
-    """The same for a chain that is known by its product, `ahead(U)`, and is never built."""
+    """The values of a chain that is known by its product, `ahead(U)`, and is never built."""
     flat = lax.custom_linear_solve(
         lambda x: x - ahead(x.reshape(rewards.shape)).ravel(),
         rewards.ravel(),
@@ -225,8 +226,8 @@ def _finite_series(ahead: Callable[[Array], Array], rewards: Array, horizon: int
 
     def add(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         total, lost, term = carry
-        step = (term := ahead(term)) + lost
-        return (new := total + step), step - (new - total), term
+        term = ahead(term)
+        return *absorbed(total, term + lost), term
 
     return lax.fori_loop(1, horizon, add, (rewards, jnp.zeros_like(rewards), rewards))[0]
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from ..._numerics.arrays import is_traced, to_device, unit_roundoff
 from ..._numerics.control import select
@@ -116,17 +116,14 @@ def _best(pomdp: DiscretePOMDP, listed: Controllers, batch: int) -> Int[Array, "
     batch = min(batch, total)
     share = 16 * unit_roundoff(pomdp.gamma.dtype) / (1 - pomdp.gamma)
 
-    def value(index: Array) -> Float[Array, ""]:
-        return value_of(listed.tables(index), pomdp)
-
     def search(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         first = jnp.minimum(block * batch, total - batch).astype(jnp.int32)
-        values = jax.vmap(value)(first + jnp.arange(batch, dtype=jnp.int32))
+        tables = jax.vmap(listed.tables)(first + jnp.arange(batch, dtype=jnp.int32))
+        values = jax.vmap(value_of, (0, None))(tables, pomdp)
         # A huge penalty that the best controller never pays must not widen the tie.
         slack = share * jnp.minimum(abs(top := values.max()), abs(pomdp.R).max())
-        return select(
-            least_tied(top, slack) > best[0], (top, first + first_best(values, slack)), best
-        )
+        better = least_tied(top, slack) > best[0]
+        return select(better, (top, first + first_best(values, slack)), best)
 
     nothing = jnp.full((), -jnp.inf, share.dtype), jnp.int32(0)
     return lax.fori_loop(0, -(-total // batch), search, nothing)[1]

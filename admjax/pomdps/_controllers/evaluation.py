@@ -129,10 +129,8 @@ def _evaluate(
 
 def _chain_of(pomdp: DiscretePOMDP, policy: PolicyGraph) -> GraphChain:
     """The policy's chain, with any probabilities in the model's type."""
-    dtype = pomdp.gamma.dtype
-    return GraphChain(
-        pomdp, [jax.tree.map(lambda x: x.astype(dtype) if is_random(x) else x, policy)]
-    )
+    graph = jax.tree.map(lambda x: x.astype(pomdp.gamma.dtype) if is_random(x) else x, policy)
+    return GraphChain(pomdp, [graph])
 
 
 def _plan_values(pomdp: DiscretePOMDP, plan: ConditionalPlan) -> Alphas:
@@ -148,9 +146,10 @@ def _plan_values(pomdp: DiscretePOMDP, plan: ConditionalPlan) -> Alphas:
 
 def errors(pomdp: DiscretePOMDP, controller: Controller, alphas: Alphas) -> Alphas:
     """A bound on the error in each of a controller's endless values, on that value's own scale."""
-    slips = _slips(pomdp, controller, alphas[..., None])
+    residuals = _residual_bounds(pomdp, controller, alphas[..., None])
     # The errors add up as rewards do. Doubling them covers this solve's own rounding.
-    return 2 * _chain_of(pomdp, controller).total(slips)[..., 0] + _start_share(pomdp) * abs(alphas)
+    total = _chain_of(pomdp, controller).total(residuals)[..., 0]
+    return 2 * total + _start_share(pomdp) * abs(alphas)
 
 
 def _error_bound(
@@ -160,7 +159,7 @@ def _error_bound(
     rate, size = pomdp.gamma * (1 + 4 * unit_roundoff(alphas.dtype)), abs(alphas).max()
     weight = jnp.where(rate < 1, 1 / (1 - rate), jnp.inf)
     if steps is None:
-        slip = _slips(pomdp, policy, alphas[..., None]).max()
+        slip = _residual_bounds(pomdp, policy, alphas[..., None]).max()
     else:
         weight = jnp.minimum(weight, steps * jnp.maximum(rate, 1) ** steps)
         paid = _reward_sizes(pomdp, policy).max()
@@ -169,7 +168,7 @@ def _error_bound(
     return (slip * weight + _start_share(pomdp) * size).astype(alphas.dtype)
 
 
-def _slips(pomdp: DiscretePOMDP, policy: PolicyGraph, U: Values) -> Values:
+def _residual_bounds(pomdp: DiscretePOMDP, policy: PolicyGraph, U: Values) -> Values:
     """The most by which each value misses its equation."""
     chain = _chain_of(pomdp, policy)
     later, sizes = jax.vmap(chain.ahead)(jnp.stack([U, abs(U)]))

@@ -14,7 +14,7 @@ from ..._numerics.arrays import dot, stop_gradients
 from ..._numerics.xla.programs import filter_jit, jit
 from ...core._errors import as_count
 from ...models import DiscretePOMDP
-from .._bounds.fast_informed import fast_informed_bound
+from .._bounds.action_vectors import fast_informed_bound
 from .._bounds.sweeps import reachable
 from .._policies.plans import Controller, PolicyGraph, is_random
 from .._policies.solution import Solution

@@ -211,6 +211,5 @@ def _as_controller(flows: Flows, model: ScaledModel) -> Controller:
     if np.count_nonzero(flows) == math.prod(flows.shape[::2]):
         return Controller(psi.argmax(1), flows.sum(1).argmax(-1))
     eta = np.where(psi[..., None, None] > 0, flows, 1)
-    return Controller(
-        to_device(psi, model.dtype), to_device(eta / eta.sum(-1, keepdims=True), model.dtype)
-    )
+    eta /= eta.sum(-1, keepdims=True)
+    return Controller(to_device(psi, model.dtype), to_device(eta, model.dtype))

@@ -13,13 +13,11 @@ from ...core import Uniform
 from ...core._interfaces import from_key
 from ...models import DiscretePOMDP
 from .._checks import as_beliefs, check_model
-from .._policies.belief_policies import require_pomdp
-from .backup import Beliefs
+from .value_iteration import Beliefs
 
 
 def random_belief_expansion(pomdp: DiscretePOMDP, beliefs: Any, *, key: PRNGKeyArray) -> Beliefs:
     """`beliefs`, then where one random action leads from each. Rows may repeat."""
-    require_pomdp(pomdp)
     check_model(pomdp, discounted=False)
     return _expand_at_random(pomdp, as_beliefs(pomdp, beliefs), key)
 
@@ -31,7 +29,6 @@ def exploratory_belief_expansion(
 
     Distance is in the L1 norm. A row repeats another only if no draw gave a new belief.
     """
-    require_pomdp(pomdp)
     check_model(pomdp, discounted=False)
     return _expand_outwards(pomdp, as_beliefs(pomdp, beliefs), key)
 

@@ -17,16 +17,17 @@ from .._bounds.sweeps import Swept, bound_of
 from .._checks import as_beliefs, check_endless
 from .._policies.solution import Bound
 from .._rounding import roundings, with_sizes
-from .backup import (
+from .value_iteration import (
     Beliefs,
     Nodes,
     Vectors,
     choose_backup,
     first_nodes,
     gains,
+    improving_sweep,
     is_settled,
+    until_settled,
 )
-from .value_iteration import improving_sweep, until_settled
 
 
 def perseus(

@@ -2,42 +2,52 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float, Int
 
 from ..._numerics.arrays import dot, stop_gradients, unit_roundoff
 from ..._numerics.implicit import nan_unless, with_derivatives
+from ..._numerics.ties import first_best
 from ..._numerics.xla.programs import filter_jit
 from ...core._errors import as_count, raise_if
 from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...models import DiscretePOMDP
-from .._bounds.action_vectors import as_bound
+from .._bounds.action_vectors import as_bound, worst_state_vector
 from .._bounds.sweeps import Swept, bound_of, settle, sweeps_to_forget
 from .._checks import as_beliefs, check_endless
+from .._controllers.chains import GraphChain
+from .._policies.plans import PolicyGraph
 from .._policies.solution import Bound
 from .._rounding import is_fine, noise, roundings
-from .backup import (
-    Beliefs,
-    Nodes,
-    Vectors,
-    back_up_choices,
-    best_nodes,
-    choose_backups,
-    first_nodes,
-    gains,
-    is_settled,
-)
 
+Beliefs = Float[Array, "n s"]
+Vectors = Float[Array, "n s"]
+# For each vector: its action, and the vector that it goes on with after each observation.
+Choices = tuple[Int[Array, " n"], Int[Array, "n o"]]
+
+# Beliefs are backed up in groups, to keep the table of scores to about this many entries.
+_SCORES_AT_ONCE = 2**24
 # So many of the beliefs that the policy meets join the given ones, and are listed anew so often.
 _LIKELY, _MOST_LISTS = 32, 8
 # A derivative is that of a controller, which may fall short of the value by this share at most.
 _MOST_SHORTFALL = 1e-2
 # So many sweeps come before that controller, to make up what it loses by closing the loop.
 _OPEN_SWEEPS = 32
+_NO_DERIVATIVE = (
+    "The backups at these beliefs do not settle on a controller, so the value has no implicit "
+    "derivative. Add beliefs, or pass iterations= to differentiate that many sweeps."
+)
+
+
+class Nodes(NamedTuple):
+    """A vector for each belief, and its first action."""
+
+    alphas: Vectors
+    actions: Int[Array, " n"]
 
 
 def point_based_value_iteration(
@@ -74,14 +84,61 @@ def point_based_value_iteration(
     return bound_of(_sweeps, -1, pomdp, beliefs, throw, count=count, throw=throw)
 
 
+def choose_backup(pomdp: DiscretePOMDP, alphas: Vectors, belief: Array) -> tuple[Array, Array]:
+    """The best action at `belief`, and the best vector after each of its observations."""
+    predicted = jax.vmap(pomdp.predict, (None, 0))(belief, jnp.arange(pomdp.n_actions))
+    scores = dot(predicted[:, None, :] * pomdp.O.mT, alphas.T)
+    Q = dot(belief, pomdp.R) + pomdp.gamma * scores.max(-1).sum(-1)
+    action = first_best(Q)
+    return action, jnp.argmax(scores[action], -1).astype(jnp.int32)
+
+
+def _choose_backups(pomdp: DiscretePOMDP, alphas: Vectors, beliefs: Beliefs) -> Choices:
+    """The same at every belief."""
+    pomdp, alphas = stop_gradients((pomdp, alphas))
+    each = pomdp.n_actions * pomdp.n_observations * max(alphas.shape)
+    group = min(max(_SCORES_AT_ONCE // each, 1), len(beliefs))
+    if group == len(beliefs):
+        return jax.vmap(lambda belief: choose_backup(pomdp, alphas, belief))(beliefs)
+    return lax.map(lambda belief: choose_backup(pomdp, alphas, belief), beliefs, batch_size=group)
+
+
+def _back_up_choices(inputs: tuple[DiscretePOMDP, Choices], alphas: Vectors) -> Vectors:
+    """The backups that the choices describe."""
+    chain = GraphChain(inputs[0], [PolicyGraph(*inputs[1])])
+    return (chain.rewards() + chain.ahead(alphas[..., None]))[..., 0]
+
+
+def first_nodes(pomdp: DiscretePOMDP, count: int) -> Nodes:
+    """Copies of the vector of `best_action_worst_state`."""
+    return Nodes(*(part.repeat(count, 0) for part in worst_state_vector(pomdp)))
+
+
+def _best_nodes(nodes: Nodes, beliefs: Beliefs) -> Nodes:
+    """The best of the nodes at each belief."""
+    chosen = dot(beliefs, stop_gradients(nodes.alphas).T).argmax(1)
+    return Nodes(nodes.alphas[chosen], nodes.actions[chosen])
+
+
+def gains(beliefs: Beliefs, new: Nodes, old: Nodes) -> tuple[Float[Array, " n"], ...]:
+    """The change in the value of each belief, and what of it may be rounding."""
+    after, before = (_best_nodes(stop_gradients(nodes), beliefs).alphas for nodes in (new, old))
+    return (beliefs * (after - before)).sum(1), (beliefs * noise(after)).sum(1)
+
+
+def is_settled(gain: Array, rounding: Array) -> Bool[Array, ""]:
+    """Whether none of these `gains` is worth another sweep."""
+    return (gain <= rounding * max(8, 1e-10 / unit_roundoff(gain.dtype))).all()
+
+
 @filter_jit
 def _sweeps(pomdp: DiscretePOMDP, beliefs: Beliefs, throw: bool, count: int | None) -> Bound:
     if count is None:
         return until_settled(pomdp, beliefs, throw)
 
     def sweep(_: Array, carry: tuple[Nodes, Nodes]) -> tuple[Nodes, Nodes]:
-        choices = choose_backups(pomdp, carry[0].alphas, beliefs)
-        return Nodes(back_up_choices((pomdp, choices), carry[0].alphas), choices[0]), carry[0]
+        choices = _choose_backups(pomdp, carry[0].alphas, beliefs)
+        return Nodes(_back_up_choices((pomdp, choices), carry[0].alphas), choices[0]), carry[0]
 
     step = jax.checkpoint(sweep)  # pyright: ignore[reportPrivateImportUsage]
     nodes, before = lax.fori_loop(0, count, step, (first_nodes(pomdp, len(beliefs)),) * 2)
@@ -92,11 +149,11 @@ def _sweeps(pomdp: DiscretePOMDP, beliefs: Beliefs, throw: bool, count: int | No
 
 def improving_sweep(pomdp: DiscretePOMDP, beliefs: Beliefs, nodes: Nodes, _: Array) -> Nodes:
     """Each belief's backup, less its rounding, or the vector that it had if that is better."""
-    choices, old = choose_backups(pomdp, nodes.alphas, beliefs), best_nodes(nodes, beliefs)
+    choices, old = _choose_backups(pomdp, nodes.alphas, beliefs), _best_nodes(nodes, beliefs)
     model, before = stop_gradients((pomdp, nodes.alphas))
     rewards = model.R.T[choices[0]]
-    sizes = back_up_choices((model, choices), abs(before)) - 2 * rewards.clip(max=0)
-    alphas = back_up_choices((pomdp, choices), nodes.alphas)
+    sizes = _back_up_choices((model, choices), abs(before)) - 2 * rewards.clip(max=0)
+    alphas = _back_up_choices((pomdp, choices), nodes.alphas)
     alphas -= roundings(model) * unit_roundoff(alphas.dtype) * sizes
     worse = (beliefs * (alphas + noise(sizes) - old.alphas)).sum(1) < 0
     return Nodes(
@@ -123,9 +180,8 @@ def until_settled(
         return (swept, nodes, beliefs), status.unless_decided(settled, CONVERGED)
 
     # More beliefs could always add value, so `converged` speaks only of the last list.
-    swept, nodes, beliefs = iterate(
-        extend, (swept, nodes, beliefs), Budget(max_iterations=_MOST_LISTS)
-    )[0]
+    budget = Budget(max_iterations=_MOST_LISTS)
+    (swept, nodes, beliefs), _, _ = iterate(extend, (swept, nodes, beliefs), budget)
     converged = swept.converged & jnp.isfinite(nodes.alphas).all() & is_fine(model)
     expression = functools.partial(_controller_values, throw)
     alphas = with_derivatives(pomdp, nodes.alphas, beliefs, converged, expression=expression)
@@ -160,7 +216,7 @@ def _likely_beliefs(pomdp: DiscretePOMDP, nodes: Nodes) -> Beliefs:
         at = weights.argmax()
         belief, weight = ahead[at], weights[at]
         met = met.at[slot].set(belief)
-        action = best_nodes(nodes, belief[None]).actions[0]
+        action = _best_nodes(nodes, belief[None]).actions[0]
         posteriors, chances = pomdp._lookahead(belief, action)
         # The beliefs still waiting are as many as the slots, so only the heaviest are kept.
         ahead, weights = jnp.vstack([ahead, posteriors]), jnp.append(weights, weight * chances)
@@ -177,8 +233,8 @@ def _controller_values(
 ) -> Vectors:
     """What the choices earn if they are made for ever. It stands in for `alphas`."""
     alphas, start = stop_gradients((alphas, pomdp.start))
-    choices = choose_backups(pomdp, alphas, beliefs)
-    nodes = Nodes(settle(back_up_choices, pomdp, choices, alphas, -1).values, choices[0])
+    choices = _choose_backups(pomdp, alphas, beliefs)
+    nodes = Nodes(settle(_back_up_choices, pomdp, choices, alphas, -1).values, choices[0])
     step = jax.checkpoint(lambda count, nodes: improving_sweep(pomdp, beliefs, nodes, count))  # pyright: ignore[reportPrivateImportUsage]
     earned = lax.fori_loop(0, _OPEN_SWEEPS, step, nodes).alphas
     values = dot(alphas, start)
@@ -187,12 +243,5 @@ def _controller_values(
         values - dot(stop_gradients(earned), start) > _MOST_SHORTFALL * sizes
     )
     if throw:
-        raise_if(short.any(), _describe_shortfall)
+        raise_if(short.any(), lambda: _NO_DERIVATIVE)
     return nan_unless(~short.any(), earned)
-
-
-def _describe_shortfall() -> str:
-    return (
-        "The backups at these beliefs do not settle on a controller, so the value has no implicit "
-        "derivative. Add beliefs, or pass iterations= to differentiate that many sweeps."
-    )

@@ -20,7 +20,6 @@ from ...models import DiscretePOMDP
 from ...models._checks import as_array, refuse, row_sums
 
 Belief = Float[Array, " s"]
-Utility = Callable[[Belief], Float[Array, ""]]
 
 # A matrix product may add in turn, which loses digits over more states than this.
 _MOST_IN_TURN = 1024
@@ -87,11 +86,7 @@ class AlphaVectorPolicy(BeliefPolicy):
 
     def __init__(self, pomdp: DiscretePOMDP, alphas: Any, actions: Any = None) -> None:
         require_pomdp(pomdp)
-        alphas = as_array("alphas", alphas)
-        if alphas.ndim != 2 or alphas.shape[1] != pomdp.n_states or not len(alphas):
-            raise ValueError(
-                f"alphas must have shape (at least 1, {pomdp.n_states}), not {alphas.shape}."
-            )
+        alphas = as_rows("alphas", alphas, pomdp.n_states)
         actions = np.arange(pomdp.n_actions) if actions is None else actions
         actions = as_array("actions", actions)
         if actions.shape != alphas.shape[:1] or actions.dtype.kind not in "iu":
@@ -128,7 +123,7 @@ class LookaheadPolicy(BeliefPolicy):
 
     def __init__(self, pomdp: DiscretePOMDP, U: Any) -> None:
         require_pomdp(pomdp)
-        as_utility(U)
+        _as_utility(U)
         self.pomdp, self.U = pomdp, U
 
     def action(self, belief: Float[ArrayLike, " s"]) -> Int[Array, ""]:
@@ -152,11 +147,11 @@ def lookahead(pomdp: DiscretePOMDP, U: Any, belief: Float[ArrayLike, " s"]) -> F
     require_pomdp(pomdp)
     belief = pomdp._over_states("belief", _checked(belief), 1)
     posteriors, chances = jax.vmap(pomdp._lookahead, (None, 0))(belief, np.arange(pomdp.n_actions))
-    later = jax.vmap(jax.vmap(as_utility(U)))(posteriors)
+    later = jax.vmap(jax.vmap(_as_utility(U)))(posteriors)
     return dot(belief, pomdp.R) + pomdp.gamma * (chances * later).sum(-1)
 
 
-def as_utility(U: Any) -> Utility:
+def _as_utility(U: Any) -> Callable[[Belief], Float[Array, ""]]:
     """The function of a belief that `U` stands for."""
     function: Any = getattr(U, "utility", U)
     if not callable(function):
@@ -194,9 +189,16 @@ def highest(values: Array, axis: int) -> Array:
 def _highest_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     values, change = jnp.moveaxis(primals[0], axis, -1), jnp.moveaxis(tangents[0], axis, -1)
     tied = near_best(values) | jax.nn.one_hot(values.argmax(-1), values.shape[-1], dtype=bool)
-    return highest(values, -1), jnp.where(tied, change, 0).sum(-1) / tied.sum(
-        -1, dtype=change.dtype
-    )
+    mean = jnp.where(tied, change, 0).sum(-1) / tied.sum(-1, dtype=change.dtype)
+    return highest(values, -1), mean
+
+
+def as_rows(name: str, given: Any, n_states: int) -> Any:
+    """An array with a column for each state."""
+    rows = as_array(name, given)
+    if rows.ndim != 2 or rows.shape[1] != n_states or not len(rows):
+        raise ValueError(f"{name} must have shape (at least 1, {n_states}), not {rows.shape}.")
+    return rows
 
 
 def as_belief(belief: Any, rows: Float[Array, "n s"]) -> Float[Array, "*batch s"]:

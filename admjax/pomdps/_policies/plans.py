@@ -1,5 +1,6 @@
 """Policies that follow a graph of actions and need no model (book, sections 20.2 and 23.1)."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -76,16 +77,15 @@ class PolicyGraph(Agent):
                     f"{count}."
                 )
         if not is_random(self.actions) and not is_traced(self.actions):
-            _checked_indices("action", np.asarray(self.actions), 0, n_actions)
+            _as_indices("action", np.asarray(self.actions), 0, n_actions)
 
     def _is_valid(self, n_actions: int) -> Bool[Array, ""]:
         """The constructor's checks, on the device, for tables that were traced."""
 
         def holds(table: Array, least: int, count: int) -> Bool[Array, ""]:
-            inside = (
-                is_distribution(table) if is_random(table) else (table >= least) & (table < count)
-            )
-            return inside.all()
+            if is_random(table):
+                return is_distribution(table).all()
+            return ((table >= least) & (table < count)).all()
 
         least = END if isinstance(self, ConditionalPlan) else 0
         return holds(self.actions, 0, n_actions) & holds(self.successors, least, self.n_nodes)
@@ -116,8 +116,8 @@ class ConditionalPlan(PolicyGraph):
                 "A plan needs actions[node] and successors[node, observation], "
                 f"not shapes {acts.shape} and {links.shape}."
             )
-        self.actions = to_device(_checked_indices("action", acts, 0, 2**31), jnp.int32)
-        self.successors = to_device(_checked_indices("successor", links, END, len(acts)), jnp.int32)
+        self.actions = _as_indices("action", acts, 0, 2**31)
+        self.successors = _as_indices("successor", links, END, len(acts))
         refuse(
             (links != END) & (links <= np.arange(len(links))[:, None]),
             lambda *at: (
@@ -164,14 +164,13 @@ class Controller(PolicyGraph):
             )
         dtype = float_dtype(actions, successors)
         if acts.ndim == 1:
-            self.actions = to_device(_checked_indices("action", acts, 0, 2**31), jnp.int32)
+            self.actions = _as_indices("action", acts, 0, 2**31)
         else:
-            self.actions = _checked_rows("actions", acts, dtype)
+            self.actions = _as_probabilities("actions", acts, dtype)
         if links.ndim == 2:
-            links = _checked_indices("successor", links, 0, len(links))
-            self.successors = to_device(links, jnp.int32)
+            self.successors = _as_indices("successor", links, 0, len(links))
         else:
-            self.successors = _checked_rows("successors", links, dtype)
+            self.successors = _as_probabilities("successors", links, dtype)
 
 
 def is_random(table: Any) -> bool:
@@ -190,7 +189,7 @@ def _place(*at: Any, axes: tuple[str, ...] = ("node", "observation")) -> str:
     return ", ".join(f"{axis} {index}" for axis, index in zip(axes, at, strict=False))
 
 
-def _checked_indices(kind: str, table: Any, least: int, count: int) -> Any:
+def _as_indices(kind: str, table: Any, least: int, count: int) -> Array:
     if table.dtype.kind not in "iu":
         raise ValueError(f"{kind}s of shape {table.shape} must be integers, not {table.dtype}.")
     allowed = f"outside {least} to {count - 1}" if count < 2**31 else "which is no index"
@@ -198,11 +197,9 @@ def _checked_indices(kind: str, table: Any, least: int, count: int) -> Any:
         (table < least) | (table > count - 1),
         lambda *at: f"The {kind} at {_place(*at)} is {table[at]}, {allowed}.",
     )
-    return table
+    return to_device(table, jnp.int32)
 
 
-def _checked_rows(name: str, table: Any, dtype: Any) -> Array:
-    def place(*at: Any) -> str:
-        return _place(*at, axes=("node", "action", "observation", "next node"))
-
+def _as_probabilities(name: str, table: Any, dtype: Any) -> Array:
+    place = functools.partial(_place, axes=("node", "action", "observation", "next node"))
     return to_device(checked_rows(name, table, dtype, place), dtype)

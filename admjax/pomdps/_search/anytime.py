@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from .._policies.plans import ConditionalPlan
 from .._policies.solution import History, Solution
 from .._rounding import rounded
 from . import policy
-from .display import Display
 from .meter import Meter, Stopped
 from .rounds import Bounds, first_bounds, rounds
 from .tables import SearchTables
@@ -29,6 +28,7 @@ from .tables import SearchTables
 # The default tolerances, as shares of the value, without and with a horizon.
 _DEFAULT_TOL, _EXACT_TOL = 1e-4, 1e-9
 DEFAULT_SECONDS = 60
+_QUIET_SECONDS = 0.5
 
 
 def anytime_search(
@@ -107,12 +107,13 @@ def _tighten(tables: SearchTables, budget: Budget, dtype: np.dtype) -> tuple[Bou
             # The products are small. BLAS threads gain little, and on a busy machine their waits
             # for each other make the search ten times slower.
             threadpool_limits(1, "blas"),
-            Display(budget.progress) as display,
+            _display() as show,
             contextlib.suppress(Stopped),
         ):
             for known in itertools.islice(rounds(tables), budget.max_iterations):
                 history.append((tables.meter.seconds, known.lower, known.upper))
-                display.update(*history[-1])
+                if budget.progress:
+                    show(*history[-1])
                 if _gap(known[:2], dtype) <= _goal(tables, known, budget.tol, dtype):
                     break
                 if known.upper - known.lower <= _rounding(known, dtype, 0.1):
@@ -120,6 +121,35 @@ def _tighten(tables: SearchTables, budget: Budget, dtype: np.dtype) -> tuple[Bou
     except KeyboardInterrupt:
         tables.meter.stop.set()
     return known, history
+
+
+@contextlib.contextmanager
+def _display() -> Iterator[Callable[[float, float, float], None]]:
+    """A line on standard error that a terminal or a notebook rewrites. A log gets ever fewer."""
+    live, due = None, 0.0
+
+    def show(seconds: float, lower: float, upper: float) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        nonlocal live, due
+        line = f"{seconds:7.1f} s  lower {lower:.7g}  upper {upper:.7g}  gap {upper - lower:.3g}"
+        if live is not None:
+            live.update(line, refresh=True)
+        elif seconds >= due:
+            console = Console(stderr=True, highlight=False)
+            if not (console.is_terminal or console.is_jupyter):
+                console.print(line)
+                due = max(1.5 * seconds, seconds + _QUIET_SECONDS)
+            elif seconds > _QUIET_SECONDS:
+                live = Live(
+                    line, console=console, auto_refresh=False, transient=True, redirect_stdout=False
+                )
+                cleanup.callback(live.stop)
+                live.start(refresh=True)
+
+    with contextlib.ExitStack() as cleanup:
+        yield show
 
 
 def host_tables(pomdp: DiscretePOMDP, meter: Meter, horizon: int | None) -> SearchTables:
@@ -168,16 +198,14 @@ def value_size(tables: SearchTables, lower: float, upper: float) -> float:
 def _goal(tables: SearchTables, known: Bounds, tol: float | None, dtype: np.dtype) -> float:
     """`tol`, or a share of the value."""
     size = value_size(tables, known.lower, known.upper)
-    return tol or max(
-        size * (_EXACT_TOL if tables.horizon else _DEFAULT_TOL), _rounding(known, dtype)
-    )
+    share = _EXACT_TOL if tables.horizon else _DEFAULT_TOL
+    return tol or max(size * share, _rounding(known, dtype))
 
 
 def _rounding(known: Bounds, dtype: np.dtype, roundings: float = 6) -> float:
     """A gap this narrow may be due to the search's rounding, and so many more in `dtype`."""
-    return known.rounding + roundings * unit_roundoff(dtype) * min(
-        abs(known.lower), abs(known.upper)
-    )
+    size = min(abs(known.lower), abs(known.upper))
+    return known.rounding + roundings * unit_roundoff(dtype) * size
 
 
 def _gap(bounds: Sequence[Any], dtype: np.dtype) -> float:

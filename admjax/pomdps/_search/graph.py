@@ -55,9 +55,8 @@ class Graph:
 
     def posteriors(self, branches: Indices) -> Rows:
         """The belief that each of these branches leads to."""
-        pairs, tables = self.pairs[branches], self.tables
-        actions = pairs % tables.n_actions
-        return tables.correct(self.predicted[pairs], actions, self.observations[branches])
+        pairs, observations = self.pairs[branches], self.observations[branches]
+        return self.tables.posteriors(self.predicted, pairs, observations)
 
     def mixed(self, branches: Indices, beliefs: Rows, corners: Numbers, values: Numbers) -> Numbers:
         """What these branches' mixtures make of any values at the corners and the nodes."""
@@ -116,9 +115,8 @@ class Graph:
         """Keep the tighter bound at each node."""
         self.values = np.minimum(self.values, values)
         states = np.flatnonzero(self.corner_nodes >= 0)
-        self.corners[states] = np.minimum(
-            self.corners[states], self.values[self.corner_nodes[states]]
-        )
+        at_nodes = self.values[self.corner_nodes[states]]
+        self.corners[states] = np.minimum(self.corners[states], at_nodes)
 
     def mixtures(self) -> Rows:
         """The discounted future of each pair, from the corners' values and the nodes' excess."""

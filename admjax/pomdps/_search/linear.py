@@ -89,8 +89,8 @@ def fixed_point(chain: Chain, gains: Numbers, x: Numbers, tol: float) -> Numbers
     Sweeps come first, then a Krylov method. That stalls on long cycles, which are just where a
     factorisation is cheap, so an incomplete one is the last resort.
     """
-    system, helper, failures = _operator(lambda x: x - chain(x), len(x)), None, 0
-    top = gains.max(initial=0)
+    system = _operator(lambda x: x - chain(x), len(x))
+    top, preconditioner, failures = gains.max(initial=0), None, 0
 
     def missed(x: Numbers) -> Numbers:
         return _beyond_rounding(gains + chain(x) - x, x, top)
@@ -102,14 +102,14 @@ def fixed_point(chain: Chain, gains: Numbers, x: Numbers, tol: float) -> Numbers
                 return x
         if (residual := abs(change := missed(x)).max(initial=0)) <= tol:
             return x
-        if failures == 1 and helper is None:
-            helper = _preconditioner(chain)
+        if failures == 1 and preconditioner is None:
+            preconditioner = _preconditioner(chain)
         # One solve gains no more digits than the largest value that is still off has.
         goal = max(tol, _NOISE * abs(x[change != 0]).max())
         share = min(goal / residual / 2, 0.01)
         with np.errstate(all="ignore"):
             step = linalg.bicgstab(
-                system, change / residual, rtol=share, maxiter=_KRYLOV_STEPS, M=helper
+                system, change / residual, rtol=share, maxiter=_KRYLOV_STEPS, M=preconditioner
             )[0]
             left = abs(missed(tried := x + residual * step)).max()
         x = tried if left < residual else x

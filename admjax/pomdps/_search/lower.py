@@ -153,9 +153,8 @@ class LowerSearch:
         rewards = self.tables.down(rewards + later, self.best.values, rewards)
         values = from_below(chain._replace(inner=chain.inner[:, known:]), rewards, rewards, tol)
         places = np.append(self.active, first + np.arange(len(own))).astype(np.int32)
-        self.pool = self.pool.join(
-            nodes._replace(successors=places[nodes.successors], values=values)
-        )
+        successors = places[nodes.successors]
+        self.pool = self.pool.join(nodes._replace(successors=successors, values=values))
         self._activate(places)
         self.root = self._best_root()
 
@@ -182,7 +181,7 @@ class LowerSearch:
 
     def _points(self, beliefs: Rows, dtype: type) -> _Points:
         predicted, branches = self.tables.branch(beliefs)
-        tiles = list(self.groups.tiles(self.tables.posteriors(predicted, branches), dtype))
+        tiles = list(self.groups.tiles(self.tables.posteriors(predicted, *branches[:2]), dtype))
         return _Points(beliefs @ self.tables.R, branches, tiles)
 
     def _lookahead(self, points: _Points) -> tuple[Indices, Numbers]:
@@ -217,7 +216,7 @@ class LowerSearch:
         pairs = np.arange(len(groups) * tables.n_actions, dtype=np.int32)
         owners, actions = np.divmod(pairs, tables.n_actions)
         successors = pairs[:, None].repeat(tables.n_observations, 1)
-        reached = groups.holding(tables.posteriors(predicted, branches))
+        reached = groups.holding(tables.posteriors(predicted, *branches[:2]))
         at = branches.pairs, branches.observations
         successors[at] = reached * tables.n_actions + actions[branches.pairs]
         states = groups.members[owners]

@@ -21,8 +21,7 @@ def alpha_vectors(tables: SearchTables, known: Bounds, dtype: np.dtype) -> tuple
     _, action, successors, pool = known.root
     nodes, _ = pool.reachable(successors)
     # Outside its group a vector holds what any policy earns.
-    floor = min(min(tables.R.min(), 0) * tables.span, nodes.values.min())
-    floor = tables.down(floor)
+    floor = tables.down(min(min(tables.R.min(), 0) * tables.span, nodes.values.min()))
 
     first, later = pool.take(successors), np.zeros(tables.n_states)
     states = known.groups.members[first.groups]

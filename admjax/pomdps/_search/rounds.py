@@ -51,11 +51,8 @@ def rounds(tables: SearchTables) -> Iterator[Bounds]:
         slack = tables.rounding(best, tables.R, terms=len(tables.R))
         yield Bounds(best - slack, best + slack, tables.down(tables.R.T), rounding=4 * slack)
         return
-    blind, observed, terms = (
-        state_bounds.blind(tables),
-        state_bounds.fully_observed(tables),
-        tables.start.nnz,
-    )
+    blind, observed = state_bounds.blind(tables), state_bounds.fully_observed(tables)
+    terms = tables.start.nnz
     lower = tables.down((tables.start @ blind.T).max(), blind, terms=terms)
     upper = tables.up(best := (tables.start @ observed.T).max(), observed, terms=terms)
     yield (known := Bounds(lower, upper, blind, rounding=8 * (upper - best) * tables.span))

@@ -58,9 +58,8 @@ class Sample:
         met = []
         for step in range(depth):
             if step:
-                actions = nodes.actions[
-                    nodes.best(self.groups, self.groups.tiles(beliefs), count)[0]
-                ]
+                best, _ = nodes.best(self.groups, self.groups.tiles(beliefs), count)
+                actions = nodes.actions[best]
             exploring = rng.uniform(size=count) < _EXPLORATION
             actions = np.where(exploring, rng.integers(tables.n_actions, size=count), actions)
             predicted = tables.predict(beliefs, actions)

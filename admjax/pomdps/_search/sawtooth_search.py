@@ -6,7 +6,6 @@ import numpy as np
 
 from ..._numerics.ties import first_best
 from ...core._errors import as_count
-from ...core._iteration import Budget
 from ...models import DiscretePOMDP
 from .._checks import as_positive
 from .._policies.belief_policies import AlphaVectorPolicy
@@ -51,7 +50,7 @@ def sawtooth_heuristic_search(
         >>> round(float(sawtooth_heuristic_search(adm.problems.crying_baby()).value), 1)
         -24.7
     """
-    budget = Budget(as_positive("tol", tol), as_count("max_iterations", max_iterations))
+    tol, most = as_positive("tol", tol), as_count("max_iterations", max_iterations)
     depth, tables = as_count("depth", depth), host_tables(pomdp, Meter(), None)
     if pomdp.horizon is not None:
         raise ValueError("This method is for an unlimited horizon. Use solve.")
@@ -63,8 +62,8 @@ def sawtooth_heuristic_search(
     history = [(tables.meter.seconds, *search.bounds(start))]
     while True:
         _, lower, upper = history[-1]
-        gap, goal = upper - lower, budget.tol or _DEFAULT_TOL * value_size(tables, lower, upper)
-        if gap <= goal or len(history) > budget.max_iterations:
+        gap, goal = upper - lower, tol or _DEFAULT_TOL * value_size(tables, lower, upper)
+        if gap <= goal or len(history) > most:
             break
         search.explore(start, goal, depth)
         history.append((tables.meter.seconds, *search.bounds(start)))

@@ -104,14 +104,12 @@ class SearchTables:
         at = spread(actions * self.O[0].size + observations, predicted)
         at += self.n_observations * self.untimed[predicted.indices]
         weights = predicted.data * self.O.ravel()[at]
-        return normalised(
-            rows_of(weights, predicted.indices, predicted.indptr, self.n_states), _NEGLIGIBLE
-        )
+        joint = rows_of(weights, predicted.indices, predicted.indptr, self.n_states)
+        return normalised(joint, _NEGLIGIBLE)
 
-    def posteriors(self, predicted: Rows, branches: Branches) -> Rows:
+    def posteriors(self, predicted: Rows, pairs: Indices, observations: Indices) -> Rows:
         """The belief that each branch leads to."""
-        actions = branches.pairs % self.n_actions
-        return self.correct(predicted[branches.pairs], actions, branches.observations)
+        return self.correct(predicted[pairs], pairs % self.n_actions, observations)
 
     def keys(self, beliefs: Rows) -> Indices:
         """A number for each belief. Beliefs that differ by rounding alone usually share it."""

@@ -126,9 +126,8 @@ class UpperSearch:
         gaps, promise, _ = self.fits[branch:].T
         pairs = self.graph.pairs[branch:] - node * self.tables.n_actions
         new = promise > _PRECISION * gaps
-        open_ = (np.bincount(pairs, new, Q.size).reshape(Q.shape) > 0) & (
-            self.lows[node:, None] < Q
-        )
+        leads_anywhere_new = np.bincount(pairs, new, Q.size).reshape(Q.shape) > 0
+        open_ = leads_anywhere_new & (self.lows[node:, None] < Q)
         taken = np.where(open_, Q, -np.inf).argmax(1)[:, None] == np.arange(Q.shape[1])[None]
         chances = self.graph.chances[branch:] * new * (taken & open_).ravel()[pairs]
         return largest(chances * promise, 2 * len(Q))

@@ -74,9 +74,8 @@ class Comparison(eqx.Module):
         last = np.concatenate([np.asarray(part)[..., -1] for part in numbers]).T
         rows = [["agent", "regret", "95% interval", *(f"{level:.0%}" for level in _LEVELS)]]
         for name, (mean, low, high, *rest) in zip(self.names, last, strict=True):
-            rows.append(
-                [name, _short(mean), f"{_short(low)} to {_short(high)}", *map(_short, rest)]
-            )
+            interval = f"{_short(low)} to {_short(high)}"
+            rows.append([name, _short(mean), interval, *map(_short, rest)])
         best, uniform = float(self.optimal[-1]), float(self.uniform[-1])
         rows.append(["uniform policy", _short(best - uniform), "exact"])
         runs = self.regret.shape[1]
@@ -126,10 +125,8 @@ def compare(
     }
     if isinstance(problem, Problem) or not callable(problem):
         require_problem(problem, FiniteProblem)
-        parts = _scores(
-            problem, named.values(), key, options | {"runs": runs, "progress": progress}
-        )
-        scores, optimal, uniform, marks = parts
+        options |= {"runs": runs, "progress": progress}
+        scores, optimal, uniform, marks = _scores(problem, named.values(), key, options)
         return Comparison(optimal[None, None] - scores, optimal, uniform, marks, tuple(named))
 
     if progress:

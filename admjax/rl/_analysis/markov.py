@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from ..._numerics.arrays import is_traced
-from ...core._errors import as_count
+from ...core._errors import as_count, counted
 from ...core._pytrees import summary
 from ...models._checks import as_array, refuse
 from .logs import Log, Logs
@@ -50,9 +50,10 @@ class HistorySplit(eqx.Module):
             table.append(tuple(map(str, (*cell, *numbers))))  # pyright: ignore[reportArgumentType]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join(map(str.rjust, row, widths)) for row in table]
-        count = f"{len(self.t)} comparison{'s' * (len(self.t) > 1)}"
         lines += [f"... and {len(self.t) - _ROWS_SHOWN} more"] * (len(self.t) > _ROWS_SHOWN)
-        return "\n".join([*lines, f"p = {self.p_value:.3g} over {count}"])
+        return "\n".join(
+            [*lines, f"p = {self.p_value:.3g} over {counted(len(self.t), 'comparison')}"]
+        )
 
 
 def history_split(logs: Logs, field: Any, *, min_count: int = 30) -> HistorySplit:

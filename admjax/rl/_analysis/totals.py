@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from ..._numerics.arrays import dot, unit_roundoff
 from ..._numerics.control import select
-from ..._numerics.summation import accurate_dot
+from ..._numerics.summation import absorbed, accurate_dot
 
 Values = Float[Array, " s"]
 Scalar = Float[Array, ""]
@@ -73,8 +73,7 @@ def _by_cycles(
 
     def advance(old: _Sum) -> _Sum:
         reward = accurate_dot(start, old.state) + old.lost
-        total = old.total + reward
-        return _Sum(expect(old.state), old.steps + 1, total, reward - (total - old.total))
+        return _Sum(expect(old.state), old.steps + 1, *absorbed(old.total, reward))
 
     def search(carry: tuple[_Sum, _Sum, Values, Array]) -> tuple[_Sum, _Sum, Values, Array]:
         # Each state is judged by the size of the rewards that it expects.

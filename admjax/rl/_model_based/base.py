@@ -107,7 +107,6 @@ def _require_unit_rewards(rewards: Table) -> None:
 
 
 def empty_model(shape: tuple[int, int], spec: Spec) -> LearnedModel:
-    """The model before any step."""
     refuse_huge_dense(*shape)
     visits, counts = jnp.zeros(shape, jnp.int32), jnp.zeros((*shape, shape[0]), jnp.int32)
     rewards = jnp.zeros(shape, float_dtype(spec.gamma))

@@ -15,7 +15,7 @@ from ...core import Agent, Spec, Transition
 from ...core._pytrees import stored_as, summary
 from .._exploration import GreedyPolicy, computed_once, greedy, masked
 from .._schedules import Scalar
-from .._tabular import Index, Mask, Table, count_option
+from .._tabular import Index, Mask, Table, count_option, discount
 from .base import LearnedModel, ModelBased, empty_model, with_mask, with_step
 
 _MOST_OUTCOMES = 2_000_000
@@ -58,9 +58,7 @@ class BayesAdaptive(ModelBased):
         model = empty_model(self._shape(spec), spec)
         _layers(*model.visits.shape, self.depth)
         horizon = jnp.int32(spec.horizon or np.iinfo(np.int32).max)
-        return Memory(
-            model, model.rewards, jnp.asarray(spec.gamma, model.rewards.dtype), horizon, horizon
-        )
+        return Memory(model, model.rewards, discount(None, spec), horizon, horizon)
 
     def begin(self, key: PRNGKeyArray, memory: Memory, observation: PyTree) -> Memory:
         return memory._replace(left=memory.horizon)

@@ -1,4 +1,4 @@
-"""Planning on the maximum likelihood model (book, sections 16.1 to 16.3)."""
+"""Planning on the maximum likelihood model, and R-MAX (book, sections 16.1 to 16.3)."""
 
 from typing import Literal, NamedTuple
 
@@ -15,7 +15,7 @@ from ...core._pytrees import stored_as, summary
 from .._exploration import computed_once, epsilon_greedy, masked
 from .._running import MOST_COUNTED
 from .._schedules import Clock, Rate, Scalar, check_rates, rate_at
-from .._tabular import Index, Mask, Table, choice_option, count_option, rate_option
+from .._tabular import Index, Mask, Table, choice_option, count_option, rate_option, real_option
 from .base import (
     Discounted,
     LearnedModel,
@@ -73,7 +73,7 @@ class Estimate(NamedTuple):
         return self._replace(U=write(self.U, (state,), self.row(state).max()))
 
 
-class CertaintyEquivalent(Discounted):
+class _CertaintyEquivalent(Discounted):
     """Plans as if its estimate of the model were the truth."""
 
     updates: Literal["full", "randomized", "prioritized"] = choice_option(
@@ -99,10 +99,8 @@ class CertaintyEquivalent(Discounted):
     ) -> tuple[Index, Estimate]:
         memory = memory._replace(model=with_mask(memory.model, state, available))
         tries = read(memory.model.visits, state)
-        visits = jnp.where(
-            tries.sum(dtype=memory.U.dtype) < 0.999 * 2**31, tries.sum(), MOST_COUNTED
-        )
-        epsilon = rate_at(self.epsilon, memory.clock, visits)
+        fits = tries.sum(dtype=memory.U.dtype) < 0.999 * 2**31
+        epsilon = rate_at(self.epsilon, memory.clock, jnp.where(fits, tries.sum(), MOST_COUNTED))
         values = computed_once(memory.row(state), state)
         return epsilon_greedy(values, available, epsilon, noise), memory
 
@@ -149,7 +147,7 @@ def _prioritized_update(memory: Estimate, first: Index, count: int) -> Estimate:
     )[0]
 
 
-class MaximumLikelihood(CertaintyEquivalent):
+class MaximumLikelihood(_CertaintyEquivalent):
     """Acts epsilon-greedily on the model that its counts make likeliest (book, sections 16.1-16.3).
 
     `memory.model` is a `LearnedModel`, and `memory.U` and `memory.Q` are its values.
@@ -174,3 +172,25 @@ class MaximumLikelihood(CertaintyEquivalent):
 
     def _reward_range(self) -> None:
         return None
+
+
+class RMax(_CertaintyEquivalent):
+    """`MaximumLikelihood` that takes a pair to pay `max_reward` for ever until it is well tried.
+
+    That optimism does the exploring (Brafman and Tennenholtz, 2002; book, section 16.3).
+
+    Args:
+        m: The visits after which a pair's counts are trusted.
+        max_reward: The largest reward. A larger one is an error. The other arguments are
+            `MaximumLikelihood`'s, with a default `epsilon` of 0.
+    """
+
+    m: Scalar = real_option("m", 10, least=1)
+    max_reward: Scalar = real_option("max_reward", 1.0, least=0)
+    epsilon: Rate = rate_option("epsilon", 0.0)
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> Estimate:
+        return self._first_memory(spec, jnp.ceil(self.m), self.max_reward)
+
+    def _reward_range(self) -> tuple[ArrayLike, ArrayLike]:
+        return -jnp.inf, self.max_reward

@@ -1,4 +1,4 @@
-"""Posterior sampling for the discounted return (book, section 16.6)."""
+"""Posterior sampling, for the discounted return (book, section 16.6) and per step (PSRL)."""
 
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from ...core._pytrees import stored_as, summary
 from .._exploration import GreedyPolicy, greedy, masked
 from .._schedules import Scalar
 from .._tabular import Index, Mask, Table, choice_option
+from .average_reward import Doubling, Memory
 from .base import (
     Discounted,
     LearnedModel,
@@ -49,9 +50,8 @@ class PosteriorSampling(Discounted):
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Sample:
         model = empty_model(self._shape(spec), spec)
-        return self._resampled(
-            key, Sample(model, model.rewards[:, 0], model.rewards, self._discount(spec))
-        )
+        first = Sample(model, model.rewards[:, 0], model.rewards, self._discount(spec))
+        return self._resampled(key, first)
 
     def policy(self, memory: Sample) -> Agent:
         (T, R, ending), mask = mean_model(memory.model), memory.model.mask
@@ -74,3 +74,15 @@ class PosteriorSampling(Discounted):
         if self.lookahead == "mean":
             T, R, _ = mean_model(model)
         return memory._replace(U=U, Q=masked(R + gamma * expect(T, U), model.mask))
+
+
+class PSRL(Doubling):
+    """Posterior sampling for reinforcement learning (Osband, Russo and Van Roy, 2013).
+
+    It draws a model from the posterior of `memory.model`, and follows that model's gain-optimal
+    policy until the visits of a pair have doubled. It assumes rewards in [0, 1].
+    """
+
+    def _planned(self, key: PRNGKeyArray, memory: Memory, time: Scalar) -> Memory:
+        T, R = memory.restarting(sampled_model(memory.model, key))
+        return memory.solved(lambda _: T, R, 1 / time)

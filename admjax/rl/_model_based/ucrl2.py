@@ -32,9 +32,8 @@ class UCRL2(Doubling):
         T, R = memory.restarting(likeliest_model(memory.model))
 
         def width(weight: float, events: int) -> Table:
-            spread = jnp.sqrt(
-                weight * jnp.log(2 * events * time / self.delta) / jnp.maximum(visits, 1)
-            )
+            confidence = jnp.log(2 * events * time / self.delta)
+            spread = jnp.sqrt(weight * confidence / jnp.maximum(visits, 1))
             return jnp.where(visits > 0, self.scale * spread, jnp.inf).astype(R.dtype)
 
         R = jnp.minimum(R + width(3.5, n_states * n_actions), 1)

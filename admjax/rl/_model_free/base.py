@@ -13,7 +13,7 @@ from ...core import Spec, Transition, Uniform
 from ...core._pytrees import stored_as, summary
 from ...models._checks import as_array
 from .._exploration import epsilon_greedy
-from .._running import count_in, toward
+from .._running import count_in, moved
 from .._schedules import (
     Clock,
     ExponentialSchedule,
@@ -109,7 +109,8 @@ class ModelFree(TabularAgent):
         updates = None if memory.updates is None else count_in(memory.updates, *entry)
         earlier = None if updates is None else read(updates, *entry) - 1
         rate = weight * rate_at(self.alpha, memory.clock, earlier)
-        value = toward(read(memory.Q, *entry), target, rate, memory.clock.steps)
+        old = read(memory.Q, *entry)
+        value = moved(old, (target - old) * rate, memory.clock.steps)
         return memory._replace(Q=write(memory.Q, entry, value), updates=updates)
 
     def _own_memory(self, memory: Memory) -> PyTree:

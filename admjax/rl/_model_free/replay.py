@@ -23,7 +23,6 @@ _LEAST_ERROR = 1e-6
 
 
 def empty_buffer(memory: Memory, capacity: int) -> Buffer:
-    """Room for `capacity` steps."""
     index, flag, mask = jnp.int32(0), jnp.bool_(False), jnp.ones(memory.Q.shape[1], bool)
     return Buffer.empty(Transition(index, index, memory.gamma, index, mask, flag, flag), capacity)
 

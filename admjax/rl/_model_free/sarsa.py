@@ -1,10 +1,10 @@
-"""Sarsa, with one reward in its target or several, and expected Sarsa (book, section 17.3)."""
+"""Sarsa, n-step Sarsa, Sarsa(lambda) and expected Sarsa (book, sections 17.3 and 17.4)."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.control import run_if
 from ..._numerics.slices import read, write
@@ -12,8 +12,9 @@ from ...core import Transition
 from ...core._interfaces import from_key
 from ...core._pytrees import stored_as
 from .._exploration import best_value
-from .._schedules import Scalar
-from .._tabular import Index, count_option
+from .._running import count_in, moved
+from .._schedules import Scalar, rate_at
+from .._tabular import Index, choice_option, count_option, real_option
 from .base import Memory, ModelFree, bootstrap
 
 
@@ -46,7 +47,7 @@ class PendingSteps(NamedTuple):
         return PendingSteps(*shifted, self.size - 1, jnp.bool_(False), self.traces)  # pyright: ignore[reportCallIssue]
 
 
-class OnPolicy(ModelFree):
+class _OnPolicy(ModelFree):
     """Updates a step once `_delay` rewards, and the action taken after them, are known."""
 
     @property
@@ -91,7 +92,7 @@ class OnPolicy(ModelFree):
         return memory._replace(own=memory.own.without_oldest())
 
 
-class Sarsa(OnPolicy):
+class Sarsa(_OnPolicy):
     """Moves `Q[s, a]` toward `r + gamma Q[s', a']` for the `a'` that it takes (book, section 17.3).
 
     It learns the values of its exploring policy, and so keeps away from cliffs. A step is learned
@@ -99,7 +100,7 @@ class Sarsa(OnPolicy):
     """
 
 
-class NStepSarsa(OnPolicy):
+class NStepSarsa(_OnPolicy):
     """`Sarsa` toward `r_1 + ... + gamma**(n - 1) r_n + gamma**n Q[s_n, a_n]`.
 
     Args:
@@ -111,6 +112,39 @@ class NStepSarsa(OnPolicy):
     @property
     def _delay(self) -> int:
         return self.n
+
+
+class SarsaLambda(_OnPolicy):
+    """`Sarsa` that passes each error back along the episode (book, section 17.4).
+
+    Each step sets `Q += alpha * error * trace` and then `trace *= gamma * lam`, everywhere.
+
+    Args:
+        lam: How slowly the traces fade, from 0 (Sarsa) to 1.
+        traces: A visit sets its trace to 1 if `"replacing"`, and adds 1 if `"accumulating"`, as
+            in the book. The other arguments are `QLearning`'s.
+    """
+
+    lam: Scalar = real_option("lam", 0.9, least=0, most=1)
+    traces: Literal["replacing", "accumulating"] = choice_option(
+        "traces", "replacing", "accumulating"
+    )
+
+    def _own_memory(self, memory: Memory) -> PendingSteps:
+        return super()._own_memory(memory)._replace(traces=jnp.zeros_like(memory.Q))
+
+    def _td_update(
+        self, memory: Memory, entry: tuple[Index, ...], target: Scalar, weight: ArrayLike = 1
+    ) -> Memory:
+        fading = jnp.where(memory.own.fresh, 0, memory.gamma * self.lam).astype(memory.Q.dtype)
+        traces = fading * memory.own.traces
+        kept = read(traces, *entry) if self.traces == "accumulating" else 0
+        traces = write(traces, entry, kept + 1)
+        updates = None if memory.updates is None else count_in(memory.updates, *entry)
+        earlier = None if updates is None else jnp.maximum(updates - 1, 0)
+        change = rate_at(self.alpha, memory.clock, earlier) * (target - read(memory.Q, *entry))
+        Q = moved(memory.Q, change * traces, memory.clock.steps)
+        return memory._replace(Q=Q, updates=updates, own=memory.own._replace(traces=traces))
 
 
 class ExpectedSarsa(ModelFree):

@@ -25,14 +25,12 @@ def empty(count: int, dtype: Any) -> Tree:
 
 
 def priority(tree: Tree, index: Int[Array, "..."]) -> Float[Array, "..."]:
-    """The priority at an index."""
     return take(tree, len(tree) // 2 + index)
 
 
 def with_priority(
     tree: Tree, index: Index, value: ArrayLike, combine: Callable[[Array, Array], Array]
 ) -> Tree:
-    """The tree with one priority replaced."""
     leaf = len(tree) // 2 + index
 
     def mend(level: Array, tree: Tree) -> Tree:
