@@ -50,10 +50,9 @@ class HistorySplit(eqx.Module):
             table.append(tuple(map(str, (*cell, *numbers))))  # pyright: ignore[reportArgumentType]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join(map(str.rjust, row, widths)) for row in table]
+        count = counted(len(self.t), "comparison")
         lines += [f"... and {len(self.t) - _ROWS_SHOWN} more"] * (len(self.t) > _ROWS_SHOWN)
-        return "\n".join(
-            [*lines, f"p = {self.p_value:.3g} over {counted(len(self.t), 'comparison')}"]
-        )
+        return "\n".join([*lines, f"p = {self.p_value:.3g} over {count}"])
 
 
 def history_split(logs: Logs, field: Any, *, min_count: int = 30) -> HistorySplit:
