@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..._numerics.arrays import dot, is_traced, stop_gradients
 from ..._numerics.shapes import chex
-from ..._numerics.ties import first_true, tie_share
+from ..._numerics.ties import tie_share
 from ...core._errors import is_distribution
 from ...models import MarkovGame, SimpleGame
 
@@ -145,4 +145,10 @@ def tie_tolerance(size: Any) -> Any:
 def best_reply(Q: Float[Array, "*s a"], sizes: Float[Array, "*s a"]) -> Int[Array, "*s"]:
     """The lowest action that ties with the best, given the size of the terms in each value."""
     chex.assert_equal_shape([Q, sizes])
-    return first_true(Q.max(-1, keepdims=True) - tie_tolerance(sizes) <= Q)
+    return first_or_last(Q.max(-1, keepdims=True) - tie_tolerance(sizes) <= Q)
+
+
+def first_or_last(flags: Bool[Array, "*rows n"]) -> Int[Array, "*rows"]:
+    """The first flagged index, or else the last. `first_true`'s test for none slows every pivot."""
+    indices = lax.broadcasted_iota(jnp.int32, flags.shape, flags.ndim - 1)
+    return jnp.where(flags, indices, flags.shape[-1] - 1).min(-1)

@@ -15,17 +15,16 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..._numerics.arrays import is_traced, stop_gradients, take
 from ..._numerics.control import run_if, select
-from ..._numerics.ties import first_true
 from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count
-from ...core._iteration import CONVERGED, Budget, Status, iterate
+from ...core._iteration import Budget, Status
 from ...models import SimpleGame
 from .._common.arguments import MAX_ITERATIONS, budget_of, require_game, tables_of
 from .._common.evaluation import checked_solution, relative_regret, stage_regret
 from .._common.interior_path import differentiable
 from .._common.solution import TabularSolution, search_status
-from .._common.tables import Payoffs, Profile, Tables, losses, unit_scaled
+from .._common.tables import Payoffs, Profile, Tables, first_or_last, losses, unit_scaled
 from .integer_pivoting import Mixture, as_fractions, as_integers, initial_tableaux, vertex_mixtures
 
 # Every label gets a few pivots before any gets many, as the lengths of their paths differ hugely.
@@ -136,23 +135,27 @@ def _checked_path_end(
 
 
 def try_all_labels(
-    payoffs: Payoffs, tol: ArrayLike | None, guess: Profile, status: Status
+    payoffs: Payoffs, tol: ArrayLike | None, guess: Profile, solved: Bool[Array, ""]
 ) -> tuple[Profile, Status]:
-    """Unless `status` says that the guess is an equilibrium, try paths until one ends at one."""
+    """Unless the guess has `solved` the game, try paths until one ends at an equilibrium."""
     n_labels = sum(payoffs.shape[1:])
 
-    def attempt(best: tuple[Profile, Array], status: Status, count: Array) -> tuple[Any, Status]:
-        cap = _FIRST_CAP << (_GROWTH_BITS * ((count - 1) // n_labels))
-        profile, pivots = _path_end(_shares_lost(payoffs), (count - 1) % n_labels, cap)
+    def attempt(carry: tuple) -> tuple:
+        _, count, best, total = carry
+        cap = _FIRST_CAP << (_GROWTH_BITS * (count // n_labels))
+        profile, pivots = _path_end(_shares_lost(payoffs), count % n_labels, cap)
         _, regret, tolerance = stage_regret(payoffs, profile)
         reached = (regret <= (tolerance if tol is None else tol)).all()
         best = select(reached | (regret.max() < best[1]), (profile, regret.max()), best)
-        status = Status(status.code, {"iterations": status.details["iterations"] + pivots})
-        return best, status.unless_decided(reached, CONVERGED)
+        return reached, count + 1, best, total + pivots
 
-    first, budget = (guess, jnp.array(jnp.inf, payoffs.dtype)), Budget(None, _ROUNDS * n_labels)
-    (profile, _), status, _ = iterate(attempt, first, budget, status=status)
-    return profile, status
+    # A learner runs this at every step, where the status that `iterate` carries would slow it.
+    reached, _, (profile, _), pivots = lax.while_loop(
+        lambda carry: ~carry[0] & (carry[1] < _ROUNDS * n_labels),
+        attempt,
+        (solved, jnp.int32(0), (guess, jnp.array(jnp.inf, payoffs.dtype)), jnp.int32(0)),
+    )
+    return profile, search_status(reached, pivots)
 
 
 def _shares_lost(payoffs: Payoffs) -> Payoffs:
@@ -173,13 +176,13 @@ def _origin(M: Float[Array, "rows columns"], basic: np.ndarray, free: np.ndarray
 def _pivot(old: _Tableau, entering: Array, active: Bool[Array, ""]) -> tuple[_Tableau, Array]:
     """Bring a label into the basis, if `active`, and say which one left."""
     table, zero = old.table, _zero_tolerance(old.table)
-    column = first_true(old.free == entering)
+    column = first_or_last(old.free == entering)
     entries = lax.dynamic_index_in_dim(table, column, 1, False, allow_negative_indices=False)
     blocks = entries > zero
     step = jnp.where(blocks, table[:, -2] / entries, jnp.inf).min()
     tied = blocks & (table[:, -2] - step * entries <= zero * (1 + step * entries))
     nudges = jnp.where(tied, table[:, -1] / entries, jnp.inf)
-    row = first_true(nudges == nudges.min())
+    row = first_or_last(nudges == nudges.min())
 
     is_row, is_column = jnp.arange(len(table)) == row, jnp.arange(table.shape[1]) == column
     line = lax.dynamic_index_in_dim(table, row, 0, False, allow_negative_indices=False)

@@ -8,15 +8,14 @@ import jax.numpy as jnp
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.control import run_if
 from ..._numerics.shapes import chex
-from ..._numerics.ties import first_true
 from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
-from ...core._iteration import CONVERGED, Budget, Status
+from ...core._iteration import Budget, Status
 from .._common.arguments import MAX_ITERATIONS
 from .._common.evaluation import checked_solution
 from .._common.interior_path import differentiable, interior_path
 from .._common.solution import TabularSolution, search_status
-from .._common.tables import Payoffs, Profile, Tables, can_widen, in_float64, losses
+from .._common.tables import Payoffs, Profile, Tables, can_widen, first_or_last, in_float64, losses
 from .lemke_howson import MOST_EXACT_PAYOFFS, exactly_unless, try_all_labels
 
 REMEDY = "Raise tol or max_iterations, use float64, or solve outside jit and vmap."
@@ -46,13 +45,13 @@ def stage_equilibrium(payoffs: Payoffs, budget: Budget = _DEFAULT_BUDGET) -> tup
 
     payoffs, budget = stop_gradients((payoffs, budget))
     stable = losses(payoffs).sum(0) == 0
-    joint = jnp.unravel_index(first_true(stable.ravel()), stable.shape)
+    joint = jnp.unravel_index(first_or_last(stable.ravel()), stable.shape)
     first = (jnp.arange(n) == action for n, action in zip(stable.shape, joint, strict=True))
     pure = tuple(own.astype(payoffs.dtype) for own in first)
-    status = Status.start(iterations=jnp.int32(0)).unless_decided(stable.any(), CONVERGED)
     if len(payoffs) == 2:
-        return try_all_labels(payoffs, budget.tol, pure, status)
-    return (pure, status) if len(payoffs) == 1 else run_if(status.running, by_path, (pure, status))
+        return try_all_labels(payoffs, budget.tol, pure, stable.any())
+    found = pure, search_status(stable.any(), jnp.int32(0))
+    return found if len(payoffs) == 1 else run_if(~stable.any(), by_path, found)
 
 
 def differentiable_equilibrium(tables: Tables, budget: Budget) -> tuple[Profile, Status]:
