@@ -9,20 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ..._numerics.control import in_blocks
 from ..._numerics.ties import first_best
 from ..._numerics.xla.programs import jit
 from ...models import DecPOMDP
-from ...pomdps import Controller
 from ...pomdps._controllers import Controllers, all_controllers
-from ...pomdps._policies import PolicyGraph
 from .._plans.host_game import HostGame, concrete
-from .controllers import (
-    BATCH_NUMBERS,
-    controller_sizes,
-    controller_solution,
-    in_batches,
-    team_value,
-)
+from .controllers import controller_sizes, controller_solution, team_value
 from .solution import TeamSolution
 
 # An enumeration is refused past this many joint controllers, times their unknowns squared.
@@ -68,11 +61,10 @@ def controller_enumeration(
             "fewer nodes, or controller_gradient_ascent."
         )
     tables = HostGame(team, DecPOMDP)
-    batch = max(1, BATCH_NUMBERS // (unknowns**2 + tables.O.size * team.n_states))
-    values = np.asarray(_enumerate(concrete(team), listed, horizon, min(batch, count)))
+    numbers = unknowns**2 + tables.O.size * team.n_states
+    values = np.asarray(_enumerate(concrete(team), listed, horizon, numbers))
     best = int(first_best(values, 64 * tables.precision * abs(values.max())))
-    policy = tuple(Controller(*arrays) for arrays in _decoded(best, listed))
-    return controller_solution(team, tables, policy * copies, horizon, count)
+    return controller_solution(team, tables, _decoded(best, listed), horizon, count)
 
 
 def _decoded(index: Any, listed: list[Controllers]) -> list[tuple[Any, Any]]:
@@ -85,9 +77,8 @@ def _decoded(index: Any, listed: list[Controllers]) -> list[tuple[Any, Any]]:
 
 
 @functools.partial(jit, static_argnums=(2, 3))
-def _enumerate(team: DecPOMDP, listed: list[Controllers], horizon: int | None, batch: int) -> Array:
-    def value(index: Array) -> Array:
-        return team_value(team, [PolicyGraph(*own) for own in _decoded(index, listed)], horizon)
-
-    count = math.prod(own.size for own in listed)
-    return in_batches(value, jnp.arange(count, dtype=jnp.int32), batch)
+def _enumerate(
+    team: DecPOMDP, listed: list[Controllers], horizon: int | None, numbers: int
+) -> Array:
+    indices = jnp.arange(math.prod(own.size for own in listed), dtype=jnp.int32)
+    return in_blocks(lambda at: team_value(team, _decoded(at, listed), horizon), numbers, indices)

@@ -12,22 +12,13 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from ..._numerics.control import select
+from ..._numerics.control import in_blocks, select
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count, as_real
 from ...models import DecPOMDP
-from ...pomdps import Controller
-from ...pomdps._policies import PolicyGraph
 from .._plans.evaluation import backup_size
 from .._plans.host_game import HostGame, concrete, require_size
-from .controllers import (
-    BATCH_NUMBERS,
-    Sizes,
-    controller_sizes,
-    controller_solution,
-    in_batches,
-    team_value,
-)
+from .controllers import Sizes, controller_sizes, controller_solution, team_value
 from .solution import TeamSolution
 
 
@@ -60,19 +51,16 @@ def controller_gradient_ascent(
     """
     sizes, horizon = controller_sizes(team, nodes, identical, horizon)
     copies, starts = team.n_players // len(sizes), as_count("starts", starts)
-    iterations, rate = (
-        as_count("iterations", iterations),
-        as_real("learning_rate", learning_rate, above=0),
-    )
+    iterations = as_count("iterations", iterations)
+    rate = as_real("learning_rate", learning_rate, above=0)
     size = backup_size(team, [(x, a) for x, a, _ in sizes * copies])
     require_size(size, "Evaluating controllers of this size", "Use fewer nodes.")
     tables = HostGame(team, DecPOMDP)
     unknowns = math.prod(x for x, _, _ in sizes * copies) * team.n_states
-    batch = max(1, BATCH_NUMBERS // (size + unknowns**2 + tables.O.size * team.n_states))
+    numbers = size + unknowns**2 + tables.O.size * team.n_states
     keys = jax.random.split(key, starts)
-    best = _optimize(concrete(team), keys, iterations, rate, sizes, horizon, min(batch, starts))
-    policy = tuple(Controller(*arrays) for arrays in best)
-    return controller_solution(team, tables, policy * copies, horizon, iterations)
+    best = _optimize(concrete(team), keys, iterations, rate, sizes, horizon, numbers)
+    return controller_solution(team, tables, best, horizon, iterations)
 
 
 @functools.partial(jit, static_argnums=(4, 5, 6))
@@ -83,27 +71,23 @@ def _optimize(
     rate: Array,
     sizes: Sizes,
     horizon: int | None,
-    batch: int,
+    numbers: int,
 ) -> list[tuple[Array, Array]]:
     dtype = team.gamma.dtype
     shapes = [shape for x, a, o in sizes for shape in ((x, a), (x, a, o, x))]
     ends = np.cumsum(list(map(math.prod, shapes)))
     adam, least = optax.adam(rate.astype(dtype), b2=0.9), jnp.finfo(dtype).tiny
 
+    def likeliest(table: Array) -> Array:
+        return jax.nn.one_hot(table.argmax(-1), table.shape[-1], dtype=dtype)
+
     def controllers(logits: Array, certain: Array) -> list[tuple[Array, Array]]:
         tables = map(jnp.reshape, jnp.split(logits, ends[:-1]), shapes)
-        rows = [
-            jnp.where(
-                certain, jax.nn.one_hot(t.argmax(-1), t.shape[-1], dtype=dtype), jax.nn.softmax(t)
-            )
-            for t in tables
-        ]
+        rows = [jnp.where(certain, likeliest(t), jax.nn.softmax(t)) for t in tables]
         return list(zip(rows[::2], rows[1::2], strict=True))
 
     def value(logits: Array, certain: Array) -> Array:
-        return team_value(
-            team, [PolicyGraph(*own) for own in controllers(logits, certain)], horizon
-        )
+        return team_value(team, controllers(logits, certain), horizon)
 
     def step(count: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         # The last step values the rounded controller, so that one program serves for both.
@@ -113,9 +97,8 @@ def _optimize(
         better = earned >= best
         kept = select(better, (earned, logits, certain), (best, best_logits, best_certain))
         # Slopes count against the present value, so that a penalty once shed slows nothing.
-        change, state = adam.update(
-            -slope / jnp.maximum(abs(earned), abs(slope).max() + least), state
-        )
+        scale = jnp.maximum(abs(earned), abs(slope).max() + least)
+        change, state = adam.update(-slope / scale, state)
         return logits + change, state, *kept
 
     def climb(key: PRNGKeyArray) -> tuple[Array, ...]:
@@ -123,5 +106,5 @@ def _optimize(
         first = logits, adam.init(logits), jnp.array(-jnp.inf, dtype), logits, jnp.bool_(False)
         return lax.fori_loop(0, iterations + 1, step, first)[2:]
 
-    earned, logits, certain = in_batches(climb, keys, batch)
+    earned, logits, certain = in_blocks(climb, numbers, keys)
     return controllers(logits[earned.argmax()], certain[earned.argmax()])

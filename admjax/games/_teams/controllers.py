@@ -1,12 +1,8 @@
 """What the searches for a joint controller share."""
 
-import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from ..._numerics.arrays import to_device
@@ -20,8 +16,6 @@ from .._plans.evaluation import evaluate_controllers, require_discount
 from .._plans.host_game import HostGame, concrete
 from .shared_information import upper_bound
 from .solution import TeamSolution
-
-BATCH_NUMBERS = 2**20
 
 # The numbers of nodes, actions and observations of each controller that is searched.
 Sizes = tuple[tuple[int, int, int], ...]
@@ -45,25 +39,16 @@ def controller_sizes(
 
 
 def controller_solution(
-    team: DecPOMDP,
-    tables: HostGame,
-    policy: tuple[Controller, ...],
-    horizon: int | None,
-    count: int,
+    team: DecPOMDP, tables: HostGame, best: list[tuple], horizon: int | None, count: int
 ) -> TeamSolution:
+    policy = tuple(Controller(*own) for own in best) * (team.n_players // len(best))
     found = evaluate_controllers(team, policy, horizon=horizon)
     value, error = concrete((found.value, found.error_bound))
     gap = to_device(upper_bound(tables, horizon) - float(value) + float(error), tables.dtype)
     return TeamSolution(policy, found.value, gap, to_device(count, np.int32), found.converged)
 
 
-def team_value(team: DecPOMDP, graphs: list[PolicyGraph], horizon: int | None) -> Float[Array, ""]:
-    return GraphChain(team, graphs * (team.n_players // len(graphs))).start_value(horizon)[0]
-
-
-def in_batches(function: Any, items: Array, batch: int) -> Any:
-    """`lax.map` over whole batches, so that no remainder is compiled on its own."""
-    count = len(items)
-    padded = items[jnp.arange(math.ceil(count / batch) * batch).reshape(-1, batch) % count]
-    results = lax.map(jax.vmap(function), padded)
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
+def team_value(team: DecPOMDP, tables: list[tuple], horizon: int | None) -> Float[Array, ""]:
+    """The value of each player's actions and successors, or of one pair that all use."""
+    graphs = [PolicyGraph(*own) for own in tables] * (team.n_players // len(tables))
+    return GraphChain(team, graphs).start_value(horizon)[0]

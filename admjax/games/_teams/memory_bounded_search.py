@@ -53,9 +53,8 @@ def memory_bounded_search(
         if steps or time == 0:
             beliefs = [walk[time] for walk in walks] if time else [tables.start]
             best = zip(*(_best_at(tables, later, belief) for belief in beliefs), strict=True)
-            layers = [
-                Layer(rows[:, 0], rows[:, 1:]) for rows in (np.unique(own, axis=0) for own in best)
-            ]
+            kept = (np.unique(own, axis=0) for own in best)
+            layers = [Layer(rows[:, 0], rows[:, 1:]) for rows in kept]
         else:
             layers = list(map(sets.candidates, team.n_actions, team.n_observations, later.shape))
         steps.append(layers)

@@ -14,14 +14,7 @@ from jaxtyping import ArrayLike, Float, Int
 from ..._numerics.ties import first_best
 from ...core._iteration import CONVERGED, FIRST_FAILURE, OUT_OF_ITERATIONS, OUT_OF_TIME, Budget
 from ...models import DecPOMDP
-from .._plans.host_game import (
-    KEY_ERROR,
-    MOST_NUMBERS,
-    HostGame,
-    host_budget,
-    keys_of,
-    plan_horizon,
-)
+from .._plans.host_game import KEY_ERROR, MOST_NUMBERS, HostGame, host_budget, keys_of, plan_horizon
 from .._plans.plan_sets import Plans
 from . import bayesian_game as bayesian
 from .bayesian_game import Rule, Table
@@ -86,9 +79,8 @@ def multiagent_a_star(
     search = _Search(tables, horizon, budget)
     code = search.run()
 
-    rounding = tables.rounding(horizon, search.value) + 2 * search.merge_error * tables.scale(
-        horizon
-    )
+    merging = 2 * search.merge_error * tables.scale(horizon)
+    rounding = tables.rounding(horizon, search.value) + merging
     gap = max(search.upper_bound, search.finished) - search.value + rounding
     converged = code == CONVERGED if budget.tol is None else gap <= budget.tol
     if throw and max_seconds is None and not converged:
@@ -130,12 +122,8 @@ class _Search:
     def __init__(self, tables: HostGame, horizon: int, budget: Budget) -> None:
         self.tables, self.horizon, self.budget = tables, horizon, budget
         self.deadline = time.monotonic() + budget.max_seconds
-        self.value, self.upper_bound, self.merge_error, self.iterations = (
-            -math.inf,
-            math.inf,
-            0.0,
-            0,
-        )
+        self.value, self.upper_bound = -math.inf, math.inf
+        self.merge_error, self.iterations = 0.0, 0
         # A bound no higher than this is not worth following.
         self._threshold = -math.inf
         # The best value of a finished branch. Its plan, which settles ties, may earn a hair less.
@@ -262,9 +250,8 @@ class _Search:
             late = time.monotonic() > self.deadline
             if self.plans and (late or self._is_too_wide(now)):
                 return
-            joint_types = min(
-                _HASTY_TYPES if late else _GREEDY_TYPES, MOST_NUMBERS / 4 / self._width
-            )
+            wanted = _HASTY_TYPES if late else _GREEDY_TYPES
+            joint_types = min(wanted, MOST_NUMBERS / 4 / self._width)
             now = advance(self.tables, now, rules, max(1, round(joint_types ** (1 / players))))
             table = self._table(now)
 

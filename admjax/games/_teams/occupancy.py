@@ -71,10 +71,8 @@ def advance(
     layers = (
         Layer(rule, own.reshape(len(rule), -1)) for rule, own in zip(rules, places, strict=True)
     )
-    past = Past(tuple(layers), now.past)
-    return Occupancy(
-        mass, now.time + 1, earned_after(tables, now, rules), now.merge_error + moved, past
-    )
+    earned, past = earned_after(tables, now, rules), Past(tuple(layers), now.past)
+    return Occupancy(mass, now.time + 1, earned, now.merge_error + moved, past)
 
 
 def plans_of(tables: HostGame, now: Occupancy, rules: Sequence[Rule]) -> list[Plans]:
@@ -89,10 +87,7 @@ def plans_of(tables: HostGame, now: Occupancy, rules: Sequence[Rule]) -> list[Pl
 
 
 def _joint_actions(tables: HostGame, rules: Sequence[Rule]) -> Int[np.ndarray, "*types"]:
-    joint = np.zeros((), int)
-    for rule, count in zip(rules, tables.n_actions, strict=True):
-        joint = joint[..., None] * count + rule
-    return joint
+    return np.ravel_multi_index(np.ix_(*rules), tables.n_actions)
 
 
 def _clustered(

@@ -104,7 +104,9 @@ class SharingBound:
         self._cached_bytes = 0
         joint_actions, _, joint_observations = tables.O.shape
         self._branches = joint_actions * joint_observations
-        self._rules = bayesian.enumeration_size(tables.n_observations, tables.n_actions)
+        rules = bayesian.enumeration_size(tables.n_observations, tables.n_actions)
+        # The size of one step's enumeration, or 0 if a bound takes its place.
+        self._enumerated = rules if self.delayed and rules <= _CHUNK_NUMBERS else 0
 
     def __call__(self, beliefs: Beliefs, left: int, budget: float) -> Bounds:
         """The bounds with `left` steps to go, for about `budget` array entries of work."""
@@ -139,11 +141,6 @@ class SharingBound:
         actions, states, _ = self.tables.O.shape
         each_branch = states + actions + (_BELIEF_WORK if steps > 2 else 0)
         return self._branches * each_branch + actions * self._enumerated
-
-    @property
-    def _enumerated(self) -> int:
-        """The size of one step's enumeration, or 0 if a bound takes its place."""
-        return self._rules if self.delayed and self._rules <= _CHUNK_NUMBERS else 0
 
     def _level(self, beliefs: Beliefs, left: int, rough: dict[tuple[int, bytes], Bounds]) -> _Level:
         copies, firsts = distinct(keys := keys_of(beliefs))

@@ -45,12 +45,11 @@ def plan_solution(
 ) -> TeamSolution:
     """The first plan of each player. Under `grad`, its value is found again on the device."""
     policy, dtype = tuple(map(as_plan, plans)), team.gamma.dtype
+    if is_traced(team):
+        earned = evaluate_controllers(team, policy, horizon=len(plans[0])).value
+    else:
+        earned = to_device(value, dtype)
+    bound = to_device(np.nextafter(dtype.type(gap), np.inf), dtype)
     return TeamSolution(
-        policy,
-        evaluate_controllers(team, policy, horizon=len(plans[0])).value
-        if is_traced(team)
-        else to_device(value, dtype),
-        to_device(np.nextafter(dtype.type(gap), np.inf), dtype),
-        to_device(iterations, np.int32),
-        to_device(converged, bool),
+        policy, earned, bound, to_device(iterations, np.int32), to_device(converged, bool)
     )
