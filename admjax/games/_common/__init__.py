@@ -1,1 +1,1 @@
-"""What the solvers share: a game's arrays, the measure of regret, and path following."""
+"""What the solvers share: checked arguments, a game's arrays and the measure of regret."""

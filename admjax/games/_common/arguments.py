@@ -96,7 +96,6 @@ def _describe_sums(least: Any, most: Any) -> str:
 
 
 def checked_tol(tol: ArrayLike | None) -> Array | None:
-    """The option `tol`, as an array."""
     return None if tol is None else as_real("tol", tol, least=0)
 
 

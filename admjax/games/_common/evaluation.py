@@ -26,6 +26,7 @@ from .tables import (
     Tables,
     action_values,
     against,
+    averaged,
     losses,
     stage_values,
     tie_tolerance,
@@ -158,10 +159,8 @@ def centred(tables: Tables) -> Tables:
         return Tables(-losses(tables.R[0])[None])
     tables = tables.anchored(values(stop_gradients(tables), tables.uniform()))
     rewards = stop_gradients(tables.R).reshape(*tables.R.shape[:2], -1)
-    median, least = (
-        tables.level(jnp.median(rewards, -1))[0],
-        abs(rewards).min((0, 2), where=rewards != 0, initial=jnp.inf),
-    )
+    median = tables.level(jnp.median(rewards, -1))[0]
+    least = abs(rewards).min((0, 2), where=rewards != 0, initial=jnp.inf)
     # Where most actions are forbidden the median is a penalty, and would swamp the rest.
     return tables.less(jnp.where(abs(median) > 1e3 * least, 0, median))
 
@@ -171,7 +170,7 @@ def values(tables: Tables, profile: Profile) -> Float[Array, "s player"]:
     earned = stage_values(tables.R, profile)
     if tables.T is None:
         return earned
-    return _discounted(_averaged(tables.T, profile, None), earned, tables.gamma)
+    return _discounted(averaged(tables.T, profile, None), earned, tables.gamma)
 
 
 def exploitability(tables: Tables, profile: Profile) -> Exploitability:
@@ -183,7 +182,7 @@ def exploitability(tables: Tables, profile: Profile) -> Exploitability:
         return Exploitability(U, Q, regret[0], tolerance[0])
     best, gains = [], []
     for player, (own, advantage) in enumerate(zip(Q, advantages, strict=True)):
-        moves = _averaged(tables.T, profile, player)
+        moves = averaged(tables.T, profile, player)
         gain = _optimal_values(moves, advantage, tables.gamma)
         best.append(own + tables.gamma * dot(moves, gain))
         gains.append(jnp.maximum(gain.max(), 0))
@@ -201,7 +200,7 @@ def response_values(tables: Tables, profile: Profile) -> tuple[Profile, Profile]
         return Q, sizes
     Q, sizes = list(Q), list(sizes)
     for player in range(len(profile)):
-        moves = _averaged(tables.T, profile, player)
+        moves = averaged(tables.T, profile, player)
         best = _optimal_values(moves, Q[player], tables.gamma)
         Q[player] += tables.gamma * dot(moves, best)
         sizes[player] += _MARKOV_ROUNDING * tables.gamma * dot(moves, abs(best))
@@ -215,7 +214,7 @@ def state_tolerance(own: Float[Array, "s player"], later: Float[Array, "s player
 
 def expected_next(tables: Tables, profile: Profile, U: Float[Array, "s player"]) -> Array:
     """The mean of `U` one step later."""
-    return dot(_averaged(tables.T, profile, None), U)
+    return dot(averaged(tables.T, profile, None), U)
 
 
 def _centred_regrets(
@@ -227,7 +226,7 @@ def _centred_regrets(
         return found, found.tolerance
     tables = tables.less(stop_gradients((1 - tables.gamma) * tables.anchored(U).level(U)[0]))
     found = stage_regrets(tables, profile, values(tables, profile))
-    moves, gamma = stop_gradients((_averaged(tables.T, profile, None), tables.gamma))
+    moves, gamma = stop_gradients((averaged(tables.T, profile, None), tables.gamma))
     later = (1 - gamma) * _discounted(moves, found.tolerance, gamma)
     return found, state_tolerance(found.tolerance, later)
 
@@ -249,10 +248,6 @@ def _exploitability_over(tables: Tables, profiles: Profile) -> Exploitability:
     Q = tuple(map(jnp.zeros_like, tables.uniform()))
     last = Exploitability(U, Q, U[0], U[0], jnp.bool_(True))
     return lax.scan(back, (last, U), profiles, reverse=True)[0][0]
-
-
-def _averaged(table: Any, profile: Profile, player: int | None) -> Array:
-    return jax.vmap(functools.partial(against, player=player))(table, profile)
 
 
 def _discounted(moves: Float[Array, "s s"], rewards: Array, gamma: Any) -> Array:

@@ -105,10 +105,14 @@ def against(table: Array, profile: Sequence[Array], player: int | None) -> Array
     return table
 
 
+def averaged(table: Any, profile: Profile, player: int | None) -> Array:
+    """`against` at every state."""
+    return jax.vmap(functools.partial(against, player=player))(table, profile)
+
+
 def stage_values(stages: Array, profile: Profile) -> Float[Array, "s player"]:
     """What each player earns in the stage game of each state."""
-    earned = jax.vmap(functools.partial(against, player=None))
-    return earned(jnp.moveaxis(stages, 1, -1), profile)
+    return averaged(jnp.moveaxis(stages, 1, -1), profile, None)
 
 
 def action_values(payoffs: Payoffs, profile: Profile) -> Profile:

@@ -43,9 +43,8 @@ class Learner(Agent):
         if not spec.action_spaces or len(sizes) < len(spaces):
             raise ValueError(f"{type(self).__name__} needs a game with finite states and actions.")
         own = self._first(sizes, spec)
-        return _PlayerMemory(
-            tuple(own if i == spec.player else None for i in range(len(sizes) - 1))
-        )
+        players = range(len(spec.action_spaces))
+        return _PlayerMemory(tuple(own if i == spec.player else None for i in players))
 
     def noise(self, memory: _PlayerMemory) -> PyTree:
         return Uniform()

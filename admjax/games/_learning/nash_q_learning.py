@@ -10,7 +10,7 @@ from ...core import Spec, Transition
 from ...core._errors import as_real
 from ...core._pytrees import stored_as
 from .._common.tables import against
-from .._normal_form.nash import stage_equilibrium
+from .._path_following.nash_equilibrium import stage_equilibrium
 from .learner import Learner, inverse_sqrt, with_exploration
 
 
@@ -42,9 +42,8 @@ class NashQLearning(Learner):
         (n_states, *counts), dtype = sizes, spec.gamma.dtype
         Q = jnp.zeros((n_states, len(counts), *counts), dtype)
         policy = jnp.zeros((n_states, counts[spec.player]), dtype).at[:, 0].set(1)
-        return _Stages(
-            Q, jnp.ones(sizes, jnp.int32), policy, jnp.zeros(Q.shape[:2], dtype), spec.gamma
-        )
+        U = jnp.zeros(Q.shape[:2], dtype)
+        return _Stages(Q, jnp.ones(sizes, jnp.int32), policy, U, spec.gamma)
 
     def _mixture(self, own: _Stages, player: int, state: Array) -> Array:
         rarely = 1 / own.counts[state].sum().astype(own.Q.dtype)
@@ -57,9 +56,8 @@ class NashQLearning(Learner):
         counts = increment(own.counts, state, *joint)
         ahead = own.gamma * own.U[transition.next_observation] * ~transition.terminated
         by_joint = jnp.moveaxis(own.Q[state], 0, -1)
-        change = inverse_sqrt(counts[state, *joint], own.Q) * (
-            transition.reward + ahead - by_joint[joint]
-        )
+        error = transition.reward + ahead - by_joint[joint]
+        change = inverse_sqrt(counts[state, *joint], own.Q) * error
         by_joint = increment(by_joint, *joint, by=change)
         profile, _ = stage_equilibrium(Q := jnp.moveaxis(by_joint, -1, 0))
         return own._replace(

@@ -66,9 +66,8 @@ def fit_hierarchical_softmax(
     if len(actions) != game.n_players:
         raise ValueError(f"actions must hold one array for each of {game.n_players} players.")
     counts = []
-    for player, (seen, count) in enumerate(
-        zip(map(np.ravel, actions), game.n_actions, strict=True)
-    ):
+    for player, (own, count) in enumerate(zip(actions, game.n_actions, strict=True)):
+        seen = np.ravel(own)
         if (outside := seen[~np.isin(seen, range(count))]).size:
             raise ValueError(f"Player {player}'s action {outside[0]} is outside 0 to {count - 1}.")
         counts.append(np.bincount(seen.astype(int), minlength=count).astype(game.R.dtype))

@@ -11,11 +11,11 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count
 from .._common.arguments import checked_tol, generator, require_concrete, tables_of
-from .._common.continuation import Equations
 from .._common.evaluation import checked_solution, profile_solution
-from .._common.interior_path import normalised, slacks
 from .._common.solution import TabularSolution
 from .._common.tables import Game, Tables
+from .._path_following.continuation import Equations
+from .._path_following.interior_path import normalised, slacks
 
 # Each of the solver's iterations takes time cubic in this.
 MOST_VARIABLES = 500

@@ -1,4 +1,4 @@
-"""The equilibria in deterministic policies, by trying every joint policy."""
+"""Equilibria in deterministic policies: all of them, or the one in dominant actions."""
 
 import math
 from collections.abc import Iterator
@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from ..._numerics.xla.programs import jit
-from ...models import MarkovGame
+from ...models import MarkovGame, SimpleGame
 from .._common.arguments import concrete_payoffs, require_concrete, tables_of
 from .._common.evaluation import relative_regret
 from .._common.solution import TabularSolution
-from .._common.tables import Game, Tables
-from .._normal_form.dominance import best_replies
+from .._common.tables import Game, Tables, losses, tie_tolerance
 from .._normal_form.enumeration import (
     BATCH_NUMBERS,
     MOST_EVALUATING,
     at_most,
+    payoff_rounding,
     solutions_of,
     too_many,
 )
@@ -41,7 +41,7 @@ def pure_equilibria(game: Game) -> list[TabularSolution]:
     if isinstance(game, MarkovGame):
         joints = _pure_markov(game)
     else:
-        joints = np.argwhere(best_replies(concrete_payoffs(game)).all(0))
+        joints = np.argwhere(_best_replies(concrete_payoffs(game)).all(0))
     profiles = [
         [np.equal.outer(own, range(n)) for own, n in zip(joint, game.n_actions, strict=True)]
         for joint in at_most(joints)
@@ -49,13 +49,34 @@ def pure_equilibria(game: Game) -> list[TabularSolution]:
     return solutions_of(game, profiles)
 
 
+def dominant_strategy_equilibrium(game: SimpleGame) -> TabularSolution | None:
+    """Each player's first action that is best whatever the others do, if all have one.
+
+    It runs on the host (book, section 24.3).
+
+    Example:
+        >>> import admjax as adm
+        >>> adm.games.dominant_strategy_equilibrium(adm.problems.prisoners_dilemma()).value.tolist()
+        [-3.0, -3.0]
+    """
+    profile = []
+    for player, best in enumerate(_best_replies(concrete_payoffs(game))):
+        always = np.moveaxis(best, player, 0).reshape(best.shape[player], -1).all(1)
+        if not always.any():
+            return None
+        profile.append(np.arange(len(always)) == always.argmax())
+    return solutions_of(game, [profile])[0]
+
+
+def _best_replies(R: np.ndarray) -> Bool[np.ndarray, " player *actions"]:
+    return losses(R) <= np.maximum(tie_tolerance(abs(R)), [payoff_rounding(own) for own in R])
+
+
 def _pure_markov(game: MarkovGame) -> Iterator[Int[np.ndarray, "player s"]]:
     tables = tables_of(game)
     require_concrete(game)
-    count, most = (
-        math.prod(game.n_actions) ** game.n_states,
-        MOST_EVALUATING // (game.T.size + 999),
-    )
+    count = math.prod(game.n_actions) ** game.n_states
+    most = MOST_EVALUATING // (game.T.size + 999)
     if count > most:
         raise too_many(f"{game!r} has", count, "deterministic joint policies", most)
     radices = np.repeat(game.n_actions, game.n_states)

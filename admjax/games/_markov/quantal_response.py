@@ -15,10 +15,10 @@ from ..._numerics.xla.programs import jit
 from ...core._errors import as_real, raise_if
 from ...core._iteration import Budget, Status
 from .._common.arguments import budget_of, tables_of
-from .._common.continuation import Equations, PathState, follow_path, start_path
 from .._common.evaluation import centred, checked_solution
 from .._common.solution import TabularSolution, search_status
 from .._common.tables import Game, Profile, Tables, can_widen, in_float64
+from .._path_following.continuation import Equations, PathState, follow_path, start_path
 
 
 def quantal_response_equilibrium(

@@ -13,12 +13,7 @@ from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
 from ...core._iteration import CONVERGED, Budget, Status, iterate
 from ...models import MarkovGame
-from .._common.arguments import (
-    budget_of,
-    require_constant_sum,
-    require_game,
-    tables_of,
-)
+from .._common.arguments import budget_of, require_constant_sum, require_game, tables_of
 from .._common.evaluation import (
     centred,
     checked_solution,
@@ -28,10 +23,10 @@ from .._common.evaluation import (
     state_tolerance,
     values,
 )
-from .._common.interior_path import differentiable
 from .._common.solution import STALLED, TabularSolution, search_status
 from .._common.tables import Profile, Tables, stage_values
-from .._normal_form.nash import stage_equilibrium
+from .._path_following.interior_path import differentiable
+from .._path_following.nash_equilibrium import stage_equilibrium
 
 _MOST_STALLS = 100
 
@@ -64,13 +59,8 @@ def shapley_value_iteration(
     if not is_traced(tables):
         return solution
     # At a saddle point the policies' own derivatives, which may not exist, move no value.
-    U = with_derivatives(
-        tables,
-        stop_gradients(solution.U),
-        profile,
-        status.converged,
-        expression=lambda game, _, x: values(game, x).T,
-    )
+    U, found = stop_gradients(solution.U), status.converged
+    U = with_derivatives(tables, U, profile, found, expression=lambda game, _, x: values(game, x).T)
     return dataclasses.replace(solution, U=U, value=dot(U, game.start))
 
 

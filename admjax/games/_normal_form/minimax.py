@@ -8,16 +8,10 @@ from scipy import sparse
 
 from ..._numerics.linear_program import minimize
 from ...models import SimpleGame
-from .._common.arguments import (
-    MAX_ITERATIONS,
-    budget_of,
-    concrete_payoffs,
-    require_constant_sum,
-    tables_of,
-)
+from .._common.arguments import checked_tol, concrete_payoffs, require_constant_sum, tables_of
 from .._common.evaluation import checked_solution
 from .._common.solution import TabularSolution
-from .nash import solve_simple
+from .._path_following.nash_equilibrium import nash_equilibrium
 
 
 def minimax(
@@ -39,9 +33,8 @@ def minimax(
     A = concrete_payoffs(game, players=2)[0].astype(float)
     require_constant_sum(game)
     profile: Any = tuple(_maximin(own)[None].astype(game.R.dtype) for own in (A, -A.T))
-    tables, budget = tables_of(game), budget_of(tol, MAX_ITERATIONS)
-    solution = checked_solution(tables, profile, budget.tol, throw=False)
-    return solution if solution.converged else solve_simple(tables, budget, throw)
+    solution = checked_solution(tables_of(game), profile, checked_tol(tol), throw=False)
+    return solution if solution.converged else nash_equilibrium(game, tol=tol, throw=throw)
 
 
 def _maximin(A: np.ndarray) -> np.ndarray:

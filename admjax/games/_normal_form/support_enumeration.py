@@ -10,9 +10,8 @@ from .._common.arguments import concrete_payoffs, tables_of
 from .._common.evaluation import profile_solution
 from .._common.solution import TabularSolution
 from .._common.tables import losses, unit_scaled
-from .dominance import undominated
-from .enumeration import BATCH_NUMBERS, MOST_PIVOTING, as_profile, at_most, too_many
-from .nash import solve_simple
+from .._path_following.nash_equilibrium import nash_equilibrium
+from .enumeration import BATCH_NUMBERS, MOST_PIVOTING, as_profile, at_most, too_many, undominated
 from .vertex_enumeration import most_vertices, nash_equilibria
 
 MOST_SUPPORT_PAIRS = 3 * 10**6
@@ -41,9 +40,8 @@ def support_enumeration(game: SimpleGame) -> list[TabularSolution]:
     ill_scaled = lost.min(initial=1, where=lost > 0) < _LEAST_LOSS
     if ill_scaled and most_vertices(m, n) * m * n <= MOST_PIVOTING:
         every = nash_equilibria(game)
-        return [
-            each for each in every if not np.ptp([*map(np.count_nonzero, each.policy)])
-        ] or every
+        balanced = [each for each in every if not np.ptp([*map(np.count_nonzero, each.policy)])]
+        return balanced or every
     for size in range(1, min(m, n) + 1):
         rows, columns = (np.array([*itertools.combinations(range(k), size)]) for k in (m, n))
         count, batch = len(rows) * len(columns), max(BATCH_NUMBERS // (size * (m + n)), 1)
@@ -57,7 +55,7 @@ def support_enumeration(game: SimpleGame) -> list[TabularSolution]:
     pairs = (list(map(np.bincount, kept, pair, game.n_actions)) for pair in at_most(found.values()))
     candidates = (as_profile(pair, dtype) for pair in pairs)
     solutions = (profile_solution(tables, profile, None)[0] for profile in candidates)
-    return [solution for solution in solutions if solution.converged] or [solve_simple(tables)]
+    return [solution for solution in solutions if solution.converged] or [nash_equilibrium(game)]
 
 
 def _indifferent(M: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 
 import numpy as np
@@ -10,15 +10,20 @@ import numpy as np
 from ...models import SimpleGame
 from .._common.arguments import concrete_payoffs
 from .._common.solution import TabularSolution
-from .dominance import undominated
-from .enumeration import MOST_PIVOTING, at_most, payoff_rounding, solutions_of, too_many
-from .integer_pivoting import (
+from .._path_following.integer_pivoting import (
     IntegerTableau,
     Mixture,
     as_fractions,
-    as_integers,
     initial_tableaux,
     vertex_mixtures,
+)
+from .enumeration import (
+    MOST_PIVOTING,
+    at_most,
+    payoff_rounding,
+    solutions_of,
+    too_many,
+    undominated,
 )
 
 
@@ -43,27 +48,18 @@ def nash_equilibria(game: SimpleGame) -> list[TabularSolution]:
     kept = undominated(R)
     m, n = map(len, kept)
     if (vertices := most_vertices(m, n)) * m * n > MOST_PIVOTING:
-        raise too_many(
-            f"With {m} x {n} undominated actions there may be",
-            vertices,
-            "vertices",
-            MOST_PIVOTING // (m * n),
-        )
+        subject = f"With {m} x {n} undominated actions there may be"
+        raise too_many(subject, vertices, "vertices", MOST_PIVOTING // (m * n))
 
-    def listed(stored: bool) -> list[TabularSolution]:
-        pairs = _extreme_equilibria(R[:, kept[0]][:, :, kept[1]], stored=stored)
-        profiles = [
-            tuple(
-                np.bincount(at, np.array(own, float), count)
-                for at, own, count in zip(kept, pair, game.n_actions, strict=True)
-            )
-            for pair in at_most(pairs)
-        ]
+    def listed(read: Callable) -> list[TabularSolution]:
+        pairs = at_most(_extreme_equilibria(R[:, kept[0]][:, :, kept[1]], read))
+        mixtures = ([np.array(own, float) for own in pair] for pair in pairs)
+        profiles = [list(map(np.bincount, kept, pair, game.n_actions)) for pair in mixtures]
         profiles.sort(key=lambda pair: (np.count_nonzero(np.hstack(pair)), *-np.hstack(pair)))
         return solutions_of(game, profiles)
 
-    found = listed(stored=False)
-    return found if all(each.converged for each in found) else listed(stored=True)
+    found = listed(_intended)
+    return found if all(each.converged for each in found) else listed(as_fractions)
 
 
 def most_vertices(m: int, n: int) -> int:
@@ -74,12 +70,9 @@ def most_vertices(m: int, n: int) -> int:
     )
 
 
-def _extreme_equilibria(payoffs: np.ndarray, *, stored: bool) -> Iterator[tuple[Mixture, Mixture]]:
-    """Every pair of vertices that has all labels between them, for the payoffs stored or meant."""
-    read = as_fractions if stored else _intended
-    first, second = map(
-        _vertices, initial_tableaux(*(as_integers(read(own), own) for own in payoffs))
-    )
+def _extreme_equilibria(payoffs: np.ndarray, read: Callable) -> Iterator[tuple[Mixture, Mixture]]:
+    """Every pair of vertices that has all labels between them, for the payoffs as `read`."""
+    first, second = map(_vertices, initial_tableaux(payoffs, read))
     # Bit `v` of `having[label]` says that the second polytope's vertex `v` has the label.
     having = [
         int("".join("0" if label in y else "1" for y in reversed(second)), 2)

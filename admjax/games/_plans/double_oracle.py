@@ -12,8 +12,8 @@ from ..._numerics.random.sampling import padded_width
 from ...models import POMG, SimpleGame
 from .._common.solution import Solution
 from .._common.tables import losses
-from .._markov.nash_equilibrium import nash_equilibrium
-from .._normal_form.lemke_howson import exact_path_end
+from .._path_following.lemke_howson import exact_path_end
+from .._path_following.nash_equilibrium import nash_equilibrium
 from . import plan_sets as sets
 from .dynamic_programming import equilibrium_tolerance, plan_values
 from .host_game import HostGame, TooLarge, host_budget, plan_horizon

@@ -51,11 +51,8 @@ def evaluate_controllers(
     """`policy_evaluation`, for a game with a hidden state."""
     graphs, horizon = as_graphs(game, policy, horizon)
     require_discount(game, horizon)
-    require_size(
-        backup_size(game, [graph.actions.shape for graph in graphs]),
-        "Evaluating these policies",
-        "Use rollout.",
-    )
+    size = backup_size(game, [graph.actions.shape for graph in graphs])
+    require_size(size, "Evaluating these policies", "Use rollout.")
     result = _evaluate(game, graphs, horizon)
     message = (
         "The model or a policy is not valid: every row must be a distribution, every index in "
@@ -138,10 +135,8 @@ def _as_graph(game: POMG, player: int, agent: Agent) -> PolicyGraph:
     if isinstance(agent, ConditionalPlan | Controller):
         actions, successors = agent.actions, agent.successors
     elif isinstance(agent, RandomPolicy):
-        actions, successors = (
-            np.full((1, n_actions), 1 / n_actions),
-            np.zeros((1, n_observations), int),
-        )
+        actions = np.full((1, n_actions), 1 / n_actions)
+        successors = np.zeros((1, n_observations), int)
     elif isinstance(agent, TablePolicy):
         actions, successors = agent.table, np.indices((len(agent.table),) * 2)[1]
     else:

@@ -39,7 +39,6 @@ def candidates(n_actions: int, n_observations: int, subplans: int) -> Layer:
 
 
 def chosen(layer: Layer, nodes: Nodes) -> Layer:
-    """Some of a layer's nodes."""
     return Layer(layer.actions[np.asarray(nodes)], layer.successors[np.asarray(nodes)])
 
 

@@ -4,20 +4,19 @@ Labels and polytopes are as in `lemke_howson.py`.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-Matrix = list[list[int]]
 Mixture = tuple[Fraction, ...]
 
 
 class IntegerTableau(NamedTuple):
     """Row `r` says `scale * z[basic[r]] + rows[r][:-1] @ z[free] = rows[r][-1]`."""
 
-    rows: Matrix
+    rows: list[list[int]]
     basic: list[int]
     free: list[int]
     scale: int
@@ -70,14 +69,20 @@ class IntegerTableau(NamedTuple):
                 yield [int(label == slack) for label in self.basic]
 
 
-def initial_tableaux(A: Matrix, B: Matrix) -> tuple[IntegerTableau, IntegerTableau]:
-    rows, columns = range(len(A)), range(len(A), len(A) + len(A[0]))
-    return (
-        IntegerTableau(
-            [[*line, 1] for line in zip(*B, strict=True)], [*columns], [*rows], 1, columns
-        ),
-        IntegerTableau([[*line, 1] for line in A], [*rows], [*columns], 1, rows),
-    )
+def as_fractions(payoffs: np.ndarray) -> list[Fraction]:
+    return [Fraction(float(number)) for number in payoffs.flat]
+
+
+def initial_tableaux(
+    payoffs: np.ndarray, read: Callable[[np.ndarray], list[Fraction]] = as_fractions
+) -> list[IntegerTableau]:
+    """Both polytopes at the origin, for the numbers that `read` takes each player's payoffs for."""
+    A, B = (_as_integers(read(own)).reshape(own.shape) for own in payoffs)
+    rows, columns = range(len(A)), range(len(A), sum(A.shape))
+    return [
+        IntegerTableau([[*line, 1] for line in M], [*slacks], [*free], 1, slacks)
+        for M, slacks, free in ((B.T, columns, rows), (A, rows, columns))
+    ]
 
 
 def vertex_mixtures(
@@ -90,12 +95,7 @@ def vertex_mixtures(
     return mixture(x, range(shape[0])), mixture(y, range(shape[0], sum(shape)))
 
 
-def as_integers(numbers: list[Fraction], like: np.ndarray) -> Matrix:
-    """Positive whole numbers that order every mixture as `numbers` do, in the shape of `like`."""
+def _as_integers(numbers: list[Fraction]) -> np.ndarray:
+    """Positive whole numbers, of any size, that order every mixture as `numbers` do."""
     least, unit = min(numbers), math.lcm(*(number.denominator for number in numbers))
-    whole = [int((number - least) * unit) + 1 for number in numbers]
-    return np.array(whole, object).reshape(like.shape).tolist()
-
-
-def as_fractions(payoffs: np.ndarray) -> list[Fraction]:
-    return [Fraction(float(number)) for number in payoffs.flat]
+    return np.array([int((number - least) * unit) + 1 for number in numbers], object)

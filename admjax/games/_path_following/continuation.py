@@ -19,8 +19,8 @@ from ..._numerics.arrays import dot
 from ..._numerics.control import select
 from ..._numerics.xla.batching import one_at_a_time
 from ...core._iteration import CONVERGED, Budget, Status, iterate
-from .solution import STALLED
-from .tables import Profile, Tables, action_values, stage
+from .._common.solution import STALLED
+from .._common.tables import Profile, Tables, action_values, stage
 
 Unknowns = Float[Array, "s k"]
 

@@ -22,10 +22,10 @@ from ...core._iteration import Budget, Status
 from ...models import SimpleGame
 from .._common.arguments import MAX_ITERATIONS, budget_of, require_game, tables_of
 from .._common.evaluation import checked_solution, relative_regret, stage_regret
-from .._common.interior_path import differentiable
 from .._common.solution import TabularSolution, search_status
 from .._common.tables import Payoffs, Profile, Tables, first_or_last, losses, unit_scaled
-from .integer_pivoting import Mixture, as_fractions, as_integers, initial_tableaux, vertex_mixtures
+from .integer_pivoting import Mixture, initial_tableaux, vertex_mixtures
+from .interior_path import differentiable
 
 # Every label gets a few pivots before any gets many, as the lengths of their paths differ hugely.
 _FIRST_CAP, _GROWTH_BITS, _ROUNDS = 16, 3, 4
@@ -218,16 +218,15 @@ def _zero_tolerance(table: Array) -> float:
 
 def exact_path_end(payoffs: np.ndarray, label: int = 0) -> tuple[Mixture, Mixture]:
     """The end of the path that drops `label`, for the payoffs exactly as they are stored."""
-    tableaux = list(initial_tableaux(*(as_integers(as_fractions(own), own) for own in payoffs)))
+    tableaux = initial_tableaux(payoffs)
     entering, turn = label, int(label >= payoffs.shape[1])
     while True:
         column = tableaux[turn].free.index(entering)
         row = tableaux[turn].leaving(column)
         entering, tableaux[turn] = tableaux[turn].basic[row], tableaux[turn].pivoted(row, column)
         if entering == label:
-            return vertex_mixtures(
-                tableaux[0].positive(), tableaux[1].positive(), payoffs.shape[1:]
-            )
+            x, y = (tableau.positive() for tableau in tableaux)
+            return vertex_mixtures(x, y, payoffs.shape[1:])
         turn = 1 - turn
 
 

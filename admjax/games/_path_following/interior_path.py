@@ -21,10 +21,10 @@ from ..._numerics.xla.programs import jit
 from ...core import Uniform
 from ...core._interfaces import draw
 from ...core._iteration import CONVERGED, OUT_OF_ITERATIONS, Budget, Status, iterate
+from .._common.evaluation import centred, relative_regret, values
+from .._common.solution import STALLED
+from .._common.tables import Profile, Tables, unit_scaled
 from .continuation import Equations, PathState, Point, downwards, follow_path, newton, start_path
-from .evaluation import centred, relative_regret, values
-from .solution import STALLED
-from .tables import Profile, Tables, unit_scaled
 
 _ATTEMPTS, _POLISHES = 8, 6
 # The equilibrium is guessed each time that `mu` has fallen by a factor of 10, starting here.
