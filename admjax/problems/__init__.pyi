@@ -1,5 +1,3 @@
-from ._bandits import bernoulli_bandit as bernoulli_bandit
-from ._bandits import headline_bandit as headline_bandit
 from ._chains import ergodic_river_swim as ergodic_river_swim
 from ._chains import mountain_trail as mountain_trail
 from ._chains import river_swim as river_swim
@@ -41,8 +39,10 @@ from ._regulators import simple_regulator as simple_regulator
 from ._rock_sample import rock_sample as rock_sample
 from ._rooms import four_room as four_room
 from ._rooms import two_room as two_room
+from ._small import bernoulli_bandit as bernoulli_bandit
 from ._small import delivery_drone as delivery_drone
 from ._small import factory_machine as factory_machine
+from ._small import headline_bandit as headline_bandit
 from ._small import lake_single_owner as lake_single_owner
 from ._small import rover_grid as rover_grid
 from ._small import slip_grid as slip_grid

@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 from .._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from .._numerics.xla.programs import filter_jit
 from ..models import DiscreteMDP, SparseMDP, to_dense
-from ..models._checks import Table, as_array, checked_fraction, refuse, without_guard
+from ..models._checks import Table, as_array, refuse, without_guard
 
 # A continuous parameter: a Python number, or a scalar array that may be traced.
 Number = Float[ArrayLike, ""]
@@ -22,7 +22,10 @@ _MOST_DENSE_STATES = 512
 
 
 def as_numbers(shapes: Mapping[str, tuple[int, ...]] | None = None, /, **values: Any) -> list[Any]:
-    """Finite arrays in the floating type they share. They are scalars unless `shapes` has them."""
+    """Finite arrays in the floating type they share. They are scalars unless `shapes` has them.
+
+    `gamma`, and every scalar whose name starts with `p_`, must be in [0, 1].
+    """
     dtype = float_dtype(*jax.tree.leaves(list(values.values())))
 
     def checked(name: str, value: Any) -> Any:
@@ -32,7 +35,10 @@ def as_numbers(shapes: Mapping[str, tuple[int, ...]] | None = None, /, **values:
             raise ValueError(f"{name} must {wanted}, but its shape is {array.shape}.")
         finite = abs(array) <= np.finfo(dtype).max
         refuse(~finite.all(), lambda: f"{name} must be finite in {dtype}, not {value}.")
-        return array.astype(dtype)
+        array = array.astype(dtype)
+        if not shape and (name == "gamma" or name.startswith("p_")):
+            require_range(name, array)
+        return array
 
     return [checked(name, value) for name, value in values.items()]
 
@@ -48,7 +54,6 @@ def store_numbers(
     fields = (field for field in dataclasses.fields(problem) if not field.metadata.get("static"))
     given = {field.name: getattr(problem, field.name) for field in fields}
     numbers = dict(zip(given, as_numbers(shapes, **given), strict=True))
-    require_range("gamma", numbers["gamma"])
     require_signs({n: numbers[n] for n in positive}, **{n: numbers[n] for n in nonnegative})
     for name, number in numbers.items():
         setattr(problem, name, to_device(number, number.dtype))
@@ -74,10 +79,15 @@ def as_indices(name: str, value: Any, least: int, most: int) -> Any:
     return array
 
 
-def require_range(name: str, value: Any, most: float = 1) -> None:
-    """Refuse a concrete value outside `[0, most]`."""
+def require_range(name: str, value: Any, most: float = 1, each: str = "") -> None:
+    """Refuse a concrete entry outside `[0, most]`. `each` is what a vector has an entry for."""
     value = as_array(name, value)
-    refuse((value < 0) | (value > most), lambda: f"{name} must be in [0, {most:g}], not {value:g}.")
+
+    def describe(*at: int) -> str:
+        place = f" for {each} {at[0]}" if each else ""
+        return f"{name} must be in [0, {most:g}], not {value[at]:g}{place}."
+
+    refuse((value < 0) | (value > most), describe)
 
 
 def vector(*items: Any) -> Any:
@@ -90,9 +100,13 @@ def where(condition: Bool[np.ndarray, "..."], chosen: Any, otherwise: Any) -> An
     return array_module(chosen, otherwise).where(condition, chosen, otherwise)
 
 
+def binary(p_true: Any) -> Any:
+    """The probabilities of false and of true, along a new last axis."""
+    return array_module(p_true).stack([1 - p_true, p_true], -1)
+
+
 def slips(p_intended: Any, n_slips: int) -> Any:
     """`p_intended`, then an equal share of the rest for each slip."""
-    require_range("p_intended", p_intended)
     return vector(p_intended, *[(1 - p_intended) / n_slips] * n_slips)
 
 
@@ -102,46 +116,32 @@ def uniform(among: Bool[np.ndarray, " s"]) -> Float[np.ndarray, " s"]:
 
 
 def tabulate(
-    successors: Int[np.ndarray, "s a k"],
-    probs: Table,
-    rewards: Table,
-    gamma: Any,
-    *,
-    terminal: Bool[np.ndarray, " s"] | None = None,
-    **keywords: Any,
+    successors: Int[np.ndarray, "s a k"], probs: Table, rewards: Table, gamma: Any, **keywords: Any
 ) -> Tabular:
     """A model in the type of `gamma`, which is dense if it is small.
 
     `probs` broadcasts to `[s, a, k]`, and `rewards` to `[s, a]` or, with three axes, `[s, a, k]`.
+    The keywords are those of `SparseMDP`, with `terminal` as flags.
     """
-
     if len(successors) > _MOST_DENSE_STATES or not is_traced(probs, rewards):
-        return _built(successors, probs, rewards, gamma, terminal, keywords)
+        return _built(successors, probs, rewards, gamma, keywords)
     # Outside `jit`, `grad` would compile each of the constructors' operations on its own.
-    model = _compiled(successors, probs, rewards, gamma, terminal, keywords)
-    gamma = to_device(checked_fraction("gamma", gamma), gamma.dtype)
-    return eqx.tree_at(lambda model: model.gamma, model, gamma)
+    model = _compiled(successors, probs, rewards, gamma, keywords)
+    return eqx.tree_at(lambda model: model.gamma, model, to_device(gamma, gamma.dtype))
 
 
-def _built(
-    successors: Any,
-    probs: Table,
-    rewards: Table,
-    gamma: Any,
-    terminal: Any,
-    keywords: dict[str, Any],
-) -> Tabular:
+def _built(successors: Any, probs: Table, rewards: Table, gamma: Any, keywords: Any) -> Tabular:
     def spread(table: Any, shape: tuple[int, ...]) -> Any:
         xp = array_module(table)
         return xp.broadcast_to(xp.asarray(table, gamma.dtype), shape)
 
     probs = spread(probs, successors.shape)
     paid = spread(rewards, successors.shape[: max(np.ndim(rewards), 2)])
-    if terminal is not None:
+    if (terminal := keywords.get("terminal")) is not None:
         ends = terminal.reshape(-1, *[1] * (paid.ndim - 1))
         paid = array_module(ends, paid).where(ends, 0, paid)
     with without_guard():
-        model = SparseMDP(successors, probs, paid, gamma, terminal=terminal, **keywords)
+        model = SparseMDP(successors, probs, paid, gamma, **keywords)
         return to_dense(model) if model.n_states <= _MOST_DENSE_STATES else model
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .._numerics.arrays import array_module
 from ..core._errors import as_count
 from ..models._checks import refuse
 from ._build import Number, Tabular, as_numbers, require_range, tabulate, vector, where
@@ -104,8 +103,6 @@ def ergodic_river_swim(
 
 
 def _up_down_stay(**chances: Any) -> tuple[Any, Any, Any]:
-    for name, chance in chances.items():
-        require_range(name, chance)
     up, down = chances.values()
     stay = 1 - up - down
     refuse(
@@ -120,11 +117,6 @@ def _chain(n: int, gamma: Any, **actions: tuple[tuple[Any, Any, Any], int, Any])
     states = np.arange(as_count("n", n, least=2))
     probs, paying_states, prizes = zip(*actions.values(), strict=True)
     reached = np.clip(states[:, None, None] + (1, -1, 0), 0, states[-1])
-    return tabulate(
-        reached.repeat(len(actions), axis=1),
-        array_module(probs).asarray(probs),
-        where(states[:, None] == states[list(paying_states)], vector(*prizes)[None], 0),
-        gamma,
-        start=0,
-        actions=tuple(actions),
-    )
+    successors, probs = reached.repeat(len(actions), axis=1), vector(*probs)
+    rewards = where(states[:, None] == states[list(paying_states)], vector(*prizes)[None], 0)
+    return tabulate(successors, probs, rewards, gamma, start=0, actions=tuple(actions))

@@ -57,9 +57,8 @@ class CollisionAvoidance(FiniteProblem):
         names = "p_gust", "compliance", "gamma", "collision_cost", "change_cost"
         numbers = as_numbers(**{name: getattr(self, name) for name in names})
         for name, number in zip(names, numbers, strict=True):
-            if not name.endswith("cost"):
-                require_range(name, number)
             setattr(self, name, to_device(number, number.dtype))
+        require_range("compliance", self.compliance)
 
     @property
     def shape(self) -> tuple[int, int, int]:

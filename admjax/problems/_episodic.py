@@ -8,7 +8,7 @@ import numpy as np
 from ..core._errors import as_count
 from ..models._checks import as_flags
 from ._build import Number, Tabular, as_numbers, slips, tabulate, uniform, where
-from ._maps import AHEAD, LEFT, NESW, RIGHT, labels, locate, read_layout, rectangle, walk
+from ._maps import NESW, labels, locate, read_layout, rectangle, walk
 
 _TAXI_STOPS = ((0, 0), (0, 4), (4, 0), (4, 3))
 # Each of these cells has a wall on its east side.
@@ -43,11 +43,10 @@ def grid_world(
     )
     cells = rectangle(height, width).reshape(height, width, 2)[::-1].reshape(-1, 2)
     actions = ("up", "right", "down", "left")
-    successors, is_goal = walk(cells, actions, AHEAD), np.arange(len(cells)) == len(cells) - 1
+    successors, is_goal = walk(cells, actions), np.arange(len(cells)) == len(cells) - 1
     rewards = step_reward + goal_reward * is_goal[successors[..., 0]]
-    return tabulate(
-        successors, 1, rewards, gamma, start=0, terminal=is_goal, **labels(cells, actions)
-    )
+    names = labels(cells, actions)
+    return tabulate(successors, 1, rewards, gamma, start=0, terminal=is_goal, **names)
 
 
 def frozen_lake(
@@ -76,16 +75,10 @@ def frozen_lake(
     if not is_start.any():
         raise ValueError("layout has no start: mark one cell S.")
     cells, actions = rectangle(*letters.shape), ("left", "down", "right", "up")
-    successors = walk(cells, actions, AHEAD, LEFT, RIGHT)
-    return tabulate(
-        successors,
-        slips(p_intended, 2),
-        is_goal[successors],
-        gamma,
-        start=uniform(is_start),
-        terminal=is_hole | is_goal,
-        **labels(cells, actions),
-    )
+    successors = walk(cells, actions, "left", "right")
+    probs, rewards, names = slips(p_intended, 2), is_goal[successors], labels(cells, actions)
+    start, terminal = uniform(is_start), is_hole | is_goal
+    return tabulate(successors, probs, rewards, gamma, start=start, terminal=terminal, **names)
 
 
 def cliff_walking(
@@ -111,17 +104,12 @@ def cliff_walking(
         step_reward=step_reward, fall_reward=fall_reward, gamma=gamma
     )
     cells, start, goal = rectangle(rows, cols), (rows - 1) * cols, rows * cols - 1
-    reached = walk(cells, NESW, AHEAD)
+    reached = walk(cells, NESW)
     fell = (start < reached) & (reached < goal)
-    return tabulate(
-        np.where(fell, start, reached),
-        1,
-        where(fell[..., 0], fall_reward, step_reward),
-        gamma,
-        start=start,
-        terminal=np.arange(len(cells)) == goal,
-        **labels(cells, NESW),
-    )
+    successors = np.where(fell, start, reached)
+    rewards = where(fell[..., 0], fall_reward, step_reward)
+    is_goal, names = np.arange(len(cells)) == goal, labels(cells, NESW)
+    return tabulate(successors, 1, rewards, gamma, start=start, terminal=is_goal, **names)
 
 
 def towpath(
@@ -158,7 +146,7 @@ def taxi(
         (2, 2, 0, 1)
     """
     town, shape = rectangle(5, 5), (25, _ABOARD + 1, len(_TAXI_STOPS))
-    driven, walled = walk(town, _TAXI_MOVES, AHEAD)[..., 0], locate("walls", _TAXI_WALLS, town)
+    driven, walled = walk(town, _TAXI_MOVES)[..., 0], locate("walls", _TAXI_WALLS, town)
     driven[walled, _TAXI_MOVES.index("east")] = walled
     driven[walled + 1, _TAXI_MOVES.index("west")] = walled + 1
 

@@ -14,7 +14,7 @@ from ..core._errors import as_count, is_distribution, suggestion
 from ..core._interfaces import Outcomes
 from ..core._pytrees import stored_as
 from ..models import DiscreteMDP
-from ..models._checks import Table, as_array, refuse
+from ..models._checks import Table, as_array
 from ..models._mdp import refuse_huge_dense, refuse_huge_sparse
 from ._build import Number, as_numbers, require_range
 
@@ -136,10 +136,8 @@ class DelayVisit(_Visits, FiniteProblem):
         return to_device(_kronecker([each] * self._count), self.gamma.dtype)
 
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
-        delay, visited = (
-            _digits(state, self.cap + 1, self._count),
-            jnp.arange(self._count) == action,
-        )
+        delay = _digits(state, self.cap + 1, self._count)
+        visited = jnp.arange(self._count) == action
         reached = _index(jnp.where(visited, 0, jnp.minimum(delay + 1, self.cap)), self.cap + 1)
         subscriber = jnp.minimum(action, self._count - 1)
         levels = _levels_by_delay(_aging(self.deterioration), self.cap)
@@ -212,11 +210,7 @@ def field_visit(
         cost=cost,
         gamma=gamma,
     )
-    refuse(
-        (chances < 0) | (chances > 1),
-        lambda at: f"deterioration must be in [0, 1], not {chances[at]:g} for subscriber {at}.",
-    )
-    require_range("gamma", gamma)
+    require_range("deterioration", chances, each="subscriber")
     count, cap = shape[0], as_count("cap", cap)
     horizon = None if horizon is None else as_count("horizon", horizon)
     refuse_huge_sparse((cap + 1 if view == "delay" else _CLASSES) ** count, count + 1)
@@ -231,9 +225,7 @@ def _level_view(chances: Any, profits: Any, gamma: Any, horizon: int | None) -> 
     refuse_huge_dense(_LEVELS**count, count + 1)
     aging, visit = _aging(chances), np.eye(_LEVELS, dtype=chances.dtype)[[0] * _LEVELS]
     T = [
-        _kronecker(
-            [visit if subscriber == action else each for subscriber, each in enumerate(aging)]
-        )
+        _kronecker([visit if at == action else each for at, each in enumerate(aging)])
         for action in range(count + 1)
     ]
     levels = _digits(np.arange(_LEVELS**count), _LEVELS, count)

@@ -16,7 +16,7 @@ from .._numerics.xla.programs import jit
 from ..core import Box, Discrete, Problem, Step, Uniform
 from ..core._pytrees import stored_as
 from ..models._checks import refuse
-from ._build import Number, require_range, store_numbers
+from ._build import Number, store_numbers
 
 Board = Int[Array, "4 4"]
 _Lines = UInt32[Array, "4"]
@@ -44,7 +44,6 @@ class Game2048(Problem):
 
     def __post_init__(self) -> None:
         store_numbers(self)
-        require_range("p_two", self.p_two)
 
     @property
     def observation_space(self) -> Box:

@@ -116,14 +116,8 @@ def lake(
     actions, levels = np.indices((2, 2)), np.arange(3)
     arrives = np.clip(levels[:, None] + (-1, 0, 1), 0, 2)[..., None] == levels
     T = (chances[actions.sum(0)][None, ..., None] * arrives[:, None, None]).sum(3)
-    return MarkovGame(
-        T,
-        earned[:, actions].swapaxes(0, 1),
-        gamma,
-        start=2,
-        states=("low", "medium", "high"),
-        actions=[("light", "heavy")] * 2,
-    )
+    R, stocks = earned[:, actions].swapaxes(0, 1), ("low", "medium", "high")
+    return MarkovGame(T, R, gamma, start=2, states=stocks, actions=[("light", "heavy")] * 2)
 
 
 def predator_prey(

@@ -77,15 +77,10 @@ def hex_world(
     bumped = successors == np.arange(len(successors))[:, None, None]
     prize = np.zeros(len(successors), int)
     prize[exits] = 1 + np.arange(len(exits))
-    return tabulate(
-        successors,
-        probs,
-        vector(0, *prizes)[prize, None] - bump_cost * (probs[None, None] * bumped).sum(-1),
-        gamma,
-        start=uniform((prize == 0) & ~terminal),
-        terminal=terminal,
-        **labels(cells, DIRECTIONS, end=True, hexagonal=True),
-    )
+    R = vector(0, *prizes)[prize, None] - bump_cost * (probs[None, None] * bumped).sum(-1)
+    start = uniform((prize == 0) & ~terminal)
+    names = labels(cells, DIRECTIONS, end=True, hexagonal=True)
+    return tabulate(successors, probs, R, gamma, start=start, terminal=terminal, **names)
 
 
 def straight_line_hex_world(

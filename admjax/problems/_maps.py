@@ -18,7 +18,7 @@ UP_DOWN_LEFT_RIGHT = ("up", "down", "left", "right")
 
 # A heading is `row + column * 1j`, so that a turn is a product.
 _HEADINGS = {"↑": -1, "→": 1j, "↓": 1, "←": -1j}
-AHEAD, LEFT, RIGHT, BACK, STAY = 1, 1j, -1j, -1, 0
+_TURNS = {"left": 1j, "right": -1j, "back": -1, "stay": 0}
 
 _ARROWS = {
     **dict(zip(NESW, "↑→↓←", strict=True)),
@@ -70,8 +70,9 @@ def rectangle(rows: int, columns: int) -> Cells:
     return np.indices((rows, columns)).reshape(2, -1).T
 
 
-def walk(cells: Cells, actions: Sequence[str], *turns: complex) -> Int[np.ndarray, "s a k"]:
-    """`move` on a square grid, with one outcome for each turn from the action's heading."""
+def walk(cells: Cells, actions: Sequence[str], *slips: str) -> Int[np.ndarray, "s a k"]:
+    """`move` on a square grid, with an outcome for the action's heading and one for each slip."""
+    turns: list[complex] = [1, *(_TURNS[slip] for slip in slips)]
     steps = np.outer([_HEADINGS[_ARROWS[action]] for action in actions], turns)
     return move(cells, np.stack([steps.real, steps.imag], -1).astype(int)[None])
 

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from .._numerics.arrays import array_module
 from ..models import BayesNet, DecisionNetwork, Gaussian
 from ..models._checks import Table, refuse
-from ._build import Number, as_numbers
+from ._build import Number, as_numbers, binary, require_range
 
 _NO_YES = "no", "yes"
 _COMMUTE = {"S": (), "R": (), "J": ("S", "R"), "L": ("J",), "A": ("S",)}
@@ -74,7 +73,7 @@ def coffee_machine(
     """
     given = {"prior": prior, "p_slow": p_slow, "p_noise": p_noise, "p_weak": p_weak}
     prior, *chances = as_numbers(dict.fromkeys(given, (3,)), **given)
-    symptoms = dict(zip("FNW", map(_binary, list(given)[1:], chances), strict=True))
+    symptoms = dict(zip("FNW", map(_yes_table, list(given)[1:], chances), strict=True))
     return BayesNet(
         dict.fromkeys(symptoms, "C"),
         {"C": prior, **symptoms},
@@ -100,16 +99,14 @@ def commute_times(
     return Gaussian(mean, cov, ("morning", "evening"))
 
 
-def _commute_tables(late_shape: tuple[int, ...], *chances: Any) -> dict[str, Any]:
-    shapes = {"p_storm": (), "p_roadwork": (), "p_jam": (2, 2), "p_late": late_shape}
-    shapes["p_alert"] = (2,)
+def _commute_tables(late: tuple[int, ...], *chances: Any) -> dict[str, Any]:
+    """The table of each variable. `late` is the shape of `p_late`."""
+    shapes = {"p_storm": (), "p_roadwork": (), "p_jam": (2, 2), "p_late": late, "p_alert": (2,)}
     numbers = as_numbers(shapes, **dict(zip(shapes, chances, strict=True)))
-    return dict(zip(_COMMUTE, map(_binary, shapes, numbers), strict=True))
+    return dict(zip(_COMMUTE, map(_yes_table, shapes, numbers), strict=True))
 
 
-def _binary(name: str, chance: Any) -> Any:
+def _yes_table(name: str, chance: Any) -> Any:
     """The table of a variable that is "yes" with this chance."""
-    refuse(
-        (chance < 0) | (chance > 1), lambda *at: f"{name} must be in [0, 1], not {chance[at]:g}."
-    )
-    return array_module(chance).stack([1 - chance, chance], -1)
+    require_range(name, chance)
+    return binary(chance)

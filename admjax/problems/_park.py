@@ -11,7 +11,7 @@ from ..core._pytrees import stored_as
 from ..models import DiscreteMDP, to_dense
 from ..models._checks import Table, as_array
 from ._build import Number, as_numbers, slips, tabulate, uniform
-from ._maps import AHEAD, BACK, LEFT, NESW, RIGHT, labels, read_layout, rectangle, walk, with_end
+from ._maps import NESW, labels, read_layout, rectangle, walk, with_end
 
 _TERRAINS = "PGMX"
 _LAYOUTS = {
@@ -86,15 +86,9 @@ def park(
     rows = _LAYOUTS.get(layout, layout) if isinstance(layout, str) else layout
     letters = read_layout(rows, _TERRAINS)
     cells, gates = rectangle(*letters.shape), np.flatnonzero(letters == "X")
-    successors, terminal = with_end(walk(cells, NESW, AHEAD, LEFT, RIGHT, BACK), gates)
+    successors, terminal = with_end(walk(cells, NESW, "left", "right", "back"), gates)
     beta = np.append(letters, "")[:, None, None].repeat(len(NESW), axis=1) == list(_TERRAINS)
-    model = tabulate(
-        successors,
-        slips(p_intended, 3),
-        (prices[None, None] * beta).sum(-1),
-        gamma,
-        start=uniform(np.append(cells[:, 1] == 0, False)),
-        terminal=terminal,
-        **labels(cells, NESW, end=True),
-    )
+    probs, rewards = slips(p_intended, 3), (prices[None, None] * beta).sum(-1)
+    start, names = uniform(np.append(cells[:, 1] == 0, False)), labels(cells, NESW, end=True)
+    model = tabulate(successors, probs, rewards, gamma, start=start, terminal=terminal, **names)
     return Park(**to_dense(model)._arguments({}), beta=beta)

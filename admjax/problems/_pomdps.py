@@ -1,6 +1,6 @@
 """Small problems with a hidden state."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -41,9 +41,11 @@ def crying_baby(
         >>> round(baby.update([0.8, 0.2], 2, 0).belief[1].item(), 4)
         0.7568
     """
-    (r_hungry, r_feed, r_sing), (hunger, *cries), gamma = _parameters(
-        {"r_hungry": r_hungry, "r_feed": r_feed, "r_sing": r_sing},
-        gamma,
+    r_hungry, r_feed, r_sing, gamma, hunger, *cries = as_numbers(
+        r_hungry=r_hungry,
+        r_feed=r_feed,
+        r_sing=r_sing,
+        gamma=gamma,
         p_become_hungry=p_become_hungry,
         p_cry_sated=p_cry_sated,
         p_cry_hungry=p_cry_hungry,
@@ -82,11 +84,11 @@ def fork(
         [0.0, -1.0, 10.0, -50.0]
     """
     rewards = {"r_wait": r_wait, "r_ask": r_ask, "r_correct": r_correct, "r_wrong": r_wrong}
-    (wait, ask, correct, wrong), (accuracy,), gamma = _parameters(rewards, gamma, accuracy=accuracy)
+    wait, ask, correct, wrong, heard, gamma = as_numbers(**rewards, accuracy=accuracy, gamma=gamma)
     return _model(
         [_KEEP, _KEEP, _FORGET, _FORGET],
         [(wait, ask, correct, wrong), (wait, ask, wrong, correct)],
-        [_FORGET, _either(vector(accuracy, 1 - accuracy)), _FORGET, _FORGET],
+        [_FORGET, _noisy_reading(heard), _FORGET, _FORGET],
         gamma,
         states=("home-left", "home-right"),
         actions=("wait", "ask", "go-left", "go-right"),
@@ -111,11 +113,11 @@ def tiger(
         DiscretePOMDP(2 states, 3 actions, 2 observations, gamma=0.95)
     """
     rewards = {"r_listen": r_listen, "r_tiger": r_tiger, "r_escape": r_escape}
-    (listen, eaten, escape), (accuracy,), gamma = _parameters(rewards, gamma, accuracy=accuracy)
+    listen, eaten, escape, accuracy, gamma = as_numbers(**rewards, accuracy=accuracy, gamma=gamma)
     return _model(
         [_KEEP, _FORGET, _FORGET],
         [(listen, eaten, escape), (listen, escape, eaten)],
-        [_either(vector(accuracy, 1 - accuracy)), _FORGET, _FORGET],
+        [_noisy_reading(accuracy), _FORGET, _FORGET],
         gamma,
         states=("tiger-left", "tiger-right"),
         actions=("listen", "open-left", "open-right"),
@@ -142,8 +144,8 @@ def machine_replacement(
         [0.25, 0.0, -2.5, -2.0]
     """
     costs = {"c_examine": c_examine, "c_inspect": c_inspect, "c_part": c_part}
-    (examine, inspect, part), (p, p_defect), gamma = _parameters(
-        costs, gamma, p_break=p_break, p_defect=p_defect
+    examine, inspect, part, p, p_defect, gamma = as_numbers(
+        **costs, p_break=p_break, p_defect=p_defect, gamma=gamma
     )
     wear = vector(((1 - p) ** 2, 2 * p * (1 - p), p**2), (0, 1 - p, p), (0, 0, 1))
     good, renew = vector(1, 1 - p_defect, (1 - p_defect) ** 2), [(1, 0, 0)] * 3
@@ -221,8 +223,6 @@ def tram_loop(
     moves, tunnel, outside, gamma = as_numbers(
         shapes, p_move=p_move, p_dark_tunnel=p_dark_tunnel, p_dark_open=p_dark_open, gamma=gamma
     )
-    require_range("p_dark_tunnel", tunnel)
-    require_range("p_dark_open", outside)
     moves = checked_probabilities("p_move", moves, lambda k: f"{k} stops")
     row_scales("p_move", moves.sum(), moves.dtype, str)
     stop, _, advance = np.indices((n, 1, len(moves)))
@@ -231,14 +231,10 @@ def tram_loop(
     return DiscretePOMDP(mdp=mdp, O=_either(1 - dark)[None], observations=("light", "dark"))
 
 
-def _parameters(
-    reals: dict[str, Number], gamma: Number, **chances: Number
-) -> tuple[list[Any], list[Any], Any]:
-    """The real parameters, the probabilities and the discount, checked and in one type."""
-    *numbers, gamma = as_numbers(**reals, **chances, gamma=gamma)
-    for name, chance in zip((*chances, "gamma"), (*numbers[len(reals) :], gamma), strict=True):
-        require_range(name, chance)
-    return numbers[: len(reals)], numbers[len(reals) :], gamma
+def _noisy_reading(accuracy: Any) -> Any:
+    """`O[state, observation]` for a reading of which of two states holds."""
+    require_range("accuracy", accuracy)
+    return _either(vector(accuracy, 1 - accuracy))
 
 
 def _either(first: Any) -> Any:
@@ -246,24 +242,16 @@ def _either(first: Any) -> Any:
     return array_module(first).stack([first, 1 - first], -1)
 
 
-def _model(
-    T_by_action: Any,
-    R: Any,
-    O: Any,
-    gamma: Any,
-    *,
-    start: int | None = None,
-    **labels: Sequence[Hashable],
-) -> DiscretePOMDP:
+def _model(T_by_action: Any, R: Any, O: Any, gamma: Any, **keywords: Any) -> DiscretePOMDP:
     """A model from nested lists, in the type of `gamma`."""
     # Outside `jit`, `grad` would compile each of the constructors' operations on its own.
     build = _compiled if is_traced(T_by_action, R, O, gamma) else _built
-    return build(T_by_action, R, O, gamma, start, labels)
+    return build(T_by_action, R, O, gamma, keywords)
 
 
-def _built(T: Any, R: Any, O: Any, gamma: Any, start: Any, labels: Any) -> DiscretePOMDP:
+def _built(T: Any, R: Any, O: Any, gamma: Any, keywords: Any) -> DiscretePOMDP:
     T, R, O = (array_module(table).asarray(table, gamma.dtype) for table in (T, R, O))
-    return DiscretePOMDP(T.swapaxes(0, 1), R, O, gamma, start=start, **labels)
+    return DiscretePOMDP(T.swapaxes(0, 1), R, O, gamma, **keywords)
 
 
 _compiled = filter_jit(_built)

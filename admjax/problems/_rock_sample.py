@@ -149,12 +149,10 @@ class RockSample(Problem):
     def _view(self, xp: Any, states: Any, action: Any) -> tuple[Any, Any]:
         """How far the checked rock is, and whether it is good (1), bad (-1) or there is none."""
         rock = xp.maximum(action - _FIRST_CHECK, 0)
-        distance = xp.hypot(
-            *(d[..., rock].astype(self.gamma.dtype) for d in self._offsets(xp, states))
-        )
+        across, up = (d[..., rock].astype(self.gamma.dtype) for d in self._offsets(xp, states))
         checks = (action >= _FIRST_CHECK) & (states[..., 0] < self.n)
         quality = checks * (2 * states[..., 2 + rock] - 1)
-        return distance, quality.astype(self.gamma.dtype)
+        return xp.hypot(across, up), quality.astype(self.gamma.dtype)
 
     def _readings(self, xp: Any, distance: Any, quality: Any) -> Any:
         signal, checks = quality * 2 ** (-distance / xp.asarray(self.half_distance)), abs(quality)
@@ -169,9 +167,8 @@ def _layout(n: int, rocks: int | Sequence[Cell], seed: int) -> tuple[Cell, ...]:
         cells = np.transpose(_LAYOUTS.get((n, count), drawn))
     else:
         cells = np.asarray(rocks)
-    fits = (
-        cells.shape[1:] == (2,) and cells.dtype.kind in "iu" and ((cells >= 0) & (cells < n)).all()
-    )
+    whole_pairs = cells.shape[1:] == (2,) and cells.dtype.kind in "iu"
+    fits = whole_pairs and ((cells >= 0) & (cells < n)).all()
     if not fits or len(np.unique(cells, axis=0)) < len(cells):
         raise ValueError(f"rocks must be different (x, y) cells from 0 to {n - 1}, not {rocks}.")
     return tuple(map(tuple, cells.tolist()))
@@ -213,7 +210,6 @@ def _tables(problem: RockSample) -> tuple[Any, Any, Any]:
         reached, events = problem._move(np, states, action)
         return np.minimum(reached @ places, indices[-1]), events, *problem._view(np, states, action)
 
-    successors, events, *view = map(
-        np.array, zip(*map(column, range(_FIRST_CHECK + k)), strict=True)
-    )
+    columns = map(column, range(_FIRST_CHECK + k))
+    successors, events, *view = map(np.array, zip(*columns, strict=True))
     return successors.T, problem._rewards(xp)[events.T], problem._readings(xp, *view)

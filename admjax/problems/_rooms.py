@@ -10,18 +10,7 @@ from ..core._errors import as_count
 from ..models._checks import as_flags
 from ..models._mdp import Overflow
 from ._build import Number, Tabular, as_numbers, require_range, tabulate, uniform, vector, where
-from ._maps import (
-    AHEAD,
-    LEFT,
-    RIGHT,
-    STAY,
-    UP_DOWN_LEFT_RIGHT,
-    Cell,
-    labels,
-    locate,
-    rectangle,
-    walk,
-)
+from ._maps import UP_DOWN_LEFT_RIGHT, Cell, labels, locate, rectangle, walk
 
 
 def two_room(
@@ -121,20 +110,16 @@ def _rooms(
     starts = np.flatnonzero(is_start)
 
     successors = np.tile(states[:, None, None], (1, len(actions), 4))
-    successors[on_floor] = floor_states[walk(floor, actions, AHEAD, LEFT, RIGHT, STAY)]
+    successors[on_floor] = floor_states[walk(floor, actions, "left", "right", "stay")]
     successors[is_goal] = starts[0]
     moving, restarting = vector(1 - 3 * slip, slip, slip, slip), np.eye(1, 4) / len(starts)
+    probs = where(is_goal[:, None, None], restarting[None], moving[None, None])
+    rewards = where(is_goal[:, None], goal_reward, 0)
     names = labels(cells, actions)
     drawn = [cell if shown else None for cell, shown in zip(names["states"], on_floor, strict=True)]
-    return tabulate(
-        successors,
-        where(is_goal[:, None, None], restarting[None], moving[None, None]),
-        where(is_goal[:, None], goal_reward, 0),
-        gamma,
-        start=uniform(is_start),
-        overflow=_other_starts(int(is_goal.argmax()), starts),
-        **names | {"grid": dataclasses.replace(names["grid"], cells=drawn)},
-    )
+    names["grid"] = dataclasses.replace(names["grid"], cells=drawn)
+    initial, overflow = uniform(is_start), _other_starts(int(is_goal.argmax()), starts)
+    return tabulate(successors, probs, rewards, gamma, start=initial, overflow=overflow, **names)
 
 
 def _other_starts(goal: int, starts: Int[np.ndarray, " n"]) -> Overflow | None:

@@ -5,22 +5,50 @@ from typing import Any
 
 import numpy as np
 
-from ..models._checks import Table
-from ._build import Number, Tabular, as_numbers, require_range, slips, tabulate, uniform, vector
-from ._maps import (
-    AHEAD,
-    BACK,
-    LEFT,
-    NESW,
-    RIGHT,
-    UP_DOWN_LEFT_RIGHT,
-    Cell,
-    labels,
-    locate,
-    rectangle,
-    walk,
-    with_end,
+from ..models import SparseMDP
+from ..models._checks import Table, as_array
+from ._build import (
+    Number,
+    Tabular,
+    as_numbers,
+    binary,
+    require_range,
+    slips,
+    tabulate,
+    uniform,
+    vector,
 )
+from ._maps import NESW, UP_DOWN_LEFT_RIGHT, Cell, labels, locate, rectangle, walk, with_end
+
+
+def bernoulli_bandit(theta: Table, gamma: Number = 1.0) -> SparseMDP:
+    """Arms that each pay 1 with their own probability, and otherwise 0 (book, section 15.1).
+
+    There is one state, and no end. The result's `R[0]` is `theta`.
+
+    Args:
+        theta: Each arm's chance of paying.
+        gamma: The discount.
+
+    Example:
+        >>> import admjax as adm
+        >>> adm.problems.bernoulli_bandit([0.25, 0.5]).R.tolist()
+        [[0.25, 0.5]]
+    """
+    shape = as_array("theta", theta).shape
+    if len(shape) != 1 or not shape[0]:
+        raise ValueError(f"theta must hold one probability for each arm, not shape {shape}.")
+    chances, gamma = as_numbers({"theta": shape}, theta=theta, gamma=gamma)
+    require_range("theta", chances, each="arm")
+    probs = binary(chances)[None]
+    rewards = np.broadcast_to(np.arange(2, dtype=chances.dtype), probs.shape)
+    return SparseMDP(np.zeros(probs.shape, np.int32), probs, rewards, gamma)
+
+
+def headline_bandit(gamma: Number = 1.0) -> SparseMDP:
+    """Choose among three headlines, which readers click 35%, 50% and 55% of the time."""
+    (discount,) = as_numbers(gamma=gamma)
+    return bernoulli_bandit(np.array([0.35, 0.5, 0.55], discount.dtype), discount)
 
 
 def delivery_drone(gamma: Number = 0.9) -> Tabular:
@@ -101,18 +129,12 @@ def rover_grid(slip: Number = 0.3, gamma: Number = 0.9) -> Tabular:
     require_range("slip", slip)
     cells = _without(rectangle(4, 5), [(1, 1), (2, 1)])
     exits = locate("exits", [(0, 4), (1, 4), (3, 0)], cells)
-    successors, terminal = with_end(walk(cells, NESW, AHEAD, LEFT, RIGHT, BACK), exits)
+    successors, terminal = with_end(walk(cells, NESW, "left", "right", "back"), exits)
     prizes = np.zeros(len(successors))
     prizes[exits] = 10, -10, 3
-    return tabulate(
-        successors,
-        slips(1 - slip, 3),
-        prizes[:, None],
-        gamma,
-        start=uniform((prizes == 0) & ~terminal),
-        terminal=terminal,
-        **labels(cells, NESW, end=True),
-    )
+    probs, rewards, start = slips(1 - slip, 3), prizes[:, None], uniform((prizes == 0) & ~terminal)
+    names = labels(cells, NESW, end=True)
+    return tabulate(successors, probs, rewards, gamma, start=start, terminal=terminal, **names)
 
 
 def slip_grid(
@@ -144,16 +166,11 @@ def slip_grid(
     is_start, is_goal, is_pit = ((cells == cell).all(1) for cell in [(0, 0), (0, 2), (2, 2)])
     if not (is_start.any() and is_goal.any() and is_pit.any()):
         raise ValueError("walls may not cover the start (0, 0), the goal (0, 2) or the pit (2, 2).")
-    successors = walk(cells, UP_DOWN_LEFT_RIGHT, AHEAD, LEFT, RIGHT)
-    return tabulate(
-        successors,
-        slips(p_intended, 2),
-        vector(step_reward, 1, -1)[(is_goal + 2 * is_pit)[successors]],
-        gamma,
-        start=uniform(is_start),
-        terminal=is_goal | is_pit,
-        **labels(cells, UP_DOWN_LEFT_RIGHT),
-    )
+    successors = walk(cells, UP_DOWN_LEFT_RIGHT, "left", "right")
+    rewards = vector(step_reward, 1, -1)[(is_goal + 2 * is_pit)[successors]]
+    probs, start, terminal = slips(p_intended, 2), uniform(is_start), is_goal | is_pit
+    names = labels(cells, UP_DOWN_LEFT_RIGHT)
+    return tabulate(successors, probs, rewards, gamma, start=start, terminal=terminal, **names)
 
 
 def _two_states(T: Table, R: Table, gamma: Number, **names: Any) -> Tabular:

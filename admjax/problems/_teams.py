@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..models import POMG, DecPOMDP
-from ._build import Number, as_numbers, require_range, vector, where
+from ._build import Number, as_numbers, binary, require_range, vector, where
 from ._hex import DIRECTIONS, MAPS, movement, neighbours
 
 
@@ -41,31 +41,26 @@ def multicaregiver(
         >>> adm.problems.multicaregiver().R[:, 1, 2, 0].tolist()
         [-10.0, -15.0]
     """
-    chances = {
-        "p_become_hungry": p_become_hungry,
-        "p_cry_sated": p_cry_sated,
-        "p_cry_hungry": p_cry_hungry,
-        "p_cry_sated_sing": p_cry_sated_sing,
-        "p_cry_hungry_sing": p_cry_hungry_sing,
-    }
-    hunger, feed, sing, discount, *probs = as_numbers(
+    hunger, feed, sing, discount, p_hunger, *p_cries = as_numbers(
         {"r_feed": (2,), "r_sing": (2,)},
         r_hungry=r_hungry,
         r_feed=r_feed,
         r_sing=r_sing,
         gamma=gamma,
-        **chances,
+        p_become_hungry=p_become_hungry,
+        p_cry_sated=p_cry_sated,
+        p_cry_hungry=p_cry_hungry,
+        p_cry_sated_sing=p_cry_sated_sing,
+        p_cry_hungry_sing=p_cry_hungry_sing,
     )
-    for name, chance in zip(chances, probs, strict=True):
-        require_range(name, chance)
     actions = np.indices((3, 3))
     fed, sung = (actions == 0).any(0), (actions == 1).any(0)
-    hungry = where(fed[None], 0, vector(probs[0], 1)[:, None, None])[..., None]
-    cries = vector(*probs[1:]).reshape(2, 2)[sung.astype(int)][..., None]
+    hungry = where(fed[None], 0, vector(p_hunger, 1)[:, None, None])
+    cries = vector(*p_cries).reshape(2, 2)[sung.astype(int)][..., None]
     heard = where(np.array([[[[True, False]]]]), cries, 1 - cries)
     efforts = vector(feed, sing, 0 * feed)[actions, np.arange(2)[:, None, None]]
     return POMG(
-        where(np.array([[[[False, True]]]]), hungry, 1 - hungry).astype(discount.dtype),
+        binary(hungry).astype(discount.dtype),
         (efforts[:, None] + vector(0, hunger)[None, :, None, None]).astype(discount.dtype),
         heard[..., None] * np.eye(2, dtype=bool)[None, None, None],
         discount,
