@@ -1,12 +1,12 @@
 from ._beliefs import beliefs as beliefs
-from ._curves import curves as curves
-from ._curves import intervals as intervals
+from ._frames import animate as animate
+from ._frames import state as state
 from ._graphs import controller as controller
 from ._graphs import network as network
 from ._pomdps import alpha_vectors as alpha_vectors
 from ._pomdps import bounds as bounds
-from ._rollouts import animate as animate
-from ._rollouts import state as state
+from ._runs import curves as curves
+from ._runs import intervals as intervals
 from ._runs import learning as learning
 from ._runs import pareto as pareto
 from ._runs import regret as regret

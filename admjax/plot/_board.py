@@ -27,9 +27,8 @@ def grid_of(problem: Any) -> Grid | None:
 def terminal_states(problem: Any) -> np.ndarray:
     """Whether each state of a finite problem ends the episode."""
     if (flags := getattr(problem, "terminal", None)) is None:
-        flags = jit(jax.vmap(lambda state: problem.is_terminal(state)))(
-            np.arange(problem.n_states, dtype=np.int32)
-        )
+        states = np.arange(problem.n_states, dtype=np.int32)
+        flags = jit(jax.vmap(lambda state: problem.is_terminal(state)))(states)
     return np.asarray(flags, bool)
 
 
@@ -48,9 +47,8 @@ class Board:
         self.cells = np.array([cell for cell in grid.cells if cell is not None]).reshape(-1, 2)
         rows, columns = self.cells.T
         self.row_height = _ROW_HEIGHT if grid.hexagonal else 1.0
-        self.centres = np.stack(
-            [columns + grid.hexagonal * (rows % 2) / 2, rows * self.row_height], 1
-        )
+        shifts = grid.hexagonal * (rows % 2) / 2
+        self.centres = np.stack([columns + shifts, rows * self.row_height], 1)
         self.extent = np.ptp(self.centres, axis=0) + 1.2
 
     def figure_size(self) -> tuple[float, float]:
@@ -64,7 +62,7 @@ class Board:
 
         low, high = self.cells.min(0), self.cells.max(0)
         outline = _HEXAGON if self.hexagonal else _SQUARE
-        if self.hexagonal or len(self.cells) <= _MOST_TILES:
+        if tiled := self.hexagonal or len(self.cells) <= _MOST_TILES:
             width = min(1.0, 20 / self.extent.max())
             corners: Any = self.centres[:, None] + outline
             artist = PolyCollection(corners, array=values, edgecolors="white", lw=width, **scale)
@@ -80,7 +78,7 @@ class Board:
         ax.set(aspect="equal", facecolor="white" if self.hexagonal else "#B0B0B0")
         style.whole_ticks(ax.xaxis)
         rows = range(low[0], high[0] + 1, 1 + (high[0] - low[0]) // 12)
-        if len(self.cells) <= _MOST_TILES or self.hexagonal:
+        if tiled:
             ax.set_yticks([row * self.row_height for row in rows], map(str, rows))
         ax.tick_params(length=0)
         ax.spines[:].set_visible(False)

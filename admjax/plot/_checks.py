@@ -34,10 +34,9 @@ def policy_of(policy: Any) -> Any:
 def finite(name: str, value: Any, *ranks: int) -> np.ndarray:
     """`numbers` that place something in the picture, which has no gap to show in their stead."""
     array = numbers(name, value, *ranks)
-    for place in np.argwhere(~np.isfinite(np.atleast_1d(array)))[:1].tolist():
-        raise ValueError(
-            f"{name} must be finite, but has {np.atleast_1d(array)[*place]} at {place}."
-        )
+    entries = np.atleast_1d(array)
+    for place in np.argwhere(~np.isfinite(entries))[:1].tolist():
+        raise ValueError(f"{name} must be finite, but has {entries[*place]} at {place}.")
     return array
 
 

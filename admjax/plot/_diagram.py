@@ -60,9 +60,9 @@ def diagram(
     for arrow in loops:
         (width, height), level = halves[arrow.tail], looping[arrow.tail]
         looping[arrow.tail] -= 1
-        reach = (width + _LOOP * level) / 2 * (1 - np.cos(turns)), np.sin(turns)
-        lift = height * (0.4 + 0.45 * level) * reach[1] * np.sin(turns / 2) ** 2 * 1.5
-        paths.append(centres[arrow.tail] + np.stack([reach[0], lift], 1))
+        reach = (width + _LOOP * level) / 2 * (1 - np.cos(turns))
+        lift = height * (0.4 + 0.45 * level) * np.sin(turns) * np.sin(turns / 2) ** 2 * 1.5
+        paths.append(centres[arrow.tail] + np.stack([reach, lift], 1))
     points = np.concatenate([centres - halves, centres + halves, *paths])
     low, high = points.min(0) - 0.6, points.max(0) + 0.6
     inches = (high - low) * min(10 / 72, 13 / (high - low).max())
@@ -88,10 +88,8 @@ def diagram(
             ScaledText(ax, path[len(path) // 2], arrow.text, 0.75, bbox=box, zorder=4)
     # A small graph keeps its size on large axes.
     slack = np.maximum((16, 10) - (high - low), 0) / 2
-    ax.set(
-        xlim=(low[0] - slack[0], high[0] + slack[0]), ylim=(low[1] - slack[1], high[1] + slack[1])
-    )
-    ax.set_aspect("equal")
+    xlim, ylim = zip(low - slack, high + slack, strict=True)
+    ax.set(xlim=xlim, ylim=ylim, aspect="equal")
     ax.set_axis_off()
     return ax
 

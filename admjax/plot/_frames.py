@@ -1,17 +1,19 @@
-"""One state of a problem, drawn."""
+"""The states of a problem, still and moving."""
 
 import functools
 import textwrap
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jaxtyping import UInt8
 
 from .._numerics.xla.programs import filter_jit
+from ..core import Problem, Rollouts
+from ..core._errors import as_count, as_real
 from ..core._interfaces import given_start, settled_outcomes
-from ..models._labels import sketch
+from ..models._labels import position, sketch
 from ..problems._control import CartPole, MountainCar
 from ..problems._game_2048 import Game2048
 from . import _checks as checks
@@ -19,11 +21,80 @@ from . import _style as style
 from ._board import Board, grid_of, terminal_states
 from ._style import Axes
 
+if TYPE_CHECKING:
+    from matplotlib.animation import FuncAnimation
+
 # Moves what has been drawn to a state.
 Show = Callable[[Any], None]
 # A shut cell cannot be stood on. An end is terminal, for no special reward.
 _FLOOR, _SHUT, _END, _PAYS, _COSTS = range(5)
-_MOST_INSPECTED, _MOST_SIGNS = 10_000, 100
+_MOST_INSPECTED, _MOST_SIGNS, _MOST_FRAMES = 10_000, 100, 100
+
+
+def state(problem: Problem, state: Any, *, ax: Axes | None = None) -> Axes:
+    """One state: on the map, as a drawing (cart-pole, mountain car and 2048), or by its name."""
+    checks.require_one(problem)
+    if hasattr(problem, "n_states") and hasattr(problem, "states"):
+        state = np.int32(position("state", problem.states, state))  # pyright: ignore
+    ax = style.axes(ax, _scene_size(problem))
+    _scene(ax, problem)(state)
+    return ax
+
+
+def animate(
+    problem: Problem,
+    runs: Rollouts,
+    *,
+    episode: int = 0,
+    every: int | None = None,
+    fps: float | None = None,
+    ax: Axes | None = None,
+) -> "FuncAnimation":
+    """One episode as an animation, which a notebook plays and `.save("episode.gif")` writes.
+
+    Args:
+        problem: The problem that was run.
+        runs: What `rollout` returned with `record=True`.
+        episode: Which one to show.
+        every: The steps per frame; by default enough to keep to about 100 frames.
+        fps: Frames per second; by default 4 for a short episode, rising to 20.
+    """
+    checks.require_one(problem)
+    if not isinstance(runs, Rollouts) or runs.states is None:
+        raise ValueError("animate needs what rollout returns with record=True.")
+    lengths = checks.numbers("lengths", runs.lengths, 1)
+    if as_count("episode", episode, least=0) >= len(lengths):
+        raise ValueError(f"episode must be from 0 to {len(lengths) - 1}, not {episode}.")
+    length = int(lengths[episode])
+    every = max(-(-length // _MOST_FRAMES), 1) if every is None else as_count("every", every)
+    steps = [*range(0, length, every), length]
+    rate = np.clip(len(steps) / 5, 4, 20) if fps is None else as_real("fps", fps, above=0)
+    states = jax.tree.map(lambda leaf: np.asarray(leaf)[episode], runs.states)
+    rewards = np.asarray(runs.rewards, float)[episode]
+    totals = np.cumsum(np.insert(rewards, 0, 0, axis=0), axis=0)
+
+    own = ax is None
+    ax = style.axes(ax, np.add(_scene_size(problem), (0, 0.3)).tolist())
+    from ._artists import Animation
+
+    show = _scene(ax, problem)
+
+    def frame(step: int) -> Any:
+        show(jax.tree.map(lambda leaf: leaf[step], states))
+        total = ", ".join(f"{part:z.4g}" for part in np.ravel(totals[step]))
+        return [ax.set_title(f"Step {step}, total reward {total}", size="medium")]
+
+    figure: Any = ax.figure
+    frame(0)
+    if own:
+        from matplotlib import pyplot
+
+        # Laying out each frame afresh would be slow, and would make the picture jitter.
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+        if "inline" in pyplot.get_backend():
+            pyplot.close(figure)  # or a notebook would show a still frame beside the player
+    return Animation(figure, frame, steps, interval=1000 / float(rate))
 
 
 def pixels(problem: Any, state: Any) -> UInt8[np.ndarray, "height width 3"]:
@@ -32,7 +103,7 @@ def pixels(problem: Any, state: Any) -> UInt8[np.ndarray, "height width 3"]:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     ax.set_position((0.03, 0.03, 0.94, 0.94))
-    scene(ax, problem)(state)
+    _scene(ax, problem)(state)
     ax.xaxis.set_visible(False)
     ax.yaxis.set_visible(False)
     ax.spines[:].set_visible(False)
@@ -41,7 +112,7 @@ def pixels(problem: Any, state: Any) -> UInt8[np.ndarray, "height width 3"]:
     return np.array(canvas.buffer_rgba())[..., :3].copy()
 
 
-def scene_size(problem: Any) -> tuple[float, float]:
+def _scene_size(problem: Any) -> tuple[float, float]:
     """The inches that suit a figure of the problem."""
     if grid := grid_of(problem):
         width, height = Board(grid).figure_size()
@@ -49,7 +120,7 @@ def scene_size(problem: Any) -> tuple[float, float]:
     return (6.4, 2.0) if isinstance(problem, CartPole) else (6.0, 3.5)
 
 
-def scene(ax: Axes, problem: Any) -> Show:
+def _scene(ax: Axes, problem: Any) -> Show:
     """Draw what never moves."""
     if grid := grid_of(problem):
         return _map(ax, getattr(problem, "mdp", problem), Board(grid))
@@ -73,13 +144,8 @@ def _map(ax: Axes, problem: Any, board: Board) -> Show:
     from ._artists import ScaledText
 
     kinds = _kinds(problem)[board.states]
-    shades = [
-        style.PALE,
-        style.GREY,
-        "#333333",
-        style.tint(style.GREEN, 0.6),
-        style.tint(style.RED, 0.7),
-    ]
+    pays, costs = style.tint(style.GREEN, 0.6), style.tint(style.RED, 0.7)
+    shades = [style.PALE, style.GREY, "#333333", pays, costs]
     board.paint(ax, kinds, cmap=ListedColormap(shades), clim=(-0.5, 4.5))
     for kind, sign in ((_END, "■"), (_PAYS, "+"), (_COSTS, "\N{MINUS SIGN}")):
         for at in board.centres[kinds == kind][:_MOST_SIGNS]:
@@ -205,6 +271,5 @@ def _words(ax: Axes, problem: Any) -> Show:
 
 
 def _centred(ax: Axes, **look: Any) -> Any:
-    return ax.text(
-        0.5, 0.5, "", transform=ax.transAxes, ha="center", va="center", **look, **style.LITERAL
-    )
+    look |= {"ha": "center", "va": "center", **style.LITERAL}
+    return ax.text(0.5, 0.5, "", transform=ax.transAxes, **look)

@@ -79,9 +79,8 @@ def controller(problem: DiscretePOMDP | POMG, policy: Any, *, ax: Axes | None = 
             looks.setdefault(name, _look(len(looks)))
         graph = _reached(own, len(actions), len(players))
         arrows.append(Arrow(len(nodes), len(nodes) + 1))
-        nodes.append(
-            Node("start" if player is None else style.wrapped(f"player {player}"), outline="")
-        )
+        entry = "start" if player is None else style.wrapped(f"player {player}")
+        nodes.append(Node(entry, outline=""))
         index = {node: len(nodes) + at for at, node in enumerate(graph)}
         for node, (chances, links) in graph.items():
             likeliest = fills.setdefault(actions[int(chances.argmax())], len(fills))

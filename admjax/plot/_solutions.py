@@ -56,9 +56,8 @@ def _require_sizes(found: list[int], wanted: list[int], kind: str) -> None:
 
 def _utilities(ax: Axes | None, network: DecisionNetwork, solution: Any) -> Axes:
     labels = [network._structure.labels[at] for at in network._decisions]
-    utilities = checks.finite(
-        "expected_utilities", solution.expected_utilities, len(labels)
-    ).ravel()
+    table = checks.finite("expected_utilities", solution.expected_utilities, len(labels))
+    utilities = table.ravel()
     choices = [", ".join(map(str, choice)) for choice in itertools.product(*labels)]
     shown = np.sort(np.argsort(-utilities, kind="stable")[:_MOST_ROWS])
     names = ", ".join(str(network.variables[at]) for at in network._decisions)
@@ -90,9 +89,8 @@ def _strategies(ax: Axes | None, game: SimpleGame, solution: Any) -> Axes:
     for at, own in enumerate(mixtures):
         rows = [row for row, action in enumerate(actions) if action in own]
         places = np.array(rows) - 0.4 + (at + 0.5) * thickness
-        bars = ax.barh(
-            places, [own[actions[row]] for row in rows], thickness, color=style.colour(at)
-        )
+        chances = [own[actions[row]] for row in rows]
+        bars = ax.barh(places, chances, thickness, color=style.colour(at))
         ax.bar_label(bars, fmt=" %.3g", size=8)
         named.append((bars[0], f"{game.players[at]}: value {worth[at]:z.4g}"))
     ax.set_xlim(0, 1.08)

@@ -1,4 +1,4 @@
-"""What every picture shares: axes, colours, literal text and checked input."""
+"""What every picture shares: axes, colours, literal text and legends."""
 
 import textwrap
 from collections.abc import Iterable, Sequence

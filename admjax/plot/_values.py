@@ -96,14 +96,14 @@ def _map(
     from ._artists import ScaledText
 
     ends, centres = terminal_states(problem)[board.states], board.centres
+    painted = np.zeros(len(ends)) if U is None else U[board.states]
     if U is None:
-        cells = board.paint(ax, np.zeros(len(ends)), cmap="Greys", clim=(-1, 5))
+        cells = board.paint(ax, painted, cmap="Greys", clim=(-1, 5))
     else:
-        cells = board.paint(ax, U[board.states], cmap=style.SCALE)
+        cells = board.paint(ax, painted, cmap=style.SCALE)
         style.colour_bar(ax, cells, label)
     if width > _WIDEST_ARROWED:
         return ax
-    painted = np.zeros(len(ends)) if U is None else U[board.states]
     dark = (cells.to_rgba(painted)[:, :3] @ (0.3, 0.59, 0.11) < 0.5) & np.isfinite(painted)
     ink = np.where(dark, "white", "black")
     chances = np.zeros((len(ends), problem.n_actions))
@@ -116,7 +116,7 @@ def _map(
 
     size = 0.7
     if U is not None and width <= _WIDEST_NUMBERED and not random:
-        texts = _short(U[board.states])
+        texts = _short(painted)
         em = min(0.26, 1.3 / max(map(len, texts)))
         for at, text, shade in zip(centres, texts, ink, strict=True):
             ScaledText(ax, np.add(at, (0, 0.22)), text, em, color=shade)
