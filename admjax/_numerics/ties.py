@@ -23,6 +23,8 @@ def least_tied(best: Float[AnyArray, "..."], slack: Any = 0) -> Float[AnyArray, 
 
 def near_best(values: Float[AnyArray, "*rows n"], slack: Any = 0) -> Bool[AnyArray, "*rows n"]:
     """Which entries tie for the best of their row. `slack` is one number, or one for each row."""
+    # A network may give half precision, whose roundoff is too wide to call a tie.
+    values = values if values.dtype == np.float64 else values.astype(np.float32)
     return least_tied(values.max(-1), slack)[..., None] <= values  # pyright: ignore[reportReturnType]
 
 

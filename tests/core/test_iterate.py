@@ -45,3 +45,5 @@ def test_ties_go_to_the_lowest_index_within_rounding(xp):
     rows = [[1, 1 + 1e-12], [1, 1 + 1e-9], [0, 1e-300], [-np.inf, -np.inf], [1, np.inf]]
     assert first_best(xp.array(rows)).tolist() == [0, 1, 1, 0, 1]
     assert first_best(xp.array([[1.0, 2.0]] * 2), xp.array([1, 0.5])).tolist() == [0, 1]
+    for dtype in jnp.bfloat16, np.int32:
+        assert first_best(xp.array([100, 101], dtype)) == 1

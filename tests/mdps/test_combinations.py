@@ -70,8 +70,9 @@ def stored(case, gamma, operator):
         return adm.DiscreteMDP(T, rewards, gamma, **flags)
     if operator == "listed":
         return Lookup(*map(jnp.asarray, case), jnp.asarray(gamma))
-    if operator == "sparse":
+    if operator == "sharded":
         return adm.SparseMDP(*case[:3], gamma, **flags)
+    # All but the first outcome of each row overflow, which is the sparse operator's harder case.
     rest = (table[..., 1:].ravel() for table in case[:3])
     overflow = Overflow(np.arange(S * A).repeat(K - 1), *rest, K - 1)
     return adm.SparseMDP(*(x[..., :1] for x in case[:3]), gamma, overflow=overflow, **flags)
@@ -115,8 +116,8 @@ def is_refused(backup, method, criterion, operator):
 
 
 def combinations():
-    quick = ("entropic", "value iteration", "discounted", "overflow")
-    operators = "dense", "sparse", "overflow", "listed", "sharded"
+    quick = ("entropic", "value iteration", "discounted", "sparse")
+    operators = "dense", "sparse", "listed", "sharded"
     for backup, (method, criterion), operator in itertools.product(BACKUPS, QUESTIONS, operators):
         each = backup, method, criterion, operator
         yield pytest.param(*each, marks=() if each == quick else pytest.mark.thorough)
