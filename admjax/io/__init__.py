@@ -1,6 +1,5 @@
 """Models and results in files."""
 
-from ._load import load
-from ._save import save
+from ._files import load, save
 
 __all__ = ["load", "save"]

@@ -13,7 +13,7 @@ from ...core._pytrees import BareFunction
 from ...models import BayesNet, Gaussian
 from ...models._labels import Labels
 from ...models._records import quoted
-from .encoding import MOST_DEPTH, children_of, is_stored_dtype, place_name, skeleton
+from .encoding import MOST_DEPTH, STORED_DTYPE, children_of, place_name, skeleton
 from .migrations import migrated
 from .names import FUNCTIONS, field_names, find_type, is_ours, type_name
 
@@ -74,7 +74,7 @@ class _Decoder:
                     key: self.node(item, examples.get(key), (*place, f"[{key!r}]"))
                     for key, item in zip(self._items(keys, examples, place), values, strict=True)
                 }
-            case {"dtype": str(name)} if is_stored_dtype(name):
+            case {"dtype": str(name)} if STORED_DTYPE.fullmatch(name):
                 return np.dtype(name)
             case {"structure": tree}:
                 example = skeleton(like) if isinstance(like, PyTreeDef) else None

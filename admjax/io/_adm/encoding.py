@@ -17,7 +17,7 @@ from .names import FUNCTIONS, field_names, is_internal, type_name
 
 MOST_DEPTH = 100
 # The types that safetensors reads back into NumPy.
-_DTYPES = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float32|float64")
+STORED_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float32|float64")
 
 
 def children_of(node: Any) -> tuple[list[Any], Any]:
@@ -28,11 +28,6 @@ def children_of(node: Any) -> tuple[list[Any], Any]:
 def skeleton(structure: Any) -> Any:
     """A tree of this structure, with 0 for each leaf."""
     return structure.unflatten([0] * structure.num_leaves)
-
-
-def is_stored_dtype(name: str) -> bool:
-    """Whether a file can hold arrays of this type."""
-    return _DTYPES.fullmatch(name) is not None
 
 
 def encode(value: Any) -> tuple[Any, list[np.ndarray]]:
@@ -114,7 +109,7 @@ class _Encoder:
             values = [self.node(item, (*place, f"[{key!r}]")) for key, item in value.items()]
             stored = {"keys": self._items(value, place), "values": values}
             return stored if kind is dict else {"type": type_name(kind)} | stored
-        if isinstance(value, np.dtype) and is_stored_dtype(value.name):
+        if isinstance(value, np.dtype) and STORED_DTYPE.fullmatch(value.name):
             return {"dtype": value.name}
         if kind is PyTreeDef:
             return {"structure": self.node(skeleton(value), place)}
@@ -148,7 +143,7 @@ class _Encoder:
             return {"key": words, "impl": str(jax.random.key_impl(value))}
         if isinstance(value, np.generic) and value.dtype.kind == "U":
             return str(value)  # pyright: ignore[reportReturnType]
-        if not is_stored_dtype(value.dtype.name):
+        if not STORED_DTYPE.fullmatch(value.dtype.name):
             raise TypeError(f"{place_name(place)} holds {value.dtype}, which cannot be saved.")
         if isinstance(value, jax.Array) and value.weak_type and value.shape == ():
             return {"array": self._index(value), "weak": True}

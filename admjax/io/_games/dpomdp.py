@@ -1,6 +1,7 @@
 """The `.dpomdp` format of the MADP toolbox: Cassandra's, by lines and for many agents."""
 
 import bisect
+import functools
 import itertools
 import math
 import re
@@ -15,11 +16,10 @@ from ...models._labels import Axes
 from .._pomdp.rules import ALL, EACH, SAME
 from .._pomdp.statements import FIELDS, MOST_ENTRIES, Statements
 from .._pomdp.tables import in_full, read_tables
-from .._pomdp.tokens import Tokens
 from .._pomdp.writer import declare, statements
 from .._text.notes import Notes, NoteWriter
-from .._text.words import decimals, is_integer
-from .._text.writable import require_at_most, require_kind, require_valid
+from .._text.words import is_integer
+from .._text.writing import decimals, require_at_most, require_kind, require_valid
 
 MOST_AGENTS = 12
 
@@ -85,12 +85,17 @@ class _TeamStatements(Statements):
     def __init__(self, text: str) -> None:
         self.agents: Sequence[Hashable] = ()
         self.own: dict[str, list[Sequence[Hashable]]] = {}
-        self._line_ends: list[int] = []
         super().__init__(text)
+
+    @functools.cached_property
+    def _line_ends(self) -> list[int]:
+        """How many tokens there are up to the end of each line."""
+        starts = [match.start() for match in self.tokens.token.finditer(self.tokens.text)]
+        breaks = [match.start() for match in re.finditer("\n", self.tokens.text)]
+        return [*np.searchsorted(starts, breaks).tolist(), len(starts)]
 
     def _line_end(self, at: int) -> int:
         """The position just past the last token on the line of token `at`."""
-        self._line_ends = self._line_ends or _line_ends(self.tokens)
         line = bisect.bisect_right(self._line_ends, at)
         return self._line_ends[min(line, len(self._line_ends) - 1)]
 
@@ -98,8 +103,7 @@ class _TeamStatements(Statements):
         tokens = self.tokens
         if not tokens.skip("agents"):
             return super()._setting()
-        if not tokens.skip(":"):
-            raise tokens.unexpected("':' after 'agents'")
+        tokens.expect("':' after 'agents'", ":")
         if self.agents:
             raise tokens.error("Declare the agents once.")
         names = slice(tokens.at, tokens.at + self._own_length())
@@ -119,9 +123,8 @@ class _TeamStatements(Statements):
         else:
             end, lines = tokens.at + self._list_length(), []
             while tokens.at < end:
-                lines.append(
-                    tokens.labels(keyword, min(self._line_end(tokens.at), end) - tokens.at)
-                )
+                count = min(self._line_end(tokens.at), end) - tokens.at
+                lines.append(tokens.labels(keyword, count))
             if len(lines) != len(self.agents):
                 raise tokens.error(
                     f"The {keyword} take one line for each of the {len(self.agents)} agents, "
@@ -148,8 +151,6 @@ class _TeamStatements(Statements):
 
     def _entries(self, name: str) -> None:
         """One entry, row or matrix. The first line holds the indices, each ended by a colon."""
-        if not self.tables:
-            self._open_tables()
         tokens, rules, kinds = self.tokens, self.tables[name], list(FIELDS[name])
         end, head = self._line_end(tokens.at - 1), []
         while kinds and tokens.at < end:
@@ -179,22 +180,13 @@ class _TeamStatements(Statements):
         if width == 1 and (tokens.peek() == "*" or is_integer(tokens.peek())):
             shape = [len(labels) for _, labels in axes]
             joint = tokens.index(f"joint {kind}", range(math.prod(shape)))
-            return (
-                [ALL] * len(axes)
-                if joint == ALL
-                else list(map(int, np.unravel_index(joint, shape)))
-            )
+            if joint == ALL:
+                return [ALL] * len(axes)
+            return list(map(int, np.unravel_index(joint, shape)))
         wanted = f"one {kind}" + f" for each of the {len(axes)} agents" * (len(axes) > 1)
         raise tokens.error(
             f"Expected {wanted} and then ':', not {width} words. {_form(name)}", tokens.at
         )
-
-
-def _line_ends(tokens: Tokens) -> list[int]:
-    """How many tokens there are up to the end of each line."""
-    starts = [match.start() for match in tokens.token.finditer(tokens.text)]
-    breaks = [match.start() for match in re.finditer("\n", tokens.text)]
-    return [*np.searchsorted(starts, breaks).tolist(), len(starts)]
 
 
 def _form(name: str) -> str:

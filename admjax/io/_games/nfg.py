@@ -1,6 +1,7 @@
 """Gambit's format for games in normal form. The first player's action varies fastest."""
 
 import contextlib
+import functools
 import itertools
 import math
 import re
@@ -16,8 +17,8 @@ from ...models._checks import checked_discount
 from ...models._labels import Labels
 from ...models._records import quoted
 from .._text.notes import Notes, NoteWriter
-from .._text.words import Cursor, decimals
-from .._text.writable import require_at_most, require_kind, require_valid
+from .._text.words import Cursor
+from .._text.writing import decimals, require_at_most, require_kind, require_valid
 
 # An array has at most 32 axes in some of NumPy's functions.
 MOST_PLAYERS = 30
@@ -36,10 +37,6 @@ class _Tokens(Cursor):
     def __init__(self, text: str) -> None:
         super().__init__(text, _TOKEN)
         self.largest = float(np.finfo(float_dtype()).max)
-
-    def expect(self, wanted: str, *words: str) -> None:
-        if not self.skip(*words):
-            raise self.unexpected(wanted)
 
     def string(self) -> str | None:
         """The next token's text, if it is in quotes."""
@@ -103,13 +100,8 @@ def read_nfg(text: str, keywords: dict[str, Any]) -> SimpleGame:
     if tokens.skip("{"):
         outcomes = _outcomes(tokens, len(players))
         wanted = f"an outcome's number from 0 to {len(outcomes) - 1}"
-        payoffs = outcomes[
-            tokens.rest(
-                lambda: tokens.whole(wanted, 0, len(outcomes) - 1),
-                math.prod(counts),
-                "outcome numbers",
-            )
-        ]
+        number = functools.partial(tokens.whole, wanted, 0, len(outcomes) - 1)
+        payoffs = outcomes[tokens.rest(number, math.prod(counts), "outcome numbers")]
     else:
         payoffs = tokens.rest(tokens.payoff, len(players) * math.prod(counts), "payoffs")
     R = np.reshape(payoffs, (*counts[::-1], len(players))).T

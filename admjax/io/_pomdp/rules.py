@@ -37,6 +37,7 @@ class Rules:
 
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = tuple(shape)
+        self._strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         self.reset = np.zeros(0)
         self._heads: list[int] = []
         self._positions: list[int] = []
@@ -130,10 +131,6 @@ class Rules:
     def _keys(self, points: Points, marks: list[int]) -> Keys:
         """Flat indices, with 0 on the marked axes."""
         return np.where(np.equal(marks, 0), self._strides, 0) @ points
-
-    @functools.cached_property
-    def _strides(self) -> list[int]:
-        return [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
 
     def _spread(self, marks: list[int]) -> list[int]:
         """How many indices one rule covers on each axis."""

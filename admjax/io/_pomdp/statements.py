@@ -46,6 +46,8 @@ class Statements:
         while word := tokens.peek():
             if word.upper() in FIELDS and tokens.peek(1) == ":":
                 tokens.at += 2
+                if not self.tables:
+                    self._open_tables()
                 self._entries(word.upper())
             else:
                 self._setting()
@@ -63,16 +65,14 @@ class Statements:
         tokens.take()
         included = keyword == "start" and tokens.skip("include")
         excluded = keyword == "start" and not included and tokens.skip("exclude")
-        if not tokens.skip(":"):
-            raise tokens.unexpected(f"':' after {quoted(tokens.peek(-1))}")
+        tokens.expect(f"':' after {quoted(tokens.peek(-1))}", ":")
         if keyword == "discount":
             (self.gamma,) = tokens.numbers(1)
             if not 0 <= self.gamma <= 1:
                 raise tokens.error(f"The discount must be in [0, 1], not {self.gamma:g}.")
         elif keyword == "values":
-            if tokens.peek().lower() not in ("reward", "rewards", "cost", "costs"):
-                raise tokens.unexpected("'reward' or 'cost'")
-            self.sign = -1 if tokens.take().lower().startswith("cost") else 1
+            tokens.expect("'reward' or 'cost'", "reward", "rewards", "cost", "costs")
+            self.sign = -1 if tokens.peek(-1).lower().startswith("cost") else 1
         elif keyword == "start":
             self._require("state")
             if self.has_start:
@@ -96,12 +96,11 @@ class Statements:
             )
 
     def _start(self) -> Float[np.ndarray, " s"] | None:
-        tokens, n_states = self.tokens, len(self.labels["state"])
+        tokens, states = self.tokens, self.labels["state"]
         if tokens.skip("uniform"):
             return None
-        word = tokens.peek()
+        word, n_states = tokens.peek(), len(states)
         one_index = is_integer(word) and self._own_length() == 1 and (n_states, word) != (1, "1")
-        states = self.labels["state"]
         if one_index or word[:1].isalpha() or (isinstance(states, Labels) and word in states):
             return self._among(True)
         first, start = tokens.at, np.array(tokens.numbers(n_states))
@@ -170,8 +169,6 @@ class Statements:
 
     def _entries(self, name: str) -> None:
         """One entry, row or matrix of a table."""
-        if not self.tables:
-            self._open_tables()
         if name == "O":
             self._require("observation")
         tokens, axes, rules = self.tokens, self.axes[name], self.tables[name]
@@ -202,8 +199,7 @@ class Statements:
             if not is_number(self.tokens.peek(2)) or not is_number(self.tokens.peek(1)):
                 return False
             return self._list_length() == math.prod(rules.shape[given:]) != rules.shape[-1] + 1
-        shorthand = word.lower() in ("uniform", "identity", "reset")
-        if shorthand:
+        if word.lower() in ("uniform", "identity", "reset"):
             return not any(isinstance(own, Labels) and word in own for own in self.labels.values())
         return is_number(word) and self._list_length() == math.prod(rules.shape[given:])
 

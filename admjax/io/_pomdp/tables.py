@@ -103,11 +103,8 @@ def _over_observations(file: Statements, outcomes: Keys, sensor: Sensor) -> Vect
     """The mean reward of each outcome, over the observations that can follow it."""
     rules, (_, n_states, width) = file.tables["R"], sensor.shape
     counts = np.count_nonzero(sensor, -1).ravel()
-    firsts, observations, chances = (
-        counts.cumsum() - counts,
-        sensor.nonzero()[2],
-        sensor[sensor != 0],
-    )
+    firsts = counts.cumsum() - counts
+    observations, chances = sensor.nonzero()[2], sensor[sensor != 0]
 
     def sensor_rows(outcomes: Keys) -> Keys:
         return outcomes // n_states**2 * n_states + outcomes % n_states

@@ -11,8 +11,7 @@ from ...core._pytrees import overrides
 from ...models import DiscreteMDP, DiscretePOMDP, SparseMDP, to_sparse
 from ...models._mdp import Entries, is_stored, to_entries
 from .._text.notes import NoteWriter
-from .._text.words import decimals
-from .._text.writable import require_at_most, require_kind, require_valid
+from .._text.writing import decimals, require_at_most, require_kind, require_valid
 from .reader import suits_dense
 from .statements import MOST_ENTRIES, MOST_SENSOR_ENTRIES
 

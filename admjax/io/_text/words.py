@@ -1,24 +1,11 @@
-"""Reading a text word by word, and writing its lines and numbers."""
+"""Reading a text word by word."""
 
-import gzip
 import itertools
 import re
-from collections.abc import Hashable, Iterable, Sequence
-from pathlib import Path
-from typing import Any
-
-import numpy as np
+from collections.abc import Hashable, Sequence
 
 from ...models._labels import offer
-from ...models._records import (
-    LONGEST_QUOTE,
-    is_gzipped,
-    line_error,
-    quoted,
-    require_size,
-    require_unpacked_size,
-)
-from .._atomic import draft_of
+from ...models._records import LONGEST_QUOTE, line_error, quoted
 
 _MOST_DIGITS = 18
 
@@ -48,6 +35,11 @@ class Cursor:
         self.at += found
         return found
 
+    def expect(self, wanted: str, *words: str) -> None:
+        """Take the next token, which must be one of these."""
+        if not self.skip(*words):
+            raise self.unexpected(wanted)
+
     def line(self, at: int) -> int:
         """The line of a token, or of the last one if `at` is past the end."""
         skipped = max(min(at, len(self.words) - 1), 0)
@@ -61,25 +53,6 @@ class Cursor:
     def unexpected(self, wanted: str, hint: str = "") -> ValueError:
         """An error about the next token."""
         return self.error(expected(wanted, self.peek()) + hint, self.at)
-
-
-def write_text(path: Path, lines: Iterable[str]) -> None:
-    """Write the lines, unless `read_text` would refuse them."""
-    content = "\n".join([*lines, ""]).encode()
-    require_size(len(content), " Save the model as .adm.")
-    if is_gzipped(path):
-        require_unpacked_size(len(content), "Save it without .gz.")
-        content = gzip.compress(content, mtime=0)
-    with draft_of(path) as draft:
-        draft.write_bytes(content)
-
-
-def decimals(numbers: Any) -> np.ndarray:
-    """The shortest texts that read back the same, with a digit on each side of the point."""
-    # Adding 0 drops the sign of -0.0, which the grammars refuse in a probability.
-    distinct, which = np.unique(np.asarray(numbers) + 0, return_inverse=True)
-    texts = [np.format_float_positional(number, trim="0") for number in distinct]
-    return np.array(texts, object)[which]
 
 
 def is_integer(word: str) -> bool:

@@ -1,22 +1,22 @@
-"""Reading the Bayesian Interchange Format, as JavaBayes, bnlearn, pgmpy and aGrUM write it."""
+"""The Bayesian Interchange Format, as JavaBayes, bnlearn, pgmpy and aGrUM write it."""
 
-import dataclasses
 import graphlib
 import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core._errors import ROW_TOLERANCE
-from ...models import BayesNet
+from ...models import BayesNet, DecisionNetwork
 from ...models._labels import Labels
 from ...models._network import MOST_ENTRIES, too_large
 from ...models._records import line_error, quoted
-from .._text.notes import Notes
+from .._text.notes import Notes, NoteWriter
 from .._text.words import expected, is_integer, nearest
+from .._text.writing import decimals, require_at_most, require_kind, require_valid
 
 # An array has at most 32 axes in some of NumPy's functions.
 MOST_PARENTS = 30
@@ -42,10 +42,17 @@ _OPENS = {
     "variable": re.compile(rf"{_SPACE}(?:{_STRING}|{_VARIABLE}){_SPACE}\{{"),
     "probability": re.compile(rf"{_SPACE}\("),
 }
+# The format's words. aGrUM takes no quoted name, and pgmpy drops the quotes.
+_PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
+_INTEGER = re.compile(r"[0-9]{1,9}")
+# pgmpy takes `table` or `default` before a character of a number for a keyword, even inside a name.
+_RESERVED = re.compile(
+    r"(?i:network|variable|type|discrete|probability|property|table|default)"
+    r"|.*(?:table|default)[-0-9eE].*"
+)
 
 
-@dataclasses.dataclass
-class _Entry:
+class _Entry(NamedTuple):
     """A line of a probability block: `table`, `default`, or the row for some parents' labels."""
 
     at: int
@@ -119,14 +126,15 @@ class _Parser:
 
     def read(self) -> None:
         while token := self.take().lower():
-            if token in _OPENS and (match := _OPENS[token].match(self.text, self.end)):
-                if token == "variable":
-                    self.variable()
-                    continue
+            if token not in _OPENS or not (match := _OPENS[token].match(self.text, self.end)):
+                continue
+            if token == "variable":
+                self.variable()
+            elif token == "probability":
                 self.end = match.end()
-                if token == "probability":
-                    self.probability()
-                    continue
+                self.probability()
+            else:
+                self.end = match.end()
                 for statement in self.statements():
                     raise self.unexpected("'property' or '}'", statement)
 
@@ -230,9 +238,8 @@ class _Parser:
         faults = (abs(table.sum(-1) - 1) > ROW_TOLERANCE) | (table.min(-1) < 0)
         if faults.any():
             total = table[row := np.unravel_index(faults.argmax(), shape)].sum()
-            fault = (
-                "are not all 0 or more" if table[row].min() < 0 else f"sum to {total:.6g}, not 1"
-            )
+            negative = table[row].min() < 0
+            fault = "are not all 0 or more" if negative else f"sum to {total:.6g}, not 1"
             raise self.error(f"The probabilities of {row_name(row)} {fault}.", int(origin[row]))
         return table
 
@@ -283,3 +290,40 @@ def read_bif(text: str, keywords: dict[str, Any]) -> BayesNet:
         cpt[variable], labels[variable] = parser.table(name), notes.labels(["value", name], own)
     notes.finish()
     return BayesNet(parents, cpt, labels)
+
+
+def bif_lines(network: Any) -> Iterator[str]:
+    """The file of a network, with a row of a table on each line."""
+    fits = isinstance(network, BayesNet) and not isinstance(network, DecisionNetwork)
+    require_kind(".bif", network, fits, "a BayesNet")
+    require_valid(network)
+    parents, notes = network.parents, NoteWriter()
+    require_at_most(MOST_PARENTS, max(map(len, parents.values())), "parents of one variable")
+    # pgmpy confuses variables that differ only in letter case.
+    spelled = notes.names(["variable"], network.variables, _is_name, fold=str.lower)
+    names = dict(zip(network.variables, spelled, strict=True))
+    labels = {
+        variable: notes.names(["value", names[variable]], own, _is_label)
+        for variable, own in network.labels.items()
+    }
+    yield from ("network unknown {", "}", *notes.lines("// "))
+    for variable, own in labels.items():
+        yield f"variable {names[variable]} {{"
+        yield from (f"  type discrete [ {len(own)} ] {{ {', '.join(own)} }};", "}")
+    for variable, table in network.cpt.items():
+        given = ", ".join(names[parent] for parent in parents[variable])
+        yield f"probability ( {names[variable]}{given and ' | '}{given} ) {{"
+        keys = itertools.product(*(labels[parent] for parent in parents[variable]))
+        rows = decimals(np.asarray(table).clip(0).reshape(-1, table.shape[-1]))
+        for key, row in zip(keys, rows, strict=True):
+            start = f"({', '.join(key)})" if key else "table"
+            yield f"  {start} {', '.join(row)};"
+        yield "}"
+
+
+def _is_name(text: str) -> bool:
+    return bool(_PLAIN_NAME.fullmatch(text)) and not _RESERVED.fullmatch(text)
+
+
+def _is_label(text: str) -> bool:
+    return _is_name(text) or bool(_INTEGER.fullmatch(text))

@@ -1,19 +1,21 @@
-"""One entry for every file format."""
+"""`load` and `save`, which choose a format by the file's name."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from ..models._records import read_text
-from ._adm.file import read_adm
-from ._formats import suffix_of
-from ._games.dpomdp import read_dpomdp
-from ._games.nfg import read_nfg
-from ._networks.bif_reader import read_bif
+from ..core._errors import suggestion
+from ..models._records import is_gzipped, read_text
+from ._adm.file import read_adm, write_adm
+from ._games.dpomdp import dpomdp_lines, read_dpomdp
+from ._games.nfg import nfg_lines, read_nfg
+from ._networks.bif import bif_lines, read_bif
 from ._pomdp.reader import read_pomdp
+from ._pomdp.writer import alpha_lines, mdp_lines, pomdp_lines
 from ._tables.csv import read_csv
 from ._tables.npz import read_npz
+from ._text.writing import write_text
 
 # These take the text, and the keywords that the caller gave.
 _TEXT_READERS: dict[str, Callable[[str, dict[str, Any]], Any]] = {
@@ -26,6 +28,16 @@ _TEXT_READERS: dict[str, Callable[[str, dict[str, Any]], Any]] = {
     ".nfg": read_nfg,
     ".bif": read_bif,
 }
+_TEXT_WRITERS: dict[str, Callable[[Any], Iterable[str]]] = {
+    ".pomdp": pomdp_lines,
+    ".mdp": mdp_lines,
+    ".alpha": alpha_lines,
+    ".dpomdp": dpomdp_lines,
+    ".nfg": nfg_lines,
+    ".bif": bif_lines,
+}
+_BINARY = ".adm", ".npz"
+_TEXT = ".csv", ".tsv", ".txt", ".pomdp", ".mdp", ".alpha", ".dpomdp", ".nfg", ".bif"
 
 
 def load(
@@ -83,7 +95,7 @@ def load(
     given = {"gamma": gamma, "start": start, "terminal": terminal, "horizon": horizon}
     keywords = {name: value for name, value in given.items() if value is not None}
     try:
-        suffix = suffix_of(path, [".adm", ".npz", *_TEXT_READERS], "read")
+        suffix = _suffix_of(path, [".adm", ".npz", *_TEXT_READERS], "read")
         if suffix == ".adm":
             return read_adm(path, like, keywords)
         if like is not None:
@@ -93,3 +105,50 @@ def load(
         return _TEXT_READERS[suffix](read_text(path, encoding), keywords)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def save(path: str | os.PathLike[str], value: Any) -> None:
+    """Write a file, whose suffix gives the format. It appears whole or not at all.
+
+    - `.adm` holds a model, a solution, a policy, a learner's memory, or any tuple, list or dict of
+      them, exactly. `load` gives it back, in this and in every later release.
+    - `.pomdp`, `.mdp`, `.dpomdp`, `.nfg` and `.bif` hold a model for other programs, with every
+      digit. What a format has no place for, such as a horizon or a label that it cannot spell,
+      goes in comments from which `load` restores it.
+    - `.alpha` holds alpha vectors for other programs.
+
+    A text format may have `.gz` after its suffix.
+
+    Raises:
+        TypeError: If the format is not for this type.
+        ValueError: If the format cannot hold this model, `value` is traced, or no format has the
+            suffix.
+        OSError: If the file cannot be written. Any older file of that name stays as it was.
+
+    Example:
+        >>> import pathlib, tempfile, admjax as adm
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "drone.adm")
+        ...     adm.save(path, adm.problems.delivery_drone())
+        ...     adm.load(path).states
+        ('high', 'low')
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"save takes the path first, not a {type(path).__name__}.")
+    path = Path(path)
+    if (suffix := _suffix_of(path, [".adm", *_TEXT_WRITERS], "write")) == ".adm":
+        write_adm(path, value)
+    else:
+        write_text(path, _TEXT_WRITERS[suffix](value))
+
+
+def _suffix_of(path: Path, handled: Collection[str], verb: str) -> str:
+    """The suffix that gives the format, in lower case. A text format may have `.gz` after it."""
+    suffix = Path(path.stem).suffix if is_gzipped(path) else path.suffix
+    if is_gzipped(path) and suffix.lower() not in _TEXT:
+        raise ValueError(f"Only a text format may be gzipped: {', '.join(_TEXT)}.")
+    if suffix.lower() not in _BINARY + _TEXT:
+        raise ValueError(f"No format has the suffix {suffix!r}. {suggestion(suffix, handled)}")
+    if suffix.lower() not in handled:
+        raise ValueError(f"admjax does not {verb} {suffix} files, only {', '.join(handled)}.")
+    return suffix.lower()
