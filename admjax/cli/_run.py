@@ -10,9 +10,9 @@ from jax.sharding import Mesh
 
 from .. import experiments
 from ..experiments._folder import is_finished
-from ..experiments._processes import is_writer
+from ..experiments._run import is_writer
 from ._arguments import Run, UsageError
-from ._page import Page
+from ._output import Page
 
 
 def experiment(command: Run) -> str:

@@ -61,7 +61,7 @@ def parameters(function: Callable[..., Any], *supplied: str) -> dict[str, Any]:
     return {name: default for name, default in found.items() if name not in {*_SUPPLIED, *supplied}}
 
 
-def is_seeded(function: Callable[..., Any]) -> bool:
+def takes_key(function: Callable[..., Any]) -> bool:
     """Whether it draws random numbers."""
     return "key" in inspect.signature(function).parameters
 
@@ -128,11 +128,11 @@ def built(value: Any, problem: Any, key: Any) -> Any:
     return value
 
 
-def draws(value: Any) -> bool:
+def needs_key(value: Any) -> bool:
     """Whether building a value takes the key."""
     match value:
-        case {"make": name} if is_seeded(resolve(name)):
+        case {"make": name} if takes_key(resolve(name)):
             return True
         case dict():
-            return any(map(draws, value.values()))
-    return isinstance(value, list) and any(map(draws, value))
+            return any(map(needs_key, value.values()))
+    return isinstance(value, list) and any(map(needs_key, value))

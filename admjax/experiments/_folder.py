@@ -40,7 +40,7 @@ def claim(out: Path, config: Config, pieces: set[str]) -> None:
         if _listed(out):
             raise ValueError(f"{out} holds other files. Choose a new or empty folder.")
     elif results or stored:
-        if results and not _came_of(out, config, text):
+        if results and not _holds_config(out, config, text):
             raise ValueError(f"{out} holds the results of another config. {_ELSEWHERE}")
         for name in model if is_finished(out) else [*_conditions(), *model]:
             if record.get(name) != now[name]:
@@ -64,7 +64,7 @@ def claim(out: Path, config: Config, pieces: set[str]) -> None:
 
 def require_claim(out: Path, config: Config) -> None:
     """Another run may have taken the folder while it held no work."""
-    if not _came_of(out, config, _as_text(config, out)):
+    if not _holds_config(out, config, _as_text(config, out)):
         raise ValueError(f"Another config is being run into {out}. {_ELSEWHERE}")
 
 
@@ -104,14 +104,14 @@ def _record(out: Path) -> dict[str, Any] | None:
     return record
 
 
-def _came_of(out: Path, config: Config, text: str) -> bool:
+def _holds_config(out: Path, config: Config, text: str) -> bool:
     if not (kept := out / _CONFIG).exists():
         return False
     # Reading it afresh fills in any default that is newer than the folder.
-    return kept.read_text("utf-8") == text or _essence(read_config(kept)) == _essence(config)
+    return kept.read_text("utf-8") == text or _canonical(read_config(kept)) == _canonical(config)
 
 
-def _essence(config: Config) -> str:
+def _canonical(config: Config) -> str:
     """As text, since NaN does not equal itself. A model file counts by checksum, not by path."""
     problem = config["problem"] | {"file": None}
     return json.dumps(config | {"problem": problem}, sort_keys=True, default=str)

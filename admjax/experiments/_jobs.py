@@ -59,15 +59,12 @@ def _jobs(config: Config, label: str) -> Iterator[Job]:
         settings = dict(zip(axes, values, strict=True))
         fixed = repr([value for name, value in settings.items() if name not in batched])
         groups.setdefault(fixed, []).extend(Trial(point, settings, seed) for seed in seeds)
-    chunks = (
-        trials[first : first + _MOST_TRIALS]
-        for trials in groups.values()
-        for first in range(0, len(trials), _MOST_TRIALS)
-    )
     shared = _unswept(config, label)
-    for chunk in chunks:
-        parts = [_name(label, [shared, one.settings, one.seed]) for one in chunk]
-        yield Job(_name(label, parts), label, chunk, parts, batched)
+    for trials in groups.values():
+        for first in range(0, len(trials), _MOST_TRIALS):
+            chunk = trials[first : first + _MOST_TRIALS]
+            parts = [_name(label, [shared, one.settings, one.seed]) for one in chunk]
+            yield Job(_name(label, parts), label, chunk, parts, batched)
 
 
 def _unswept(config: Config, label: str) -> str:
@@ -133,12 +130,9 @@ def as_batch(config: Config, job: Job, mesh: Mesh | None = None) -> Callable[[],
 
     numbers = {name: np.array([each.settings[name] for each in job.trials]) for name in job.batched}
     seeds = np.array([each.seed or 0 for each in job.trials])
+    example = jax.tree.map(lambda column: column[0], (numbers, seeds))
     try:
-        jax.eval_shape(
-            lambda *each: one(*each),
-            *jax.tree.map(lambda column: column[0], (numbers, seeds)),
-            shared,
-        )
+        jax.eval_shape(lambda *each: one(*each), *example, shared)
     except (TypeError, ValueError):
         # A fault of the config's own comes up again, with its numbers, in the first lone trial.
         return None

@@ -1,6 +1,10 @@
-"""Running a config: each finished piece of work is stored before the next begins."""
+"""Running a config: each finished piece of work is stored before the next begins.
+
+With several processes, all run the batches, and one alone sees the folder.
+"""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,15 +15,13 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from .._numerics.xla.mesh import as_automatic
-from ..core._devices import failing_together
+from ..core._devices import failing_together, first_message
 from ..core._errors import message_of
 from . import _work
 from ._config import Config, read_config
-from ._figures import write_figures
 from ._folder import WORK, claim, clear_work, is_finished, require_claim
 from ._jobs import Job, Trial, as_batch, jobs_of, run_one
-from ._processes import by_the_writer, is_writer, require_one_config
-from ._table import Record, write_table
+from ._report import Record, write_figures, write_table
 from ._trial import agent_at, problem_at
 
 
@@ -50,13 +52,13 @@ def run(
         try:
             resolved = read_config(path)
             jobs = jobs_of(resolved)
-            _rehearse(resolved, jobs)
+            _check_constructors(resolved, jobs)
         except (ValueError, TypeError) as error:
             raise ValueError(f"{path}: {error}") from None
-    require_one_config(mesh, resolved)
+    _require_one_config(mesh, resolved)
     work, pieces = out / WORK, _work.pieces_of(jobs)
-    by_the_writer(mesh, claim, out, resolved, pieces)
-    if not by_the_writer(mesh, is_finished, out):
+    _by_the_writer(mesh, claim, out, resolved, pieces)
+    if not _by_the_writer(mesh, is_finished, out):
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
         hidden = not (progress and is_writer(mesh))
         display = {"console": Console(stderr=True), "transient": True, "disable": hidden}
@@ -64,13 +66,13 @@ def run(
             task = bar.add_task("", total=sum(len(job.trials) for job in jobs))
             for job in jobs:
                 bar.update(task, description=job.label)
-                _perform(resolved, job, work, lambda count: bar.advance(task, count), mesh)
-        by_the_writer(mesh, _report, resolved, jobs, out)
-    by_the_writer(mesh, clear_work, out, pieces)
+                _run_job(resolved, job, work, lambda count: bar.advance(task, count), mesh)
+        _by_the_writer(mesh, _write_results, resolved, jobs, out)
+    _by_the_writer(mesh, clear_work, out, pieces)
     return out / "results.csv"
 
 
-def _rehearse(config: Config, jobs: list[Job]) -> None:
+def _check_constructors(config: Config, jobs: list[Job]) -> None:
     """Build the models and agents with concrete numbers, which their constructors check."""
     key = jax.random.key(0)
     for job in jobs:
@@ -83,28 +85,28 @@ def _rehearse(config: Config, jobs: list[Job]) -> None:
                 agent_at(config, job.label, settings, problem, key)
 
 
-def _perform(
+def _run_job(
     config: Config, job: Job, work: Path, advance: Callable[[int], None], mesh: Mesh | None
 ) -> None:
     def alone(part: str, one: Trial) -> None:
         if not _work.is_stored(work, part):
-            with _naming(job.label, one):
+            with _locating_errors(job.label, one):
                 _work.store_part(work, part, run_one(config, job.label, one))
 
-    if by_the_writer(mesh, _work.is_stored, work, job.name):
+    if _by_the_writer(mesh, _work.is_stored, work, job.name):
         return advance(len(job.trials))
-    if not by_the_writer(mesh, _work.is_stored, work, job.parts[0]):
-        with _naming(job.label):
+    if not _by_the_writer(mesh, _work.is_stored, work, job.parts[0]):
+        with _locating_errors(job.label):
             if together := as_batch(config, job, mesh):
-                by_the_writer(mesh, _work.store_batch, work, job, together())
+                _by_the_writer(mesh, _work.store_batch, work, job, together())
                 return advance(len(job.trials))
     for part, one in zip(job.parts, job.trials, strict=True):
-        by_the_writer(mesh, alone, part, one)
+        _by_the_writer(mesh, alone, part, one)
         advance(1)
 
 
 @contextlib.contextmanager
-def _naming(label: str, one: Trial | None = None) -> Iterator[None]:
+def _locating_errors(label: str, one: Trial | None = None) -> Iterator[None]:
     """Say which method failed and, outside a batch, at which settings."""
     try:
         yield
@@ -117,7 +119,7 @@ def _naming(label: str, one: Trial | None = None) -> Iterator[None]:
         raise RuntimeError(f"methods.{label} failed{where}: {message_of(error)}") from error
 
 
-def _report(config: Config, jobs: list[Job], out: Path) -> None:
+def _write_results(config: Config, jobs: list[Job], out: Path) -> None:
     require_claim(out, config)
     records = []
     for job in jobs:
@@ -131,3 +133,27 @@ def _report(config: Config, jobs: list[Job], out: Path) -> None:
     records.sort(key=lambda record: (order.index(record.label), record.trial.point))
     write_figures(out / "figures", config, records)
     write_table(out / "results.csv", config["sweep"], records)
+
+
+def is_writer(mesh: Mesh | None) -> bool:
+    """Whether this process has the mesh's first device."""
+    return mesh is None or mesh.devices.flat[0].process_index == jax.process_index()
+
+
+def _by_the_writer(mesh: Mesh | None, action: Callable[..., object], *arguments: object) -> bool:
+    """Act in one process. All get the truth of its result, or its error."""
+    with failing_together(mesh):
+        answer = is_writer(mesh) and bool(action(*arguments))
+    if mesh is None or not mesh.is_multi_process:
+        return answer
+    return bool(first_message(mesh, "yes" if answer else ""))
+
+
+def _require_one_config(mesh: Mesh | None, config: Config) -> None:
+    """Refuse to mix the work of processes that read different files."""
+    if mesh is not None and mesh.is_multi_process:
+        own = hashlib.sha256(repr(config).encode()).hexdigest()
+        first = first_message(mesh, own)
+        with failing_together(mesh):
+            if own != first:
+                raise ValueError(f"Process {jax.process_index()} was given another config.")

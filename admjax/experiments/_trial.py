@@ -45,11 +45,11 @@ def problem_at(config: Config, settings: Settings) -> Any:
 def is_seeded(config: Config, label: str) -> bool:
     """Whether the method's numbers depend on the seed."""
     method = config["methods"][label]
-    if "rollout" in config or _calls.draws([method, axes_of(config, label)]):
+    if "rollout" in config or _calls.needs_key([method, axes_of(config, label)]):
         return True
     if "agent" in method:
         return "learn" in config
-    return _calls.is_seeded(_calls.resolve(method["solver"]))
+    return _calls.takes_key(_calls.resolve(method["solver"]))
 
 
 def agent_at(config: Config, label: str, settings: Settings, problem: Any, key: Any) -> Any:
@@ -80,21 +80,15 @@ def trial(
     if config.keys() & {"rollout", "evaluate"}:
         if policy is None:
             raise ValueError("The solver gives no policy for [rollout] or [evaluate].")
-        metrics |= _judged(config, problem, policy, jax.random.fold_in(key, 1))
+        if "rollout" in config:
+            runs = rollout(problem, policy, key=jax.random.fold_in(key, 1), **config["rollout"])
+            metrics["rollout_value"] = Series(runs.value)
+            metrics["rollout_standard_error"] = Series(runs.standard_error)
+        if "evaluate" in config:
+            metrics["exact_value"] = Series(evaluate(problem, policy, **config["evaluate"]).value)
     if not metrics:
         raise ValueError("The solver's result has no number to report.")
     return Outcome(metrics, policy if config["save_policies"] else None)
-
-
-def _judged(config: Config, problem: Any, policy: Any, key: PRNGKeyArray) -> dict[str, Series]:
-    metrics = {}
-    if "rollout" in config:
-        runs = rollout(problem, policy, key=key, **config["rollout"])
-        metrics["rollout_value"] = Series(runs.value)
-        metrics["rollout_standard_error"] = Series(runs.standard_error)
-    if "evaluate" in config:
-        metrics["exact_value"] = Series(evaluate(problem, policy, **config["evaluate"]).value)
-    return metrics
 
 
 def _learned(problem: Any, agent: Any, key: PRNGKeyArray, regret: bool, **options: Any) -> Outcome:

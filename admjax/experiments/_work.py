@@ -27,7 +27,7 @@ def store_part(work: Path, part: str, outcome: Outcome) -> None:
     """A policy has a file of its own, since not every one can be loaded without `like`."""
     if outcome.policy is not None:
         save(work / f"{part}.policy.adm", outcome.policy)
-    _store_metrics(work, part, outcome.metrics)
+    save(work / f"{part}.adm", {name: tuple(series) for name, series in outcome.metrics.items()})
 
 
 def store_batch(work: Path, job: Job, outcomes: Outcome) -> None:
@@ -37,7 +37,7 @@ def store_batch(work: Path, job: Job, outcomes: Outcome) -> None:
         for at, part in enumerate(job.parts):
             policy = _mapped(lambda leaf, at=at: jax.device_put(leaf[at]), policies)
             save(work / f"{part}.policy.adm", policy)
-    _store_metrics(work, job.name, outcomes.metrics)
+    store_part(work, job.name, outcomes._replace(policy=None))
 
 
 def stored_metrics(work: Path, job: Job) -> Iterator[dict[str, Series]]:
@@ -53,10 +53,6 @@ def move_policy(work: Path, part: str, path: Path) -> None:
     if (stored := work / f"{part}.policy.adm").exists():
         path.parent.mkdir(exist_ok=True)
         stored.replace(path)
-
-
-def _store_metrics(work: Path, name: str, metrics: dict[str, Series]) -> None:
-    save(work / f"{name}.adm", {metric: tuple(series) for metric, series in metrics.items()})
 
 
 def _loaded_metrics(work: Path, name: str) -> dict[str, Series]:

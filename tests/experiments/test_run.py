@@ -17,7 +17,7 @@ from admjax.cli import main
 from admjax.experiments import _config, _folder, _jobs, _run, _trial, run
 from admjax.experiments._config import read_config
 from admjax.experiments._jobs import Trial, jobs_of
-from admjax.experiments._table import Record
+from admjax.experiments._report import Record
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
 DRONE = '[problem]\nname = "delivery_drone"\n'
@@ -173,13 +173,13 @@ def test_nothing_of_the_users_is_removed_or_replaced():
 
 def test_a_folder_that_another_run_has_taken_gets_no_table(monkeypatch):
     Path("rival.toml").write_text(HOST.replace("horizon = 2", "horizon = 3"))
-    real = _run._perform
+    real = _run._run_job
 
     def overtaken(*given):
         _run.claim(Path("out"), read_config(Path("rival.toml")), set())
         real(*given)
 
-    monkeypatch.setattr(_run, "_perform", overtaken)
+    monkeypatch.setattr(_run, "_run_job", overtaken)
     with pytest.raises(ValueError, match="Another config is being run"):
         rows(HOST)
     assert not Path("out/results.csv").exists()
@@ -188,7 +188,7 @@ def test_a_folder_that_another_run_has_taken_gets_no_table(monkeypatch):
 def test_a_later_release_knows_the_folder_and_an_earlier_one_says_so(monkeypatch):
     expected, real = rows(HOST), _config.model_parameters
     monkeypatch.setattr(_config, "model_parameters", lambda model: real(model) | {"new": 1})
-    monkeypatch.setattr(_run, "_rehearse", lambda *_: None)
+    monkeypatch.setattr(_run, "_check_constructors", lambda *_: None)
     assert rows(HOST) == expected
     monkeypatch.setattr(_folder, "FORMAT", 0)
     with pytest.raises(ValueError, match="in a later format"):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import admjax as adm
 from admjax.experiments._jobs import Trial
-from admjax.experiments._table import Record, write_table
+from admjax.experiments._report import Record, write_table
 from admjax.experiments._trial import Series
 from admjax.models._labels.labels import Grid
 from admjax.models._records import text as _text

@@ -1,17 +1,21 @@
-"""A figure for each of an experiment's main measures."""
+"""What an experiment reports: a tidy table, and a figure for each of its main measures."""
 
+import csv
 import importlib.util
+import json
 import math
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..io._atomic import draft_of
 from ..plot._style import LITERAL, wrapped
 from ._config import Config
-from ._table import Record
+from ._jobs import Trial
+from ._trial import Series
 
 _DRAWN = {
     "value": "Value",
@@ -27,6 +31,49 @@ _DRAWN = {
 }
 # More lines than colours cannot be told apart, so the rest are left to the table.
 _MOST_LINES = 8
+
+
+class Record(NamedTuple):
+    """A finished trial."""
+
+    label: str
+    trial: Trial
+    metrics: dict[str, Series]
+
+
+def write_table(path: Path, axes: Iterable[str], records: Iterable[Record]) -> None:
+    """One row for each number."""
+    with draft_of(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        header = ["method", "point", *axes, "seed", "metric", "step", "index", "value"]
+        writer.writerow(map(_cell, header))
+        for label, (point, settings, seed), metrics in records:
+            head = [_cell(label), point, *(_cell(settings.get(axis, "")) for axis in axes), seed]
+            for name, series in sorted(metrics.items()):
+                writer.writerows([*head, _cell(name), *row] for row in _rows(series))
+
+
+def _cell(value: Any) -> Any:
+    """A value as a spreadsheet shows it. An apostrophe keeps text from being run as a formula.
+
+    Text that starts with one gets another, so dropping the first always gives the text back.
+    """
+    if isinstance(value, str):
+        first = unicodedata.normalize("NFKC", value).lstrip()[:1]
+        return f"'{value}" if first in tuple("=+-@'") else value
+    return value if type(value) in (int, float) else json.dumps(value, default=str)
+
+
+def _rows(series: Series) -> Iterator[tuple[Any, ...]]:
+    values = np.asarray(series.values)
+    values = values.astype(int) if values.dtype == bool else values
+    if series.steps is None:
+        by_step = [(None, values)]
+    else:
+        by_step = zip(np.asarray(series.steps).tolist(), values, strict=True)
+    for step, entries in by_step:
+        for index, value in enumerate(entries.ravel().tolist()):
+            yield step, index if entries.ndim else None, value
 
 
 def write_figures(folder: Path, config: Config, records: Sequence[Record]) -> None:
@@ -57,9 +104,10 @@ def _draw(ax: Any, config: Config, metric: str, name: str, records: Sequence[Rec
         values, steps = metrics[metric]
         places = np.asarray(steps).tolist() if over_steps else [axis and settings[axis]]
         columns = np.reshape(values, (len(places), -1)).T
+        swept = [_short(n.partition(".")[2], value) for n, value in settings.items() if n != axis]
         for index, column in enumerate(columns.tolist()):
             entry = [f"{metric}[{index}]"] if len(columns) > 1 else []
-            parts = [*_named(settings, axis), *entry]
+            parts = [*swept, *entry]
             parts = parts if parts and len(config["methods"]) == 1 else [label, *parts]
             line = lines.setdefault(", ".join(parts), {})
             for place, value in zip(places, column, strict=True):
@@ -68,8 +116,7 @@ def _draw(ax: Any, config: Config, metric: str, name: str, records: Sequence[Rec
     shown = dict(list(lines.items())[:limit])
     if over_steps or axis:
         curves = {label: _stacked(line) for label, line in shown.items()}
-        xlabel = axis or _step_name(config, metric)
-        plot.curves(curves, xlabel=xlabel, ylabel=name, ax=ax)
+        plot.curves(curves, xlabel=axis or _step_name(config, metric), ylabel=name, ax=ax)
     else:
         plot.intervals({label: line[None] for label, line in shown.items()}, xlabel=name, ax=ax)
     rest = f" (the first {limit} of {len(lines)})" if len(lines) > limit else ""
@@ -86,10 +133,6 @@ def _axis(config: Config, records: Sequence[Record]) -> str | None:
         and all(name in record.trial.settings for record in records)
     )
     return max(numeric, key=lambda name: len(sweeps[name]), default=None)
-
-
-def _named(settings: dict[str, Any], axis: str | None) -> Iterable[str]:
-    return (_short(name.partition(".")[2], v) for name, v in settings.items() if name != axis)
 
 
 def _short(name: str, value: Any) -> str:
