@@ -87,9 +87,8 @@ class Solve(_EvidenceCommand):
         common = {"plot", "out", *(field.name for field in dataclasses.fields(_ModelCommand))}
         for field in dataclasses.fields(self):
             if field.name not in {*common, *flags} and getattr(self, field.name) != field.default:
-                raise ValueError(
-                    f"--{field.name.replace('_', '-')} does not apply to {self.model}."
-                )
+                flag = field.name.replace("_", "-")
+                raise ValueError(f"--{flag} does not apply to {self.model}.")
 
 
 @dataclasses.dataclass(frozen=True)

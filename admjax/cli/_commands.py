@@ -1,25 +1,18 @@
 """What each command does. Each imports only what it needs, so that it starts sooner."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any, assert_never
 
 from rich.table import Table
 
 from .. import models
-from .._front import solve
 from ..core import FiniteProblem
 from ..experiments._models import build
 from ..problems._catalogue import NAMES, constructor_of
 from ._arguments import Check, Infer, List, Run, Solve
-from ._json import to_json
-from ._page import Page
-from ._solution import describe
+from ._output import Page, to_json
 from ._terminal import in_flags
-
-# JAX does not cache a program that reports its progress, so a small solve goes without a bar.
-_USUAL_SWEEPS, _QUICK_BACKUPS = 1000, 10**7
 
 
 def run(command: List | Check | Solve | Infer | Run) -> tuple[int, str]:
@@ -57,9 +50,8 @@ def _check(command: Check) -> tuple[int, str]:
     report = models.check(build(command.model, command.settings()))
     status = 0 if report.ok else 1
     if command.json:
-        return status, to_json(
-            {"ok": report.ok, "errors": report.errors, "warnings": report.warnings}
-        )
+        fields = {"ok": report.ok, "errors": report.errors, "warnings": report.warnings}
+        return status, to_json(fields)
     page = Page()
     return status, page.render(*(page.text(in_flags(line)) for line in str(report).splitlines()))
 
@@ -80,7 +72,7 @@ def _solver(command: Solve, model: Any) -> Callable[[Solve, Any], tuple[Any, str
     """The function that gives this model's solution, and what is printed of it."""
     match model:
         case FiniteProblem():
-            return _solve_finite
+            from ._mdps import solve_finite as solver
         case models.DecisionNetwork():
             from ._networks import decide as solver
         case models.BayesNet() | models.Gaussian():
@@ -88,29 +80,9 @@ def _solver(command: Solve, model: Any) -> Callable[[Solve, Any], tuple[Any, str
         case models.DiscretePOMDP():
             from ._pomdps import solve as solver
         case models.SimpleGame() | models.MarkovGame():
-            from ._games import solve as solver
+            from ._games import solve_game as solver
         case models.POMG():
-            from ._teams import solve as solver
+            from ._games import solve_plans as solver
         case _:
-            from ._quadratic import solve as solver
+            from ._mdps import solve_quadratic as solver
     return solver
-
-
-def _solve_finite(command: Solve, problem: FiniteProblem) -> tuple[Any, str]:
-    command.allow("horizon", "average", "tol", "max_seconds")
-    sweeps = command.horizon or problem.horizon or _USUAL_SWEEPS
-    long = problem.n_states * problem.n_actions * sweeps > _QUICK_BACKUPS
-    solution = solve(
-        problem,
-        horizon=command.horizon,
-        average=command.average,
-        tol=command.tol,
-        max_seconds=command.max_seconds,
-        progress=long and sys.stderr.isatty(),
-    )
-    if command.json:
-        return solution, to_json(
-            vars(solution) | {"states": problem.states, "actions": problem.actions}
-        )
-    page = Page()
-    return solution, page.render(*describe(page, command.model, problem, solution))

@@ -11,15 +11,11 @@ from ..core import FiniteProblem
 from ..mdps import AverageSolution, Solution
 from ..models import Grid
 from ..models._labels import FLOOR, TERMINAL, WALL
-from ._page import Page, aligned
+from ._output import Page, aligned
 
 _MOST_LINES, _MOST_COLUMNS = 60, 200
 _INDIFFERENT = FLOOR
 _MEANINGS = {TERMINAL: "terminal", _INDIFFERENT: "any action"}
-ASCII = str.maketrans(
-    dict(zip("←↑→↓↖↗↘↙", ["<", "^", ">", "v", "NW", "NE", "SE", "SW"], strict=True))
-    | {TERMINAL: "*", _INDIFFERENT: ".", WALL: "#"}
-)
 
 
 def draw(
@@ -43,8 +39,7 @@ def draw(
         marks[Q.min(1) == Q.max(1)] = _INDIFFERENT
     marks[np.asarray(getattr(problem, "terminal", False))] = TERMINAL
     symbols = {
-        mark: page.text(mark.translate(ASCII) if page.console.options.ascii_only else mark).plain
-        for mark in (*grid.arrows, *_MEANINGS, WALL)
+        mark: page.text(page.picture(mark)).plain for mark in (*grid.arrows, *_MEANINGS, WALL)
     }
     arrows, numbers = [symbols[mark] for mark in marks], aligned(values, digits=3)
 

@@ -17,17 +17,14 @@ _PICTURES = (".png", ".pdf", ".svg")
 def check(command: Solve, model: Any) -> None:
     """Refuse now what would fail after a long solve."""
     solutions = (".adm", ".alpha") if isinstance(model, DiscretePOMDP) else (".adm",)
-    for flag, name, suffixes in (
-        ("--plot", command.plot, _PICTURES),
-        ("--out", command.out, solutions),
-    ):
+    wanted = ("--plot", command.plot, _PICTURES), ("--out", command.out, solutions)
+    for flag, name, suffixes in wanted:
         if name is None:
             continue
         path = Path(name)
         if path.suffix.lower() not in suffixes:
-            raise ValueError(
-                f"{flag} takes a file ending in {' or '.join(suffixes)}, not {name!r}."
-            )
+            endings = " or ".join(suffixes)
+            raise ValueError(f"{flag} takes a file ending in {endings}, not {name!r}.")
         require_place(path)
         if not os.access(path.parent, os.W_OK):
             raise PermissionError(errno.EACCES, "Cannot write in this folder", str(path.parent))

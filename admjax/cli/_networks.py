@@ -13,8 +13,7 @@ from ..models import BayesNet, DecisionNetwork, Gaussian
 from ..models._labels import GAP, index_by_text
 from ..models._network import positions
 from ._arguments import Infer, Solve
-from ._json import to_json
-from ._page import Page, aligned
+from ._output import Page, aligned, to_json
 
 
 def infer(command: Infer, model: Any) -> str:
@@ -70,11 +69,8 @@ def _gaussian(command: Infer, model: Gaussian) -> str:
     result, page = networks.infer(model, asked, evidence), Page()
     if command.json:
         return to_json(vars(result) | {"variables": asked})
-    spread = np.sqrt(np.diag(result.cov).clip(0))
-    columns = {
-        "mean": aligned(np.asarray(result.mean), 6),
-        "standard deviation": aligned(spread, 6),
-    }
+    mean, spread = np.asarray(result.mean), np.sqrt(np.diag(result.cov).clip(0))
+    columns = {"mean": aligned(mean, 6), "standard deviation": aligned(spread, 6)}
     return page.render(_table(page, {"variable": asked}, columns))
 
 
@@ -95,7 +91,6 @@ def _table(
     page: Page, axes: Mapping[Any, Sequence[Hashable]], columns: Mapping[str, Sequence[str]]
 ) -> Table:
     """A row for each combination of labels, with the last changing fastest."""
-    table = page.table(*axes, *columns, numeric=range(len(axes), len(axes) + len(columns)))
-    for labels, *cells in zip(itertools.product(*axes.values()), *columns.values(), strict=True):
-        table.add_row(*map(page.text, labels), *cells)
-    return table
+    pairs = zip(itertools.product(*axes.values()), *columns.values(), strict=True)
+    rows = ([*labels, *cells] for labels, *cells in pairs)
+    return page.table([*axes, *columns], rows, range(len(axes), len(axes) + len(columns)))

@@ -2,7 +2,7 @@
 
 import functools
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,8 +21,7 @@ from ..models._labels import FLOOR, sketch
 from ..problems._game_2048 import Game2048
 from ..rl import Human
 from ._arguments import Play
-from ._drawing import ASCII
-from ._page import Page, counted
+from ._output import Page, counted
 
 _SOLVING_SECONDS = 10.0
 _INTERRUPTED = 130
@@ -98,16 +97,10 @@ def _picture(problem: Problem) -> Callable[[Any], str] | None:
 def _tiles(page: Page, exponents: Any) -> str:
     rows = [[str(2**power) if power else FLOOR for power in row] for row in exponents.tolist()]
     width = max(len(tile) for row in rows for tile in row)
-    return _for_console(page, (" ".join(tile.rjust(width) for tile in row) for row in rows))
-
-
-def _for_console(page: Page, lines: Iterable[str]) -> str:
-    picture = "\n".join(lines)
-    return picture.translate(ASCII) if page.console.options.ascii_only else picture
+    return page.picture("\n".join(" ".join(tile.rjust(width) for tile in row) for row in rows))
 
 
 def _drawn(page: Page, problem: Problem, state: Any) -> str:
     """The map around the player, and the name of the state."""
     *lines, name = sketch(problem, state)
-    name = page.text(name).plain
-    return f"{_for_console(page, lines)}\n{name}" if lines else name
+    return "\n".join([*map(page.picture, lines), page.text(name).plain])

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 from rich.console import RenderableType
-from rich.table import Table
 
 from ..models import DiscretePOMDP
 from ..pomdps import ConditionalPlan, Solution
 from ..pomdps._search import DEFAULT_SECONDS, solve_anytime
 from ._arguments import Solve
 from ._interrupt import listening
-from ._json import to_json
-from ._page import Page, aligned, counted
+from ._output import Page, aligned, counted, to_json
 
 # The vectors are listed if they fit in a table of this size.
 _MOST_VECTORS, _MOST_STATES = 20, 8
@@ -76,13 +74,8 @@ def _describe(
     }
     yield page.summary(rows, solution.converged)
     if not plan and len(alphas) <= _MOST_VECTORS and pomdp.n_states <= _MOST_STATES:
+        cells = np.reshape(aligned(alphas.ravel(), digits=6), alphas.shape)
+        order = np.lexsort((alphas[:, 0], actions))
+        vectors = ([pomdp.actions[int(actions[row])], *cells[row]] for row in order)
         yield ""
-        yield _vectors(page, pomdp, alphas, actions)
-
-
-def _vectors(page: Page, pomdp: DiscretePOMDP, alphas: np.ndarray, actions: np.ndarray) -> Table:
-    table = page.table("action", *pomdp.states, numeric=range(1, pomdp.n_states + 1))
-    cells = np.reshape(aligned(alphas.ravel(), digits=6), alphas.shape)
-    for row in np.lexsort((alphas[:, 0], actions)):
-        table.add_row(page.text(pomdp.actions[int(actions[row])]), *cells[row].tolist())
-    return table
+        yield page.table(["action", *pomdp.states], vectors, range(1, pomdp.n_states + 1))

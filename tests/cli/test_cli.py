@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import admjax as adm
-from admjax.cli import _commands, main
+from admjax.cli import _commands, _mdps, main
 from admjax.cli._arguments import Check
 from admjax.experiments._models import build
 
@@ -124,7 +124,7 @@ def test_unconverged_answer_is_marked(run, table, monkeypatch):
         assert max_seconds == 0.5
         return adm.mdps.value_iteration(problem, max_iterations=1, throw=False)
 
-    monkeypatch.setattr(_commands, "solve", one_sweep)
+    monkeypatch.setattr(_mdps, "solve", one_sweep)
     out = run("solve", "hex_world", "--max-seconds", 0.5)
     assert "converged    NO" in out
 

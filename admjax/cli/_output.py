@@ -1,19 +1,29 @@
-"""Laying out text for whatever standard output is."""
+"""Results as text for whatever standard output is, or as strict JSON."""
 
+import dataclasses
+import json
 import math
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ..core import TimedPolicy
+from ..models._labels import FLOOR, TERMINAL, WALL
 from ._terminal import printable
 
 # Lines in a pipe are never wrapped, so that each holds a whole row for `grep`.
 _PIPE_WIDTH = 10_000
+_ASCII = str.maketrans(
+    dict(zip("←↑→↓↖↗↘↙", ["<", "^", ">", "v", "NW", "NE", "SE", "SW"], strict=True))
+    | {TERMINAL: "*", FLOOR: ".", WALL: "#"}
+)
 
 
 class Page:
@@ -27,12 +37,23 @@ class Page:
         """A value as literal text: no markup or terminal escape in it takes effect."""
         return Text(printable(value, self.console.encoding), style)
 
-    def table(self, *headings: object, numeric: Container[int] = ()) -> Table:
+    def picture(self, drawn: str) -> str:
+        """A drawing, with its symbols in ASCII if standard output needs that."""
+        return drawn.translate(_ASCII) if self.console.options.ascii_only else drawn
+
+    def table(
+        self,
+        headings: Iterable[object],
+        rows: Iterable[Iterable[Any]],
+        numeric: Container[int] = (),
+    ) -> Table:
         """Columns with no rules. Those whose indices are `numeric` align on the right."""
         table = Table(box=None, pad_edge=False)
         for index, heading in enumerate(headings):
             justify = "right" if index in numeric else "left"
             table.add_column(self.text(heading), justify=justify, overflow="fold")
+        for row in rows:
+            table.add_row(*(cell if isinstance(cell, Text) else self.text(cell) for cell in row))
         return table
 
     def summary(self, rows: Mapping[str, object], converged: object = None) -> Table:
@@ -74,3 +95,32 @@ def aligned(values: Float[np.ndarray, " n"], digits: int, *, keep: int = 0) -> l
     style = f".{max(digits - 1 - magnitude, 0)}f" if -4 <= magnitude < 12 else f".{digits - 1}e"
     small = 10.0 ** min(magnitude - digits + keep, keep - 1) if keep and "f" in style else 0
     return [format(x, f".{keep}g" if 0 < abs(x) < small else f"z{style}") for x in values.tolist()]
+
+
+def to_json(fields: Mapping[str, Any]) -> str:
+    """One line of ASCII. Numbers that are not finite become `null`, and absent fields go.
+
+    Example:
+        >>> to_json({"Q": np.array([1.5, -np.inf]), "states": [(0, 1), "end"], "trace": None})
+        '{"Q": [1.5, null], "states": [[0, 1], "end"]}\\n'
+    """
+    return json.dumps(_plain(fields), allow_nan=False) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case str() | int():
+            return value
+        case TimedPolicy():
+            return _plain(value.table)
+        case float() | np.generic() | np.ndarray() | jax.Array():
+            array: Any = np.asarray(value)
+            if array.dtype.kind == "f":
+                array = np.where(np.isfinite(array), array, None)  # pyright: ignore
+            return array.tolist()
+        case Mapping():
+            return {name: _plain(field) for name, field in value.items() if field is not None}
+        case Sequence():
+            return [_plain(item) for item in value]
+        case _:
+            return _plain(vars(value)) if dataclasses.is_dataclass(value) else str(value)
