@@ -63,6 +63,36 @@ def test_a_rare_loss_counts_in_full(float32, p, loss):
 
 
 @thorough
+@pytest.mark.parametrize(("p", "aversion"), [(1e-4, 0.01), (1e-6, 1.0)])
+def test_a_rare_jackpot_spoils_neither_the_slope_nor_the_bound(float32, p, aversion):
+    def value(aversion):
+        solution = entropic_value_iteration(coin(p, 1e9, 1.0), aversion=aversion)
+        return solution.value, solution.error_bound
+
+    (found, bound), slope = jax.value_and_grad(value, has_aux=True)(aversion)
+    assert abs(found - 10 * (1 - np.log1p(-p) / aversion)) <= bound < 0.01 / aversion
+    np.testing.assert_allclose(slope, 10 * np.log1p(-p) / aversion**2, rtol=1e-3)
+
+
+@thorough
+def test_a_penalty_that_is_avoided_does_not_loosen_the_bound(float32):
+    model = adm.SparseMDP([[[0, 0]] * 2], [[[0.5, 0.5]] * 2], [[[1, 1], [0, -1e9]]], 0.9)
+    assert abs(entropic_value_iteration(model, aversion=0.1, tol=0.01).value - 10) <= 0.01
+
+
+@thorough
+def test_a_dead_end_is_avoided_unless_risk_is_sought(float32):
+    successors = [[[1, 2], [2, 2]], [[1, 1]] * 2, [[2, 2]] * 2]
+    rewards = [[[0, 10], [1, 1]], [[-1, -1]] * 2, [[0, 0]] * 2]
+    flags = {"terminal": [False, False, True], "start": 0}
+    model = adm.SparseMDP(successors, np.full((3, 2, 2), 0.5), rewards, 1, **flags)
+    for aversion in 0.0, 1.0:
+        assert entropic_value_iteration(model, aversion=aversion).U.tolist() == [1, -np.inf, 0]
+    with pytest.raises(RuntimeError, match="state 0 may lead to a dead end"):
+        entropic_value_iteration(model, aversion=-1.0)
+
+
+@thorough
 def test_with_no_discount_it_is_the_certainty_equivalent_of_the_total(precision):
     # Each step costs 1 and is the last with a chance of a half.
     T, flags = [[[0.5, 0.5]], [[0, 1]]], {"terminal": [False, True], "start": 0}

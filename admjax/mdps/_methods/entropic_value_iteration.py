@@ -77,7 +77,8 @@ class EntropicBackup(Backup):
         status = status.unless_decided(~jnp.isfinite(self.aversion), Code.BAD_OPTION)
         backup, status = super().on(status, model)
         zero, used = jnp.zeros_like(model.start), model.available & ~model.terminal[:, None]
-        R, spreads = backup.lookahead(zero), model.operator.map_rows(_reward_spread, zero)
+        spread = jax.tree_util.Partial(_reward_spread, stop_gradients(self.aversion))
+        R, spreads = backup.lookahead(zero), model.operator.map_rows(spread, zero)
         sizes, spreads = stop_gradients((jnp.where(used, abs(R), 0), jnp.where(used, spreads, 0)))
         # An entry errs by so many roundoffs of its row's spread, which is at most that of its
         # rewards and twice the largest value: two sums, and some for each elementary function.
@@ -93,12 +94,7 @@ def _certainty_equivalent(aversion: Scalar, probs: Array, rewards: Array, later:
     x, weight = rewards + later, row_sum(lambda p: p, probs)
     probs = probs / jnp.where(weight > 0, weight, 1)[..., None]
 
-    # Any shift gives the same answer. The mean keeps most digits, if no exponent overflows.
-    p, fixed, a = stop_gradients((probs, x, aversion))
-    mean = row_sum(jnp.multiply, p, fixed)
-    possible, reach = jnp.where(p > 0, fixed, mean[..., None]), _LARGEST_EXPONENT / abs(a)
-    above, below = possible.min(-1) + reach, possible.max(-1) - reach
-    shift = jnp.where(a > 0, jnp.minimum(mean, above), jnp.maximum(mean, below))
+    shift = _estimate(*stop_gradients((aversion, probs, x)))
     gaps = x - shift[..., None]
     z = jnp.minimum(-aversion * gaps, 3 * _LARGEST_EXPONENT)
 
@@ -110,6 +106,17 @@ def _certainty_equivalent(aversion: Scalar, probs: Array, rewards: Array, later:
     return shift + jnp.where(is_near, near, -jnp.log(total) / jnp.where(is_near, 1, aversion))
 
 
+def _estimate(aversion: Scalar, probs: Array, x: Array) -> Array:
+    """Any shift gives the same answer, but one near it keeps most digits and cannot overflow.
+
+    It is the mean, or else the outcome that dominates the sum, moved by the log of its chance.
+    """
+    sign = jnp.where(aversion < 0, -1, 1)
+    margins = jnp.clip(-jnp.log(probs), jnp.finfo(x.dtype).tiny, _LARGEST_EXPONENT) / abs(aversion)
+    dominant = jnp.where(probs > 0, sign * x + margins, jnp.inf).min(-1)
+    return sign * jnp.minimum(sign * row_sum(jnp.multiply, probs, x), dominant)
+
+
 def _ratio(function: Callable[[Array], Array], x: Array, linear: float, square: float) -> Array:
     """`function(x) / x`. Near 0 its series stands in, which keeps the derivative's digits too."""
     is_small = abs(x) < unit_roundoff(x.dtype) ** (1 / 3)
@@ -117,6 +124,10 @@ def _ratio(function: Callable[[Array], Array], x: Array, linear: float, square: 
     return jnp.where(is_small, 1 + small * (linear + square * small), function(large) / large)
 
 
-def _reward_spread(probs: Array, rewards: Array, later: Array) -> Array:
-    highest = rewards.max(-1, where=probs > 0, initial=-jnp.inf)
-    return jnp.maximum(highest - rewards.min(-1, where=probs > 0, initial=jnp.inf), 0)
+def _reward_spread(aversion: Scalar, probs: Array, rewards: Array, later: Array) -> Array:
+    """The part of a row's range that can round its answer. The far good outcomes weigh nothing."""
+    possible = probs > 0
+    highest = rewards.max(-1, where=possible, initial=-jnp.inf)
+    spread = highest - rewards.min(-1, where=possible, initial=jnp.inf)
+    reach = (3 - jnp.log(probs.min(-1, where=possible, initial=1))) / abs(aversion)
+    return jnp.clip(spread, 0, reach)

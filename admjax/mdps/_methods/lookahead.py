@@ -83,8 +83,8 @@ def _compiled(mdp: FiniteProblem, U: Array, greedy: bool) -> tuple[Array, Status
     U, finite, Q = stop_gradients((U, finite, jnp.where(hopeless, finite, Q)))
 
     def towards_the_end(carry: Array) -> Array:
-        anchored = prevent_hoisting(fixed, carry)
-        slack = 4 * tie_share(Q.dtype) * rows_of(term_sizes(anchored, U, finite), best_index(Q))
-        return route_to_an_end(anchored, Q, Q.max(1), slack[:, 0], resting_states(anchored))[0]
+        pinned = prevent_hoisting(fixed, carry)
+        slack = 4 * tie_share(Q.dtype) * rows_of(term_sizes(pinned, U, finite), best_index(Q))
+        return route_to_an_end(pinned, Q, Q.max(1), slack[:, 0], resting_states(pinned))[0]
 
     return run_if(fixed.gamma == 1, towards_the_end, first_best(Q)), status

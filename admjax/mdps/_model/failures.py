@@ -37,6 +37,7 @@ class Code(enum.IntEnum):
     ENDLESS = enum.auto()
     UNBOUNDED = enum.auto()
     RUNAWAY = enum.auto()
+    IGNORED_DEAD_END = enum.auto()
     UNEARNED = enum.auto()
     BAD_GAMMA = enum.auto()
     BAD_START = enum.auto()
@@ -70,6 +71,8 @@ _MESSAGES = {
     f"{_OTHER_CRITERIA}",
     Code.RUNAWAY: "The values diverge at gamma=1: from {state}, long episodes weigh so much that "
     "the total has no limit. Use an aversion nearer 0 or milder models, horizon=, or gamma < 1.",
+    Code.IGNORED_DEAD_END: "At gamma=1, {state} may lead to a dead end that costs for ever, which "
+    "an agent that seeks risk would not avoid. Use horizon=, or gamma < 1.",
     Code.UNEARNED: "At gamma=1 the sweeps settled on values that no policy earns, held up by a "
     "cycle through {state}. Use solve or policy_iteration, which approach from below.",
     Code.BAD_GAMMA: "The model is not valid: gamma must be in [0, 1], not {number:g}.",

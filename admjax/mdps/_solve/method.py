@@ -141,8 +141,8 @@ def _solve_either(
         return status.unless_decided(~condition, Code.OUT_OF_ITERATIONS)
 
     def undiscounted(answer: Answer) -> Answer:
-        anchored = prevent_hoisting(backup, answer)
-        return solve_with(anchored, method, total, settings, only_if(is_total))
+        pinned = prevent_hoisting(backup, answer)
+        return solve_with(pinned, method, total, settings, only_if(is_total))
 
     answer = solve_with(backup, method, discounted, settings, only_if(~is_total))
     return run_if(is_total, undiscounted, answer)

@@ -65,7 +65,9 @@ def run(
     checked = np.asarray(all(isinstance(m, DiscreteMDP) and was_checked(m.T) for m in problems))
     if mesh is not None:
         if not solver.can_shard:
-            raise ValueError("Gauss-Seidel takes the states in turn, so it cannot use a mesh.")
+            raise ValueError(
+                "A method that goes state by state, as Gauss-Seidel does, cannot use a mesh."
+            )
         problems = tuple(with_split_tables(each, as_automatic(mesh)) for each in problems)
 
     def solve(mesh: Mesh | None, settings: Settings, *arguments: Any) -> Solution:

@@ -172,5 +172,5 @@ def rows_of(table: Array, actions: Actions) -> Array:
 
 def by_outcome(rewards: Array | None, shape: tuple[int, ...]) -> Float[Array, "s a k"]:
     """Rewards by pair or by outcome, in the shape of the probabilities."""
-    assert rewards is not None, "The operator was built without keep_rewards."
+    assert rewards is not None, "A backup that calls map_rows must set maps_rows = True."
     return jnp.broadcast_to(rewards.reshape(*shape[:2], -1), shape)

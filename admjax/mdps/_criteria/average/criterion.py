@@ -80,8 +80,8 @@ class Average(Criterion):
         due = status.running & checkpoint & (span > 64 * noise) & (drift <= 4 * noise)
 
         def measure(carry: Scalar) -> Scalar:
-            anchored = prevent_hoisting(model, carry)
-            return _spread_within_classes(anchored, change, best_index(Q), noise)
+            pinned = prevent_hoisting(model, carry)
+            return _spread_within_classes(pinned, change, best_index(Q), noise)
 
         spread = jnp.maximum(run_if(due, measure, jnp.inf + 0 * noise), drift)
         several = spread <= 4 * noise
@@ -102,10 +102,10 @@ class Average(Criterion):
 
         def by_state(carry: object) -> tuple[Values, Scalar]:
             # The bias has grown with the gains, and its rounding too, so the rewards are used.
-            anchored = prevent_hoisting(model, carry)
-            chain = anchored.under(policy)
+            pinned = prevent_hoisting(model, carry)
+            chain = pinned.under(policy)
             gains, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], chain.R[:, 0], False)
-            return gains, _bound_at_start(anchored, change, last.own, policy, model.at_start(gains))
+            return gains, _bound_at_start(pinned, change, last.own, policy, model.at_start(gains))
 
         # A terminal state's gain is exactly 0, so if all gains are equal they are all 0.
         middle = jnp.where(model.terminal.any() & status.converged, 0, midrange(change))
@@ -177,9 +177,9 @@ def _spread_within_classes(model: Model, gains: Values, actions: Actions, noise:
 
     # A slowly mixing chain passes that test too, so the gap must also be proved to last.
     def prove(spread: Scalar) -> Scalar:
-        anchored, third = prevent_hoisting(model, spread), jnp.ptp(gains) / 3
-        can_rise = reaching(anchored, anchored.available, gains > gains.min() + third)
-        can_fall = reaching(anchored, chosen(actions, model.n_actions), gains < gains.max() - third)
+        pinned, third = prevent_hoisting(model, spread), jnp.ptp(gains) / 3
+        can_rise = reaching(pinned, pinned.available, gains > gains.min() + third)
+        can_fall = reaching(pinned, chosen(actions, model.n_actions), gains < gains.max() - third)
         return jnp.where(can_rise.all() | can_fall.all(), jnp.inf, spread)
 
     return run_if(spread <= 4 * noise, prove, spread)

@@ -222,12 +222,12 @@ class Total(Criterion):
 
         def check(status: Status) -> Status:
             noise = jnp.where(likely, noises, 0).max(1) + own_noise
-            anchored, change = prevent_hoisting(model, status), sweep.after - sweep.before
-            return check_for_growth(anchored, likely, pays, change, noise, status)
+            pinned, change = prevent_hoisting(model, status), sweep.after - sweep.before
+            return check_for_growth(pinned, likely, pays, change, noise, status)
 
         def check_runaway(status: Status) -> Status:
-            anchored = prevent_hoisting(self.backup, status)
-            return check_for_runaway(anchored, sweep, self.floor, own_noise, status)  # pyright: ignore[reportArgumentType]
+            pinned = prevent_hoisting(self.backup, status)
+            return check_for_runaway(pinned, sweep, self.floor, own_noise, status)  # pyright: ignore[reportArgumentType]
 
         status = run_if(status.running & due & (likely & pays).any(), check, status)
         return status if self.backup.affine else run_if(status.running & due, check_runaway, status)

@@ -40,8 +40,8 @@ def prompt_policy(
     """
 
     def quickest(carry: object) -> tuple[Actions, States, Values]:
-        anchored = prevent_hoisting(model, carry)
-        steps, actions = _count_steps(anchored.stopping(resting), _MOST_SWEEPS)
+        pinned = prevent_hoisting(model, carry)
+        steps, actions = _count_steps(pinned.stopping(resting), _MOST_SWEEPS)
         return actions, resting, steps
 
     steps = steps_to_end(model.under(actions).stopping(stopped), 1000 + 4 * len(actions))

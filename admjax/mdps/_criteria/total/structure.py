@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 
 from ...._numerics.arrays import stop_gradients
 from ...._numerics.control import run_if
 from ...._numerics.ties import best_index, near_best
+from ...._numerics.xla.barriers import prevent_hoisting
 from ....core._iteration import Status
 from ....models._operators import Actions, Pairs, States, Table, Values, chosen
 from ..._backups.base import Backup
@@ -56,10 +58,27 @@ def analyse(
     status = status.unless_decided(at_risk.any(), Code.ENDLESS, state=jnp.argmax(at_risk))
 
     barred = can_enter(model, lost) & can_end[:, None]
+    if not backup.affine:
+        status = _check_barred(backup, barred & model.available, lost, status)
     backup = backup.changed(lambda model: model.without(barred).stopping(lost))
     idle, stopped = jnp.where(lost, best_index(backup.model.R), idle), stopped | lost
     policy = jnp.where(stopped, idle, policy)
     return Structure(backup, resting | lost, idle, lost, policy, stopped), status
+
+
+def _check_barred(backup: Backup, barred: Pairs, lost: States, status: Status) -> Status:
+    """Refuse a backup that would not mind a dead end, since the risk of one is left out."""
+
+    def check(status: Status) -> Status:
+        far = jnp.array([1, 2], backup.model.R.dtype) * jnp.finfo(backup.model.R.dtype).max ** 0.5
+        lookahead = prevent_hoisting(backup, status).lookahead
+        bad, worse = lax.map(lambda loss: lookahead(jnp.where(lost, -loss, 0)), far)
+        ignores = (barred & (worse >= bad)).any(1)
+        return status.unless_decided(
+            ignores.any(), Code.IGNORED_DEAD_END, state=jnp.argmax(ignores)
+        )
+
+    return run_if(status.running & barred.any(), check, status)
 
 
 def as_solved(backup: Backup, known: tuple[PolicyTable, States, Pairs]) -> tuple[Backup, States]:
