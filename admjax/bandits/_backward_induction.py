@@ -204,7 +204,7 @@ def _induction(
         Q = _backup(belief.mean if theta is None else theta, later.at[reached].get(mode="clip"))
         return combine(belief, Q).astype(later.dtype), Q
 
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    @jax.checkpoint
     def layer(later: Array, done: Array) -> tuple[Array, Array]:
         def values(rows: Array) -> Array:
             return lax.cond(

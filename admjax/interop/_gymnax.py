@@ -80,7 +80,7 @@ class Gymnax(Problem):
     # `save` leaves functions to `like`.
     reset_env: Callable[..., Any] = eqx.field(static=True)
     step_env: Callable[..., Any] = eqx.field(static=True)
-    horizon: int | None = eqx.field(static=True)  # pyright: ignore[reportAssignmentType]
+    horizon: int | None = eqx.field(static=True)
 
     def reset(self, key: PRNGKeyArray) -> GymnaxState:
         observation, inner = self.reset_env(key, self.params)

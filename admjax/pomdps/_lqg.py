@@ -143,7 +143,7 @@ def _endless_cost(
     informed = lax.scan(lambda belief, _: (later(belief), None), first, length=len(price))[0]
     early = stop_gradients(abs(cost_of(informed)))
 
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    @jax.checkpoint
     def block(carry: Any) -> Any:
         old, _ = carry
         # A block is added up apart, so that a large total does not swallow its steps.

@@ -18,7 +18,7 @@ from ..models import DiscreteMDP, Grid, SparseMDP
 from ..models._labels import Labels
 from ..models._mdp import refuse_huge_dense
 from ._build import Number, as_numbers, require_range, slips, where
-from ._maps import AHEAD, LEFT, NESW, RIGHT, rectangle, walk
+from ._maps import NESW, rectangle, walk
 
 _LARGEST_DRAWN = 512
 _LARGEST_REWARD = 0.99
@@ -115,7 +115,7 @@ def large_grid(
     """
     size = as_count("size", size, least=2)
     p, discount = as_numbers(p_intended=p_intended, gamma=gamma)
-    probs, successors = slips(p, 2), walk(rectangle(size, size), NESW, AHEAD, LEFT, RIGHT)
+    probs, successors = slips(p, 2), walk(rectangle(size, size), NESW, "left", "right")
     terminal = np.arange(size**2) == size**2 - 1
     paid = _draw_rewards(key, size**2, discount.dtype)
     return SparseMDP(

@@ -70,7 +70,7 @@ class _Steered(Wrapper):
     floor: Float[Array, ""]
     samples: int | None = eqx.field(static=True)
 
-    noise = Uniform(), Key()  # pyright: ignore[reportAssignmentType]
+    noise = Uniform(), Key()
 
     @property
     def reset_noise(self) -> Any:

@@ -36,7 +36,7 @@ class _Scripted(Wrapper):
     problem: Problem
     normals: Float[Array, " n"]
 
-    noise, reset_noise = None, Key()  # pyright: ignore[reportAssignmentType]
+    noise, reset_noise = None, Key()
 
     def initial(self, noise: PRNGKeyArray) -> _Timed:
         dynamics = Dynamics(self.problem)

@@ -92,7 +92,7 @@ def _while(flag: Flag, equation: JaxprEqn, operands: list[Any], nested: bool) ->
         count, old = state
         inputs = *operands[middle:end], *old
         new = replay(flag, params["body_jaxpr"], *inputs, nested=nested or not once)
-        if axes := range(len(test.out_avals[0].shape)):  # pyright: ignore[reportAttributeAccessIssue]
+        if axes := range(len(test.out_avals[0].shape)):
             # Under `vmap`, the members that have finished keep their values.
             going = due(old)
             masks = [lax.broadcast_in_dim(going, jnp.shape(x), axes) for x in old]

@@ -191,5 +191,5 @@ def _trained(U: NeuralRegression, values: Float[Array, " point"]) -> tuple[Netwo
         )
         return optax.apply_updates(carry[0], updates), state
 
-    parameters, _ = lax.fori_loop(0, U.steps, step, (parameters, optimizer.init(parameters)))  # pyright: ignore[reportArgumentType]
+    parameters, _ = lax.fori_loop(0, U.steps, step, (parameters, optimizer.init(parameters)))
     return rebuild(parameters), mean, scale

@@ -128,7 +128,7 @@ class Stages:
             return (stage, later), rows
 
         (last, later), (tables, trace) = lax.scan(
-            jax.checkpoint(body, prevent_cse=False),  # pyright: ignore[reportPrivateImportUsage]
+            jax.checkpoint(body, prevent_cse=False),
             (first, first),
             jnp.arange(horizon, dtype=jnp.int32),
             reverse=True,

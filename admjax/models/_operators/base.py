@@ -142,7 +142,7 @@ def by_chunks(function: Callable[[Int[Array, " n"]], Any], n_states: int, outcom
     # The checkpoint keeps reverse mode from storing every chunk's outcomes.
     one = jax.checkpoint(
         lambda first: function(jnp.minimum(first + states, n_states - 1)), prevent_cse=False
-    )  # pyright: ignore[reportPrivateImportUsage]
+    )
     parts = lax.map(one, jnp.arange(0, n_states, size, dtype=jnp.int32))
     return jax.tree.map(lambda part: lax.collapse(part, 0, 2)[:n_states], parts)
 

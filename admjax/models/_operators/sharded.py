@@ -137,7 +137,7 @@ def from_split_states(
     operator, *rest = on_each_device(rows, mesh, problem, states, *tables)
     listed_from = operator.with_problem(problem).split_problem()[1]
     operator = ShardedOperator(operator, listed_from, n_states, mesh)
-    return operator, *jax.tree.map(operator._trimmed, rest)  # pyright: ignore[reportReturnType]
+    return operator, *jax.tree.map(operator._trimmed, rest)
 
 
 def by_states(tree: PyTree, mesh: Mesh) -> PyTree:

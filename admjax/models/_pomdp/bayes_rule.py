@@ -80,7 +80,7 @@ def predicted(mdp: Stored, belief: Wide, action: Index) -> Wide:
     scale = np.finfo(belief.mantissa.dtype).minexp * 2 // 3
     return lax.cond(
         in_any_member((belief.exponent < scale).any()),
-        jax.checkpoint(lambda: _by_next_state(mdp, belief, action)),  # pyright: ignore[reportPrivateImportUsage]
+        jax.checkpoint(lambda: _by_next_state(mdp, belief, action)),
         lambda: widened(forward(mdp, belief.at_scale(scale), action), scale),
     )
 

@@ -111,7 +111,7 @@ def in_batches(
         return jnp.moveaxis(array.reshape(*array.shape[:-1], -(-count // size), size), -2, 0)
 
     batches = tuple(map(batched, arguments, ("edge", "constant")))
-    parts = lax.map(jax.checkpoint(lambda batch: function(*batch)), batches)  # pyright: ignore[reportPrivateImportUsage]
+    parts = lax.map(jax.checkpoint(lambda batch: function(*batch)), batches)
     if weights is not None:
         return jax.tree.map(lambda leaf: leaf.sum(0), parts)
     return jax.tree.map(
@@ -162,7 +162,7 @@ def posteriors(
     doubtful = (plain[1] < floor).any()
     if namespace(values) is np:
         return by(Wide, tables) if doubtful else plain
-    wide = jax.checkpoint(functools.partial(by, Wide))  # pyright: ignore[reportPrivateImportUsage]
+    wide = jax.checkpoint(functools.partial(by, Wide))
     return lax.cond(in_any_member(doubtful), wide, lambda _: plain, tables)
 
 

@@ -89,7 +89,7 @@ def run_listed(listing: Listing, plan: Plan, tables: dict[int, Array], values: V
     def at(numbers: Any, places: Any) -> Any:
         return jax.tree.map(lambda part: part.at[places].get(mode="promise_in_bounds"), numbers)
 
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    @jax.checkpoint
     def sums(left: Any, right: Any) -> Any:
         return Wide.contract(left, right, ((0, 1, ROWS), (0, 1, ROWS), (0, ROWS)))
 

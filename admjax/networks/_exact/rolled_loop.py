@@ -62,7 +62,7 @@ def run_rolled(plan: Plan, tables: dict[int, Array], values: Values, arithmetic:
 
         return apply
 
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    @jax.checkpoint
     def result_of(kind: Array, *operands: Any) -> Any:
         return lax.switch(kind, list(map(branch, number)), *operands)
 

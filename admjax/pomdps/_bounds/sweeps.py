@@ -83,7 +83,7 @@ def run_sweeps(
     """`settle` or, with a `count`, exactly that many sweeps, differentiated as they are."""
     if count is None:
         return settle(sweep, pomdp, given, first, side)
-    step = jax.checkpoint(lambda _, pair: (sweep((pomdp, given), pair[0]), pair[0]))  # pyright: ignore[reportPrivateImportUsage]
+    step = jax.checkpoint(lambda _, pair: (sweep((pomdp, given), pair[0]), pair[0]))
     values, before = lax.fori_loop(0, count, step, (first, first))
     change = lax.stop_gradient(abs(values - before))
     return Swept(values, change.max(), jnp.int32(count), (change <= noise(values)).all())

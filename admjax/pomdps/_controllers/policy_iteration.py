@@ -108,7 +108,7 @@ def _iterated(
             break
         flows, done = improved, done + 1
 
-    best = int(first_best(lower @ model.start))  # pyright: ignore[reportArgumentType]
+    best = int(first_best(lower @ model.start))
     order = np.append(best, np.delete(np.arange(len(lower)), best))
     flows, lower = flows[order][..., order], lower[order]
     actions = flows[:, :, 0].sum(-1).argmax(1)
@@ -122,7 +122,7 @@ def _default_flows(model: ScaledModel) -> Flows:
     flows = np.full((1, n_actions, n_observations, 1), 1 / n_actions)
     (U,), slip = _evaluated(model, flows)
     Q = model.R + model.gamma * np.column_stack([T @ U for T in model.T])
-    if near_best(Q, tie_share(model.dtype) * abs(U) + slip).all():  # pyright: ignore[reportArgumentType]
+    if near_best(Q, tie_share(model.dtype) * abs(U) + slip).all():
         flows[:, 0], flows[:, 1:] = 1, 0
     return flows
 

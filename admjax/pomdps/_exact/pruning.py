@@ -124,7 +124,7 @@ def _by_witnesses(alphas: Vectors, tol: float, deadline: float) -> Pruned:
     def keep(belief: Vector, at: int | None = None) -> None:
         if at is None:
             values = pending.alphas @ belief
-            at = int(first_true(near_best(values, dust) & (values >= values.max() - pending.tol)))  # pyright: ignore[reportArgumentType]
+            at = int(first_true(near_best(values, dust) & (values >= values.max() - pending.tol)))
         kept.append(pending.indices[at])
         witnesses.append(belief)
         envelope.add(pending.alphas[at])

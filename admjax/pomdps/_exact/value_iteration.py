@@ -122,7 +122,7 @@ def _finite_horizon(
     weights = (model.rates[:, None] ** np.arange(done, horizon)).sum(1)
     below = (model.R[:, safest].min() * weights).min() - slip
     above = (model.R.max() * weights).max() + loss + slip
-    plan = _plan(layers, int(first_best(alphas @ model.start)), safest, horizon - done)  # pyright: ignore[reportArgumentType]
+    plan = _plan(layers, int(first_best(alphas @ model.start)), safest, horizon - done)
     tol = model.widest(alphas) if done == horizon else 0
     tol = model.tolerance(budget.tol, alphas + below) if budget.tol else tol
     alphas, actions = alphas + below, layers[-1].actions

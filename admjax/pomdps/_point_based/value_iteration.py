@@ -140,7 +140,7 @@ def _sweeps(pomdp: DiscretePOMDP, beliefs: Beliefs, throw: bool, count: int | No
         choices = _choose_backups(pomdp, carry[0].alphas, beliefs)
         return Nodes(_back_up_choices((pomdp, choices), carry[0].alphas), choices[0]), carry[0]
 
-    step = jax.checkpoint(sweep)  # pyright: ignore[reportPrivateImportUsage]
+    step = jax.checkpoint(sweep)
     nodes, before = lax.fori_loop(0, count, step, (first_nodes(pomdp, len(beliefs)),) * 2)
     gain, rounding = gains(beliefs, nodes, before)
     swept = Swept(nodes.alphas, abs(gain).max(), jnp.int32(count), is_settled(abs(gain), rounding))
@@ -235,7 +235,7 @@ def _controller_values(
     alphas, start = stop_gradients((alphas, pomdp.start))
     choices = _choose_backups(pomdp, alphas, beliefs)
     nodes = Nodes(settle(_back_up_choices, pomdp, choices, alphas, -1).values, choices[0])
-    step = jax.checkpoint(lambda count, nodes: improving_sweep(pomdp, beliefs, nodes, count))  # pyright: ignore[reportPrivateImportUsage]
+    step = jax.checkpoint(lambda count, nodes: improving_sweep(pomdp, beliefs, nodes, count))
     earned = lax.fori_loop(0, _OPEN_SWEEPS, step, nodes).alphas
     values = dot(alphas, start)
     sizes = dot(abs(alphas) + abs(stop_gradients(pomdp.R).T[choices[0]]), start)

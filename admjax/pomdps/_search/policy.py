@@ -76,6 +76,6 @@ def _undominated(vectors: Numbers, actions: Indices) -> tuple[Numbers, Indices]:
     for row in np.lexsort((actions, -vectors.sum(1, float))):
         if kept[row]:
             beaten = np.flatnonzero(kept & (vectors <= vectors[row]).all(1))
-            tied = (vectors[beaten] >= least_tied(vectors[row])).all(1)  # pyright: ignore[reportArgumentType]
+            tied = (vectors[beaten] >= least_tied(vectors[row])).all(1)
             kept[beaten] = (beaten == row) | tied & (actions[beaten] < actions[row])
     return vectors[kept], actions[kept]
