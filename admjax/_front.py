@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 from . import games, mdps, models, pomdps
 from .core import FiniteProblem, Problem
 from .core._interfaces import Policy, require_problem
-from .mdps import AverageSolution, Options, QuadraticSolution, Solution
-from .mdps._methods import solve_finite
-from .mdps._quadratic import as_linear_quadratic, evaluate_linear
 
 if TYPE_CHECKING:
+    from .mdps import AverageSolution, Options, QuadraticSolution, Solution
     from .models import DecisionNetwork, DecPOMDP, DiscretePOMDP
     from .models._game import FiniteGame
 
-# What some kind of model takes. Each solver refuses those that it has no use for.
-EVALUATE_OPTIONS = "horizon", "average", *Options.__annotations__
-SOLVE_OPTIONS = *EVALUATE_OPTIONS, "evidence"
+
+def _solve_finite(problem: FiniteProblem, **options: Any) -> "Solution":
+    from .mdps._methods import solve_finite
+
+    return solve_finite(problem, **options)
 
 
 def _solve_pomdp(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution":
@@ -26,9 +26,9 @@ def _solve_pomdp(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution":
     return solve_anytime(problem, **options)
 
 
-# The first row that fits a model is taken. Public names are loaded only when they are reached.
+# The first row that fits a model is taken. Each is loaded only when it is reached.
 _SOLVERS = {
-    "FiniteProblem": solve_finite,
+    "FiniteProblem": _solve_finite,
     "DiscretePOMDP": _solve_pomdp,
     "models.LinearGaussianPOMDP": "pomdps.lqg",
     "SimpleGame": "games.nash_equilibrium",
@@ -48,16 +48,16 @@ _EVALUATORS = {
 
 @overload
 def solve(
-    problem: FiniteProblem, *, average: Literal[True], **options: Unpack[Options]
-) -> AverageSolution: ...
+    problem: FiniteProblem, *, average: Literal[True], **options: "Unpack[Options]"
+) -> "AverageSolution": ...
 @overload
 def solve(
     problem: FiniteProblem,
     *,
     horizon: int | None = None,
     average: bool = False,
-    **options: Unpack[Options],
-) -> Solution: ...
+    **options: "Unpack[Options]",
+) -> "Solution": ...
 @overload
 def solve(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution": ...
 @overload
@@ -67,7 +67,7 @@ def solve(problem: "FiniteGame", **options: Any) -> "games.Solution": ...
 @overload
 def solve(
     problem: Problem, *, horizon: int | None = None, average: bool = False, throw: bool = True
-) -> QuadraticSolution: ...
+) -> "QuadraticSolution": ...
 @overload
 def solve(problem: "DecisionNetwork", **options: Any) -> Any: ...
 def solve(problem: Any, **options: Any) -> Any:
@@ -108,8 +108,8 @@ def solve(problem: Any, **options: Any) -> Any:
 
 @overload
 def evaluate(
-    problem: FiniteProblem, policy: Policy, *, average: Literal[True], **options: Unpack[Options]
-) -> AverageSolution: ...
+    problem: FiniteProblem, policy: Policy, *, average: Literal[True], **options: "Unpack[Options]"
+) -> "AverageSolution": ...
 @overload
 def evaluate(
     problem: FiniteProblem,
@@ -117,8 +117,8 @@ def evaluate(
     *,
     horizon: int | None = None,
     average: bool = False,
-    **options: Unpack[Options],
-) -> Solution: ...
+    **options: "Unpack[Options]",
+) -> "Solution": ...
 @overload
 def evaluate(
     problem: Problem,
@@ -127,7 +127,7 @@ def evaluate(
     horizon: int | None = None,
     average: bool = False,
     throw: bool = True,
-) -> QuadraticSolution: ...
+) -> "QuadraticSolution": ...
 @overload
 def evaluate(problem: "DiscretePOMDP | FiniteGame", policy: Any, **options: Any) -> Any: ...
 def evaluate(problem: Problem, policy: Any, **options: Any) -> Any:
@@ -145,6 +145,8 @@ def evaluate(problem: Problem, policy: Any, **options: Any) -> Any:
     _refuse_model_arguments(options)
     if evaluator := _method_for(problem, _EVALUATORS):
         return evaluator(problem, policy, **options)
+    from .mdps._quadratic import evaluate_linear
+
     return evaluate_linear(_as_quadratic(problem, "rollout"), policy, **options)
 
 
@@ -164,6 +166,8 @@ def _refuse_model_arguments(options: dict[str, Any]) -> None:
 
 def _as_quadratic(problem: Any, instead: str) -> "models.LinearQuadratic":
     """The last kind of model that has exact values."""
+    from .mdps._quadratic import as_linear_quadratic
+
     if isinstance(problem, models.BayesNet | models.Gaussian):
         raise TypeError(f"A {type(problem).__name__} has no decision to make. Use networks.infer.")
     require_problem(problem)

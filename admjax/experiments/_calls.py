@@ -9,9 +9,10 @@ import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .._front import EVALUATE_OPTIONS, SOLVE_OPTIONS, evaluate, solve
+from .._front import evaluate, solve
 from ..core import RandomPolicy
 from ..core._errors import suggestion
+from ..mdps import Options
 
 _PACKAGES = "bandits filters games mdps networks planning policy_search pomdps rl"
 # It would wait for a person.
@@ -54,7 +55,9 @@ def parameters(function: Callable[..., Any], *supplied: str) -> dict[str, Any]:
         if each.kind is not each.VAR_KEYWORD:
             found[name] = each.default
         elif function in (solve, evaluate):
-            found |= dict.fromkeys(SOLVE_OPTIONS if function is solve else EVALUATE_OPTIONS)
+            # What some kind of model takes. Each solver refuses those that it has no use for.
+            found |= dict.fromkeys(["horizon", "average", *Options.__annotations__])
+            found |= {"evidence": None} if function is solve else {}
         else:
             for options in typing.get_args(each.annotation):
                 found |= dict.fromkeys(options.__annotations__)
