@@ -12,7 +12,6 @@ from ..._numerics.arrays import stop_gradients
 from ..._numerics.control import run_if
 from ..._numerics.shapes import chex
 from ..._numerics.ties import best_index
-from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.barriers import prevent_hoisting
 from ..._numerics.xla.one_kernel import as_one_kernel
 from ...core import TimedPolicy
@@ -122,7 +121,7 @@ def solve_with(
         return criterion.finish(last, status, stats)
 
     arguments = backup, method, settings, status
-    if not (kind.whole_loop and backend_of().whole_loop and backup.model.operator.fits_one_kernel):
+    if not (kind.whole_loop and backup.model.operator.fits_one_kernel):
         return solve(*arguments)
     # Dispatching a small model's operations one by one would take most of the time.
     arrays, rest = eqx.partition(arguments, eqx.is_array)

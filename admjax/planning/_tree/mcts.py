@@ -19,7 +19,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from ..._numerics.arrays import unit_roundoff
 from ..._numerics.control import run_if, select
-from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.one_kernel import as_one_kernel
 from ...core import Discrete, RandomPolicy, Step, Uniform
@@ -190,8 +189,7 @@ class Simulations:
                 simulate = functools.partial(self._simulate, floor)
                 return lax.while_loop(lambda now: now.first_draw < self.draws, simulate, first)
 
-            whole = backend_of().whole_loop
-            return (as_one_kernel(simulate_all, first) if whole else simulate_all(first)).tree
+            return as_one_kernel(simulate_all, first).tree
 
         return without_huge_losses(grow, tree, row)
 
