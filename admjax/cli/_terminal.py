@@ -12,6 +12,7 @@ _FLAGS = {
         "Loosen --tol, or pass --max-seconds for the answer so far"
     ),
     r"encoding=": "--set encoding=",
+    r"(?<=with )(target|reward)=(?=[,.] |\.$)": lambda match: f"--set {match[1]}=NAME",
 }
 
 

@@ -37,7 +37,7 @@ _TEXT_WRITERS: dict[str, Callable[[Any], Iterable[str]]] = {
     ".bif": bif_lines,
 }
 _BINARY = ".adm", ".npz"
-_TEXT = ".csv", ".tsv", ".txt", ".pomdp", ".mdp", ".alpha", ".dpomdp", ".nfg", ".bif"
+_TEXT = ".csv", ".tsv", ".txt", ".pomdp", ".mdp", ".alpha", ".dpomdp", ".nfg", ".bif", ".drn"
 
 
 def load(
@@ -49,6 +49,9 @@ def load(
     horizon: int | None = None,
     encoding: str = "utf-8-sig",
     like: Any = None,
+    target: str | None = None,
+    reward: str | None = None,
+    minimize: bool | None = None,
 ) -> Any:
     """Read a file, whose suffix gives the format. Runs on the host.
 
@@ -60,6 +63,10 @@ def load(
     - `.npz`: the arguments of `DiscreteMDP` or `SparseMDP`, each under its own name.
     - `.pomdp`, `.mdp`: Cassandra's format. The result is a `DiscretePOMDP` if the file declares
       observations, and else an MDP.
+    - `.drn`: a DTMC, an MDP or a POMDP that the Storm model checker exported. The result is a
+      `SparseMDP` or a `DiscretePOMDP` whose best value is the chance of reaching `target`, or the
+      total `reward` on the way. As in Storm, a policy that may miss the target has an infinite
+      total.
     - `.dpomdp`: a `DecPOMDP`.
     - `.nfg`: a `SimpleGame`, in either of Gambit's forms.
     - `.bif`: a `BayesNet` in the Bayesian Interchange Format. It takes only `encoding`.
@@ -77,6 +84,11 @@ def load(
         encoding: The encoding of a text file.
         like: For an `.adm` file that holds types or functions of your own, an object of the same
             form. It supplies those, and the file supplies every number.
+        target: For a `.drn` file, the label of the states to reach, or a formula of labels such
+            as `"finished & !agree"`.
+        reward: For a `.drn` file, the reward model to add up.
+        minimize: For a `.drn` file, whether to seek the least chance or total. Values are then
+            minus that, since solvers maximise.
 
     Raises:
         ValueError: If the file is not a valid model. The message names the file, and the line
@@ -93,15 +105,22 @@ def load(
     """
     path = Path(path)
     given = {"gamma": gamma, "start": start, "terminal": terminal, "horizon": horizon}
-    keywords = {name: value for name, value in given.items() if value is not None}
+    asked = {"target": target, "reward": reward, "minimize": minimize}
+    keywords = {name: value for name, value in (given | asked).items() if value is not None}
     try:
-        suffix = _suffix_of(path, [".adm", ".npz", *_TEXT_READERS], "read")
+        suffix = _suffix_of(path, [".adm", ".npz", *_TEXT_READERS, ".drn"], "read")
+        if suffix != ".drn" and (unused := [name for name in asked if name in keywords]):
+            raise ValueError(f"{unused[0]} applies only to .drn files.")
         if suffix == ".adm":
             return read_adm(path, like, keywords)
         if like is not None:
             raise ValueError("like applies only to .adm files.")
         if suffix == ".npz":
             return read_npz(path, encoding, keywords)
+        if suffix == ".drn":
+            from ._drn.reader import read_drn  # It loads SciPy.
+
+            return read_drn(read_text(path, encoding), **keywords)
         return _TEXT_READERS[suffix](read_text(path, encoding), keywords)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

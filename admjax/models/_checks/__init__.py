@@ -10,6 +10,7 @@ from .validation import (
     checked_fraction,
     checked_probabilities,
     checked_rows,
+    checked_start,
     refuse,
     refuse_rounding,
     remember_as_checked,

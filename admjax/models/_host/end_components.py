@@ -38,11 +38,21 @@ def in_end_components(tables: HostTables) -> Bool[np.ndarray, "s a"]:
     """The available actions that a policy can repeat for ever."""
     at = states, actions = np.nonzero(tables.mask)
     P = tables.transitions[actions * tables.n_states + states]
-    choices = _Choices(states, actions, P, tables.R[0][at])
-    loops, _ = _end_components(choices, np.ones(len(states), bool), math.inf)
     inside = np.zeros_like(tables.mask)
-    inside[loops.states, loops.actions] = True
+    inside[at] = end_component_labels(states, P) >= 0
     return inside
+
+
+def end_component_labels(states: Int[np.ndarray, " n"], P: Any) -> Int[np.ndarray, " n"]:
+    """A label for the maximal end component of each choice, or -1 if it is in none.
+
+    Choice `i` belongs to `states[i]`, and has the outcomes in row `i` of the CSR array `P`.
+    """
+    rows, labels = np.arange(len(states)), np.full(len(states), -1)
+    choices = _Choices(states, rows, P, np.zeros(len(rows)))
+    loops, found = _end_components(choices, np.ones(len(rows), bool), math.inf)
+    labels[loops.actions] = found
+    return labels
 
 
 def diverging_states(

@@ -1,0 +1,1 @@
+"""The explicit format of the Storm model checker."""
