@@ -29,6 +29,7 @@ def _solve_pomdp(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution":
 # The first row that fits a model is taken. Each is loaded only when it is reached.
 _SOLVERS = {
     "FiniteProblem": _solve_finite,
+    "models.TimeVaryingMDP": _solve_finite,
     "DiscretePOMDP": _solve_pomdp,
     "models.LinearGaussianPOMDP": "pomdps.lqg",
     "SimpleGame": "games.nash_equilibrium",
@@ -39,6 +40,7 @@ _SOLVERS = {
 }
 _EVALUATORS = {
     "FiniteProblem": "mdps.policy_evaluation",
+    "models.TimeVaryingMDP": "mdps.policy_evaluation",
     "DiscretePOMDP": "pomdps.policy_evaluation",
     "SimpleGame": "games.policy_evaluation",
     "MarkovGame": "games.policy_evaluation",
@@ -76,6 +78,7 @@ def solve(problem: Any, **options: Any) -> Any:
     | Model | Method |
     |---|---|
     | `FiniteProblem` | Modified policy iteration; backward induction for a horizon |
+    | `TimeVaryingMDP` | Backward induction |
     | `LinearQuadratic`, `LinearGaussianPOMDP` | `mdps.lqr`, `pomdps.lqg` |
     | `DiscretePOMDP` | `pomdps.anytime_search`: the optimum is in `[value, value + error_bound]` |
     | `SimpleGame`, `MarkovGame` | `games.nash_equilibrium` |
@@ -160,7 +163,7 @@ def _method_for(problem: Any, table: dict[str, Any]) -> Callable[..., Any] | Non
 
 
 def _refuse_model_arguments(options: dict[str, Any]) -> None:
-    for name in options.keys() & {"gamma", "start", "terminal", "mask"}:
+    for name in options.keys() & {"gamma", "start", "terminal", "mask", "final_reward"}:
         raise TypeError(f"{name} belongs to the model. Pass admjax.replace(model, {name}=...).")
 
 

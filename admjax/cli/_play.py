@@ -75,7 +75,7 @@ def _optimum(problem: Problem, start: Any, steps: int | None) -> float | None:
     hidden = overrides(problem, Problem, "observe")
     if not isinstance(problem, DiscretePOMDP if hidden else FiniteProblem):
         return None
-    if steps is not None and overrides(problem, Problem, "final_reward"):
+    if steps is not None and problem._has_final_reward():
         return None  # a shorter horizon would pay it, and stopping early does not
     try:
         solution: Any = solve(problem, horizon=steps, max_seconds=_SOLVING_SECONDS, throw=False)

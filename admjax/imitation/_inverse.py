@@ -12,7 +12,6 @@ from .._numerics.arrays import float_dtype, stop_gradients, to_device
 from .._numerics.xla.programs import filter_jit
 from ..core import FiniteProblem, Problem
 from ..core._iteration import CONVERGED, Budget, Status, iterate
-from ..core._pytrees import overrides
 from ..core._simulation import FiniteWrapper
 from ..mdps import lookahead
 from ..models import to_sparse
@@ -78,9 +77,9 @@ def within_reach(mdp: Any, expert: Demonstrations | Counts) -> Bool[Array, "s a"
 
 def stored(mdp: FiniteProblem) -> Any:
     """The same dynamics as tables, with no final reward."""
-    if is_stored(mdp):
+    if is_stored(mdp) and not mdp._has_final_reward():
         return mdp
-    if overrides(mdp, Problem, "final_reward"):
+    if mdp._has_final_reward():
         mdp = _Unpaid(mdp)  # pyright: ignore[reportCallIssue]
     return to_sparse(mdp)
 

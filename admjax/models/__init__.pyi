@@ -24,3 +24,4 @@ from ._records.log import from_log as from_log
 from ._report import Finding as Finding
 from ._report import Report as Report
 from ._report import check as check
+from ._time.varying import TimeVaryingMDP as TimeVaryingMDP

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
@@ -18,11 +19,13 @@ from ._game.game import FiniteGame
 from ._host import end_components as _cycles
 from ._host.graph import StateGraph
 from ._host.scan import Scan
-from ._mdp.convert import require_finite
+from ._mdp.convert import final_table, require_finite
 from ._mdp.entries import Entries
 from ._network.bayes_net import BayesNet, checked_table
 from ._network.gaussian import Gaussian
 from ._pomdp.pomdp import DiscretePOMDP
+from ._time.stacking import member
+from ._time.varying import TimeVaryingMDP
 
 # The graph of a table-free problem takes up to four bytes for each outcome that it lists.
 MOST_OUTCOMES = 5 * 10**8
@@ -46,8 +49,8 @@ class Finding:
 
     Attributes:
         kind: For an error, "shape", "gamma", "start", "no action", "probability", "sum",
-            "successor" or "reward". For a warning, "unreachable", "unreachable goal", "dead end",
-            "cycle" or "unchecked".
+            "successor", "reward" or "duration". For a warning, "unreachable",
+            "unreachable goal", "dead end", "cycle" or "unchecked".
         message: The fault and its first few places.
         states: The index of every state concerned, in order.
     """
@@ -88,7 +91,7 @@ class Report:
 
 
 def check(
-    model: FiniteProblem | DiscretePOMDP | FiniteGame | LinearQuadratic | BayesNet | Gaussian,
+    model: Problem | BayesNet | Gaussian,
 ) -> Report:
     """Report a model's faults without raising. It runs on the host.
 
@@ -101,6 +104,8 @@ def check(
     cycles that make the optimal values infinite.
 
     A POMDP has the findings of its MDP, and errors for rows of `O` that are no distribution.
+
+    A `TimeVaryingMDP` has the errors of its stages, each with its step, and no warnings.
 
     Any other model has an error for what its constructor would refuse, as may come of a gradient
     step.
@@ -123,6 +128,8 @@ def check(
     if isinstance(model, DiscretePOMDP):
         hidden = check(model.mdp)
         return Report((*hidden.errors, *_sensor_errors(model)), hidden.warnings)
+    if isinstance(model, TimeVaryingMDP):
+        return _check_stages(model)
     if isinstance(model, Problem) and not isinstance(model, FiniteProblem):
         raise TypeError(f"{type(model).__name__} has no tables. Use admjax.check_contract.")
     require_finite(model)
@@ -145,7 +152,19 @@ def _check_by_rebuilding(model: BayesNet | Gaussian | Problem) -> Report:
     return Report(tuple(errors.values()))
 
 
-def _check_finite(problem: FiniteProblem) -> Report:
+def _check_stages(model: TimeVaryingMDP) -> Report:
+    """The errors of each different stage, at the first step that has it."""
+    errors, unlike = [], np.asarray(model._unlike())
+    for stage, step in zip(*np.unique(np.asarray(model._order), return_index=True), strict=True):
+        found = _check_finite(member(model._tables, stage), cycles=False).errors
+        if unlike[stage]:
+            found += (Finding("shape", "gamma or the terminal states are not those of step 0."),)
+        errors += [dataclasses.replace(each, message=f"At step {step}: {each}") for each in found]
+    errors += _final_errors(model, np.where(model.terminal, 0, model.final_reward))
+    return Report(tuple(errors))
+
+
+def _check_finite(problem: FiniteProblem, cycles: bool = True) -> Report:
     try:
         model = Scan(problem)
     except ValueError as error:
@@ -157,7 +176,7 @@ def _check_finite(problem: FiniteProblem) -> Report:
         )
 
     gamma, start = np.asarray(problem.gamma), given_start(problem)
-    endless = gamma.shape == () and gamma == 1 and problem.horizon is None
+    endless = cycles and gamma.shape == () and gamma == 1 and problem.horizon is None
     with np.errstate(invalid="ignore", over="ignore"):
         start_errors = _start_errors(problem, start)
         row_errors, graph, outcomes = _read_rows(problem, model, keep=bool(endless))
@@ -167,6 +186,7 @@ def _check_finite(problem: FiniteProblem) -> Report:
         *start_errors,
         *_at(problem, no_action, "no action", "States have no action and are not terminal"),
         *row_errors,
+        *_final_errors(problem, final_table(problem)),
     )
 
     can_end, warnings = graph.reaching_exit(), []
@@ -244,6 +264,11 @@ def _sensor_errors(pomdp: DiscretePOMDP) -> Iterator[Finding]:
             named = (f"{values[*at]:.8g} at {pomdp._place(*at)}" for at in places[:_MOST_NAMED])
             message = f"{_HEADLINES[kind]} in O: {_listing(named, len(places))}."
             yield Finding(kind, message, tuple(np.unique(places[:, 1]).tolist()))
+
+
+def _final_errors(problem: Any, final: Any) -> list[Finding]:
+    faults = np.zeros(0, bool) if final is None else ~np.isfinite(final)
+    return _at(problem, faults, "reward", "Final rewards are not finite")
 
 
 def _gamma_errors(gamma: np.ndarray) -> list[Finding]:

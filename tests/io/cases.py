@@ -142,6 +142,7 @@ add(
     dense=drone,
     sparse=uneven,
     grid=lambda: adm.models.from_grid("SG", 0.9),
+    salvage=lambda: adm.replace(drone(), horizon=2, final_reward=[1.0, 2.0]),
     pomdp=tiger,
     linear_quadratic=line,
     linear_gaussian=kayak,
@@ -184,6 +185,14 @@ add(
 )
 
 
+def recorded(problem):
+    return problem, adm.rollout(problem, adm.RandomPolicy(), key=key(), steps=2, record=True)
+
+
+add(
+    lambda saved: (adm.solve(saved[0]).U, saved[1].states.time),
+    seasons=lambda: recorded(adm.models.TimeVaryingMDP([uneven()] * 2, final_reward=[1.0, 2.0])),
+)
 add(
     lambda planes: planes.outcomes(planes.encode(0, 40, -3), 2),
     collision=problems.collision_avoidance,

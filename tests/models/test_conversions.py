@@ -174,5 +174,6 @@ def test_overflow_entries_are_validated(wide):
 
 def test_a_final_reward_is_not_dropped():
     problem = adm.problems.collision_avoidance(h_max=200, rate_max=10, horizon=2)
-    with pytest.raises(RuntimeError, match="cannot hold the problem's final_reward"):
-        adm.models.to_sparse(problem)
+    table, states = adm.models.to_sparse(problem), np.arange(problem.n_states)
+    final = jax.vmap(problem.final_reward)(states)
+    assert final.any() and np.array_equal(table.final_reward(states), final)

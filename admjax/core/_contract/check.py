@@ -89,7 +89,7 @@ def check_contract(
         >>> import admjax as adm
         >>> adm.check_contract(adm.problems.delivery_drone())
     """
-    require_problem(problem)
+    require_problem(problem, durations=True)
     episodes, samples = as_count("episodes", episodes), as_count("samples", samples)
     steps = min(as_count("steps", steps), problem.horizon or steps)
     rng = np.random.default_rng(0 if key is None else [int(word) for word in key_words(key)])

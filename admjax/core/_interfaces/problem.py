@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
 from .._pytrees.module import Module
-from .._pytrees.subclassing import default, hook, method
+from .._pytrees.subclassing import default, hook, method, overrides
 from .noise import from_key
 from .spaces import Box, Discrete, Space, as_mask, per_player
 
@@ -66,6 +66,8 @@ class Problem(Module):
         "available": "state",
         "is_terminal": "state",
     }
+    # Whether steps differ in length, so that `_discount` takes the place of `gamma**step`.
+    _has_durations: ClassVar[bool] = False
 
     @default
     def horizon(self) -> int | None:
@@ -128,6 +130,14 @@ class Problem(Module):
         """
         return jnp.zeros((), float_dtype(self.gamma))
 
+    def _has_final_reward(self) -> bool:
+        """Whether `final_reward` may be other than 0."""
+        return overrides(self, Problem, "final_reward")
+
+    def _discount(self, state: Any) -> Float[Array, ""]:
+        """What a reward that is paid in `state` is worth at the start, if steps have durations."""
+        raise NotImplementedError
+
     def _prepared_initial(self) -> Callable[[PyTree], PyTree]:
         """`initial` for use in a loop, with any tables worked out beforehand."""
         return method(self, "initial")
@@ -149,8 +159,18 @@ class Problem(Module):
                 object.__setattr__(self, name, int(size))
 
 
-def require_problem(problem: Any, kind: type[Problem] = Problem) -> None:
-    """Refuse anything but a problem of this kind whose sizes are known."""
+def require_problem(
+    problem: Any, kind: type[Problem] = Problem, *, durations: bool = False
+) -> None:
+    """Refuse anything but a problem of this kind whose sizes are known.
+
+    Only a caller that allows for `durations` gets a problem whose steps differ in length.
+    """
+    if isinstance(problem, Problem) and problem._has_durations and not durations:
+        raise TypeError(
+            f"The steps of a {type(problem).__name__} have durations, which this method would "
+            "ignore. Use solve, evaluate, rollout or mdps.occupancy."
+        )
     if not isinstance(problem, kind):
         hint = " Call it to make the problem." if callable(problem) else ""
         is_class = isinstance(problem, type)

@@ -4,5 +4,5 @@ from .carry import like
 from .functions import BareFunction, as_function
 from .module import Module
 from .stored import STORED_NAMES, stored_as
-from .subclassing import default, overrides
+from .subclassing import default, hook, overrides
 from .summaries import brief, outline, summary

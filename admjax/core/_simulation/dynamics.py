@@ -109,7 +109,7 @@ class Dynamics:
             )
         if steps_left is None:
             return Step(state, reward, terminated)
-        if overrides(self.problem, Problem, "final_reward"):
+        if self.problem._has_final_reward():
             expired = (steps_left == 1) & ~terminated
             reward += self.gamma * horizon_reward(self.problem, state, expired)
         return Step(state, reward, terminated | (steps_left <= 1))

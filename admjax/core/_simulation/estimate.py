@@ -71,7 +71,7 @@ def _with_unseen(
         pairs = jnp.indices((problem.n_states, problem.n_actions), jnp.int32).reshape(2, -1)
         probs, _, rewards = jax.vmap(lambda *pair: settled_outcomes(problem, *pair))(*pairs)
         largest = jnp.where(probs > 0, abs(rewards), 0).max()
-        if problem.horizon is not None and overrides(problem, Problem, "final_reward"):
+        if problem.horizon is not None and problem._has_final_reward():
             states = jnp.arange(problem.n_states, dtype=jnp.int32)
             largest = jnp.maximum(largest, abs(jax.vmap(problem.final_reward)(states)).max())
         if not overrides(problem, FiniteProblem, "step", "transition", "reset", "initial"):

@@ -77,7 +77,7 @@ class Interaction:
         self.dynamics, self.problem, self.agent = dynamics, dynamics.problem, agent
         self.dtype, self.gamma, problem = dynamics.dtype, dynamics.gamma, dynamics.problem
         require_spaces(problem)
-        if not isinstance(agent, Players):
+        if reward_shape(problem) and not isinstance(agent, Players):
             require_one_agent(problem)
         self.reward_shape = reward_shape(problem)
         self.horizon = problem.horizon if horizon is None else horizon

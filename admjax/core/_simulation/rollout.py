@@ -99,7 +99,7 @@ def rollout(
         >>> runs.returns.tolist(), runs.lengths.tolist()
         ([-13.0], [13])
     """
-    steps, agent = step_cap(problem, steps), agent_for(problem, policy)
+    steps, agent = step_cap(problem, steps, durations=True), agent_for(problem, policy)
     check_timed_policy(agent, steps, problem.horizon)
     episodes = as_count("episodes", episodes)
     arguments = problem, agent, key, steps, bool(record)
@@ -110,9 +110,9 @@ def rollout(
     return Rollouts(returns, lengths, terminated, truncated, value, error, *records)
 
 
-def step_cap(problem: Problem, steps: int | None) -> int:
+def step_cap(problem: Problem, steps: int | None, *, durations: bool = False) -> int:
     """`steps`, or else the problem's horizon."""
-    require_problem(problem)
+    require_problem(problem, durations=durations)
     if steps is None and problem.horizon is None:
         raise ValueError("An episode needs steps=, because the problem has no horizon.")
     return as_count("steps", problem.horizon if steps is None else steps)
@@ -132,6 +132,7 @@ def run_episodes(
     streams = substreams(key_words(key), members)
     first = jax.vmap(lambda stream: loop.start(stream, loop.init(stream)))(streams)
     fold = _add_and_record if record else add_reward
+    fold = _by_duration(problem, fold) if problem._has_durations else fold
     memory = jax.tree.map(lambda leaf: leaf[0], first.memory)
     block_steps = loop.block_steps(memory, episodes, steps)
     blocks = -(-steps // block_steps)
@@ -176,6 +177,11 @@ def run_episodes(
 def _add_and_record(total: Array, visit: Visit) -> tuple[Array, tuple[PyTree, ...]]:
     action, reward = jax.tree.map(lambda x: jnp.where(visit.taken, x, 0), visit.transition[1:3])
     return add_reward(total, visit)[0], (*visit.after[:2], action, reward)
+
+
+def _by_duration(problem: Problem, fold: Any) -> Any:
+    """The fold with the problem's own discount in place of `gamma**step`."""
+    return lambda total, at: fold(total, at._replace(discount=problem._discount(at.before.state)))
 
 
 def _by_episode(first: Episode, path: Any, steps: int) -> tuple[Any, ...]:

@@ -12,9 +12,10 @@ from ...core import Agent, Problem
 from ...core._pytrees import BareFunction
 from ...models import BayesNet, Gaussian
 from ...models._labels import Labels
+from ...models._mdp import TabularMDP
 from ...models._records import quoted
 from .encoding import MOST_DEPTH, STORED_DTYPE, children_of, place_name, skeleton
-from .migrations import migrated
+from .migrations import migrated, with_added_fields
 from .names import FUNCTIONS, field_names, find_type, is_ours, type_name
 
 # These are run by JAX, so they follow its precision as their constructors do.
@@ -110,6 +111,7 @@ class _Decoder:
 
     def _record(self, name: str, fields: dict[str, Any], like: Any, place: tuple[str, ...]) -> Any:
         present, fields = migrated(name, fields) if is_ours(name) else (name, fields)
+        fields = with_added_fields(fields) if isinstance(like, TabularMDP) else fields
         found = find_type(present)
         known = found if found and _has_fields(found, fields) else None
         kind: Any = known or _type_from_like(name, fields, like, place)

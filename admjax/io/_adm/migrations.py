@@ -51,6 +51,13 @@ FORMER = {
     )
     for name in ("validation.Measured", "validation.FiniteMeasured", "validation.HiddenMeasured")
 }
+# The fields that the tabular models shared before they had a final reward.
+_TABULAR = {"_mask", "actions", "gamma", "grid", "rewards", "start", "states", "terminal"}
+
+
+def with_added_fields(fields: Fields) -> Fields:
+    """With the fields that a base class has gained, which a user's own subclass inherits too."""
+    return {"_final": None} | fields if fields.keys() >= _TABULAR else fields
 
 
 def migrated(stored: str, fields: Fields) -> tuple[str, Fields]:
@@ -59,4 +66,4 @@ def migrated(stored: str, fields: Fields) -> tuple[str, Fields]:
     name = RENAMED.get(name, name)
     while migration := FORMER.get(" ".join([name, *sorted(fields)])):
         name, fields = migration.name, migration.convert(fields)
-    return f"admjax.{name}", fields
+    return f"admjax.{name}", with_added_fields(fields)

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import FiniteProblem, Problem
-from ...core._pytrees import overrides
+from ...core import FiniteProblem
 from ...models import DiscreteMDP, DiscretePOMDP, SparseMDP, to_sparse
 from ...models._mdp import Entries, is_stored, to_entries
 from .._text.notes import NoteWriter
@@ -102,7 +101,9 @@ def _lines(mdp: DiscreteMDP | SparseMDP, pomdp: DiscretePOMDP | None) -> Iterato
 
 
 def _require_tables(mdp: DiscreteMDP | SparseMDP) -> None:
-    if not is_stored(mdp) or (mdp.horizon is not None and overrides(mdp, Problem, "final_reward")):
+    if mdp.horizon is not None and mdp._has_final_reward():
+        raise ValueError("The format has no final_reward, but the model has one. Save it as .adm.")
+    if not is_stored(mdp):
         raise ValueError(
             f"The format holds only tables, but {type(mdp).__name__} adds rules of its own. "
             "Save it as .adm."

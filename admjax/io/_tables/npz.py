@@ -24,6 +24,7 @@ _MOST_LABEL_PARTS = 1000
 
 _TABLES = ("T", "successors", "probs", "rewards", "R")
 _KEYS = (*_TABLES, "gamma", "start", "terminal", "mask", "states", "actions", "horizon")
+_KEYS += ("final_reward",)
 
 
 def read_npz(path: Path, encoding: str, keywords: dict[str, Any]) -> DiscreteMDP | SparseMDP:
@@ -106,7 +107,7 @@ def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
         raise ValueError(f"{table} must have shape [state, action, {last}], not {whole}.")
     allowed = dict.fromkeys(_TABLES, (whole,)) | dict.fromkeys(("R", "rewards"), (whole[:2], whole))
     allowed |= {"gamma": ((),), "horizon": ((),), "start": ((), whole[:1])}
-    allowed |= {"terminal": (whole[:1],), "mask": (whole[:2],)}
+    allowed |= {"terminal": (whole[:1],), "final_reward": (whole[:1],), "mask": (whole[:2],)}
     for key, count in ("states", whole[0]), ("actions", whole[1]):
         shape = shapes.get(key, (count,))
         if shape[:1] != (count,) or math.prod(shape[1:]) > _MOST_LABEL_PARTS or len(shape) > 2:

@@ -9,7 +9,6 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..._numerics.xla.programs import filter_jit
 from ...core import Problem
-from ...core._pytrees import overrides
 from ...models import SparseMDP
 from .local import Local
 from .sampled import Sampled, count_of, describe, sampled
@@ -48,9 +47,9 @@ def discretize(
             f"weights are probabilities, not {type(approximator).__name__}."
         )
     model, key = sampled(problem, approximator, key, samples, actions)
-    if problem.horizon is not None and overrides(problem, Problem, "final_reward"):
+    if problem.horizon is not None and problem._has_final_reward():
         raise ValueError(
-            "A SparseMDP cannot hold the problem's final_reward. Use approximate_value_iteration."
+            "discretize cannot keep the problem's final_reward. Use approximate_value_iteration."
         )
     (successors, probs, R), keywords, status = _tabulate(model, approximator, key)
     status.raise_if_failed(describe)

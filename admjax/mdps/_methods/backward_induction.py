@@ -19,8 +19,10 @@ from ..._numerics.summation import row_sum
 from ..._numerics.ties import least_tied
 from ...core import FiniteProblem, TimedPolicy
 from ...core._iteration import Status
+from ...models import TimeVaryingMDP
 from ...models._operators import by_state
 from .._backups.base import Backup
+from .._backups.schedule import Schedule
 from .._criteria.base import Settings
 from .._model.model import Model, PolicyTable
 from .._solution import Solution
@@ -34,7 +36,7 @@ _MOST_UNROLLED = 8
 
 
 def backward_induction(
-    mdp: FiniteProblem,
+    mdp: FiniteProblem | TimeVaryingMDP,
     *,
     horizon: int | None = None,
     tol: ArrayLike | None = None,
@@ -77,13 +79,12 @@ class BackwardInduction(Solver):
     """Reverse mode keeps one vector for each step."""
 
     def solve(
-        self, backup: Backup, question: Question, settings: Settings, status: Status
+        self, backup: Backup | Schedule, question: Question, settings: Settings, status: Status
     ) -> tuple[Solution, Status]:
         assert self.horizon is not None and question.final is not None
         stages = Stages(backup, question.final, self.horizon, settings.budget)
 
-        def step(later: Stage, time: Array) -> Decision:
-            Q = stages.lookahead(later)
+        def step(backup: Backup, Q: ByAction, later: Stage, time: Array) -> Decision:
             if question.policy is None:
                 return _optimise(backup, Q)
             return _follow(backup.model, question.policy, Q, later, time)

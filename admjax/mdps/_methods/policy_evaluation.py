@@ -12,6 +12,7 @@ from ..._numerics.arrays import is_traced
 from ..._numerics.xla.tracing import under_jit
 from ...core import FiniteProblem, TimedPolicy
 from ...core._interfaces import Policy
+from ...models import TimeVaryingMDP
 from ...models._mdp import outcome_shape
 from .._model.policies import as_table
 from .._solution import AverageSolution, Solution
@@ -88,9 +89,10 @@ def occupancy(
 ) -> Float[Array, "s a"]:
     """The expected discounted number of times that each action is taken, from the start.
 
-    `(occupancy * R).sum()` is the policy's value. It is not normalised, and terminal states count
-    0. With `average`, it is the long-run share of steps. It is differentiable. With
-    `throw=False`, a failure gives NaN.
+    `(occupancy * R).sum()` is the policy's value, but for any final reward. It is not normalised,
+    and terminal states count 0. With `average`, it is the long-run share of steps. For a
+    `TimeVaryingMDP` it has the step as a first axis. It is differentiable. With `throw=False`, a
+    failure gives NaN.
 
     Example:
         >>> import admjax as adm
@@ -108,7 +110,10 @@ def occupancy(
             return jnp.asarray(long_run_shares(mdp, table), found.U.dtype)
 
     # The value is linear in the rewards. At a cost per step, counts that diverge are an error.
-    costs = jnp.full((mdp.n_states, mdp.n_actions), -1, outcome_shape(mdp).dtype)
+    if isinstance(mdp, TimeVaryingMDP):
+        costs = jnp.full((mdp.horizon, mdp.n_states, mdp.n_actions), -1, mdp.gamma.dtype)
+    else:
+        costs = jnp.full((mdp.n_states, mdp.n_actions), -1, outcome_shape(mdp).dtype)
     return jax.grad(lambda rewards: evaluate(rewards=rewards).value)(costs)
 
 

@@ -17,6 +17,7 @@ from ...core import TimedPolicy
 from ...core._iteration import Budget, Status, clock, close_progress, show_progress
 from ...models._operators import Scalar, Values, by_state
 from .._backups.base import Backup
+from .._backups.schedule import Schedule
 from .._model.failures import Code, blank_if_invalid, bound_or_infinity
 from .._model.model import Model
 from .._model.rounding import LOOSEST_ACCURACY
@@ -71,24 +72,17 @@ class Stage(NamedTuple):
         )
 
 
-class Stages:
-    """One solve over a horizon, while it is traced. `first` is the stage with no steps left."""
+class _Lookahead:
+    """A backup's value of each action before a stage, without the stage's level."""
 
-    def __init__(self, backup: Backup, final: Values, horizon: int, budget: Budget) -> None:
-        self.backup, self.final, self.horizon, self.budget = backup, final, horizon, budget
-        model, (shape, self._lookahead) = backup.model, backup.by_action()
-        U, zero = final.astype(model.R.dtype).reshape(shape), jnp.zeros_like(model.gamma)
-        self.first = Stage(U, magnitude(prevent_folding(stop_gradients(U))), zero)
-        if horizon * unit_roundoff(zero.dtype) > LOOSEST_ACCURACY:
-            self.first = self.first._replace(drift=jnp.zeros(shape, jnp.int32))
-        if horizon > _LONG and zero.dtype == jnp.float32:
-            self.first = self.first._replace(level=(zero, zero))
+    def __init__(self, backup: Backup, levelled: bool) -> None:
+        self.backup, (self.shape, self._lookahead) = backup, backup.by_action()
+        if levelled:
             # The level passes through a backup as it is, but has a part in the derivatives.
-            passed = model.gamma * model.expect(jnp.ones_like(model.start))
-            self._slopes = (passed - stop_gradients(passed)).T.reshape(-1, *shape)
+            passed = backup.model.gamma * backup.model.expect(jnp.ones_like(backup.model.start))
+            self._slopes = (passed - stop_gradients(passed)).T.reshape(-1, *self.shape)
 
-    def lookahead(self, stage: Stage) -> ByAction:
-        """The value of each action before this stage, without its level."""
+    def __call__(self, stage: Stage) -> ByAction:
         Q = self._lookahead(stage.U)
         if stage.level is None:
             return Q
@@ -97,15 +91,50 @@ class Stages:
         whole = jnp.where(jnp.isfinite(Q), self._lookahead(stage.values), 0)
         return stop_gradients(Q) + (whole - stop_gradients(whole))
 
+
+class Stages:
+    """One solve over a horizon, while it is traced.
+
+    Attributes:
+        backup, lookahead: Those of step 0.
+        first: The stage with no steps left.
+    """
+
+    def __init__(
+        self, backup: Backup | Schedule, final: Values, horizon: int, budget: Budget
+    ) -> None:
+        self.schedule = backup if isinstance(backup, Schedule) else None
+        self.backup = backup.at(0) if isinstance(backup, Schedule) else backup
+        self.final, self.horizon, self.budget, model = final, horizon, budget, self.backup.model
+        self.levelled = horizon > _LONG and model.gamma.dtype == jnp.float32
+        self.lookahead = _Lookahead(self.backup, self.levelled)
+        shape = self.lookahead.shape
+        U, zero = final.astype(model.R.dtype).reshape(shape), jnp.zeros_like(model.gamma)
+        self.first = Stage(U, magnitude(prevent_folding(stop_gradients(U))), zero)
+        if horizon * unit_roundoff(zero.dtype) > LOOSEST_ACCURACY:
+            self.first = self.first._replace(drift=jnp.zeros(shape, jnp.int32))
+        if self.levelled:
+            self.first = self.first._replace(level=(zero, zero))
+
     def scan_backward(
-        self, decide: Callable[[Stage, Array], Decision], policy: Any, status: Status
+        self,
+        decide: Callable[[Backup, ByAction, Stage, Array], Decision],
+        policy: Any,
+        status: Status,
     ) -> tuple[Solution, Status]:
-        """`decide(later, time)` from the last step back. Its tables are kept if no `policy` is."""
+        """`decide(backup, Q, later, time)` from the last step back.
+
+        Its tables are kept if no `policy` is.
+        """
         horizon, budget, first = self.horizon, self.budget, self.first
-        fixed, u = stop_gradients(self.backup), unit_roundoff(first.U.dtype)
+        u = unit_roundoff(first.U.dtype)
 
         def step(later: Stage, time: Array) -> tuple[Stage, Any]:
-            U, table, mixing_error = decide(later, time)
+            lookahead = self.lookahead
+            if self.schedule is not None:
+                lookahead = _Lookahead(self.schedule.at(time), self.levelled)
+            fixed = stop_gradients(lookahead.backup)
+            U, table, mixing_error = decide(lookahead.backup, lookahead(later), later, time)
             size = magnitude(stop_gradients(U))
             # The rounding of the model's own numbers counts too.
             noise = fixed.rounding(later.size, size) + 1.5 * u * later.size + mixing_error
@@ -135,7 +164,7 @@ class Stages:
         )
         Q = self.lookahead(later)
         if later.level is not None:
-            Q += fixed.model.gamma * sum(later.level)
+            Q += stop_gradients(self.backup.model.gamma) * sum(later.level)
         bound, status = self._judge(last, status)
         if budget.progress:
             close_progress(bound)

@@ -49,6 +49,8 @@ class Code(enum.IntEnum):
     BAD_POLICY = enum.auto()
     BAD_VALUES = enum.auto()
     BAD_OPTION = enum.auto()
+    UNLIKE_STAGES = enum.auto()
+    BAD_DURATION = enum.auto()
 
 
 _OTHER_CRITERIA = (
@@ -85,6 +87,9 @@ _MESSAGES = {
     Code.BAD_FINAL: "The model is not valid: the final reward of {state} is not finite.",
     Code.UNLIKE_MODELS: "The models must share gamma, terminal states and available actions, but "
     "model {number:.0f} differs from model 0.",
+    Code.UNLIKE_STAGES: "The stage must have the gamma and the terminal states of step 0.",
+    Code.BAD_DURATION: "The model is not valid: at {state}, {action}, the duration must be "
+    "positive and finite, and no rate may be negative.",
     Code.BAD_POLICY: "The policy is not valid at {state}: it must choose among the available "
     "actions, with probabilities that sum to 1.",
     Code.BAD_VALUES: "The value given for {state} is not finite.",
@@ -126,7 +131,8 @@ def raise_failure(
 def _describe(
     states: Sequence[Hashable], actions: Sequence[Hashable], dtype: str, status: Status
 ) -> str:
-    return _MESSAGES[Code(int(status.code))].format(
+    step = int(status.details.get("step", -1))
+    return f"At step {step}: " * (step >= 0) + _MESSAGES[Code(int(status.code))].format(
         state=name_of("state", states, status.details["state"]),
         action=name_of("action", actions, status.details["action"]),
         number=float(status.details["number"]),

@@ -12,17 +12,19 @@ from ...core._errors import is_distribution
 from ...core._interfaces import Policy, as_agent
 from ...core._iteration import Status
 from ...core._pytrees import overrides
+from ...models import TimeVaryingMDP
 from ...models._mdp import require_finite, state_flags
 from ...models._operators import chosen
 from .failures import Code
 from .model import Model, PolicyTable
 
 
-def as_table(problem: FiniteProblem, policy: Policy) -> PolicyTable | TimedPolicy:
+def as_table(problem: FiniteProblem | TimeVaryingMDP, policy: Policy) -> PolicyTable | TimedPolicy:
     """`actions[s]`, `probabilities[s, a]`, or a `TimedPolicy`."""
-    require_finite(problem)
-    if overrides(problem, Problem, "observe"):
-        raise ValueError("Exact evaluation needs a policy that sees the state. Use rollout.")
+    if not isinstance(problem, TimeVaryingMDP):
+        require_finite(problem)
+        if overrides(problem, Problem, "observe"):
+            raise ValueError("Exact evaluation needs a policy that sees the state. Use rollout.")
     agent, key = as_agent(policy), jax.random.key(0)
     spaces = problem.action_space, problem.observation_space
     memory = agent.init(key, Spec(*spaces, jnp.asarray(problem.gamma, float), problem.horizon))
@@ -30,8 +32,15 @@ def as_table(problem: FiniteProblem, policy: Policy) -> PolicyTable | TimedPolic
         return agent
     if isinstance(agent, TablePolicy):
         return agent.table
+    if not isinstance(problem, TimeVaryingMDP):
+        return _choices(problem, agent, memory)
+    # What an agent does may depend on the actions that each stage offers.
+    tables = jax.vmap(lambda stage: _choices(stage, agent, memory))(problem._tables)
+    return TimedPolicy(tables[problem._order])
 
-    states = jnp.arange(problem.n_states, dtype=jnp.int32)
+
+def _choices(problem: FiniteProblem, agent: Agent, memory: object) -> PolicyTable:
+    key, states = jax.random.key(0), jnp.arange(problem.n_states, dtype=jnp.int32)
     _, mask = state_flags(problem)
     if (log_prob := getattr(agent, "log_prob", None)) is not None:
         actions = jnp.arange(problem.n_actions, dtype=jnp.int32)

@@ -17,7 +17,7 @@ from ..._numerics.xla.programs import filter_jit
 from ..._numerics.xla.tracing import under_jit
 from ...core import FiniteProblem, TimedPolicy
 from ...core._iteration import Status
-from ...models import DiscreteMDP
+from ...models import DiscreteMDP, TimeVaryingMDP
 from ...models._checks import was_checked
 from ...models._mdp import require_finite
 from ...models._operators import Table, with_split_tables
@@ -35,10 +35,11 @@ from .._model.reading import final_values, read_problem
 from .._solution import Solution
 from .method import Criteria, Question, Solver
 from .options import checked_on_device, settings_of
+from .time_varying import run_stages
 
 
 def run(
-    problem: FiniteProblem,
+    problem: FiniteProblem | TimeVaryingMDP,
     solver: Solver,
     backup: Backup = ExpectedBackup(),  # noqa: B008
     *,
@@ -58,6 +59,9 @@ def run(
         alternative_models: More models for the backup, if it takes several.
         options: Those of `settings_of`.
     """
+    if isinstance(problem, TimeVaryingMDP):
+        asked = {"policy": policy, "rewards": rewards, "average": average, "throw": throw}
+        return run_stages(problem, solver, backup, **asked, mesh=mesh, **options)
     require_finite(problem)
     criteria = _criteria(problem, solver.horizon, average, policy)
     settings = settings_of(problem, solver.horizon, policy is None, **options)

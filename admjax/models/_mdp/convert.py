@@ -6,17 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 
 from ..._numerics.arrays import array_module, is_traced
 from ..._numerics.xla.programs import filter_jit
 from ...core import FiniteProblem, Problem
-from ...core._errors import raise_if
 from ...core._interfaces import given_start, horizon_reward, require_problem
 from ...core._pytrees import overrides
 from .dense import DiscreteMDP
 from .entries import from_entries, outcome_shape, outcome_tables, state_flags, to_entries
 from .sparse import SparseMDP
-from .tabular import MOST_DENSE_ENTRIES, refuse_huge_dense
+from .tabular import MOST_DENSE_ENTRIES, TabularMDP, refuse_huge_dense
 
 
 def to_sparse(problem: FiniteProblem) -> SparseMDP:
@@ -36,20 +36,21 @@ def to_sparse(problem: FiniteProblem) -> SparseMDP:
     shape = problem.n_states, problem.n_actions
     if isinstance(problem, DiscreteMDP):
         if not is_traced(problem.T, problem.rewards):
-            return from_entries(to_entries(problem), shape, problem.gamma, **problem._keywords())
+            return from_entries(to_entries(problem), shape, problem.gamma, **_keywords(problem))
         successors = np.broadcast_to(np.arange(problem.n_states), problem.T.shape)
-        return SparseMDP(
-            successors, problem.T, problem.rewards, problem.gamma, **problem._keywords()
-        )
-    outcomes = shape[0] * shape[1] * outcome_shape(problem).shape[0]
+        tables = successors, problem.T, problem.rewards
+        return SparseMDP(*tables, problem.gamma, **_keywords(problem))
+    return tabulated(problem)
+
+
+def tabulated(problem: FiniteProblem) -> SparseMDP:
+    """The tables of what the problem's methods say, whatever tables it holds itself."""
+    outcomes = problem.n_states * problem.n_actions * outcome_shape(problem).shape[0]
     if outcomes > MOST_DENSE_ENTRIES:
         raise ValueError(
             f"The problem lists {outcomes:.3g} outcomes, past the limit of "
             f"{MOST_DENSE_ENTRIES:.0e} for a table. The solvers take it as it is."
         )
-    if problem.horizon is not None and overrides(problem, Problem, "final_reward"):
-        advice = "A table cannot hold the problem's final_reward. The solvers take it as it is."
-        raise_if(_has_final_reward(problem), lambda: advice)
     (probs, successors, rewards), terminal, mask = _tabulate(problem)
     return SparseMDP(
         successors,
@@ -62,6 +63,7 @@ def to_sparse(problem: FiniteProblem) -> SparseMDP:
         states=problem.states,
         actions=problem.actions,
         horizon=problem.horizon,
+        final_reward=final_table(problem),
     )
 
 
@@ -83,12 +85,25 @@ def to_dense(problem: FiniteProblem) -> DiscreteMDP:
     sparse = to_sparse(problem)
     T = sparse.T
     rewards = _merged_rewards(sparse, T) if sparse._pays_by_outcome else sparse.rewards
-    return DiscreteMDP(T, rewards, sparse.gamma, **sparse._keywords())
+    return DiscreteMDP(T, rewards, sparse.gamma, **_keywords(sparse))
+
+
+def final_table(problem: FiniteProblem) -> Float[Array, " s"] | None:
+    """What each state pays at the problem's own horizon; `None` if that is known to be nothing."""
+    if problem.horizon is None or not problem._has_final_reward():
+        return None
+    final = _final_rewards(problem)
+    return final if is_traced(final) or np.any(final) else None
 
 
 def require_finite(problem: Any) -> None:
     """Refuse anything that does not list its outcomes."""
     require_problem(problem, FiniteProblem)
+
+
+def _keywords(model: TabularMDP) -> dict[str, Any]:
+    own = overrides(model, TabularMDP, "final_reward")
+    return model._keywords() | ({"final_reward": final_table(model)} if own else {})
 
 
 @filter_jit
@@ -98,11 +113,11 @@ def _tabulate(problem: FiniteProblem) -> tuple[Any, ...]:
 
 
 @filter_jit
-def _has_final_reward(problem: FiniteProblem) -> Any:
+def _final_rewards(problem: FiniteProblem) -> Any:
     def paid(state: Any) -> Any:
         return horizon_reward(problem, state, ~jnp.bool_(problem.is_terminal(state)))
 
-    return jax.vmap(paid)(jnp.arange(problem.n_states, dtype=jnp.int32)).any()
+    return jax.vmap(paid)(jnp.arange(problem.n_states, dtype=jnp.int32))
 
 
 def _merged_rewards(sparse: SparseMDP, T: Any) -> Any:

@@ -34,6 +34,8 @@ class DiscreteMDP(TabularMDP):
         states: A label for each state.
         actions: A label for each action.
         horizon: The number of steps after which every episode ends.
+        final_reward: What each state is worth if the horizon ends the episode there. It is
+            discounted as a reward one step after the last, and not paid at terminal states.
         grid: Where the states lie on a map, for drawing.
 
     Example:
@@ -57,6 +59,7 @@ class DiscreteMDP(TabularMDP):
         states: Iterable[Hashable] | None = None,
         actions: Iterable[Hashable] | None = None,
         horizon: int | None = None,
+        final_reward: Table | None = None,
         grid: Grid | None = None,
     ) -> None:
         dtype = float_dtype(T, rewards)
@@ -74,6 +77,7 @@ class DiscreteMDP(TabularMDP):
         at_end, unavailable = self._init_shared(
             probs.shape[:2], dtype, gamma, start, terminal, mask, states, actions, horizon, grid
         )
+        self._final = self._checked_final(final_reward)
 
         given = probs
         idle = validation.rows_to_replace(probs, at_end, unavailable)

@@ -58,6 +58,7 @@ class SparseMDP(TabularMDP):
         states: Iterable[Hashable] | None = None,
         actions: Iterable[Hashable] | None = None,
         horizon: int | None = None,
+        final_reward: Table | None = None,
         grid: Grid | None = None,
         overflow: Overflow | None = None,
     ) -> None:
@@ -69,6 +70,7 @@ class SparseMDP(TabularMDP):
         at_end, unavailable = self._init_shared(
             pairs, dtype, gamma, start, terminal, mask, states, actions, horizon, grid
         )
+        self._final = self._checked_final(final_reward)
         if overflow is not None and not is_traced(overflow):
             overflow = jax.tree.map(np.asarray, overflow)
 

@@ -13,7 +13,7 @@ from ..._numerics.arrays import array_module, is_traced, take, to_device
 from ...core import FiniteProblem, Step
 from ...core._errors import as_count, counted, name_of, name_of_pair
 from ...core._interfaces import Outcomes
-from ...core._pytrees import outline, overrides, stored_as
+from ...core._pytrees import hook, outline, overrides, stored_as
 from .._checks import validation
 from .._labels.labels import Grid, as_labels, position
 from .samplers import RowSampler
@@ -50,6 +50,8 @@ class TabularMDP(FiniteProblem):
     terminal: Bool[Array, " s"]
     # None when no mask was given, which lets loops skip it.
     _mask: Bool[Array, "s a"] | None
+    # Likewise for the final reward.
+    _final: Float[Array, " s"] | None
     states: Sequence[Hashable] = eqx.field(static=True)
     actions: Sequence[Hashable] = eqx.field(static=True)
     horizon: int | None = eqx.field(static=True)
@@ -81,6 +83,11 @@ class TabularMDP(FiniteProblem):
 
     def available(self, state: Int[Array, ""]) -> Bool[Array, " a"]:
         return jnp.ones(self.n_actions, bool) if self._mask is None else self._mask[state]
+
+    @hook
+    def final_reward(self, state: Int[Array, ""]) -> Float[Array, ""]:
+        """What `state` is worth when the horizon ends the episode there, unless it is terminal."""
+        return jnp.zeros((), self.gamma.dtype) if self._final is None else self._final[state]
 
     def row(self, state: Any, action: Any) -> Row:
         """Each `(next_state, probability, reward)` of one action, by label. It runs on the host.
@@ -123,6 +130,9 @@ class TabularMDP(FiniteProblem):
     def _stays(self) -> Bool[np.ndarray, "s a"]:
         """Which rows look as the constructor fills an empty one: a certain self-loop."""
 
+    def _has_final_reward(self) -> bool:
+        return self._final is not None or overrides(self, TabularMDP, "final_reward")
+
     def _paid(self, valid: Bool[Array, "s a"]) -> Array:
         """`rewards` as they are paid: 0 at terminal states, and NaN where a row is not valid."""
         outcomes = tuple(range(2, self.rewards.ndim))
@@ -147,7 +157,8 @@ class TabularMDP(FiniteProblem):
         """The constructor's arguments, for `replace` to update with `changes`."""
         if "mask" in changes and not changes.keys() & {"T", "probs", "successors"}:
             self._refuse_unfilled(changes["mask"], changes.get("terminal"))
-        return {"rewards": self.rewards, "gamma": self.gamma, **self._keywords()}
+        final = dict.fromkeys(changes.keys() & {"final_reward"})
+        return {"rewards": self.rewards, "gamma": self.gamma, **final, **self._keywords()}
 
     def _refuse_unfilled(self, mask: Any, terminal: Any) -> None:
         """Refuse a mask that would offer a row which only stands in for one that was not given."""
@@ -171,7 +182,9 @@ class TabularMDP(FiniteProblem):
     def _keywords(self) -> dict[str, Any]:
         """The keyword arguments that both constructors take."""
         names = ("start", "terminal", "states", "actions", "horizon", "grid")
-        return {"mask": self._mask} | {name: getattr(self, name) for name in names}
+        # The constructor of a user's subclass need not take a final reward.
+        final = {} if self._final is None else {"final_reward": self._final}
+        return {"mask": self._mask} | {name: getattr(self, name) for name in names} | final
 
     def _init_shared(
         self,
@@ -218,6 +231,33 @@ class TabularMDP(FiniteProblem):
         )
         self._mask = to_device(mask, bool)
         return at_end, ~mask
+
+    def _checked_final(self, given: Any) -> Float[Array, " s"] | None:
+        if given is not None and self.horizon is None:
+            raise ValueError(
+                "final_reward is paid at the horizon, but the model has none. Give it horizon=, "
+                "or final_reward=None."
+            )
+        return None if given is None else self._final_table(given)
+
+    def _final_table(self, given: Any) -> Float[Array, " s"]:
+        """A final reward for each state, with 0 for one that is neither paid nor finite."""
+        final, dtype = validation.as_array("final_reward", given), self.gamma.dtype
+        if final.shape != (self.n_states,):
+            raise ValueError(
+                f"final_reward must hold a number for each of {self.n_states} states, but has "
+                f"shape {final.shape}."
+            )
+        xp = array_module(final, self.terminal)
+        faults, ended = ~(abs(final) <= jnp.finfo(dtype).max), xp.asarray(self.terminal)
+        validation.refuse(
+            faults & ~ended,
+            lambda at: (
+                f"The final reward of {name_of('state', self.states, at)} is {final[at]:g}, which "
+                f"is not finite in {dtype}."
+            ),
+        )
+        return to_device(xp.where(faults & ended, 0, final), dtype)
 
     def _pair(self, state: Any, action: Any) -> str:
         return name_of_pair(self.states, self.actions, state, action)

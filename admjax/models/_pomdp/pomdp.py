@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from ..._numerics.arrays import float_dtype, is_traced, to_device
+from ..._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ..._numerics.random import sampling
 from ...core import Discrete, FiniteProblem, Problem, Step, Uniform, replace
-from ...core._errors import counted, is_distribution
+from ...core._errors import counted, is_distribution, raise_if
 from ...core._interfaces import choice_noise, from_key
 from ...core._pytrees import default, outline, overrides
 from .._checks import validation
 from .._checks.validation import Table
 from .._labels.labels import as_labels, place
 from .._labels.values import refuse_misread
-from .._mdp.convert import require_finite, to_dense, to_sparse
+from .._mdp.convert import final_table, require_finite, to_dense, to_sparse
 from .._mdp.dense import DiscreteMDP
 from .._mdp.sparse import SparseMDP
 from . import bayes_rule, products
@@ -287,6 +287,11 @@ class DiscretePOMDP(Problem):
 def _stored(problem: FiniteProblem) -> DiscreteMDP | SparseMDP:
     require_finite(problem)
     mdp = problem if isinstance(problem, DiscreteMDP) else to_sparse(problem)
+    if (final := final_table(mdp)) is not None:
+        advice = "A DiscretePOMDP has no final_reward, so its mdp cannot have one."
+        validation.refuse(array_module(final).any(final), lambda: advice)
+        raise_if(final.any(), lambda: advice)
+    mdp = mdp if mdp._final is None else replace(mdp, final_reward=None)
     if mdp._mask is None:
         return mdp
     if is_traced(mdp._mask):
