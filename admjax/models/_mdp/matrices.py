@@ -28,7 +28,15 @@ def from_scipy(matrices: Any, rewards: Any, gamma: ArrayLike, **keywords: Any) -
         >>> adm.models.from_scipy([stay, swap], [0.0, 1.0], 0.9).successors[..., 0].tolist()
         [[0, 1], [1, 0]]
     """
-    table = _coordinates("matrices", matrices)
+    table, shape, places = scipy_entries("matrices", matrices)
+    paid = _rewards("rewards", rewards, shape, table.shape)
+    paid = _by_pair(paid, shape) if paid.shape in (shape[:1], shape) else _at(paid, table.coords)
+    return from_entries(Entries(*places, table.data, paid), shape, gamma, **keywords)
+
+
+def scipy_entries(name: str, matrices: Any) -> tuple[Any, tuple[int, int], tuple[Any, Any, Any]]:
+    """Their COO array, the states and actions, and each entry's state, action and next state."""
+    table = _coordinates(name, matrices)
     if table.ndim == 3 and table.shape[1] == table.shape[2]:
         shape, (actions, states, successors) = (table.shape[1], table.shape[0]), table.coords
     elif table.ndim == 2 and table.shape[1] and table.shape[0] % table.shape[1] == 0:
@@ -36,14 +44,11 @@ def from_scipy(matrices: Any, rewards: Any, gamma: ArrayLike, **keywords: Any) -
         states, actions = np.divmod(table.row, shape[1])
     else:
         raise ValueError(
-            "matrices must be one [state, next state] matrix for each action, or a single "
+            f"{name} must be one [state, next state] matrix for each action, or a single "
             f"[state * action, next state] matrix, but the shape is {table.shape}."
         )
     refuse_huge_sparse(*shape)
-    paid = _rewards("rewards", rewards, shape, table.shape)
-    paid = _by_pair(paid, shape) if paid.shape in (shape[:1], shape) else _at(paid, table.coords)
-    entries = Entries(states, actions, successors, table.data, paid)
-    return from_entries(entries, shape, gamma, **keywords)
+    return table, shape, (states, actions, successors)
 
 
 def from_mdptoolbox(P: Any, R: Any, gamma: ArrayLike, **keywords: Any) -> DiscreteMDP | SparseMDP:
@@ -61,7 +66,7 @@ def from_mdptoolbox(P: Any, R: Any, gamma: ArrayLike, **keywords: Any) -> Discre
         >>> adm.models.from_mdptoolbox([wait, cut], [[0, 0], [4, 2]], 0.9).T[0, 1].tolist()
         [1.0, 0.0]
     """
-    if _holds_sparse(P):
+    if holds_sparse(P):
         return from_scipy(P, R, gamma, **keywords)
     T = _dense("P", P)
     if T.ndim != 3 or T.shape[1] != T.shape[2]:
@@ -94,7 +99,7 @@ def from_quantecon(
         [[True, True], [True, False]]
     """
     R = validation.as_array("R", R)
-    if s_indices is None and a_indices is None and R.ndim == 2 and not _holds_sparse(Q):
+    if s_indices is None and a_indices is None and R.ndim == 2 and not holds_sparse(Q):
         return DiscreteMDP(Q, R, beta, **_with_feasible(R, keywords))
     if s_indices is None or a_indices is None:
         raise ValueError(
@@ -148,7 +153,8 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object)
 
 
-def _holds_sparse(value: Any) -> bool:
+def holds_sparse(value: Any) -> bool:
+    """Whether `value` is a SciPy matrix, or a list with one."""
     return any(hasattr(part, "tocoo") for part in (value if _is_list(value) else [value]))
 
 
@@ -164,7 +170,7 @@ def _coordinates(name: str, value: Any) -> Any:
     """A sorted COO copy of an array or a list of matrices, with no repeats and no zeros."""
     from scipy.sparse import coo_array
 
-    if _is_list(value) and _holds_sparse(value):
+    if _is_list(value) and holds_sparse(value):
         parts = [_coordinates(name, part) for part in value]
         for action, part in enumerate(parts):
             if part.shape != parts[0].shape:
@@ -176,7 +182,7 @@ def _coordinates(name: str, value: Any) -> Any:
         coords = actions, *np.hstack([part.coords for part in parts])
         data = np.concatenate([part.data for part in parts])
         return coo_array((data, coords), shape=(len(parts), *parts[0].shape))
-    table: Any = coo_array(value if _holds_sparse(value) else _dense(name, value), copy=True)
+    table: Any = coo_array(value if holds_sparse(value) else _dense(name, value), copy=True)
     if table.dtype.kind != "f":
         table.data = table.data.astype(float)  # Repeats would wrap in a narrow type as they add.
     if table.ndim == 2 and table.shape[0] <= table.nnz:
@@ -190,7 +196,7 @@ def _coordinates(name: str, value: Any) -> Any:
 
 def _rewards(name: str, value: Any, shape: tuple[int, int], by_outcome: tuple[int, ...]) -> Any:
     """Dense or COO rewards of one of the three shapes."""
-    rewards = _coordinates(name, value) if _holds_sparse(value) else _dense(name, value)
+    rewards = _coordinates(name, value) if holds_sparse(value) else _dense(name, value)
     if rewards.shape not in (shape[:1], shape, by_outcome):
         raise ValueError(
             f"{name} must have shape {shape[:1]}, {shape} or {by_outcome}, not {rewards.shape}."
@@ -205,7 +211,7 @@ def _by_pair(rewards: Any, shape: tuple[int, int]) -> Any:
 
 def _at(table: Any, coords: tuple[np.ndarray, ...]) -> Any:
     """`table[coords]`, where a COO table is not made dense."""
-    if not _holds_sparse(table):
+    if not holds_sparse(table):
         return table[coords]
     stored, wanted = (np.ravel_multi_index(at, table.shape) for at in (table.coords, coords))
     found = np.searchsorted(stored, wanted)
