@@ -3,9 +3,9 @@
 The public names are listed in `__init__.pyi`; each loads on first use.
 """
 
-import lazy_loader as _lazy_loader
+from ._numerics.exports import attach as _attach
 
-_load, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = _attach(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
 from .arrays import dot, unit_roundoff
+from .xla.boundary import entry_point
 from .xla.primitives import refuse_derivative
 
 Vector = Float[Array, " n"]
@@ -45,6 +46,7 @@ def with_derivatives(
 
 
 @with_derivatives.def_jvp
+@entry_point
 def _with_derivatives_jvp(
     primals: Any, tangents: Any, *, expression: Callable[..., PyTree]
 ) -> tuple[PyTree, PyTree]:

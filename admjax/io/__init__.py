@@ -1,5 +1,5 @@
 """Models and results in files."""
 
-from ._files import load, save
+from .._numerics.exports import attach as _attach
 
-__all__ = ["load", "save"]
+__getattr__, __dir__, __all__ = _attach(__name__, __file__)

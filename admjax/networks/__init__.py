@@ -1,5 +1,5 @@
 """Bayesian and decision networks: the book's chapters 2 to 6."""
 
-import lazy_loader as _lazy_loader
+from .._numerics.exports import attach as _attach
 
-__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = _attach(__name__, __file__)

@@ -4,6 +4,6 @@ Probabilities, rewards and `gamma` may be traced, so `jit`, `vmap` and `grad` re
 constructor. Sizes and maps decide shapes, and are static.
 """
 
-import lazy_loader as _lazy_loader
+from .._numerics.exports import attach as _attach
 
-__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = _attach(__name__, __file__)

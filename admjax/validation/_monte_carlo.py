@@ -1,5 +1,6 @@
 """A policy's value from sampled episodes, with an interval (book, section 14.1)."""
 
+import dataclasses
 import functools
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from .._numerics.arrays import stop_gradients
+from .._numerics.xla.callbacks import ask_host
 from .._numerics.xla.programs import jit
 from ..core import Problem, Rollouts, rollout
 from ..core._errors import as_real, raise_if, suggestion
@@ -102,9 +104,23 @@ def with_error(estimate: Estimate, error: Float[Array, ""], confidence: Array) -
     return Estimate(estimate.value, error, ends, estimate.truncated)
 
 
-@functools.partial(jit, static_argnums=2)
 def summarise(runs: Rollouts, confidence: Array, interval: str) -> tuple[Estimate, Bool[Array, ""]]:
     """The estimate with this kind of interval, and whether all returns are 0 or 1."""
+    estimate, binary, beta = _with_normal_interval(runs, confidence, interval)
+    if beta is None:
+        return estimate, binary
+    # JAX has no inverse of the Beta distribution, so an exported program gives NaN.
+    applies, *numbers = beta
+    unknown = np.full(2, np.nan, estimate.value.dtype)
+    ends = ask_host(_beta_interval, unknown, *numbers, optional=True, vectorized=True)
+    return dataclasses.replace(
+        estimate, interval=jnp.where(applies, ends, estimate.interval)
+    ), binary
+
+
+@functools.partial(jit, static_argnums=2)
+def _with_normal_interval(runs: Rollouts, confidence: Array, interval: str) -> tuple[Any, ...]:
+    """Last comes whether a Beta interval applies, with its two counts and its tail."""
     returns, error, dtype = stop_gradients(runs.returns), runs.standard_error, runs.value.dtype
     tail = stop_gradients(1 - confidence).astype(dtype) / 2
     binary = ((returns == 0) | (returns == 1)).all()
@@ -114,23 +130,14 @@ def summarise(runs: Rollouts, confidence: Array, interval: str) -> tuple[Estimat
         error = jnp.where(alike & binary & jnp.isinf(error), 1 / len(returns), error)
     # An event of chance p is missed by all the episodes with probability exp(-p episodes).
     margin = jnp.where(alike, -jnp.log(tail), -jax.scipy.special.ndtri(tail)) * error
-    ends = runs.value + jnp.stack([-margin, margin])
+    ends, beta = runs.value + jnp.stack([-margin, margin]), None
     if interval != "normal":
         # The return that went unseen may be known to be no 0 or 1.
         unseen = alike * error * len(returns)
         counts_events = (unseen == 0) | jnp.isclose(unseen, 1) | (len(returns) == 1)
         counts = (returns == 1).sum(dtype=jnp.int32), (returns != 1).sum(dtype=jnp.int32)
-        # JAX has no inverse of the Beta distribution.
-        quantiles = jax.pure_callback(
-            _beta_interval,
-            jax.ShapeDtypeStruct((2,), jnp.float32),
-            *counts,
-            tail.astype(jnp.float32),
-            vmap_method="broadcast_all",
-        )
-        applies = binary & (counts_events | (interval == "beta"))
-        ends = jnp.where(applies, quantiles.astype(dtype), ends)
-    return Estimate(runs.value, error, ends, runs.truncated.mean(dtype=dtype)), binary
+        beta = binary & (counts_events | (interval == "beta")), *counts, tail
+    return Estimate(runs.value, error, ends, runs.truncated.mean(dtype=dtype)), binary, beta
 
 
 def _beta_interval(*numbers: Any) -> np.ndarray:
@@ -139,4 +146,4 @@ def _beta_interval(*numbers: Any) -> np.ndarray:
     ones, zeros, tail = (np.asarray(number, float) for number in numbers)
     low = np.where(ones == 0, 0, betaincinv(1 + ones, 1 + zeros, tail))
     high = np.where(zeros == 0, 1, betainccinv(1 + ones, 1 + zeros, tail))
-    return np.stack([low, high], -1).astype(np.float32)
+    return np.stack([low, high], -1)

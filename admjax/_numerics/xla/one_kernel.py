@@ -5,6 +5,7 @@ arithmetic of a tabular update. It compiles the very smallest loops whole, and m
 attribute. Setting that attribute gives larger loops the same treatment.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,11 +14,13 @@ import jax
 from jax import lax
 from jax.core import eval_jaxpr
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, Primitive, jaxprs_in_params
+from jax.interpreters import ad, batching, mlir
 from jaxtyping import PyTree
 
 from ..slices import item
 from .backend import backend_of
+from .callbacks import is_export
 
 # Only these are known to need nothing from the runtime, as a scatter, sort or callback does.
 _PLAIN = """
@@ -47,9 +50,10 @@ def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree
     if not backend_of().whole_loop:
         return function(*arguments)
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    jaxpr = traced.jaxpr  # The rules outlive this trace, so they must not hold its constants.
 
     def call(constants: list[Any], leaves: list[Any]) -> list[Any]:
-        return eval_jaxpr(traced.jaxpr, constants, *leaves)
+        return eval_jaxpr(jaxpr, constants, *leaves)
 
     @jax.custom_batching.custom_vmap
     def whole(constants: list[Any], leaves: list[Any]) -> list[Any]:
@@ -59,8 +63,7 @@ def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree
             return call(*inputs), lax.optimization_barrier(inputs)
 
         outputs = jax.jit(one_kernel)(*lax.optimization_barrier((constants, leaves)))
-        marked = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
-        return lax.optimization_barrier(marked)[0]
+        return lax.optimization_barrier(jax.tree.map(_mark.bind, outputs))[0]
 
     @whole.def_vmap
     def in_turn(size: int, batched: list[Any], *inputs: Any) -> tuple[list[Any], list[bool]]:
@@ -82,9 +85,36 @@ def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree
     smooth = jax.custom_jvp(lambda *inputs: whole(*inputs))
     smooth.defjvp(lambda at, tangents: (smooth(*at), jax.jvp(call, at, tangents)[1]))
 
-    way = smooth if _is_plain(traced.jaxpr) else call
+    way = smooth if _is_plain(jaxpr) else call
     results = way(list(traced.consts), jax.tree.leaves(arguments))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _lower_mark(context: Any, output: Any) -> Any:
+    """Only the lowering knows where a program will run.
+
+    A program that XLA splits among devices talks to the others, which a kernel cannot do. And an
+    exported one may meet any later XLA.
+    """
+    module = context.module_context
+    devices = module.axis_context
+    if isinstance(devices, mlir.SPMDAxisContext):
+        is_alone = devices.manual_axes >= set(devices.mesh.axis_names)
+    else:
+        is_alone = getattr(devices, "num_devices", 1) == 1
+    if not is_alone or tuple(module.platforms) != ("cpu",) or is_export(context):
+        return [output]
+    mark = functools.partial(set_xla_metadata, xla_cpu_small_call="true", inlineable="false")
+    return mlir.lower_fun(mark, multiple_results=False)(context, output)
+
+
+# Gives its argument, and marks the call that made it.
+_mark = Primitive("one_kernel_mark")
+_mark.def_impl(lambda output: output)
+_mark.def_abstract_eval(lambda output: output)
+mlir.register_lowering(_mark, _lower_mark, cacheable=False)
+batching.defvectorized(_mark)
+ad.deflinear2(_mark, lambda slope, _: [slope])
 
 
 def _is_plain(jaxpr: Jaxpr) -> bool:

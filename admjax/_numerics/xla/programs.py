@@ -1,9 +1,10 @@
 """Compiled programs. The package compiles through `jit` and `filter_jit` alone.
 
-They differ from their namesakes in four ways. A call is traced for the device that its arguments
-are on. One that is given a bare function is traced afresh, and reuses an executable only if the
-trace is the same. Ctrl-C stops a call's long loops. And the programs least recently used are
-dropped, so that a long process stays small.
+They differ from their namesakes in these ways. A call is traced for the device that its arguments
+are on, and with none of a mesh's axes in its types. One that is given a bare function is traced
+afresh, and reuses an executable only if the trace is the same. An outermost call raises its errors
+on the host, and Ctrl-C stops its long loops. And the programs least recently used are dropped, so
+that a long process stays small.
 """
 
 import functools
@@ -22,12 +23,15 @@ from jax.extend.core import Jaxpr
 from jaxtyping import PyTree
 
 from . import cache_limits
+from .axes import with_plain_types
 from .backend import backend_of, beside, default_platform
+from .boundary import can_note, entry_point, note_failure
 from .captures import fingerprint, holds_bare_function
 from .interrupts import Flag, can_interrupt, interruptibly
+from .lifting import HostNeeded, raise_first, with_failure_flag, without_callbacks
 from .stoppable import replay
 from .survey import survey
-from .tracing import is_outermost
+from .tracing import is_outermost, under_jit
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -83,27 +87,53 @@ class _Entry:
     """One trace and its executables. JAX frees them when the functions made here are dropped."""
 
     def __init__(self, flat: Callable[..., Any], arrays: Sequence[Any], options: Any) -> None:
-        self.inner = inner = jax.jit(flat)
-        self.survey = survey(inner.trace(*arrays).jaxpr.jaxpr)
+        self.inner = jax.jit(flat)
+        self.survey = survey(self.inner.trace(*arrays).jaxpr.jaxpr)
         self.used, self.has_run = next(_clock), False
-
-        def outermost(flag: Flag | None, *arrays: Any) -> Any:
-            if flag is None:
-                return inner(*arrays)
-            traced = inner.trace(*arrays)
-            return traced.out_tree.unflatten(replay(flag, traced.jaxpr, *arrays))
-
-        outermost.__name__ = flat.__name__
         if (
             self.survey.widest <= _WIDEST_COMPACT
             and not self.survey.scatters
             and backend_of(arrays).platform == "cpu"
         ):
             options = {**_COMPACT, **(options or {})}
-        # JAX takes compiler options for an outermost call only.
-        self.outermost = jax.jit(outermost, compiler_options=options)
+        self.options, self.lifts = options, self.survey.checks and not self.survey.sharded
 
-    def run(self, call: Callable[[Flag | None], Any], arrays: Sequence[Any]) -> Any:
+    @functools.cached_property
+    def flagged(self) -> Any:
+        """Gives `inner`'s results, and the flag of failure that an exported program needs."""
+        return jax.jit(_replayed(with_failure_flag, self.inner))
+
+    @functools.cached_property
+    def outermost(self) -> Any:
+        """Takes the flag of Ctrl-C and the arrays, and gives `inner`'s results and its failures."""
+        inner, lifts = self.inner, self.lifts
+        whole = jax.jit(_replayed(without_callbacks, inner), inline=True) if lifts else inner
+
+        def outermost(flag: Flag | None, *arrays: Any) -> Any:
+            if flag is None:
+                outputs = whole(*arrays)
+            else:
+                traced = whole.trace(*arrays)
+                outputs = traced.out_tree.unflatten(replay(flag, traced.jaxpr, *arrays))
+            return outputs if lifts else (outputs, [])
+
+        outermost.__name__ = inner.__name__
+        # JAX takes compiler options for an outermost call only.
+        return jax.jit(outermost, compiler_options=self.options)
+
+    def run(self, call: Callable[[Flag | None], list[Any]], arrays: Sequence[Any]) -> list[Any]:
+        """The results of the calls of `outermost` that `call(flag)` makes, or the first error."""
+        outcomes = self._waited_for(call, arrays)
+        try:
+            for _, failures in outcomes:
+                raise_first(failures)
+        except HostNeeded:
+            self.lifts = False
+            vars(self).pop("outermost", None)
+            outcomes = self._waited_for(call, arrays)
+        return [results for results, _ in outcomes]
+
+    def _waited_for(self, call: Callable[[Flag | None], Any], arrays: Sequence[Any]) -> Any:
         """`call(flag)`, waited for if it may be long."""
         self.has_run = True
         if (
@@ -114,6 +144,18 @@ class _Entry:
         ):
             return interruptibly(lambda flag: jax.block_until_ready(call(flag)))
         return call(None)
+
+
+def _replayed(way: Callable[..., Any], inner: Any) -> Callable[..., Any]:
+    """The function that gives `inner`'s results, and whatever else `way` finds on running it."""
+
+    def replayed(*arrays: Any) -> Any:
+        traced = inner.trace(*arrays)
+        outputs, found = way(traced.jaxpr, *arrays)
+        return traced.out_tree.unflatten(outputs), found
+
+    replayed.__name__ = inner.__name__
+    return replayed
 
 
 class Program:
@@ -138,20 +180,32 @@ class Program:
         with _lock:
             _programs.add(self)
 
+    @entry_point
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         arrays, static = self._arguments(positional, keywords)
+        call = functools.partial(self._call, (positional, keywords), static, can_note())
         with beside(arrays):
-            if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
-                results, rest = jax.jit(self._flat(static))(*map(jax.numpy.asarray, arrays))
-                return rest.around(results)
-            entry, arrays, rest = self._prepared((positional, keywords), arrays, static)
-            if not is_outermost():
-                results, own = entry.inner(*arrays)
-                return (rest or own).around(results)
-            results, own = entry.run(lambda flag: entry.outermost(flag, *arrays), arrays)
-        if self.filtered:
-            jax.block_until_ready(results[:1])  # so that a failure on the device is raised here
-        return (rest or own).around(results)
+            results, (rest, flagged) = with_plain_types(call, arrays)
+        if flagged:
+            note_failure(results.pop())
+        return rest.around(results)
+
+    def _call(self, arguments: PyTree, static: Any, notes: bool, *arrays: Any) -> Any:
+        """The arrays of the results, then the rest and whether a flag of failure ends the first."""
+        if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
+            results, rest = jax.jit(self._flat(static))(*map(jax.numpy.asarray, arrays))
+            return results, (rest, False)
+        entry, inputs, rest = self._prepared(arguments, list(arrays), static)
+        if is_outermost():
+            [(results, own)] = entry.run(lambda flag: [entry.outermost(flag, *inputs)], inputs)
+            if self.filtered:
+                jax.block_until_ready(results[:1])  # so that a failure on the device is raised here
+        elif notes and entry.survey.checks and under_jit():
+            (results, own), failed = entry.flagged(*inputs)
+            return [*results, failed], (rest or own, True)
+        else:
+            results, own = entry.inner(*inputs)
+        return results, (rest or own, False)
 
     def on_threads(self, shares: Sequence[Any], *others: Any) -> list[Any]:
         """`[self(share, *others) for share in shares]` at once, for arrays of one shape.

@@ -23,6 +23,7 @@ class Survey(NamedTuple):
         usual: The work without that under `run_if`, which is rare.
         scatters: Whether it has a scatter.
         sharded: Whether it spans devices.
+        checks: Whether it has a callback that `lifting.py` takes out.
     """
 
     size: int
@@ -31,6 +32,7 @@ class Survey(NamedTuple):
     usual: float
     scatters: bool
     sharded: bool
+    checks: bool
 
     @property
     def stoppable(self) -> bool:
@@ -48,7 +50,8 @@ def survey(jaxpr: Jaxpr) -> Survey:
 
 
 def _together(parts: Iterable[Survey]) -> Survey:
-    size, widest, work, usual, *flags = zip(Survey(0, 0, 0, 0, False, False), *parts, strict=True)
+    nothing = Survey(0, 0, 0, 0, False, False, False)
+    size, widest, work, usual, *flags = zip(nothing, *parts, strict=True)
     return Survey(sum(size), max(widest), sum(work), sum(usual), *map(any, flags))
 
 
@@ -68,7 +71,8 @@ def survey_of(equation: JaxprEqn) -> Survey:
         last = name.startswith(("dynamic_update", "scatter"))
         work = usual = _OVERHEAD + max(sizes[first : len(sizes) - last])
     flags = inner.scatters or "scatter" in name, inner.sharded or "shard" in name
-    return Survey(1 + inner.size, max(inner.widest, *sizes), work, usual, *flags)
+    checks = inner.checks or name in ("check_callback", "optional_callback")
+    return Survey(1 + inner.size, max(inner.widest, *sizes), work, usual, *flags, checks)
 
 
 def runs_once(loop: JaxprEqn) -> bool:

@@ -12,6 +12,7 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree, UInt8
 
+from ..._numerics.xla.callbacks import ask_host
 from ..._numerics.xla.mesh import joined, split
 from .._errors.raising import holding, message_of, raise_if
 
@@ -34,8 +35,7 @@ def with_errors_held(
         result, ended = lax.cond(
             members[0] >= 0, lambda: (function(members), True), lambda: (nothing, False)
         )
-    shape = jax.ShapeDtypeStruct((1, _MESSAGE_BYTES), jnp.uint8)
-    return result, jax.pure_callback(_take_held, shape, ended, vmap_method="sequential")
+    return result, ask_host(_take_held, _as_row(""), ended)
 
 
 def raise_held(messages: UInt8[Array, "device byte"] | None, mesh: Mesh) -> None:

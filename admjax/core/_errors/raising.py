@@ -1,5 +1,6 @@
 """Raising failures that only show on the device."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool
 
 from ..._numerics.arrays import is_traced, stop_gradients
-from ..._numerics.xla.callbacks import on_host
+from ..._numerics.xla.boundary import note_failure
+from ..._numerics.xla.callbacks import check, on_host
 from ..._numerics.xla.mesh import on_each_device
 
 # What is traced under `holding(function)` gives its messages to that function and does not raise.
@@ -22,6 +24,7 @@ def raise_if(
     """Raise `RuntimeError(describe(*details))` if `failed`, also under `jit`, `vmap` and `grad`.
 
     What was computed on a `mesh` raises on all of its devices, so that none waits for another.
+    An exported program cannot raise, and gives NaN for the results of the user's call.
     """
     hold = holding.value if is_traced(failed, details) else None
 
@@ -31,10 +34,12 @@ def raise_if(
             raise RuntimeError(message)
         hold(message)
 
-    if mesh is not None and is_traced(stop_gradients((failed, details))):
-        on_each_device(lambda own: on_host(own[0], fail, *own[1]), mesh, (failed, details))
+    is_open = is_traced(failed, details) and is_traced(stop_gradients((failed, details)))
+    tell = on_host if hold else functools.partial(check, noted=is_open and note_failure(failed))
+    if mesh is not None and is_open:
+        on_each_device(lambda own: tell(own[0], fail, *own[1]), mesh, (failed, details))
     else:
-        on_host(failed, fail, *details)
+        tell(failed, fail, *details)
 
 
 def message_of(error: BaseException) -> str:

@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..._numerics.control import select
+from ..._numerics.xla.callbacks import ask_host
 from .budget import Budget
 from .progress import close_progress, show_progress
 from .status import OUT_OF_ITERATIONS, OUT_OF_TIME, Status
@@ -121,11 +122,11 @@ def is_checkpoint(iteration: Int[Array, ""]) -> Bool[Array, ""]:
 
 def clock(after: Array) -> Float[Array, ""]:
     """Seconds on the host's clock, read once `after` has been computed."""
-    return jax.pure_callback(
-        lambda after: np.full(np.shape(after), time.monotonic() - _CLOCK_START, np.float32),
-        jax.ShapeDtypeStruct((), jnp.float32),
+    return ask_host(
+        lambda after: np.full(np.shape(after), time.monotonic() - _CLOCK_START),
+        np.zeros((), np.float32),
         after,
-        vmap_method="expand_dims",
+        vectorized=True,
     )
 
 

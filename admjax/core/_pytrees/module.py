@@ -9,13 +9,21 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
+import numpy as np
 
 from ..._numerics.arrays import is_traced
+from ..._numerics.xla.boundary import entry_point
 from .._errors.arguments import suggestion
 from .summaries import summary
 
 
-class Module(eqx.Module):
+class _Constructing(type(eqx.Module)):
+    # Type checkers would take this for every constructor's signature.
+    if not TYPE_CHECKING:
+        __call__ = entry_point(type(eqx.Module).__call__)
+
+
+class Module(eqx.Module, metaclass=_Constructing):
     """An Equinox module that shows its numbers, and says how to call it and its methods."""
 
     # The methods that a subclass may replace, and the arguments that the library gives each.
@@ -77,6 +85,8 @@ class BoundMethod(_EquinoxMethod):
     # Saved files know a type by its package and name, and must not tell this one from its base.
     __module__ = _EquinoxMethod.__module__
 
+    __call__ = entry_point(_EquinoxMethod.__call__)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self.__self__, self.__func__.__name__)
 
@@ -93,7 +103,8 @@ class BoundMethod(_EquinoxMethod):
 
 def _hash_of(value: Any) -> int:
     try:
-        return hash(value)
+        # A NumPy scalar equals an array.
+        return hash(np.asarray(value) if isinstance(value, np.generic) else value)
     except TypeError:
         arrays = filter(eqx.is_array, jax.tree.leaves(value))
         # A tracer may equal a concrete array, but no cache should take one for the other.

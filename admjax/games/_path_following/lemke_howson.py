@@ -7,7 +7,6 @@ has the label of each own action that is unused, and of each of the other's best
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -15,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..._numerics.arrays import is_traced, stop_gradients, take
 from ..._numerics.control import run_if, select
+from ..._numerics.xla.callbacks import ask_host
 from ..._numerics.xla.one_kernel import as_one_kernel
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count
@@ -241,8 +241,7 @@ def exactly_unless(
         return tuple(profile)
 
     def exactly(old: Profile) -> Profile:
-        return jax.pure_callback(
-            on_host, profile, found, payoffs, label, *old, vmap_method="broadcast_all"
-        )
+        arguments = found, payoffs, label, *old
+        return ask_host(on_host, old, *arguments, optional=True, vectorized=True)
 
     return run_if(~found, exactly, profile)

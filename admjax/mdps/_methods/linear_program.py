@@ -1,6 +1,5 @@
 """The optimal values as the solution of a linear program."""
 
-import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
@@ -8,6 +7,7 @@ from ..._numerics.arrays import is_traced, stop_gradients
 from ..._numerics.control import run_if
 from ..._numerics.linear_program import minimize
 from ..._numerics.xla.barriers import prevent_hoisting
+from ..._numerics.xla.callbacks import ask_host
 from ..._numerics.xla.programs import filter_jit
 from ...core import FiniteProblem
 from ...models import DiscreteMDP, SparseMDP, to_sparse
@@ -36,8 +36,10 @@ def linear_program(
     model = stop_gradients(mdp if isinstance(mdp, DiscreteMDP) else to_sparse(mdp))
     inputs = model, *_rewards_and_resting(model)
     if is_traced(inputs):
-        shape = jax.ShapeDtypeStruct(model.start.shape, model.start.dtype)
-        U = jax.pure_callback(_optimum, shape, *inputs, vmap_method="sequential")
+        # An exported program has no HiGHS, and its policy iteration starts from 0.
+        U = ask_host(
+            _optimum, np.zeros(model.start.shape, model.start.dtype), *inputs, optional=True
+        )
     else:
         U = _optimum(*inputs)
     return run(mdp, PolicyIteration(), initial=U, tol=tol, throw=throw)

@@ -89,7 +89,7 @@ def solve_anytime(
         bounds = f"The optimum is between {known.lower:.7g} and {known.upper:.7g}"
         if unlimited:
             message = f"{bounds} after {meter.seconds:.0f} s. Pass max_seconds= or tol= to go on."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
         elif seconds is None:
             raise RuntimeError(f"{bounds}, {gap:.2g} apart. {_remedy(known, dtype, done == most)}")
 
