@@ -8,7 +8,7 @@ import tyro
 
 _RACES = {
     "Exact MDP solves": {
-        "exact": "garnet grid large_grid dense many_small gradient",
+        "exact": "garnet grid large_grid dense savings savings_as_sparse many_small gradient",
         "inventory": "inventory",
         "collision": "exact_solve",
     },

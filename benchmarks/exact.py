@@ -14,7 +14,7 @@ from ._race import ACCURACY, Row, checked_errors, race
 
 def garnet() -> Row:
     model = adm.problems.garnet(jax.random.key(0), 100_000, 8, 8, 0.99)
-    return _against_quantecon("Garnet, 1e5 states", model, sweeps=(2, 5, 10, 20), target=3)
+    return _against_quantecon("Garnet, 1e5 states", model, sweeps=(2, 5, 10, 20), target=4)
 
 
 def grid() -> Row:
@@ -31,7 +31,21 @@ def dense() -> Row:
     rng = np.random.default_rng(0)
     T = rng.random((1000, 10, 1000))
     model = adm.DiscreteMDP(T / T.sum(-1, keepdims=True), rng.random((1000, 10)), 0.99)
-    return _against_quantecon("Dense, 1000 x 10", model, sweeps=(1, 2, 5, 20), target=2)
+    return _against_quantecon("Dense, 1000 x 10", model, sweeps=(1, 2, 5, 20), target=2.5)
+
+
+def savings() -> Row:
+    """QuantEcon gets the feasible pairs alone, which is its fastest form."""
+    model = adm.problems.savings()
+    return _against_quantecon("Savings, 3500 x 500", model, sweeps=(50, 100, 200), target=3)
+
+
+def savings_as_sparse() -> Row:
+    """With every row written out. The first call, under Compile, finds that they repeat."""
+    shared = adm.problems.savings()
+    rows = shared.successors[shared.post], shared.probs[shared.post]
+    model = adm.SparseMDP(*rows, shared.rewards, shared.gamma, mask=shared.mask)
+    return _against_quantecon("Savings, as a SparseMDP", model, sweeps=(50, 100, 200), target=3)
 
 
 def many_small() -> Row:
@@ -90,7 +104,7 @@ def gradient() -> Row:
 
 
 def _against_quantecon(
-    name: str, model: adm.DiscreteMDP | adm.SparseMDP, sweeps: tuple[int, ...], target: float
+    name: str, model: adm.FiniteProblem, sweeps: tuple[int, ...], target: float
 ) -> Row:
     """Models are built beforehand. QuantEcon gets its best number of evaluation sweeps."""
     peer = _as_quantecon(model)
@@ -110,12 +124,14 @@ def _against_quantecon(
     return Row(name, ours, f"QuantEcon MPI, k={k}", best, target, note)
 
 
-def _as_quantecon(model: adm.DiscreteMDP | adm.SparseMDP) -> DiscreteDP:
+def _as_quantecon(model: adm.FiniteProblem) -> DiscreteDP:
     R, gamma = np.array(model.R), float(model.gamma)
     if isinstance(model, adm.DiscreteMDP):
         return DiscreteDP(R, np.array(model.T), gamma)
-    starts = np.arange(0, model.probs.size + 1, model.probs.shape[2])
-    lists = np.array(model.probs).ravel(), np.array(model.successors).ravel(), starts
-    Q = sparse.csr_matrix(lists, (R.size, model.n_states))
+    model = adm.models.to_sparse(model)
+    pairs = np.nonzero(model.mask)
+    probs, successors = (np.asarray(table)[pairs] for table in (model.probs, model.successors))
+    starts = np.arange(0, probs.size + 1, probs.shape[1])
+    Q = sparse.csr_matrix((probs.ravel(), successors.ravel(), starts), (len(probs), model.n_states))
     Q.sum_duplicates()
-    return DiscreteDP(R.ravel(), Q, gamma, *np.indices(R.shape).reshape(2, -1))
+    return DiscreteDP(R[pairs], Q, gamma, *pairs)

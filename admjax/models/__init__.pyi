@@ -13,6 +13,7 @@ from ._mdp.grid import from_grid as from_grid
 from ._mdp.matrices import from_mdptoolbox as from_mdptoolbox
 from ._mdp.matrices import from_quantecon as from_quantecon
 from ._mdp.matrices import from_scipy as from_scipy
+from ._mdp.post_decision import PostDecisionMDP as PostDecisionMDP
 from ._mdp.rules import from_rules as from_rules
 from ._mdp.sparse import SparseMDP as SparseMDP
 from ._network.bayes_net import BayesNet as BayesNet

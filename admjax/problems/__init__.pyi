@@ -19,7 +19,6 @@ from ._games import rock_paper_scissors as rock_paper_scissors
 from ._games import travelers_dilemma as travelers_dilemma
 from ._hex import hex_world as hex_world
 from ._hex import straight_line_hex_world as straight_line_hex_world
-from ._inventory import perishable_inventory as perishable_inventory
 from ._networks import coffee_machine as coffee_machine
 from ._networks import commute_decision as commute_decision
 from ._networks import commute_network as commute_network
@@ -46,6 +45,8 @@ from ._small import headline_bandit as headline_bandit
 from ._small import lake_single_owner as lake_single_owner
 from ._small import rover_grid as rover_grid
 from ._small import slip_grid as slip_grid
+from ._stocks.inventory import perishable_inventory as perishable_inventory
+from ._stocks.savings import savings as savings
 from ._teams import collaborative_predator_prey as collaborative_predator_prey
 from ._teams import lost_hiker as lost_hiker
 from ._teams import multicaregiver as multicaregiver

@@ -75,6 +75,15 @@ def orders(ax: Axes, problem: Any) -> None:
     heat(ax, policy[states], "Older stock", "Fresh stock", "Best order", origin="lower")
 
 
+def saved(ax: Axes, household: Any) -> None:
+    levels = np.asarray(household.assets)
+    kept = levels[np.asarray(adm.solve(household).policy).reshape(len(levels), -1)]
+    for index, name in (0, "Lowest"), (3, "Middle"), (6, "Highest"):
+        ax.plot(levels, kept[:, index] - levels, color=colour(index // 3), label=name)
+    name_axes(ax, "Assets", "Change in assets")
+    ax.legend(title="Income", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
 def wear(ax: Axes, problem: Any) -> None:
     pay = np.asarray(problem.payoff - problem.cost)
     for index, p in enumerate(problem.deterioration.tolist()):
@@ -200,6 +209,7 @@ PICTURES = {
         "optimal orders at `lifetime=2, lead_time=1`.",
         arguments={"lifetime": 2, "lead_time": 1},
     ),
+    "savings": Picture(saved, "optimal saving."),
     "collision_avoidance": Picture(solved(), "optimal advisories in level flight."),
     "mountain_car": Picture(at([-0.5, 0.0]), "the start."),
     "cart_pole": Picture(

@@ -154,6 +154,8 @@ add(
     mountain_car=problems.mountain_car,
     game_2048=problems.game_2048,
     inventory=problems.perishable_inventory,
+    savings=lambda: problems.savings(2, 2, max_assets=0.1),
+    post_decision=lambda: adm.models.PostDecisionMDP([[0, 0]], [[0]], [[1.0]], [[1.0, 2.0]], 0.5),
     rover=problems.range_only_rover,
     rock_sample=lambda: problems.rock_sample(3, 1, tabular=False),
     regulator=regulator,

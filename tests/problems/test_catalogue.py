@@ -35,7 +35,11 @@ CONTAINERS = {
     "hex_world": {"rewards": {(1, 0): 5.0, (2, 9): 10.0}},
     "park": {"weights": [-1.0, -2.0, -6.0, 10.0]},
 }
-VARIANTS = {"two_room": {"start": "uniform"}, "perishable_inventory": {"max_demand": 6}}
+VARIANTS = {
+    "two_room": {"start": "uniform"},
+    "perishable_inventory": {"max_demand": 6},
+    "savings": {"assets": 4, "incomes": 3},
+}
 
 
 def continuous_defaults(name):
@@ -48,7 +52,7 @@ def tables(model):
     """Every number that a solver reads."""
     if isinstance(model, adm.DiscreteMDP):
         return model.T, model.rewards, model.start, model.gamma
-    if isinstance(model, adm.SparseMDP):
+    if isinstance(model, adm.SparseMDP | adm.models.PostDecisionMDP):
         return model.probs, model.rewards, model.start, model.gamma
     if isinstance(model, adm.FiniteProblem):
         return *model.outcomes(140021, 1)[::2], model.gamma
@@ -173,6 +177,9 @@ def test_every_continuous_parameter_is_checked(name):
         ("two_room", {"goal": (4, 1)}, r"goal has the cell \(4, 1\)"),
         ("two_room", {"start": (0, 0), "keep_walls": True}, r"start has the cell \(0, 0\)"),
         ("four_room", {"rows": 4}, "rows must be from 5"),
+        ("savings", {"persistence": 1}, "persistence must be between"),
+        ("savings", {"interest": -1}, "interest must be above -1"),
+        ("savings", {"assets": 10**5}, "past the limit"),
         ("garnet", {"n_successors": 0}, "n_successors must be from 1"),
         ("large_grid", {"size": 1}, "size must be from 2"),
         ("perishable_inventory", {"mean_demand": -1}, "mean_demand must be in"),

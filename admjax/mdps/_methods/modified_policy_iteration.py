@@ -17,13 +17,14 @@ from ..._numerics.xla.barriers import prevent_hoisting
 from ...core import FiniteProblem
 from ...core._errors import as_count
 from ...models._operators import Scalar, Values
-from .._criteria.base import Certificate, Criterion, Evaluation, Iterates, Sweep
+from .._criteria.base import Certificate, Criterion, Evaluation, Iterates
 from .._model.model import Model
 from .._solution import Solution
 from .._solve.method import Method
 from .._solve.options import Options, checked
 from .._solve.running import run
 from .backward_induction import unless_horizon
+from .nearby_actions import has_nearby_actions, improve_nearby
 from .policy_iteration import FULL_EVALUATION, linear_solve
 from .policy_sweeps import evaluate_if_wanted, sweep_quickly, sweep_times, sweep_until
 from .shortlist import FAST_CONTRACTION, back_up_shortlist, has_shortlist
@@ -96,13 +97,19 @@ class ModifiedPolicyIteration(Method):
             skips = carry.contracts_fast & (FAST_CONTRACTION * task.span < carry.span)
             skips &= task.least_sweeps == 0
 
-        U, work = evaluate_if_wanted(
-            functools.partial(self._evaluate, task, last.sweep, carry),
-            model,
-            task._replace(wanted=task.wanted & ~skips),
-            last.sweep.after,
-            must_end=adaptive and model.operator.can_factorise,
-        )
+        def evaluate(task: Evaluation, before: Values, after: Values) -> tuple[Values, Array]:
+            return evaluate_if_wanted(
+                functools.partial(self._evaluate, task, before, carry),
+                model,
+                task._replace(wanted=task.wanted & ~skips),
+                after,
+                must_end=adaptive and model.operator.can_factorise,
+            )
+
+        if adaptive and task.least_sweeps is not None and has_nearby_actions(model):
+            U, work = improve_nearby(evaluate, model, task, last.sweep.before, last.sweep.after)
+        else:
+            U, work = evaluate(task, last.sweep.before, last.sweep.after)
         if may_skip and has_shortlist(model):
             U, work = run_if(
                 task.wanted & skips,
@@ -112,7 +119,12 @@ class ModifiedPolicyIteration(Method):
         return U, work, _Carry(carry.rounds + 1, task.span, work >= _MOST_SWEEPS, skips)
 
     def _evaluate(
-        self, task: Evaluation, sweep: Sweep, carry: _Carry, follow: Callable[[], Model], U: Values
+        self,
+        task: Evaluation,
+        before: Values,
+        carry: _Carry,
+        follow: Callable[[], Model],
+        U: Values,
     ) -> tuple[Values, Any]:
         """Move `U` towards the chain's values, and count the sweeps."""
         chain = follow()
@@ -126,7 +138,7 @@ class ModifiedPolicyIteration(Method):
         else:
             limits = task.least_sweeps, _MOST_SWEEPS
             may_extrapolate = carry.rounds < _MOST_EXTRAPOLATED
-            U, sweeps = sweep_quickly(chain, sweep.before, U, span, limits, may_extrapolate)
+            U, sweeps = sweep_quickly(chain, before, U, span, limits, may_extrapolate)
         if chain.operator.can_factorise:
             # This rare solve makes a chain of its own, so that sweeps need only a float32 copy.
             stalls = carry.slow & (sweeps >= _MOST_SWEEPS)

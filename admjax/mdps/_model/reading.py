@@ -9,12 +9,14 @@ from jaxtyping import Array
 
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.control import run_if
+from ..._numerics.reductions import magnitude
 from ..._numerics.xla.barriers import prevent_folding
 from ...core import FiniteProblem
 from ...core._errors import ROW_TOLERANCE, is_distribution
 from ...core._interfaces import horizon_reward, start_distribution
 from ...core._iteration import Status
-from ...models._mdp import is_stored, state_flags
+from ...core._pytrees import overrides
+from ...models._mdp import TabularMDP, state_flags
 from ...models._operators import Pairs, Scalar, States, Table, Values, by_states, operator_of
 from .failures import Code, new_status
 from .model import Model
@@ -50,14 +52,14 @@ def read_problem(
     operator, R, cancelled, gamma, start = stop_gradients((operator, R, cancelled, gamma, start))
     used = mask & ~terminal[:, None]
     # NaN becomes infinity, since a vectorised maximum need not pass NaN on.
-    reward_size = jnp.where(used, jnp.where(jnp.isnan(R), jnp.inf, abs(R)), 0).max()
+    reward_size = magnitude(jnp.where(used, jnp.where(jnp.isnan(R), jnp.inf, R), 0))
     accuracy = DEFAULT_ACCURACY if tol is None else stop_gradients(tol) * (1 - gamma) / reward_size
     miss, terms = operator.audit(accuracy * (1 - gamma) / 10, problem.n_states, checked)
     miss = jnp.where(used, jnp.where(miss <= ROW_TOLERANCE, miss, jnp.inf), 0)
     terms = jnp.asarray(terms, R.dtype)
     cancelled_at = jnp.zeros_like(R) if cancelled is None else jnp.where(used, cancelled, 0)
     rounding = Rounding(
-        miss.max(),
+        magnitude(miss),
         terms,
         jnp.ones_like(terms) if cancelled is None else terms + 1,
         reward_size,
@@ -69,10 +71,12 @@ def read_problem(
         status = status.unless_decided(~gamma_is_valid, Code.BAD_GAMMA, number=gamma)
         status = status.unless_decided(~is_distribution(start), Code.BAD_START)
         stranded = ~mask.any(1, keepdims=True) & ~mask
-        faults = jnp.stack([jnp.isinf(miss), used & ~jnp.isfinite(R), stranded])
+        faults = jnp.stack([bad_rows, bad_rewards, stranded])
         kind, state, action = jnp.unravel_index(jnp.argmax(faults), faults.shape)
         return status.unless_decided(True, Code.BAD_ROW.value + kind, state=state, action=action)
 
+    # What `locate` reads is kept in memory, so it is given flags and not the numbers.
+    bad_rows, bad_rewards = jnp.isinf(miss), used & ~jnp.isfinite(R)
     gamma_is_valid = (gamma >= 0) & (gamma <= 1)
     valid = gamma_is_valid & is_distribution(start) & mask.any(1).all()
     valid &= jnp.isfinite(rounding.miss) & jnp.isfinite(rounding.reward_size)
@@ -89,4 +93,8 @@ def final_values(problem: FiniteProblem) -> Values:
 
 
 def _flags(problem: Any) -> tuple[States, Pairs]:
-    return (problem.terminal, problem.mask) if is_stored(problem) else state_flags(problem)
+    if isinstance(problem, TabularMDP) and not overrides(
+        problem, TabularMDP, "is_terminal", "available"
+    ):
+        return problem.terminal, problem.mask
+    return state_flags(problem)

@@ -19,7 +19,7 @@ from ...core import FiniteProblem, TimedPolicy
 from ...core._iteration import Status
 from ...models import DiscreteMDP, TimeVaryingMDP
 from ...models._checks import was_checked
-from ...models._mdp import require_finite
+from ...models._mdp import require_finite, with_shared_rows
 from ...models._operators import Table, with_split_tables
 from .._backups.base import Backup
 from .._backups.expected import ExpectedBackup
@@ -73,6 +73,8 @@ def run(
                 "A method that goes state by state, as Gauss-Seidel does, cannot use a mesh."
             )
         problems = tuple(with_split_tables(each, as_automatic(mesh)) for each in problems)
+    elif not backup.maps_rows:
+        problems = tuple(map(with_shared_rows, problems))
 
     def solve(mesh: Mesh | None, settings: Settings, *arguments: Any) -> Solution:
         compiled = functools.partial(_compiled, *arguments, criteria, mesh)

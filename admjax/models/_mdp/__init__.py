@@ -15,4 +15,5 @@ from .entries import (
 )
 from .grid import move
 from .overflow import Overflow
+from .shared_rows import with_shared_rows
 from .tabular import MOST_DENSE_ENTRIES, TabularMDP, refuse_huge_dense

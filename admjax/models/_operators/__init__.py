@@ -17,3 +17,4 @@ from .base import (
 from .build import cancelled_in_mean, operator_of
 from .dense import DenseOperator
 from .sharded import by_states, with_split_tables
+from .shared import SharedOperator

@@ -14,12 +14,15 @@ from ..._numerics.summation import miss_from_one, roundings, row_sum
 from ...core import FiniteProblem
 from ...core._errors import ROW_TOLERANCE
 from ...core._interfaces import listed_outcomes
+from ...core._pytrees import overrides
 from .._mdp.dense import DiscreteMDP
 from .._mdp.entries import is_stored, outcome_shape, outcome_tables
+from .._mdp.post_decision import PostDecisionMDP
 from .base import by_chunks, by_state
 from .dense import DenseOperator
 from .listed import ListedOperator
 from .sharded import Rows, from_split_states, from_split_tables
+from .shared import SharedOperator
 from .sparse import SparseOperator
 
 # A table-free problem with at most this many outcomes is tabulated for the length of a solve.
@@ -33,6 +36,8 @@ def operator_of(problem: Any, mesh: Mesh | None = None, keep_rewards: bool = Fal
         mesh: Devices to share the states among. The problem comes from `with_split_tables`.
         keep_rewards: Whether the operator holds each outcome's reward, as `map_rows` needs.
     """
+    if mesh is None and not keep_rewards and _shares_rows(problem):
+        return SharedOperator(problem.post, problem.successors, problem.probs), problem.R, None
     source = functools.partial(_from_tables if is_stored(problem) else _from_outcomes, keep_rewards)
     if mesh is None:
         return source(problem)
@@ -43,6 +48,12 @@ def cancelled_in_mean(probs: Array, rewards: Array) -> Array:
     """How much of the rewards' sizes cancels in each row's mean. Its rounding stays behind."""
     sizes = row_sum(lambda p, r: p * abs(r), probs, rewards)
     return sizes - abs(row_sum(jnp.multiply, probs, rewards))
+
+
+def _shares_rows(problem: Any) -> bool:
+    return isinstance(problem, PostDecisionMDP) and not overrides(
+        problem, PostDecisionMDP, "outcomes"
+    )
 
 
 def _from_tables(keep_rewards: bool, model: Any) -> Rows:

@@ -10,12 +10,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._numerics.arrays import array_module, to_device
-from ..core import FiniteProblem
-from ..core._errors import as_count
-from ..core._interfaces import Outcomes
-from ..core._pytrees import stored_as
-from ._build import Number, as_indices, require_range, store_numbers
+from ..._numerics.arrays import array_module, to_device
+from ...core import FiniteProblem
+from ...core._errors import as_count
+from ...core._interfaces import Outcomes
+from ...core._pytrees import stored_as
+from .._build import Number, as_indices, require_range, store_numbers
 
 
 @stored_as("problems.PerishableInventory")

@@ -1,0 +1,1 @@
+"""Deciding how much to carry over: stocks of goods and of wealth."""
