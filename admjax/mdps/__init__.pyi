@@ -30,6 +30,10 @@ from ._methods.value_iteration import value_iteration as value_iteration
 from ._quadratic.lqr import LinearPolicy as LinearPolicy
 from ._quadratic.lqr import QuadraticSolution as QuadraticSolution
 from ._quadratic.lqr import lqr as lqr
+from ._risk.return_distribution import ReturnDistribution as ReturnDistribution
+from ._risk.return_distribution import return_distribution as return_distribution
+from ._risk.robust_value_iteration import RobustSolution as RobustSolution
+from ._risk.robust_value_iteration import robust_value_iteration as robust_value_iteration
 from ._solution import AverageSolution as AverageSolution
 from ._solution import Solution as Solution
 from ._solution import Trace as Trace

@@ -643,6 +643,10 @@ add(
         human := rl.Human(drone()),
         human.init(key(), adm.Spec(adm.Discrete(2), adm.Discrete(2), 0.9)),
     ),
+    risks=lambda: [
+        mdps.robust_value_iteration(drone(), radius=0.2),
+        mdps.return_distribution(drone(), [0, 1], horizon=2, atoms=8),
+    ],
     validated=lambda: [
         adm.validation.monte_carlo(drone(), [0, 1], key=key(), **FEW),
         adm.validation.adversarial_search(drone(), [0, 1], steps=2),

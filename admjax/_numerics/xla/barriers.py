@@ -1,10 +1,16 @@
 """Keeping XLA from moving work to where it costs more."""
 
+from collections.abc import Callable
+
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 from jax import lax
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from ..control import Tree
+from .backend import backend_of
+from .batching import in_any_member
 
 
 def prevent_hoisting(tree: Tree, carry: PyTree) -> Tree:
@@ -19,3 +25,17 @@ def prevent_hoisting(tree: Tree, carry: PyTree) -> Tree:
 def prevent_folding(tree: Tree) -> Tree:
     """`tree`, hidden from XLA, which can take seconds to work out a search through a constant."""
     return lax.optimization_barrier(tree)
+
+
+def prevent_fusion(function: Callable[[Array], Array], table: Array) -> Array:
+    """`function(table)`, computed once and on its own.
+
+    On a CPU, XLA fuses elementwise work into each of its readers, even across a barrier, and does
+    not vectorise it along a short last axis. Only control flow keeps it apart.
+    """
+    if backend_of().platform != "cpu":
+        return function(table)
+    first, traced = table[(0,) * table.ndim], jax.jit(function)
+    always = in_any_member((first < 0) | (first >= 0) | jnp.isnan(first))
+    like = traced.eval_shape(table)
+    return lax.cond(always, traced, lambda _: jnp.zeros(like.shape, like.dtype), table)

@@ -51,6 +51,8 @@ class Code(enum.IntEnum):
     BAD_OPTION = enum.auto()
     UNLIKE_STAGES = enum.auto()
     BAD_DURATION = enum.auto()
+    BAD_RADIUS = enum.auto()
+    BAD_INTERVALS = enum.auto()
 
 
 _OTHER_CRITERIA = (
@@ -92,6 +94,9 @@ _MESSAGES = {
     "positive and finite, and no rate may be negative.",
     Code.BAD_POLICY: "The policy is not valid at {state}: it must choose among the available "
     "actions, with probabilities that sum to 1.",
+    Code.BAD_RADIUS: "radius must be at least 0, but is not at {state}, {action}.",
+    Code.BAD_INTERVALS: "No probabilities fit the bounds at {state}, {action}: lower must not be "
+    "above upper, and 1 must lie between their sums.",
     Code.BAD_VALUES: "The value given for {state} is not finite.",
     Code.BAD_OPTION: "tol, residual_tol and temperature must be positive, and the other options "
     "finite.",
