@@ -29,6 +29,14 @@ def magnitude(array: Array) -> Array:
     return jnp.maximum(high, -low)
 
 
+def magnitude_and_fault(array: Array) -> tuple[Array, Array]:
+    """`abs(array).max()` with NaN as infinity, and the flat index of the first entry that is so."""
+    sizes, last = jnp.where(jnp.isnan(array), jnp.inf, abs(array)), np.iinfo(np.int32).max
+    places = jnp.arange(array.size, dtype=jnp.int32).reshape(array.shape)
+    faults = jnp.where(jnp.isinf(sizes), places, last)
+    return _jointly([(sizes, lax.max, 0), (faults, lax.min, last)], None)  # pyright: ignore[reportReturnType]
+
+
 def spread(array: Array) -> Array:
     """`ptp(array)`."""
     [(low, high)] = extremes(array)

@@ -1,5 +1,6 @@
 """Whatever a solve does between backups, its answer stays within its bound."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,8 @@ from scipy.sparse.linalg import spsolve
 import admjax as adm
 from admjax._numerics.linear import pseudo_inverse
 from admjax._numerics.reductions import extremes
+from admjax.mdps._methods import shortlist
+from admjax.models._operators import sparse as sparse_operator
 
 thorough = pytest.mark.thorough
 
@@ -56,6 +59,31 @@ def test_a_shortlist_of_actions_misses_nothing(kind):
         assert solution.iterations <= 3
     if kind == "the worst reward wins":
         assert (solution.policy[1:] == 3).all()
+
+
+def test_a_sparse_shortlist_saves_backups_and_misses_nothing(precision, monkeypatch):
+    monkeypatch.setattr(shortlist, "_LEAST_OUTCOMES", 0)
+    monkeypatch.setattr(sparse_operator, "_LEAST_TRUSTED", 0)
+    rng, shape = np.random.default_rng(0), (401, 8, 16)
+    tables = rng.integers(401, size=shape), rng.dirichlet(np.ones(16), shape[:2])
+    R, some = rng.random(shape[:2]), (rng.random(shape[:2]) < 0.5) | (np.arange(8) == 3)
+    for rewards, mask, ends in (
+        (R, R >= 0, 0),
+        (1e-9 * R, some, 0),
+        (R.round(), some, 0),
+        (R, some, 9),
+    ):
+        model = adm.SparseMDP(*tables, rewards, 0.9, mask=mask, terminal=np.arange(401) < ends)
+        solution = adm.solve(
+            model, tol=(3e-5 if precision == "float32" else 1e-6) * 10 * rewards.max()
+        )
+        assert_within_bound(model, solution)
+        assert ends or solution.iterations <= 4
+
+    # A table that no constructor has seen is still audited.
+    spoilt = eqx.tree_at(lambda each: each.probs, model, model.probs.at[300, 3, 0].add(0.1))
+    with pytest.raises(RuntimeError, match="state 300, action 3"):
+        adm.solve(spoilt, tol=1.0)
 
 
 def test_a_large_table_with_one_bad_row_is_found_under_jit():

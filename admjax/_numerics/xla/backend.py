@@ -23,7 +23,7 @@ class Backend(NamedTuple):
             test of any other loop.
         first_sweeps, sweeps_per_check: The sweeps of a policy before its first test for
             convergence, and between later ones. A few often do, if the chain mixes well.
-        shortlists: Back a large dense model up over only its best actions, between full backups.
+        shortlists: Back a large model up over only its best actions, between full backups.
         block_size: How many states a search works on at once.
         copies_transposes: Give a matrix product a transposed copy, since its fast kernels take no
             transposed left side.

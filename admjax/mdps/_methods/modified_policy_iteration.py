@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from ..._numerics.control import run_if
+from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.barriers import prevent_hoisting
 from ...core import FiniteProblem
 from ...core._errors import as_count
@@ -27,7 +28,7 @@ from .backward_induction import unless_horizon
 from .nearby_actions import has_nearby_actions, improve_nearby
 from .policy_iteration import FULL_EVALUATION, linear_solve
 from .policy_sweeps import evaluate_if_wanted, sweep_quickly, sweep_times, sweep_until
-from .shortlist import FAST_CONTRACTION, back_up_shortlist, has_shortlist
+from .shortlist import FAST_CONTRACTION, back_up_shortlist, has_few_rivals, has_shortlist
 from .value_iteration import ValueIteration
 
 # A policy is swept until its changes have shrunk this much, within a cap.
@@ -67,7 +68,8 @@ class _Carry(NamedTuple):
 
     Attributes:
         slow: Whether the last evaluation used all its sweeps.
-        contracts_fast: Whether the span has always shrunk fast with no policy evaluated.
+        contracts_fast: With wide rows, whether the span has always shrunk fast with no policy
+            evaluated. With others, whether the last evaluation took only its first sweeps.
     """
 
     rounds: Int[Array, ""]
@@ -92,10 +94,16 @@ class ModifiedPolicyIteration(Method):
         model, task, adaptive = criterion.model, criterion.improve(last), self.sweeps is None
         # Wide rows often mix at once and are slow to copy, so backups alone are tried first.
         is_wide = model.operator.wide_rows and len(model.R) > _ALWAYS_FACTORISE
-        may_skip, skips = adaptive and is_wide and task.least_sweeps is not None, jnp.bool_(False)
-        if may_skip:
+        may_skip, skips = adaptive and task.least_sweeps is not None, jnp.bool_(False)
+        shortlists = may_skip and has_shortlist(model) and (is_wide or not model.operator.wide_rows)
+        if may_skip and is_wide:
             skips = carry.contracts_fast & (FAST_CONTRACTION * task.span < carry.span)
             skips &= task.least_sweeps == 0
+        elif shortlists:
+            skips = carry.contracts_fast & (carry.rounds > 0) & (task.least_sweeps == 0)
+            skips = run_if(
+                skips, lambda x: has_few_rivals(prevent_hoisting(last.sweep, x), task), skips
+            )
 
         def evaluate(task: Evaluation, before: Values, after: Values) -> tuple[Values, Array]:
             return evaluate_if_wanted(
@@ -110,13 +118,14 @@ class ModifiedPolicyIteration(Method):
             U, work = improve_nearby(evaluate, model, task, last.sweep.before, last.sweep.after)
         else:
             U, work = evaluate(task, last.sweep.before, last.sweep.after)
-        if may_skip and has_shortlist(model):
+        if shortlists:
             U, work = run_if(
                 task.wanted & skips,
-                lambda x: back_up_shortlist(model, last.sweep.Q, task, x[0]),
+                lambda x: back_up_shortlist(*prevent_hoisting((model, last.sweep), x), task, x[0]),
                 (U, work),
             )
-        return U, work, _Carry(carry.rounds + 1, task.span, work >= _MOST_SWEEPS, skips)
+        fast = skips if is_wide else ~skips & (work > 0) & (work <= backend_of().first_sweeps)
+        return U, work, _Carry(carry.rounds + 1, task.span, work >= _MOST_SWEEPS, fast)
 
     def _evaluate(
         self,

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.control import run_if
-from ..._numerics.reductions import magnitude
+from ..._numerics.reductions import magnitude_and_fault
 from ..._numerics.xla.barriers import prevent_folding
 from ...core import FiniteProblem
 from ...core._errors import ROW_TOLERANCE, is_distribution
@@ -51,15 +51,15 @@ def read_problem(
 
     operator, R, cancelled, gamma, start = stop_gradients((operator, R, cancelled, gamma, start))
     used = mask & ~terminal[:, None]
-    # NaN becomes infinity, since a vectorised maximum need not pass NaN on.
-    reward_size = magnitude(jnp.where(used, jnp.where(jnp.isnan(R), jnp.inf, R), 0))
+    reward_size, bad_reward = magnitude_and_fault(jnp.where(used, R, 0))
     accuracy = DEFAULT_ACCURACY if tol is None else stop_gradients(tol) * (1 - gamma) / reward_size
     miss, terms = operator.audit(accuracy * (1 - gamma) / 10, problem.n_states, checked)
     miss = jnp.where(used, jnp.where(miss <= ROW_TOLERANCE, miss, jnp.inf), 0)
+    miss, bad_row = magnitude_and_fault(miss)
     terms = jnp.asarray(terms, R.dtype)
     cancelled_at = jnp.zeros_like(R) if cancelled is None else jnp.where(used, cancelled, 0)
     rounding = Rounding(
-        magnitude(miss),
+        miss,
         terms,
         jnp.ones_like(terms) if cancelled is None else terms + 1,
         reward_size,
@@ -70,13 +70,12 @@ def read_problem(
     def locate(status: Status) -> Status:
         status = status.unless_decided(~gamma_is_valid, Code.BAD_GAMMA, number=gamma)
         status = status.unless_decided(~is_distribution(start), Code.BAD_START)
-        stranded = ~mask.any(1, keepdims=True) & ~mask
-        faults = jnp.stack([bad_rows, bad_rewards, stranded])
-        kind, state, action = jnp.unravel_index(jnp.argmax(faults), faults.shape)
+        stranded = prevent_folding(~mask.any(1))
+        kind = jnp.argmax(jnp.stack([jnp.isinf(miss), jnp.isinf(reward_size), stranded.any()]))
+        pair = jnp.stack([bad_row, bad_reward, jnp.argmax(stranded) * R.shape[1]])[kind]
+        state, action = jnp.divmod(pair, R.shape[1])
         return status.unless_decided(True, Code.BAD_ROW.value + kind, state=state, action=action)
 
-    # What `locate` reads is kept in memory, so it is given flags and not the numbers.
-    bad_rows, bad_rewards = jnp.isinf(miss), used & ~jnp.isfinite(R)
     gamma_is_valid = (gamma >= 0) & (gamma <= 1)
     valid = gamma_is_valid & is_distribution(start) & mask.any(1).all()
     valid &= jnp.isfinite(rounding.miss) & jnp.isfinite(rounding.reward_size)

@@ -17,9 +17,8 @@ from ..._numerics.xla.programs import filter_jit
 from ..._numerics.xla.tracing import under_jit
 from ...core import FiniteProblem, TimedPolicy
 from ...core._iteration import Status
-from ...models import DiscreteMDP, TimeVaryingMDP
-from ...models._checks import was_checked
-from ...models._mdp import require_finite, with_shared_rows
+from ...models import TimeVaryingMDP
+from ...models._mdp import has_checked_rows, require_finite, with_shared_rows
 from ...models._operators import Table, with_split_tables
 from .._backups.base import Backup
 from .._backups.expected import ExpectedBackup
@@ -66,7 +65,7 @@ def run(
     criteria = _criteria(problem, solver.horizon, average, policy)
     settings = settings_of(problem, solver.horizon, policy is None, **options)
     problems = problem, *alternative_models
-    checked = np.asarray(all(isinstance(m, DiscreteMDP) and was_checked(m.T) for m in problems))
+    checked = np.asarray(all(map(has_checked_rows, problems)))
     if mesh is not None:
         if not solver.can_shard:
             raise ValueError(

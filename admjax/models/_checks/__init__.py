@@ -2,6 +2,7 @@
 
 from .hidden_nan import without_guard
 from .validation import (
+    CHECKED_MISS,
     HARMLESS,
     Table,
     as_array,

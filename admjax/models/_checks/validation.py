@@ -24,6 +24,8 @@ Namer = Callable[..., str]
 HARMLESS = 0.05
 # Large rewards that differ by less are taken for equal ones, computed in different ways.
 _VISIBLE_ERROR = 0.005
+# The roundoffs by which a constructor lets a row miss 1, beyond those of adding it up.
+CHECKED_MISS = 33
 # JAX arrays never change, so a table that is still the same object needs no second check.
 _checked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 

@@ -5,6 +5,7 @@ from .entries import (
     MOST_PAIRS,
     Entries,
     from_entries,
+    has_checked_rows,
     is_stored,
     outcome_shape,
     outcome_tables,

@@ -13,6 +13,7 @@ from ..._numerics.arrays import array_module
 from ...core import FiniteProblem
 from ...core._interfaces import Outcomes, action_mask, settled_outcomes
 from ...core._pytrees import overrides
+from .._checks import was_checked
 from .dense import DiscreteMDP
 from .overflow import Overflow
 from .sparse import SparseMDP
@@ -120,6 +121,15 @@ def is_stored(problem: FiniteProblem) -> bool:
         and not overrides(problem, kind, "outcomes", "is_terminal", "available")
         for kind in (DiscreteMDP, SparseMDP)
     )
+
+
+def has_checked_rows(problem: FiniteProblem) -> bool:
+    """Whether the problem's transitions are the very arrays that a constructor checked."""
+    if not is_stored(problem):
+        return False
+    model: Any = problem
+    tables = [model.T] if isinstance(model, DiscreteMDP) else [model.successors, model.probs]
+    return all(map(was_checked, tables))
 
 
 def outcome_tables(problem: FiniteProblem, states: Int[Array, " n"]) -> Outcomes:

@@ -86,6 +86,9 @@ class SparseMDP(TabularMDP):
         sums = validation.row_sums(weights) + spilled
         scales = validation.row_scales("probs", sums, dtype, self._pair)
         self.probs = to_device(weights / scales[..., None], dtype)
+        if overflow is None:
+            validation.remember_as_checked(self.successors)
+            validation.remember_as_checked(self.probs)
 
         unused = at_end | unavailable
         unpaid, place = (unused, self._pair) if paid.ndim == 2 else (unused[..., None], self._entry)

@@ -71,9 +71,14 @@ class TransitionOperator(eqx.Module):
         """One state's part of `expect`."""
         return self.expect(U)[state]
 
-    def expect_rows(self, U: Values, rows: Int[Array, " n"]) -> Float[Array, " n"]:
-        """Some entries of `expect`, by `state * n_actions + action`."""
-        return take(self.expect(U).ravel(), rows)
+    @property
+    def picks_rows(self) -> bool:
+        """Whether it has `pick_rows`."""
+        return False
+
+    def pick_rows(self, rows: Int[Array, " n"]) -> Callable[[Values], Array]:
+        """Some entries of `expect`, by `state * n_actions + action`, from a copy in float32."""
+        raise NotImplementedError
 
     @property
     def can_factorise(self) -> bool:

@@ -13,6 +13,7 @@ from ..._numerics.linear import factorise_dominant
 from ..._numerics.reductions import extremes, totals
 from ..._numerics.summation import miss_from_one
 from ..._numerics.xla.barriers import prevent_hoisting
+from .._checks import CHECKED_MISS
 from .base import (
     Actions,
     RowFunction,
@@ -20,14 +21,11 @@ from .base import (
     Table,
     TransitionOperator,
     Values,
-    by_chunks,
     by_outcome,
     rows_of,
     series_solver,
 )
 
-# The roundoffs by which a constructor lets a row miss 1, beyond those of adding it up.
-_CHECKED_MISS = 33
 # Up to the first size a linear solve beats slow sweeps; up to the second, a derivative's series.
 _MOST_FACTORISED, _MOST_FACTORISED_FOR_TANGENTS = 4096, 1024
 
@@ -62,9 +60,14 @@ class DenseOperator(TransitionOperator):
     def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
         return dot(self.T[state], U)
 
-    def expect_rows(self, U: Values, rows: Int[Array, " n"]) -> Float[Array, " n"]:
-        # In chunks, the rows are read where they lie. Copying them all would take longer.
-        return by_chunks(lambda at: dot(take(self.rows, take(rows, at)), U), len(rows), len(U))
+    @property
+    def picks_rows(self) -> bool:
+        return True
+
+    def pick_rows(self, rows: Int[Array, " n"]) -> Callable[[Values], Array]:
+        picked = take(self.rows, rows).astype(jnp.float32)
+        # About their mean, the terms and their roundings mostly cancel over a wide row.
+        return lambda U: U.mean() + dot(picked, (U - U.mean()).astype(jnp.float32))
 
     @property
     def can_factorise(self) -> bool:
@@ -99,7 +102,7 @@ class DenseOperator(TransitionOperator):
             above, below = totals((T > 0).astype(jnp.int32), (T < 0).astype(jnp.int32), axis=2)
             return jnp.where(below > 0, jnp.inf, miss_from_one(T, tight=True)), above.max()
 
-        rough_will_do = (width + _CHECKED_MISS) * u <= needed
-        miss = jnp.full(self.T.shape[:2], (width + _CHECKED_MISS) * u, self.T.dtype)
+        rough_will_do = (width + CHECKED_MISS) * u <= needed
+        miss = jnp.full(self.T.shape[:2], (width + CHECKED_MISS) * u, self.T.dtype)
         miss = run_if(rough_will_do & ~jnp.asarray(checked), rough, miss)
         return run_if(~rough_will_do, tight, (miss, jnp.int32(width)))

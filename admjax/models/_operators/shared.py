@@ -23,9 +23,6 @@ class SharedOperator(TransitionOperator):
     def expect(self, U: Values) -> Table:
         return take(self.by_row(U), self.post)
 
-    def expect_rows(self, U: Values, rows: Int[Array, " n"]) -> Float[Array, " n"]:
-        return take(self.by_row(U), take(self.post.ravel(), rows))
-
     def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
         rows = self.post[state]
         return (take(self.probs, rows) * take(U, take(self.successors, rows))).sum(-1)

@@ -1,16 +1,20 @@
 """Lists of successors, padded to one width, with an overflow for a few wide rows."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ..._numerics.arrays import take
+from ..._numerics.arrays import take, unit_roundoff
+from ..._numerics.control import run_if
 from ..._numerics.implicit import LinearSolver
 from ..._numerics.summation import miss_from_one, roundings, row_sum
+from ..._numerics.xla.barriers import prevent_hoisting
 from ..._numerics.xla.one_kernel import LARGEST_REDUCTION
+from .._checks import CHECKED_MISS
 from .._mdp.overflow import Overflow
 from .base import (
     Actions,
@@ -26,6 +30,8 @@ from .base import (
 
 # Wide rows are read in groups whose widths differ by at most this factor.
 _GROUP = 16
+# A smaller table is audited in less time than it takes to compile the choice not to.
+_LEAST_TRUSTED = 2**20
 
 
 class SparseOperator(TransitionOperator):
@@ -70,6 +76,17 @@ class SparseOperator(TransitionOperator):
 
         return lax.fori_loop(begin, end, add, expected)
 
+    @property
+    def picks_rows(self) -> bool:
+        return self.overflow is None
+
+    def pick_rows(self, rows: Int[Array, " n"]) -> Callable[[Values], Array]:
+        successors, probs = (
+            take(lax.collapse(x, 0, 2), rows) for x in (self.successors, self.probs)
+        )
+        picked = SparseOperator(successors[:, None], probs[:, None].astype(jnp.float32))
+        return lambda U: picked.expect(U)[:, 0]
+
     def tangent_solver(self, discounts: Values, U: Values) -> LinearSolver:
         series = series_solver(U)
         if self.overflow is not None:
@@ -92,6 +109,18 @@ class SparseOperator(TransitionOperator):
         return self.probs.size
 
     def audit(self, needed: Scalar, n_states: int, checked: Any) -> tuple[Table, Array | int]:
+        if self.overflow is not None or self.probs.size < _LEAST_TRUSTED:
+            return self._audit(n_states)
+        *pairs, width = self.probs.shape
+        known = (width + CHECKED_MISS) * unit_roundoff(self.probs.dtype)
+        miss = run_if(
+            ~(jnp.asarray(checked) & (known <= needed)),
+            lambda miss: prevent_hoisting(self, miss)._audit(n_states)[0],
+            jnp.full(pairs, known, self.probs.dtype),
+        )
+        return miss, roundings(width)
+
+    def _audit(self, n_states: int) -> tuple[Table, int]:
         def faulty(probs: Array, successors: Array) -> Array:
             fine = (probs >= 0) & (successors >= 0) & (successors < n_states)
             return jnp.where(fine, 0, jnp.inf).astype(probs.dtype)
