@@ -120,11 +120,13 @@ def test_a_large_model_has_its_gain_beside_an_unreachable_penalty(key):
 
 
 @thorough
-def test_a_leak_that_rounding_would_stop_is_refused():
+def test_a_leak_that_rounding_would_stop_is_refused_by_sweeps():
     probs, rewards = [[[1 - 1e-7, 1e-7]], [[1, 0]]], [[[0, 1]], [[0, 0]]]
     leak = adm.SparseMDP([[[0, 1]], [[1, 1]]], probs, rewards, 1, terminal=[False, True])
     with pytest.raises(RuntimeError, match="too long"):
-        adm.solve(leak)
+        mdps.modified_policy_iteration(leak)
+    best = adm.solve(leak)
+    assert abs(best.U[0] - 1) <= best.error_bound < 1e-5
 
 
 def test_a_discount_too_near_one_is_refused_unless_episodes_are_short():

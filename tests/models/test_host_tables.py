@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 import admjax as adm
-from admjax.models._host.end_components import in_end_components
-from admjax.models._host.tables import HostTables
+from admjax.models._host import HostTables, read_rows, repeatable
 
 
 def rows(rng, *shape):
@@ -55,6 +54,8 @@ def test_reachable_states_and_repeatable_actions():
     # States 0 and 1 swap by action 0, and leave for 2 by action 1. Nothing leads to state 3.
     T = np.eye(4)[[[1, 2], [0, 2], [2, 2], [0, 3]]]
     mask = np.array([[1, 1], [1, 1], [1, 0], [1, 1]], bool)
-    tables = HostTables(adm.DiscreteMDP(T, np.zeros((4, 2)), 1, start=0, mask=mask))
+    mdp = adm.DiscreteMDP(T, np.zeros((4, 2)), 1, start=0, mask=mask)
+    tables, model = HostTables(mdp), read_rows(mdp)
     assert tables.valid and tables.reachable().tolist() == [True, True, True, False]
-    assert in_end_components(tables).tolist() == [[1, 0], [1, 0], [1, 0], [0, 1]]
+    inside, _ = repeatable(model.rows, np.ones(7, bool))
+    assert model.table(inside, False).tolist() == [[1, 0], [1, 0], [1, 0], [0, 1]]

@@ -42,7 +42,9 @@ _MOST_EXTRAPOLATED = 256
 def modified_policy_iteration(
     mdp: FiniteProblem, *, sweeps: int | None = None, **options: Unpack[Options]
 ) -> Solution:
-    """Policy iteration that evaluates only in part (Puterman, section 6.5). `solve` uses it.
+    """Policy iteration that evaluates only in part (Puterman, section 6.5).
+
+    It is what `solve` runs on the device.
 
     Args:
         sweeps: Evaluation sweeps after each improvement. By default they go on until their
@@ -57,10 +59,10 @@ def modified_policy_iteration(
 def solve_finite(
     mdp: FiniteProblem, *, horizon: int | None = None, average: bool = False, **options: Any
 ) -> Solution:
-    """What `admjax.solve` runs on a finite problem: the fastest exact method for the criterion."""
+    """What `admjax.solve` runs on a finite problem: the exact method that suits its structure."""
     method = ValueIteration() if np.any(average) else ModifiedPolicyIteration()
     solver = unless_horizon(method, mdp, horizon)
-    return run(mdp, solver, average=average, **checked(Options(**options)))
+    return run(mdp, solver, average=average, probe=method, **checked(Options(**options)))
 
 
 class _Carry(NamedTuple):

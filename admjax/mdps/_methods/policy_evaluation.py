@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..._numerics.arrays import is_traced
-from ..._numerics.xla.tracing import under_jit
 from ...core import FiniteProblem, TimedPolicy
 from ...core._interfaces import Policy
 from ...models import TimeVaryingMDP
 from ...models._mdp import outcome_shape
+from .._host import occupancy_on_host
 from .._model.policies import as_table
 from .._solution import AverageSolution, Solution
 from .._solve.method import Solver
 from .._solve.options import Options, checked, horizon_of
 from .._solve.running import run
 from .backward_induction import unless_horizon
+from .modified_policy_iteration import ModifiedPolicyIteration
 from .policy_iteration import PolicyIteration
 from .value_iteration import ValueIteration
 
@@ -47,7 +47,7 @@ def policy_evaluation(
 ) -> Solution:
     """The exact values of a policy, `U = (I - gamma T)^-1 R` (book, section 7.2).
 
-    A dense model takes a linear solve, and a sparse one sweeps down to rounding. The values are
+    The method follows the model's structure, as that of `solve` does. The values are
     differentiable in the model and in the policy's probabilities.
 
     Args:
@@ -64,7 +64,8 @@ def policy_evaluation(
         [-25.22, -60.0]
     """
     table, solver = _table_and_solver(mdp, policy, horizon, average)
-    return run(mdp, solver, policy=table, average=average, **checked(options))
+    probe = solver if np.any(average) else ModifiedPolicyIteration()
+    return run(mdp, solver, policy=table, average=average, probe=probe, **checked(options))
 
 
 def iterative_policy_evaluation(
@@ -102,12 +103,8 @@ def occupancy(
     """
     table, solver = _table_and_solver(mdp, policy, horizon, average)
     evaluate = functools.partial(run, mdp, solver, policy=table, average=average, throw=throw)
-    if average and not (is_traced(mdp, table) or under_jit()):
-        from .._criteria.average.multichain import fits_host, long_run_shares  # It loads SciPy.
-
-        found = evaluate()  # The solve checks the model and the policy.
-        if fits_host(mdp) and found.converged:
-            return jnp.asarray(long_run_shares(mdp, table), found.U.dtype)
+    if solver.horizon is None and (found := occupancy_on_host(mdp, table, average)) is not None:
+        return found
 
     # The value is linear in the rewards. At a cost per step, counts that diverge are an error.
     if isinstance(mdp, TimeVaryingMDP):

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import PyTree
 
@@ -65,7 +66,7 @@ _MESSAGES = {
     "below {number:.3g}. Loosen tol{wider}.",
     Code.COARSE_GAIN: "Not converged: rounding in {dtype} leaves the gain uncertain by "
     "{number:.3g}, because the chain mixes slowly or its rewards differ widely in size. Solve it "
-    "outside jit, vmap and grad, where linear solves take over{wider}.",
+    "outside jit and vmap, where linear solves take over{wider}.",
     Code.OVERFLOW: "The values are too large for {dtype}. Scale the rewards down{wider}.",
     Code.TOO_LONG: "The episodes last too long to add up in {dtype}. Use gamma < 1{wider}.",
     Code.ENDLESS: "The values diverge at gamma=1: from {state} the episode never ends and "
@@ -107,6 +108,13 @@ def new_status(code: Code = Code.RUNNING, number: Any = 0) -> Status:
     """A status with the details that the messages name."""
     details = {"state": jnp.int32(0), "action": jnp.int32(0), "number": jnp.float32(number)}
     return Status(jnp.int32(code.value), details)
+
+
+@np.errstate(over="ignore")
+def host_status(code: Code, number: float = 0, state: int = 0) -> Status:
+    """The same in NumPy, which compiles nothing."""
+    details: Any = {"state": np.int32(state), "action": np.int32(0), "number": np.float32(number)}
+    return Status(np.int32(code.value), details)  # pyright: ignore[reportArgumentType]
 
 
 def blank_if_invalid(status: Status, arrays: PyTree) -> PyTree:

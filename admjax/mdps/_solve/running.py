@@ -14,7 +14,6 @@ from jaxtyping import Array
 from ..._numerics.arrays import is_traced, stop_gradients
 from ..._numerics.xla.mesh import as_automatic, on_mesh, split, whole
 from ..._numerics.xla.programs import filter_jit
-from ..._numerics.xla.tracing import under_jit
 from ...core import FiniteProblem, TimedPolicy
 from ...core._iteration import Status
 from ...models import TimeVaryingMDP
@@ -27,6 +26,7 @@ from .._criteria.average.criterion import Average
 from .._criteria.base import Settings
 from .._criteria.discounted.criterion import Discounted
 from .._criteria.total.criterion import Total
+from .._host import Asked, by_structure
 from .._model.failures import raise_failure
 from .._model.model import PolicyTable
 from .._model.policies import checked_policy
@@ -48,6 +48,7 @@ def run(
     average: bool = False,
     throw: bool = True,
     mesh: Mesh | None = None,
+    probe: Solver | None = None,
     **options: Any,
 ) -> Any:
     """Optimise or, given a policy, evaluate it.
@@ -56,6 +57,8 @@ def run(
         backup: Its parameters, as yet without a model.
         rewards: Stand in for the problem's own.
         alternative_models: More models for the backup, if it takes several.
+        probe: If given, the model's structure may choose the host instead of `solver`. This
+            method is tried briefly first where the structure does not settle that.
         options: Those of `settings_of`.
     """
     if isinstance(problem, TimeVaryingMDP):
@@ -76,14 +79,18 @@ def run(
         problems = tuple(map(with_shared_rows, problems))
 
     def solve(mesh: Mesh | None, settings: Settings, *arguments: Any) -> Solution:
-        compiled = functools.partial(_compiled, *arguments, criteria, mesh)
-        on_one_host = mesh is None or not mesh.is_multi_process
-        if average and on_one_host and not (is_traced(settings, arguments) or under_jit()):
-            from .._criteria.average.multichain import with_exact_gains  # It loads SciPy.
+        problems, checked, rewards, solver, backup, policy = arguments
 
-            solution, status = with_exact_gains(compiled, problem, policy, settings)
+        def compiled(problem: Any, policy: Any, settings: Settings, brief: bool) -> Any:
+            method = probe if brief and probe is not None else solver
+            inputs = (problem, *problems[1:]), checked, rewards, method, backup, policy
+            return _compiled(*inputs, criteria, mesh, settings)
+
+        asked = Asked(problems[0], policy, settings, average)
+        if criteria and rewards is None and (average or probe is not None):
+            solution, status = by_structure(asked, compiled, probe is not None, mesh)
         else:
-            solution, status = compiled(settings)
+            solution, status = compiled(*asked[:3], False)
         if throw:
             anytime = settings.budget.max_seconds is not None
             raise_failure(problem, status, solution.U.dtype, anytime, mesh)

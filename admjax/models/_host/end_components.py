@@ -14,7 +14,8 @@ from jaxtyping import Bool, Float, Int
 
 from .._mdp.entries import Entries
 from .graph import StateGraph
-from .tables import HostTables
+from .reachability import repeatable
+from .rows import Rows
 
 MOST_SECONDS = 20
 _MOST_SWEEPS = 100
@@ -34,25 +35,13 @@ class _Choices(NamedTuple):
         return _Choices(*(part[keep] for part in self))
 
 
-def in_end_components(tables: HostTables) -> Bool[np.ndarray, "s a"]:
-    """The available actions that a policy can repeat for ever."""
-    at = states, actions = np.nonzero(tables.mask)
-    P = tables.transitions[actions * tables.n_states + states]
-    inside = np.zeros_like(tables.mask)
-    inside[at] = end_component_labels(states, P) >= 0
-    return inside
-
-
 def end_component_labels(states: Int[np.ndarray, " n"], P: Any) -> Int[np.ndarray, " n"]:
     """A label for the maximal end component of each choice, or -1 if it is in none.
 
-    Choice `i` belongs to `states[i]`, and has the outcomes in row `i` of the CSR array `P`.
+    Choice `i` belongs to `states[i]`, which are in order, and has the outcomes in row `i` of the
+    CSR array `P`.
     """
-    rows, labels = np.arange(len(states)), np.full(len(states), -1)
-    choices = _Choices(states, rows, P, np.zeros(len(rows)))
-    loops, found = _end_components(choices, np.ones(len(rows), bool), math.inf)
-    labels[loops.actions] = found
-    return labels
+    return _labels(states, P, math.inf)
 
 
 def diverging_states(
@@ -111,46 +100,19 @@ def _end_components(
     choices: _Choices, wanted: Bool[np.ndarray, " n"], deadline: float
 ) -> tuple[_Choices, Int[np.ndarray, " m"]]:
     """The choices in maximal end components that hold a `wanted` one, and a label for each."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
-
-    while wanted.any():
-        _seconds_left(deadline)
-        rows, successors = choices.P.tocoo().coords
-        sources, n_states = choices.states[rows], choices.P.shape[1]
-        graph = csr_array((np.ones(len(rows)), (sources, successors)), shape=(n_states, n_states))
-        _, components = connected_components(graph, connection="strong")
-        labels, keep = components[choices.states], np.ones_like(wanted)
-        keep[rows[components[sources] != components[successors]]] = False
-        keep &= np.isin(labels, labels[keep & wanted])
-        if keep.all():
-            return choices, labels
-        choices, wanted = choices.where(keep), wanted[keep]
-        keep = _without_one_way_trips(choices)
-        choices, wanted = choices.where(keep), wanted[keep]
-    return choices.where(wanted), np.zeros(0, int)
+    if not wanted.any():
+        return choices.where(wanted), np.zeros(0, int)
+    labels = _labels(choices.states, choices.P, deadline)
+    keep = np.isin(labels, labels[wanted & (labels >= 0)])
+    return choices.where(keep), labels[keep]
 
 
-def _without_one_way_trips(choices: _Choices) -> Bool[np.ndarray, " n"]:
-    """Which choices remain once those that may enter a state with no way out are dropped in turn.
-
-    Strong components alone would take a round for each state of a long corridor.
-    """
-    rows, successors = choices.P.tocoo().coords
-    moves = np.zeros(len(choices.R), bool)
-    moves[rows[choices.states[rows] != successors]] = True
-    ways_out = np.bincount(choices.states[moves], minlength=choices.P.shape[1])
-    entering = choices.P.tocsc()
-    stuck = np.flatnonzero((ways_out == 0) & (np.diff(entering.indptr) > 0)).tolist()
-    ways_out, owners, keep = ways_out.tolist(), choices.states.tolist(), [True] * len(moves)
-    for state in stuck:
-        for row in entering.indices[entering.indptr[state] : entering.indptr[state + 1]].tolist():
-            if keep[row] and (owner := owners[row]) != state:
-                keep[row] = False
-                ways_out[owner] -= 1
-                if ways_out[owner] == 0:
-                    stuck.append(owner)
-    return np.array(keep, bool)
+def _labels(states: Int[np.ndarray, " n"], P: Any, deadline: float) -> Int[np.ndarray, " n"]:
+    owners = np.arange(len(states)).repeat(np.diff(P.indptr))
+    rows = Rows.of(states, owners, P.indices, P.data, np.zeros(len(states)))
+    rows, everything = rows.changed(n_states=P.shape[1]), np.ones(len(states), bool)
+    inside, labels = repeatable(rows, everything, lambda: _seconds_left(deadline))
+    return np.where(inside, labels[states], -1)
 
 
 def _gain_signs(

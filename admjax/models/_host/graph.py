@@ -1,9 +1,123 @@
-"""Which states lead to which, on the host."""
+"""Which states lead to which, on the host, in time in proportion to the moves."""
 
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
+
+# Up to this size, plain Python and NumPy take far less time than loading SciPy does.
+FEW_STATES = 512
+
+_Indices = Int[np.ndarray, " n"]
+
+
+def offsets(keys: _Indices, count: int) -> Int[np.ndarray, " count+1"]:
+    """Where each of `count` keys would begin if they were sorted, and then their number."""
+    found = np.zeros(count + 1, np.intp)
+    np.cumsum(np.bincount(keys, minlength=count), out=found[1:])
+    return found
+
+
+def spans(begins: _Indices, ends: _Indices) -> tuple[_Indices, _Indices]:
+    """Ranges that are not empty, one after another, and the range that each index came from."""
+    last = np.cumsum(ends - begins)
+    owners = np.zeros(last[-1] if len(last) else 0, np.intp)
+    owners[last[:-1]] = 1
+    np.cumsum(owners, out=owners)
+    return np.arange(len(owners)) + (ends - last)[owners], owners
+
+
+def grouped(keys: _Indices, count: int) -> tuple[_Indices, Int[np.ndarray, " count+1"]]:
+    """A stable sort of keys below `count`, and their `offsets`."""
+    if count <= FEW_STATES:
+        return np.argsort(keys.astype(np.int16), kind="stable"), offsets(keys, count)
+    by_key = _adjacency(np.arange(len(keys) + 1), keys, count, bool).tocsc()
+    return by_key.indices.astype(np.intp), by_key.indptr.astype(np.intp)
+
+
+def strong_components(count: int, sources: _Indices, targets: _Indices) -> Int[np.ndarray, " s"]:
+    """A label for each state, which no move raises. The moves are in the order of `sources`."""
+    starts = offsets(sources, count)
+    if count <= FEW_STATES:
+        return np.array(_tarjan(starts.tolist(), targets.tolist()))
+    from scipy.sparse.csgraph import connected_components
+
+    graph = _adjacency(starts, targets, count, float)
+    graph.sum_duplicates()  # SciPy's search never ends if a move is listed twice.
+    return connected_components(graph, connection="strong")[1].astype(np.intp)
+
+
+def distances(
+    origins: Bool[np.ndarray, " s"], sources: _Indices, targets: _Indices
+) -> Int[np.ndarray, " s"]:
+    """The fewest moves from an origin to each state, or the number of states if none lead there."""
+    count, first = len(origins), np.flatnonzero(origins)
+    order, starts = grouped(sources, count)
+    if count <= FEW_STATES:
+        found, queue = np.where(origins, 0, count).tolist(), first.tolist()
+        ahead, starts = targets[order].tolist(), starts.tolist()
+        for state in queue:
+            for other in ahead[starts[state] : starts[state + 1]]:
+                if found[other] == count:
+                    found[other] = found[state] + 1
+                    queue.append(other)
+        return np.array(found)
+    from scipy.sparse.csgraph import breadth_first_order
+
+    # One more node leads to all the origins.
+    starts, targets = np.append(starts, len(order) + len(first)), np.append(targets[order], first)
+    reached, parents = breadth_first_order(_adjacency(starts, targets, count + 1, float), count)
+    places = np.zeros(count + 1, np.intp)
+    places[reached] = np.arange(len(reached))
+    parents[count] = count
+    # Each round doubles the number of moves that `above` spans. The last state is the farthest.
+    above, moves = places[parents[reached]], np.minimum(np.arange(len(reached)), 1)
+    while above[-1]:
+        moves += moves[above]
+        above = above[above]
+    found = np.full(count, count)
+    found[reached[1:]] = moves[1:] - 1
+    return found
+
+
+def _adjacency(starts: _Indices, targets: _Indices, count: int, dtype: type) -> Any:
+    from scipy.sparse import csr_array
+
+    parts = np.ones(len(targets), dtype), targets.astype(np.int32), starts.astype(np.int32)
+    return csr_array(parts, (len(starts) - 1, count))
+
+
+def _tarjan(starts: list[int], targets: list[int]) -> list[int]:
+    """`low` is 0 before a visit, then a place on the stack, and past all places once labelled."""
+    count = len(starts) - 1
+    labels, low, stack, path, found = [0] * count, [0] * count, [], [], 0
+
+    def visit(state: int) -> None:
+        stack.append(state)
+        low[state] = len(stack)
+        path.append((state, len(stack), iter(targets[starts[state] : starts[state + 1]])))
+
+    for root in range(count):
+        if not low[root]:
+            visit(root)
+        while path:
+            state, place, rest = path[-1]
+            for other in rest:
+                if not low[other]:
+                    visit(other)
+                    break
+                if low[other] < low[state]:
+                    low[state] = low[other]
+            else:
+                path.pop()
+                if low[state] < place:
+                    low[path[-1][0]] = min(low[path[-1][0]], low[state])
+                    continue
+                for member in stack[place - 1 :]:
+                    labels[member], low[member] = found, count + 1
+                del stack[place - 1 :]
+                found += 1
+    return labels
 
 
 def reached_from(moves: Any, sources: Bool[np.ndarray, " s"]) -> Bool[np.ndarray, " s"]:
