@@ -146,6 +146,7 @@ def _total(
     control: Control,
 ) -> tuple[dict[str, Any], Code, int, Any] | None:
     how = {"tol": tol, "initial": initial, "tie": tie_share(model.dtype), "control": control}
+    how["discounted"] = model.gamma < 1
     # The bound also covers the rows as they are stored, unless what they miss adds up to too much.
     stored = rows.changed(leak_doubts=np.maximum(rows.leak_doubts, misses))
     found = solve_total(stored, model.start > 0, **how)

@@ -62,6 +62,7 @@ def solve_total(
     rows: Rows,
     start: StateFlags,
     *,
+    discounted: bool = False,
     tol: float | None = None,
     initial: Vector | None = None,
     tie: float = 1e-11,
@@ -71,9 +72,10 @@ def solve_total(
 
     Args:
         start: The states that must not be lost.
+        discounted: Whether the leaks stand for a discount, and not only for ends.
         tie: Values that differ by at most this share tie.
     """
-    reduction = reduce(rows)
+    reduction, too_coarse = reduce(rows), Code.IMPRECISE if discounted else Code.TOO_LONG
     lost, mixed = reduction.lost, reduction.mixed
     if (lost & start).any():
         return _failed(rows, Code.ENDLESS, np.argmax(lost & start))
@@ -91,14 +93,15 @@ def solve_total(
         if mixed.any():
             return None
         if best is None or not best.found.settled or _lasts_too_long(reduction.rows, best.found):
-            return _failed(rows, Code.IMPRECISE if _is_discounted(rows) else Code.TOO_LONG)
+            return _failed(rows, too_coarse)
 
     (U, chosen, _), left = best.found, reduction.rows
     backed = best.backed if left is rows else back_up(rows, U)
     Q = rows.rewards + backed.ahead + rows.stays * U[rows.states]
     if lost.any():
         Q[lost[rows.states] | rows.any(lost[rows.columns])] = -np.inf
-    policy = _policy(rows, reduction, U, Q, backed, chosen, sure, tie)
+    tied = _tied(rows, reduction, U, Q, backed, chosen, sure, tie)
+    policy = rows.first(tied) if discounted else _ending(rows, reduction, U, tied)
 
     size, gains = abs(U).max(), best.backed.gains
     # `Q` is one backup further. An entry far larger than any value has its own rounding on top.
@@ -106,10 +109,10 @@ def solve_total(
     share = rows.roundoff + rows.rounding.max()
     bound = best.bound + share * (2 * size + paid) + 1e50 * UNDERFLOW * (paid > 0)
     code = Code.CONVERGED
-    if best.bound == np.inf and _is_discounted(rows):
+    if best.bound == np.inf and discounted:
         code = Code.IMPRECISE
     elif tol is None and LOOSEST_ACCURACY * (size + left.sizes[chosen].max()) < best.bound < np.inf:
-        code = Code.IMPRECISE if _is_discounted(rows) else Code.TOO_LONG
+        code = too_coarse
     residual = abs(left.best(gains)).max()
     return Totals(np.where(lost, -np.inf, U), Q, policy, bound, residual, best.rounds, code)
 
@@ -124,7 +127,7 @@ def _certified(
     share, amount = (
         (1e-10 if is_coarse else 1e-12, np.inf) if tol is None else (1e-9, _MARGIN * tol)
     )
-    if _is_discounted(rows):
+    if rows.leaks.all():
         slack = _NEGLIGIBLE * rows.sizes.min(initial=1, where=rows.sizes > 0)
     U = np.zeros(rows.n_states) if initial is None else initial
     for _ in range(_MOST_ATTEMPTS):
@@ -150,7 +153,7 @@ def _certified(
     return best
 
 
-def _policy(
+def _tied(
     rows: Rows,
     reduction: Reduction,
     U: Vector,
@@ -159,21 +162,32 @@ def _policy(
     chosen: Choice,
     sure: RowFlags | None,
     tie: float,
-) -> Choice:
-    """Among the best rows, those that lead to an end, or else to rest."""
+) -> RowFlags:
+    """The best rows, among which are those of the policy that was certified."""
     # A long episode adds up what each step gives away, so a tie is held to that step's rounding.
     slack = np.minimum(tie * abs(U)[rows.states], 64 * backed.noise + tie * rows.sizes)
-    tied, idle = (backed.gains >= -slack) & (-np.inf < Q), reduction.idle
+    tied = (backed.gains >= -slack) & (-np.inf < Q)
     trusted = reduction.origins[chosen]
     if sure is not None:
         fixed = reduction.rows.having(sure)
         tied &= ~fixed[rows.states]
         trusted = np.append(trusted[~fixed], reduction.origins[sure])
     tied[trusted] = True
-    tied |= idle
-    must_route = reduction.may_loop or idle.any()
-    may_route = rows.n_states <= FEW_STATES and not _is_discounted(rows)
-    if np.count_nonzero(tied) == rows.n_states or not (must_route or may_route):
+    return tied | reduction.idle
+
+
+def _ending(rows: Rows, reduction: Reduction, U: Vector, tied: RowFlags) -> Choice:
+    """The tied rows that lead to an end, or else to rest."""
+    idle = reduction.idle
+    # Where the only cycles are those of states that rest, a large model is not worth the search.
+    any_will_do = (
+        rows.n_states > FEW_STATES and not reduction.may_loop and not rows.rates[idle].any()
+    )
+    if np.count_nonzero(tied) == rows.n_states:
+        return rows.first(tied)
+    if any_will_do:
+        moving = rows.first(tied & ~idle)
+        return np.where(moving < len(idle), moving, rows.first(idle))
         return rows.first(tied)
     policy, ends = route(rows, tied, reduction.lost)
     if ends.all():
@@ -181,10 +195,6 @@ def _policy(
     at_rest = ~ends & rows.having(idle) & (U <= 0)
     later, _ = route(rows, tied, ends | at_rest)
     return np.where(ends, policy, np.where(at_rest, rows.first(idle), later))
-
-
-def _is_discounted(rows: Rows) -> bool:
-    return bool(rows.leaks.all())
 
 
 def _lasts_too_long(rows: Rows, found: Found) -> bool:

@@ -108,9 +108,7 @@ def _end_components(
 
 
 def _labels(states: Int[np.ndarray, " n"], P: Any, deadline: float) -> Int[np.ndarray, " n"]:
-    owners = np.arange(len(states)).repeat(np.diff(P.indptr))
-    rows = Rows.of(states, owners, P.indices, P.data, np.zeros(len(states)))
-    rows, everything = rows.changed(n_states=P.shape[1]), np.ones(len(states), bool)
+    rows, everything = Rows.of_matrix(P, states=states), np.ones(len(states), bool)
     inside, labels = repeatable(rows, everything, lambda: _seconds_left(deadline))
     return np.where(inside, labels[states], -1)
 

@@ -32,6 +32,7 @@ class HostMDP(NamedTuple):
     pairs: Int[np.ndarray, " row"]
     misses: ByRow
     n_actions: int
+    gamma: float
     start: Vector
     terminal: StateFlags
     dtype: np.dtype
@@ -109,7 +110,7 @@ def read_rows(problem: FiniteProblem, *, ends: bool = True) -> HostMDP | None:
     rows = Rows.of(states, owners, columns, probs, rewards, **how)
     if ends and gamma < 1:
         rows = rows.discounted(gamma, 1 - gamma, u * gamma)
-    return HostMDP(rows, pairs, misses, shape[1], start / start.sum(), terminal, dtype)
+    return HostMDP(rows, pairs, misses, shape[1], gamma, start / start.sum(), terminal, dtype)
 
 
 def _entries(model: Any, pairs: Int[np.ndarray, " row"]) -> tuple[Any, ...] | None:

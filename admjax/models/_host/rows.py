@@ -77,6 +77,17 @@ class Rows:
             int(states.max(initial=-1)) + 1, states, owners, columns, weights, *by_row, roundoff
         )
 
+    @classmethod
+    def of_matrix(
+        cls, P: Any, rewards: ByRow | None = None, states: Any = None, **keywords: Any
+    ) -> "Rows":
+        """The same from a SciPy CSR array with no stored zeros. By default it is a chain."""
+        index = np.arange(P.shape[0])
+        entries = index.repeat(np.diff(P.indptr)), P.indices, P.data
+        paid = np.zeros(len(index)) if rewards is None else rewards
+        rows = cls.of(index if states is None else states, *entries, paid, **keywords)
+        return rows.changed(n_states=P.shape[1])
+
     @functools.cached_property
     def rates(self) -> ByRow:
         """The chance of not staying."""
