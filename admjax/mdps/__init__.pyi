@@ -26,6 +26,7 @@ from ._methods.policy_evaluation import policy_evaluation as policy_evaluation
 from ._methods.policy_iteration import policy_iteration as policy_iteration
 from ._methods.relative_value_iteration import relative_value_iteration as relative_value_iteration
 from ._methods.soft_value_iteration import soft_value_iteration as soft_value_iteration
+from ._methods.stationary_distribution import stationary_distribution as stationary_distribution
 from ._methods.value_iteration import value_iteration as value_iteration
 from ._quadratic.lqr import LinearPolicy as LinearPolicy
 from ._quadratic.lqr import QuadraticSolution as QuadraticSolution

@@ -157,7 +157,8 @@ def _lower_ask(
         if operation is OPTIONAL:
             return operands[:results]
         raise NotImplementedError(
-            "max_seconds and mesh need Python while the program runs, so it cannot be exported."
+            "This program cannot be exported, since it needs Python while it runs. max_seconds and "
+            "mesh do, as do stationary_distribution and policy iteration with average=True."
         )
     shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in context.avals_out]
 

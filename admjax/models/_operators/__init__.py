@@ -16,5 +16,6 @@ from .base import (
 )
 from .build import cancelled_in_mean, operator_of
 from .dense import DenseOperator
+from .moves import Moves, moves_of
 from .sharded import by_states, with_split_tables
 from .shared import SharedOperator

@@ -61,15 +61,17 @@ class ListedOperator(TransitionOperator):
         if self.actions is not None:
             return self
         chain = dataclasses.replace(self, scales=rows_of(self.scales, actions), actions=actions)
-        if self.problem.n_states * self.width > _MOST_STORED_OUTCOMES:
-            return chain
+        too_large = self.problem.n_states * self.width > _MOST_STORED_OUTCOMES
+        return chain if too_large else chain.tabulated()
+
+    def tabulated(self) -> SparseOperator:
+        """The same rows, stored."""
 
         def chunk(states: Int[Array, " n"]) -> SparseOperator:
-            probs, successors, _ = chain._outcomes(states)
-            probs *= chain.scales[states, :, None]
-            return SparseOperator(successors, probs)
+            probs, successors, _ = self._outcomes(states)
+            return SparseOperator(successors, probs * self.scales[states, :, None])
 
-        return by_chunks(chunk, len(actions), self.width)
+        return by_chunks(chunk, len(self.scales), self.scales.shape[1] * self.width)
 
     def map_rows(self, function: RowFunction, U: Values) -> Table:
         def chunk(states: Int[Array, " n"]) -> Table:

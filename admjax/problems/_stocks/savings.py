@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..._numerics.arrays import array_module, is_traced, to_device
+from ..._numerics.xla.programs import filter_jit
 from ...core._errors import as_count
 from ...core._pytrees import stored_as
 from ...models import PostDecisionMDP
@@ -76,7 +78,7 @@ def savings(
     """
     n_assets, n_incomes = as_count("assets", assets, least=2), as_count("incomes", incomes)
     refuse_huge_sparse(n_assets * n_incomes, max(n_assets, n_incomes))
-    *numbers, gamma = as_numbers(
+    *given, gamma = as_numbers(
         interest=interest,
         wage=wage,
         risk_aversion=risk_aversion,
@@ -86,11 +88,21 @@ def savings(
         gamma=gamma,
     )
     # Concrete numbers are worked in float64, since consumption is a small difference.
-    rate, pay, aversion, rho, sd, most = (x if is_traced(x) else x.astype(float) for x in numbers)
+    rate, pay, aversion, rho, sd, most = (x if is_traced(x) else x.astype(float) for x in given)
     require_signs({"wage": pay, "volatility": sd, "max_assets": most}, risk_aversion=aversion)
     refuse(rate <= -1, lambda: f"interest must be above -1, not {rate:g}.")
     refuse(abs(rho) >= 1, lambda: f"persistence must be between -1 and 1, not {rho:g}.")
 
+    numbers = rate, pay, aversion, rho, sd, most
+    if not is_traced(numbers):
+        return _built(n_assets, n_incomes, numbers, gamma)
+    # Outside `jit`, `grad` would compile each operation on its own. A concrete gamma stays so.
+    model = _compiled(n_assets, n_incomes, numbers, gamma)
+    return eqx.tree_at(lambda model: model.gamma, model, to_device(gamma, gamma.dtype))
+
+
+def _built(n_assets: int, n_incomes: int, numbers: tuple[Any, ...], gamma: Any) -> Savings:
+    rate, pay, aversion, rho, sd, most = numbers
     points, moves = _tauchen(n_incomes, rho)
     levels, earned = (
         most * np.linspace(0, 1, n_assets),
@@ -112,6 +124,9 @@ def savings(
             assets=levels,
             incomes=earned,
         )
+
+
+_compiled = filter_jit(_built)
 
 
 def _tauchen(count: int, persistence: Any) -> tuple[Any, Any]:
