@@ -4,6 +4,7 @@ Sweeps round every state on the scale of the largest bias, and need as long as t
 mix. Linear solves do neither. Only a row's moves are read, so its weights may be rates as well.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ from .optimiser import Control, Optimiser
 _MOST_ROUNDS, _TIE = 1000, 1e-11
 # The best policy with so slight a discount is seldom far from the best for the average.
 _SLIGHT_LEAK = 1e-8
+
+# Sees each policy, its bias and the most that a change would add, and says whether to stop.
+Watch = Callable[[Choice, Vector, float], bool]
 
 
 class Gains(NamedTuple):
@@ -71,16 +75,21 @@ def solve_average(
     policy: Choice | None = None,
     tie: float = _TIE,
     control: Control = Control(),  # noqa: B008
+    improves: bool = True,
 ) -> Gains:
     """The best gains of rows that never leak. Raises `FloatingPointError` if float64 is not enough.
 
     Args:
         policy: The one to start from.
         tie: Gains that differ by at most this share tie.
+        improves: If not, the answer is that of `policy`. Its bound is still on the best gain.
     """
     if len(rows.states) == rows.n_states:
         best, rounds = _evaluated(rows, np.arange(rows.n_states), None), 1
         lasting = best.run.recurrent
+    elif policy is not None and not improves:
+        best, rounds = _evaluated(rows, policy, None), 1
+        lasting = repeatable(rows, np.ones(len(rows.states), bool))[0]
     else:
         policy, rounds = _farsighted(rows, control) if policy is None else (policy, 0)
         lasting, best = repeatable(rows, np.ones(len(rows.states), bool))[0], None
@@ -106,6 +115,12 @@ def solve_average(
         bound = np.inf
     excess = best.changes - best.gains[rows.states]
     return Gains(best.gains, best.bias, excess, best.policy, bound, rounds, best.run)
+
+
+@np.errstate(all="ignore")
+def improved_in_turn(rows: Rows, policy: Choice, tie: float, watch: Watch) -> Choice:
+    """Where plain policy iteration ends, or is ended by `watch`."""
+    return _policy_iteration(rows, _evaluated(rows, policy, None), tie, Control(), watch)[0].policy
 
 
 def _farsighted(rows: Rows, control: Control) -> tuple[Choice, int]:
@@ -137,7 +152,7 @@ def _evaluated(rows: Rows, policy: Choice, earlier: _Evaluation | None) -> _Eval
 
 
 def _policy_iteration(
-    rows: Rows, best: _Evaluation, tie: float, control: Control
+    rows: Rows, best: _Evaluation, tie: float, control: Control, watch: Watch | None = None
 ) -> tuple[_Evaluation, int]:
     """The best policy's long run, and the number of evaluations."""
     allowed = np.ones(len(rows.states), bool)
@@ -147,7 +162,7 @@ def _policy_iteration(
         if not (merit := allowed * merit).any():
             excess = best.changes - best.gains[rows.states]
             merit = np.where(allowed & as_good & (excess > _doubts(rows, best, _TIE)), excess, 0)
-        if not merit.any():
+        if (watch and watch(best.policy, best.bias, merit.max())) or not merit.any():
             return best, rounds
         changed = rows.having(merit > 0)
         tried = _evaluated(rows, np.where(changed, rows.greedy(merit), best.policy), best)

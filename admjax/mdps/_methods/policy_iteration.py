@@ -7,7 +7,7 @@ No step lowers a value and there are finitely many policies, so it ends at an op
 """
 
 from collections.abc import Callable
-from typing import ClassVar, Unpack
+from typing import ClassVar, Literal, Unpack, overload
 
 import jax.numpy as jnp
 from jax import lax
@@ -19,18 +19,39 @@ from ...models._operators import Values
 from .._criteria.base import Certificate, Criterion, Iterates
 from .._model.model import Model
 from .._model.policies import as_table
-from .._solution import Solution
+from .._solution import AverageSolution, Solution
 from .._solve.method import Method
-from .._solve.options import Options, checked
+from .._solve.options import Options, checked, is_average
 from .._solve.running import run
+from .average_policy_iteration import iterate_for_average
 from .policy_sweeps import evaluate_if_wanted, sweep_to_rounding
 
 # The cap on a sparse chain's sweeps, and the work that any full evaluation counts as.
 FULL_EVALUATION = 10**5
 
 
+@overload
 def policy_iteration(
-    mdp: FiniteProblem, *, initial_policy: Policy | None = None, **options: Unpack[Options]
+    mdp: FiniteProblem,
+    *,
+    initial_policy: Policy | None = None,
+    average: Literal[True],
+    **options: Unpack[Options],
+) -> AverageSolution: ...
+@overload
+def policy_iteration(
+    mdp: FiniteProblem,
+    *,
+    initial_policy: Policy | None = None,
+    average: bool = False,
+    **options: Unpack[Options],
+) -> Solution: ...
+def policy_iteration(
+    mdp: FiniteProblem,
+    *,
+    initial_policy: Policy | None = None,
+    average: bool = False,
+    **options: Unpack[Options],
 ) -> Solution:
     """Evaluate a policy in full, act greedily on its values, and repeat (book, section 7.4).
 
@@ -40,6 +61,8 @@ def policy_iteration(
     Args:
         initial_policy: The deterministic policy to start from; by default the greedy one. At
             `gamma=1` it is first changed wherever it would never end.
+        average: Whether to maximise the long-run reward per step, which may differ by state
+            (Puterman, section 9.2). The rounds then run on the host, by a callback under `jit`.
         options: See `Options`.
 
     Example:
@@ -52,6 +75,8 @@ def policy_iteration(
     actions = None if initial_policy is None else as_table(mdp, initial_policy)
     if actions is not None and getattr(actions, "ndim", None) != 1:
         raise ValueError("initial_policy must give one action for each state.")
+    if is_average(average):
+        return iterate_for_average(mdp, initial_policy=actions, **checked(options))
     return run(mdp, PolicyIteration(), initial_policy=actions, **checked(options))
 
 

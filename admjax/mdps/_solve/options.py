@@ -61,6 +61,13 @@ def checked(options: Options) -> Options:
     return options
 
 
+def is_average(average: Any) -> bool:
+    """The option `average`, which must be a flag."""
+    if not isinstance(average, bool | np.bool_):
+        raise TypeError(f"average must be True or False, not {average!r}.")
+    return bool(average)
+
+
 def horizon_of(mdp: FiniteProblem, horizon: int | None) -> int | None:
     """The horizon asked for, or else the problem's own."""
     given = horizon, getattr(mdp, "horizon", None)

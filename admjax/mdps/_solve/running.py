@@ -32,8 +32,8 @@ from .._model.model import PolicyTable
 from .._model.policies import checked_policy
 from .._model.reading import final_values, read_problem
 from .._solution import Solution
-from .method import Criteria, Question, Solver
-from .options import checked_on_device, settings_of
+from .method import Criteria, Method, Question, Solver
+from .options import checked_on_device, is_average, settings_of
 from .time_varying import run_stages
 
 
@@ -75,19 +75,23 @@ def run(
                 "A method that goes state by state, as Gauss-Seidel does, cannot use a mesh."
             )
         problems = tuple(with_split_tables(each, as_automatic(mesh)) for each in problems)
-    elif not backup.maps_rows:
-        problems = tuple(map(with_shared_rows, problems))
 
     def solve(mesh: Mesh | None, settings: Settings, *arguments: Any) -> Solution:
         problems, checked, rewards, solver, backup, policy = arguments
 
         def compiled(problem: Any, policy: Any, settings: Settings, brief: bool) -> Any:
             method = probe if brief and probe is not None else solver
+            if mesh is None and not backup.maps_rows:
+                problem = with_shared_rows(problem)
             inputs = (problem, *problems[1:]), checked, rewards, method, backup, policy
             return _compiled(*inputs, criteria, mesh, settings)
 
         asked = Asked(problems[0], policy, settings, average)
-        if criteria and rewards is None and (average or probe is not None):
+        if (
+            criteria
+            and rewards is None
+            and ((average and isinstance(solver, Method)) or probe is not None)
+        ):
             solution, status = by_structure(asked, compiled, probe is not None, mesh)
         else:
             solution, status = compiled(*asked[:3], False)
@@ -105,9 +109,7 @@ def run(
 
 
 def _criteria(problem: FiniteProblem, horizon: int | None, average: bool, policy: Any) -> Criteria:
-    if not isinstance(average, bool | np.bool_):
-        raise TypeError(f"average must be True or False, not {average!r}.")
-    if horizon is not None and average:
+    if is_average(average) and horizon is not None:
         raise ValueError("average=True is for a problem that goes on for ever, with no horizon.")
     if horizon is not None:
         return ()

@@ -1,6 +1,6 @@
 """Finite MDPs, and the ways to build and convert them."""
 
-from .convert import require_finite
+from .convert import require_finite, tabulated
 from .entries import (
     MOST_PAIRS,
     Entries,
