@@ -48,11 +48,15 @@ def test_the_lapack_guard_keeps_shared_arguments_and_derivatives():
     chex.assert_trees_all_close(*found, rtol=1e-12)
 
 
+# Wide enough that work on it is not sent to the CPU for being small.
+WIDE = np.ones(4096)
+
+
 @pytest.fixture
 def on_cpu(monkeypatch):
     """An array that is committed to the CPU, on a machine that claims a GPU as its default."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    return jax.device_put(np.ones(4), jax.devices("cpu")[0])
+    return jax.device_put(WIDE, jax.devices("cpu")[0])
 
 
 def is_traced_for_cpu(x):
@@ -62,7 +66,7 @@ def is_traced_for_cpu(x):
 def test_a_committed_array_or_a_mesh_decides_the_backend(on_cpu):
     with jax.default_device(jax.devices("cpu")[0]):
         loose = jnp.ones(4)
-    assert backend_of(loose, np.ones(4), "text").platform == "accelerator"
+    assert backend_of(loose, WIDE, "text").platform == "accelerator"
     assert backend_of({"x": [loose, on_cpu]}).platform == "cpu"
     mesh = jax.sharding.Mesh(jax.devices("cpu")[:1], ("devices",))
     assert on_mesh(lambda mesh: backend_of().platform, mesh) == "cpu"
@@ -72,14 +76,14 @@ def test_a_program_is_traced_once_for_each_backend(on_cpu):
     inner = jax.jit(is_traced_for_cpu)
     chex.clear_trace_counter()
     program = jit(chex.assert_max_traces(lambda x: inner(x), n=2))
-    assert [program(x)[0] for x in (on_cpu, np.ones(4)) * 2] == [1, 0, 1, 0]
+    assert [program(x)[0] for x in (on_cpu, WIDE) * 2] == [1, 0, 1, 0]
     assert backend_of().platform == "accelerator"
 
 
 def test_a_bare_function_and_a_batch_follow_the_data_too(on_cpu):
     apply = filter_jit(lambda function, x: function(x))
-    assert [apply(is_traced_for_cpu, x)[0] for x in (on_cpu, np.ones(4))] == [1, 0]
-    assert [adm.batch(is_traced_for_cpu)(x)[0] for x in (on_cpu, np.ones(4))] == [1, 0]
+    assert [apply(is_traced_for_cpu, x)[0] for x in (on_cpu, WIDE)] == [1, 0]
+    assert [adm.batch(is_traced_for_cpu)(x)[0] for x in (on_cpu, WIDE)] == [1, 0]
 
 
 def test_tracers_follow_the_arrays_beside_them_but_not_constants(on_cpu):

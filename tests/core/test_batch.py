@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import admjax as adm
+from admjax._numerics.xla.backend import ACCELERATOR, CPU, tuned_for
 
 
 def affine(x, tree, scale):
@@ -16,11 +17,11 @@ def affine(x, tree, scale):
 X, TREE = jnp.arange(10.0).reshape(2, 5), {"b": jnp.arange(5.0)}
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_it_gives_what_vmap_gives(monkeypatch, backend):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+@pytest.mark.parametrize("backend", [CPU, ACCELERATOR], ids=["cpu", "gpu"])
+def test_it_gives_what_vmap_gives(backend):
     axes = (1, {"b": None})
-    found, expected = (way(affine, axes)(X, TREE, scale=X[0]) for way in (adm.batch, jax.vmap))
+    with tuned_for(backend):
+        found, expected = (way(affine, axes)(X, TREE, scale=X[0]) for way in (adm.batch, jax.vmap))
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 

@@ -24,7 +24,7 @@ from ..xla.barriers import prevent_folding
 Draw = Float[Array, ""] | Float[Array, " 2"]
 
 WIDE = 4096
-_SHORT_ROW = 8
+_SHORT_ROW, _WIDEST_PROBE = 8, 32
 # The steps in the front of a short row. A quarter of them allow for the rounding of its total.
 _LEAST_FRONT = 128
 
@@ -188,14 +188,20 @@ def _bisect(table: Array, first: Any, width: Any, u: Float[Array, ""], last: Any
     """The index of the first threshold above `u`."""
     fixed = isinstance(width, int)
     levels = (width - 1).bit_length() if fixed else 32 - lax.clz(width - 1)
-    u = lax.stop_gradient(u)
+    u, first = lax.stop_gradient(u), jnp.asarray(first, jnp.int32)
+
+    def passed(at: Array) -> Array:
+        return take(table, at if last is None else jnp.minimum(at, last)) <= u
+
+    if fixed and width <= _WIDEST_PROBE and backend_of().wide_probes:
+        # Reads that do not wait for each other can share a kernel.
+        return sum((jnp.int32(passed(first + place)) for place in range(width - 1)), first)
 
     def halve(done: Array, at: Array) -> Array:
         half = jnp.int32(1 << (levels - 1 - done))
-        passed = take(table, at if last is None else jnp.minimum(at, last)) <= u
-        return at + jnp.where(passed, (half + 1) // 2, -(half // 2))
+        return at + jnp.where(passed(at), (half + 1) // 2, -(half // 2))
 
-    middle = jnp.asarray(first, jnp.int32) + ((1 << levels) - 1) // 2
+    middle = first + ((1 << levels) - 1) // 2
     # On a CPU the loop keeps each read apart from the arithmetic, which XLA can then vectorise.
     return lax.fori_loop(0, levels, halve, middle, unroll=fixed and backend_of().fixed_loops)
 

@@ -179,8 +179,9 @@ def _lowered(context: Any, call: Callable[..., Any], operands: Any, function: An
 
 
 def is_export(context: Any) -> bool:
-    """Whether a lowering is for `jax.export`."""
-    return context.module_context.lowering_parameters.for_export
+    """Whether a lowering is for `jax.export`, or for a platform that is not at hand."""
+    module = context.module_context
+    return module.lowering_parameters.for_export or module.get_backend(optional=True) is None
 
 
 def _typed(results: Sequence[Any], models: Sequence[Any]) -> list[np.ndarray]:

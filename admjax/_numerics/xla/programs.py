@@ -1,7 +1,8 @@
 """Compiled programs. The package compiles through `jit` and `filter_jit` alone.
 
 They differ from their namesakes in these ways. A call is traced for the device that its arguments
-are on, and with none of a mesh's axes in its types. One that is given a bare function is traced
+are on, or that it is lowered for, and with none of a mesh's axes in its types. Small work goes to
+the CPU unless the user has chosen a device. A call that is given a bare function is traced
 afresh, and reuses an executable only if the trace is the same. An outermost call raises its errors
 on the host, and Ctrl-C stops its long loops. And the programs least recently used are dropped, so
 that a long process stays small.
@@ -24,13 +25,14 @@ from jaxtyping import PyTree
 
 from . import cache_limits
 from .axes import with_plain_types
-from .backend import backend_of, beside, default_platform
+from .backend import backend_of, beside, default_platform, on_device, spare_cpu, tuned_for
 from .boundary import can_note, entry_point, note_failure
 from .captures import fingerprint, holds_bare_function
 from .interrupts import Flag, can_interrupt, interruptibly
 from .lifting import HostNeeded, raise_first, with_failure_flag, without_callbacks
+from .retargeting import for_any_backend
 from .stoppable import replay
-from .survey import survey
+from .survey import mean_width, operations, survey
 from .tracing import is_outermost, under_jit
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -39,6 +41,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 MOST_OPERATIONS = 60_000
 # A small program costs more than its operations, and a huge one must not push out all others.
 _WEIGHTS = 150, 5000
+
+# A kernel takes microseconds to launch and holds some tens of operations. In that time a CPU does
+# each of them on about this many numbers.
+_LEAST_FOR_ACCELERATOR = 1000
 
 # XLA gives each fused operation three memory maps of its own. Its older code generator shares
 # them, compiles faster, and is as quick on small arrays, scatters aside. JAX 0.11 removed it.
@@ -88,7 +94,8 @@ class _Entry:
 
     def __init__(self, flat: Callable[..., Any], arrays: Sequence[Any], options: Any) -> None:
         self.inner = jax.jit(flat)
-        self.survey = survey(self.inner.trace(*arrays).jaxpr.jaxpr)
+        self.jaxpr = self.inner.trace(*arrays).jaxpr.jaxpr
+        self.survey = survey(self.jaxpr)
         self.used, self.has_run = next(_clock), False
         if (
             self.survey.widest <= _WIDEST_COMPACT
@@ -97,6 +104,15 @@ class _Entry:
         ):
             options = {**_COMPACT, **(options or {})}
         self.options, self.lifts = options, self.survey.checks and not self.survey.sharded
+
+    @functools.cached_property
+    def has_loops(self) -> bool:
+        return not operations(self.jaxpr).isdisjoint(("scan", "while"))
+
+    @functools.cached_property
+    def is_narrow(self) -> bool:
+        """Whether its operations are so small that a CPU would be done before a GPU's launches."""
+        return mean_width(self.jaxpr) < _LEAST_FOR_ACCELERATOR
 
     @functools.cached_property
     def flagged(self) -> Any:
@@ -183,29 +199,39 @@ class Program:
     @entry_point
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         arrays, static = self._arguments(positional, keywords)
-        call = functools.partial(self._call, (positional, keywords), static, can_note())
+        is_free = tuned_for.value is None
+        call = functools.partial(self._call, (positional, keywords), static, can_note(), is_free)
         with beside(arrays):
             results, (rest, flagged) = with_plain_types(call, arrays)
         if flagged:
             note_failure(results.pop())
         return rest.around(results)
 
-    def _call(self, arguments: PyTree, static: Any, notes: bool, *arrays: Any) -> Any:
-        """The arrays of the results, then the rest and whether a flag of failure ends the first."""
+    def _call(
+        self, arguments: PyTree, static: Any, notes: bool, is_free: bool, *arrays: Any
+    ) -> Any:
+        """The arrays of the results, then the rest and whether a flag of failure ends the first.
+
+        The call `is_free` if no call around it has settled the kind of device.
+        """
         if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
             results, rest = jax.jit(self._flat(static))(*map(jax.numpy.asarray, arrays))
             return results, (rest, False)
         entry, inputs, rest = self._prepared(arguments, list(arrays), static)
         if is_outermost():
+            if is_free and (cpu := spare_cpu(inputs)) and entry.is_narrow:
+                with on_device(cpu):
+                    return self._call(arguments, static, notes, False, *arrays)
             [(results, own)] = entry.run(lambda flag: [entry.outermost(flag, *inputs)], inputs)
             if self.filtered:
                 jax.block_until_ready(results[:1])  # so that a failure on the device is raised here
-        elif notes and entry.survey.checks and under_jit():
-            (results, own), failed = entry.flagged(*inputs)
-            return [*results, failed], (rest or own, True)
-        else:
-            results, own = entry.inner(*inputs)
-        return results, (rest or own, False)
+            return results, (rest or own, False)
+        flagged = notes and entry.survey.checks and under_jit()
+        program = entry.flagged if flagged else entry.inner
+        if is_free and entry.has_loops and under_jit():
+            program = functools.partial(for_any_backend, program)
+        (results, own), *failed = program(*inputs) if flagged else [program(*inputs)]
+        return [*results, *failed], (rest or own, flagged)
 
     def on_threads(self, shares: Sequence[Any], *others: Any) -> list[Any]:
         """`[self(share, *others) for share in shares]` at once, for arrays of one shape.
@@ -259,7 +285,7 @@ class Program:
         self, arguments: PyTree, arrays: list[Any], static: Any
     ) -> tuple[_Entry, list[Any], _Static | None]:
         """What to run, its inputs and, for a fresh trace, its results without their arrays."""
-        platform = default_platform()
+        platform = default_platform(), tuned_for.value
         key = static, platform, tuple([getattr(array, "shape", ()) for array in arrays])
         try:
             entry = self.entries.get(key)

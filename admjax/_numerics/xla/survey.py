@@ -1,16 +1,20 @@
 """What a traced program holds: its size, and how long it may run."""
 
+import functools
 import math
 import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 # Work is counted in numbers computed. An operation costs about this much besides.
 _OVERHEAD = 100
 # A loop of fixed length with less work than this is over in a small part of a second.
 BRIEF = 3e7
+# A guess at the length of a loop that does not say.
+_USUAL_TRIPS = 20
 
 
 class Survey(NamedTuple):
@@ -86,3 +90,29 @@ def runs_once(loop: JaxprEqn) -> bool:
         if last in equation.outvars and equation.primitive.name == "broadcast_in_dim":
             last = equation.invars[0]
     return isinstance(last, Literal) and not last.val
+
+
+def mean_width(jaxpr: Jaxpr) -> float:
+    """How many numbers an operation works on, on average over a run. Inputs count once."""
+
+    @functools.cache
+    def totals(jaxpr: Jaxpr) -> np.ndarray:
+        return sum(map(of_equation, jaxpr.eqns), np.zeros(2))
+
+    def of_equation(equation: JaxprEqn) -> np.ndarray:
+        name, inner = equation.primitive.name, list(jaxprs_in_params(equation.params))
+        if not inner:
+            return np.array([survey_of(equation).work - _OVERHEAD, 1])
+        repeats = name == "while" and not runs_once(equation)
+        trips = equation.params["length"] if name == "scan" else _USUAL_TRIPS if repeats else 1
+        return trips * sum(map(totals, inner), np.zeros(2))
+
+    numbers, count = totals(jaxpr)
+    inputs = sum(getattr(each.aval, "size", 0) for each in (*jaxpr.invars, *jaxpr.constvars))
+    return float(numbers + inputs) / max(count, 1)
+
+
+def operations(jaxpr: Jaxpr) -> set[str]:
+    """The names of the primitives in a program, at any depth."""
+    inner = (each for equation in jaxpr.eqns for each in jaxprs_in_params(equation.params))
+    return {equation.primitive.name for equation in jaxpr.eqns}.union(*map(operations, inner))

@@ -51,13 +51,16 @@ def batch(
         size = _batch_size(arguments, axes)
 
         def mapped(mesh: Mesh | None, arguments: PyTree) -> PyTree:
-            way = _in_turn if backend_of(arguments).members_in_turn and size > 0 else _at_once
-            return for_members(way, size, function, arguments, axes, shares=size, mesh=mesh)
+            return for_members(_each, size, function, arguments, axes, shares=size, mesh=mesh)
 
         # A GPU reports a member's failure only to whoever waits for the results.
         return jax.block_until_ready(on_mesh(mapped, mesh, arguments))
 
     return batched
+
+
+def _each(members: Int[Array, " n"], *rest: Any) -> PyTree:
+    return (_in_turn if backend_of().members_in_turn and len(members) else _at_once)(members, *rest)
 
 
 def _at_once(

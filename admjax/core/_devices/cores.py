@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree
 
-from ..._numerics.xla.backend import backend_of, beside
+from ..._numerics.xla.backend import backend_of, beside, for_batch
 from ..._numerics.xla.mesh import joined, on_each_device
 from ..._numerics.xla.programs import Program, jit
 from ..._numerics.xla.tracing import is_outermost, under_jit
@@ -48,7 +48,8 @@ def _call(
     members: Int[Array, " n"], function: Callable[..., PyTree], arguments: PyTree, mesh: Mesh | None
 ) -> PyTree:
     if mesh is None:
-        return function(members, *arguments)
+        with for_batch(len(members)):
+            return function(members, *arguments)
 
     def share(arguments: PyTree, members: Int[Array, " n"]) -> PyTree:
         return with_errors_held(lambda own: function(own, *arguments), members)

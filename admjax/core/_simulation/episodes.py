@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..._numerics.control import select
 from ..._numerics.shapes import chex
+from ..._numerics.xla import unrolling
 from .._interfaces.agent import Transition
 from .._iteration.status import Status
 from .._pytrees.carry import like
@@ -67,6 +69,8 @@ def collect(
             last state could put NaN in a gradient.
     """
     chex.assert_tree_shape_prefix(noise, times.shape)
+    if not any(map(eqx.is_inexact_array, jax.tree.leaves(idle_from))):
+        idle_from = None  # Whole numbers have no gradient.
 
     def moved(old: Position, episode: Episode, noise: Draws, cut: Array) -> tuple[Position, Any]:
         episode, memory, transition, status = loop.step(noise, episode, old.memory, cut)
@@ -74,17 +78,17 @@ def collect(
         return like(Position(episode, memory, status, transition.terminated), old), transition
 
     def within_episode(carry: tuple[Position, Any], inputs: Any) -> tuple[Any, Any]:
-        (old, total), (noise, time, discount) = carry, inputs
-        taken = ~old.terminated & (time < cap)
+        (old, total), (noise, discount, allowed, cut) = carry, inputs
+        taken = ~old.terminated & allowed
         before = old.episode if idle_from is None else select(taken, old.episode, idle_from)
-        new, transition = moved(old, before, noise, time == cap - 1)
+        new, transition = moved(old, before, noise, cut)
         new = select(taken, new, old)
         visit = Visit(before, transition, new.episode, discount, taken, old.status)
         more, record = fold(total, visit)
         return (new, select(taken, like(more, total), total)), record
 
     def across_episodes(carry: tuple[Position, Any], inputs: Any) -> tuple[Any, Any]:
-        (old, total), (noise, _, discount) = carry, inputs
+        (old, total), (noise, discount, *_) = carry, inputs
         new, transition = moved(old, old.episode, noise, old.episode.time + 1 >= cap)
         visit = Visit(old.episode, transition, new.episode, discount, jnp.bool_(True), old.status)
         more, record = fold(total, visit)
@@ -93,5 +97,6 @@ def collect(
         return like((new, more), carry), record
 
     step = across_episodes if resets else within_episode
-    (last, total), records = lax.scan(step, (start, total), (noise, times, loop.gamma**times))
+    inputs = noise, loop.gamma**times, times < cap, times == cap - 1
+    (last, total), records = unrolling.scan(step, (start, total), inputs)
     return last, total, records

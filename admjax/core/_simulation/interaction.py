@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
 from ..._numerics.random.threefry import Words, threefry
+from ..._numerics.xla.backend import backend_of
 from .._interfaces.agent import Agent, Available, Spec, Transition, choose, declared_noise
 from .._interfaces.noise import Key, draw, noise_size
 from .._interfaces.players import Players
@@ -22,9 +23,6 @@ from .._pytrees.summaries import brief
 from .dynamics import Dynamics, steps_until
 from .failures import code_at_start, code_of_step
 
-# Noise is drawn for a block of steps at once, of about this many numbers, to stay in cache.
-_BLOCK_NUMBERS = 2**19
-_BLOCK_STEPS = (4, 256)
 # Steps are numbered below 2**31, so these addresses in a random stream are free.
 _SPLIT, _INIT, _FIRST_START = (np.uint32(2**32 - offset) for offset in (1, 2, 3))
 
@@ -105,7 +103,8 @@ class Interaction:
     def block_steps(self, memory: PyTree, streams: int, steps: int | None) -> int:
         """How many steps of noise to draw at once, so that whole blocks just cover `steps`."""
         numbers = streams * noise_size(self._declared_noise(memory))
-        longest = int(np.clip(_BLOCK_NUMBERS // numbers, *_BLOCK_STEPS))
+        # A block of about this many numbers stays in cache.
+        longest = int(np.clip(8 * backend_of().block_size // numbers, *backend_of().block_steps))
         return longest if steps is None else math.ceil(steps / math.ceil(steps / longest))
 
     def first_episode(self, stream: Words, memory: PyTree) -> tuple[Episode, PyTree]:

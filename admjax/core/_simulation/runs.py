@@ -16,9 +16,10 @@ from ..._numerics.control import run_if, select
 from ..._numerics.random.threefry import Words, key_words
 from ..._numerics.slices import item
 from ..._numerics.summation import absorbed
+from ..._numerics.xla import unrolling
 from ..._numerics.xla.backend import backend_of
 from ..._numerics.xla.one_kernel import as_one_kernel, fits_one_kernel
-from ..._numerics.xla.tracing import depends_on_first
+from ..._numerics.xla.tracing import depends_on_first, under_jit
 from .._interfaces.agent import Agent
 from .._interfaces.finite import FiniteProblem, settled_outcomes
 from .._interfaces.noise import draw
@@ -50,7 +51,7 @@ class Checkpoints(Module):
 
 @stored_as("core.Spacing")
 class Spacing(NamedTuple):
-    """The steps between checkpoints: how many to take in loops of fixed length, and the most."""
+    """The steps between checkpoints: how many suit loops of fixed length, and the most."""
 
     fixed: int
     most: int
@@ -58,7 +59,9 @@ class Spacing(NamedTuple):
     @classmethod
     def of(cls, marks: np.ndarray, *data: PyTree) -> "Spacing":
         gaps = np.diff(marks, prepend=0)
-        return cls(int(gaps.min()) if backend_of(*data).fixed_loops else 0, int(gaps.max()))
+        # Where it cannot matter it is left out, so that more budgets share a program.
+        matters = backend_of(*data).fixed_loops or under_jit()
+        return cls(int(gaps.min()) if matters else 0, int(gaps.max()))
 
 
 class _Rewards(NamedTuple):
@@ -101,6 +104,8 @@ def make_runs(
         close_progress(last.steps[0])
     if isinstance(problem, FiniteProblem) and runner.mean_reward is None:
         history = dataclasses.replace(history, expected_reward=history.total_reward)
+    if spacing is not None:
+        history = dataclasses.replace(history, steps=jnp.broadcast_to(marks, history.steps.shape))
     totals = jax.tree.map(lambda leaf: leaf[:, -1], history)
     summary = totals.total_reward, totals.expected_reward, last.steps, last.episodes
     return (*summary, history, last.memory), with_step_limit(last.status, last.steps)
@@ -193,45 +198,60 @@ class _Runner:
     ) -> tuple[_Run, Checkpoints]:
         """`overall` turns the share of the budget that is spent into the share of all work."""
         together = runs.steps.ndim == 1
-        example = jax.tree.map(lambda leaf: leaf[0], runs.memory) if together else runs.memory
         fixed, most = self.spacing or (0, None)
-        longest = self.loop.block_steps(example, runs.steps.size, most)
+        fixed = fixed if backend_of().fixed_loops else 0
+        longest = self.loop.block_steps(_one_memory(runs), runs.steps.size, most)
         fixed_blocks = -(-fixed // longest)
         fixed_length = fixed // max(fixed_blocks, 1)
 
-        def block(old: _Run, mark: Array, full: bool) -> _Run:
-            length = fixed_length if full else longest
-            advance = functools.partial(self._block, streams, mark, length, full)
+        def block(advance: Callable[[_Run], _Run], old: _Run) -> _Run:
             new = self._compiled(advance, old, self.progress and not together)
             if self.progress:
                 shares = (overall(self._spent(run) / self.marks[-1]) for run in (old, new))
                 show_progress("learn", *shares)
             return new
 
-        def until(run: _Run, mark: Array) -> tuple[_Run, Checkpoints]:
+        def until(run: _Run, marks: tuple[Array, Array]) -> tuple[_Run, Checkpoints]:
+            earlier, mark = marks
+
+            def fixed_block(done: Array, run: _Run) -> _Run:
+                began = earlier + jnp.int32(done * fixed_length)
+                return block(functools.partial(self._all_steps, streams, began, fixed_length), run)
+
             if fixed:
-                run = lax.fori_loop(0, fixed_blocks, lambda _, run: block(run, mark, True), run)
+                run = lax.fori_loop(0, fixed_blocks, fixed_block, run)
             if fixed_blocks * fixed_length != most:
                 run = lax.while_loop(
                     # A count of steps that has passed its limit is negative.
                     lambda run: (self._spent(run) < mark) & (run.steps.min() >= 0),
-                    lambda run: block(run, mark, False),
+                    functools.partial(
+                        block, functools.partial(self._until, streams, mark, longest)
+                    ),
                     run,
                 )
             return run, Checkpoints(run.total.paid, run.total.mean, run.steps, run.episodes)
 
-        last, history = lax.scan(until, runs, self.marks)
+        last, history = lax.scan(until, runs, (jnp.pad(self.marks[:-1], (1, 0)), self.marks))
         return last, jax.tree.map(lambda leaf: leaf.swapaxes(0, runs.steps.ndim), history)
 
-    def _block(self, streams: Words, mark: Array, length: int, full: bool, old: _Run) -> _Run:
-        """Draw the noise of `length` steps and take them. Unless it is `full`, stop at `mark`."""
-        loop, together = self.loop, old.steps.ndim == 1
-        example = jax.tree.map(lambda leaf: leaf[0], old.memory) if together else old.memory
-        offsets, began = jnp.arange(length, dtype=jnp.int32), old.steps.ravel()[0]
-        if together:
-            noise = loop.block_noise(streams, old.steps[None] + offsets[:, None], example)
-        else:
-            noise = loop.noise_at(streams, began + offsets, example)
+    def _all_steps(self, streams: Words, began: Array, length: int, old: _Run) -> _Run:
+        """Take `length` steps from the time `began`, in a loop that never waits for the host."""
+        times, together = began + jnp.arange(length, dtype=jnp.int32), old.steps.ndim == 1
+
+        def steps(run: _Run, noise: Draws) -> _Run:
+            def step(run: _Run, now: tuple[Draws, Array]) -> tuple[_Run, None]:
+                return self.step(run, *now, alone=False), None
+
+            return unrolling.scan(step, run, (noise, times))[0]._replace(steps=times[-1] + 1)
+
+        noise = self._noise(streams, old, times[:, None].repeat(old.steps.size, 1))
+        return _with_totals((jax.vmap(steps, (0, 1)) if together else steps)(old, noise))
+
+    def _until(self, streams: Words, mark: Array, length: int, old: _Run) -> _Run:
+        """Draw the noise of `length` steps, and take them as far as `mark`."""
+        together, began = old.steps.ndim == 1, old.steps.ravel()[0]
+        offsets = jnp.arange(length, dtype=jnp.int32)
+        noise = self._noise(streams, old, old.steps.reshape(1, -1) + offsets[:, None])
 
         def step_or_wait(run: _Run, noise: Draws, time: Array) -> _Run:
             # On a budget of episodes, a run that has reached the checkpoint waits for the others.
@@ -249,15 +269,13 @@ class _Runner:
             spent = self._spent(run) if self.by_episode else began + index
             return (spent < mark) & (index < length)
 
-        first = old, jnp.int32(0)
-        if full:
-            new, taken = lax.fori_loop(0, length, lambda _, carry: advance(carry), first)
-        else:
-            new, taken = lax.while_loop(due, advance, first)
-        if not self.by_episode:
-            new = new._replace(steps=old.steps + taken)
-        total, pending = absorbed(new.total, new.pending)
-        return new._replace(total=total, pending=pending)
+        new, taken = lax.while_loop(due, advance, (old, jnp.int32(0)))
+        return _with_totals(new if self.by_episode else new._replace(steps=old.steps + taken))
+
+    def _noise(self, streams: Words, runs: _Run, times: Int[Array, "step run"]) -> Draws:
+        if runs.steps.ndim == 0:
+            return self.loop.noise_at(streams, times[:, 0], runs.memory)
+        return self.loop.block_noise(streams, times, _one_memory(runs))
 
     def _spent(self, runs: _Run) -> Int[Array, ""]:
         return (runs.episodes if self.by_episode else runs.steps).min()
@@ -266,6 +284,15 @@ class _Runner:
         if whole and self.loop.agent._runs_in_turn:
             return as_one_kernel(function, argument)
         return function(argument)
+
+
+def _one_memory(runs: _Run) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[0], runs.memory) if runs.steps.ndim else runs.memory
+
+
+def _with_totals(run: _Run) -> _Run:
+    total, pending = absorbed(run.total, run.pending)
+    return run._replace(total=total, pending=pending)
 
 
 def _mean_reward(loop: Interaction) -> Callable[[Array, Array], Float[Array, ""]] | None:
