@@ -6,6 +6,8 @@ import sys
 
 import tyro
 
+from ._rows import HEADER
+
 _RACES = {
     "Exact MDP solves": {
         "exact": "garnet grid large_grid dense savings savings_as_sparse many_small gradient",
@@ -38,7 +40,6 @@ _TABLES = {
     "This machine": "machine",
     "Ten times the size": "scaling",
 }
-_HEADER = "| Workload | admjax | Compile | Peer | Its time | Ratio | Target | Check |"
 # The variables that name the Python of a peer with an environment of its own.
 _PYTHONS = {"policy_search": "REJAX_PYTHON"}
 
@@ -63,7 +64,7 @@ def main(chosen: tuple[str, ...] = (), /) -> None:
             for module, names in modules.items()
         }
         if any(jobs.values()):
-            print(f"\n### {title}\n\n{_HEADER}\n{'|---' * 8}|", flush=True)
+            print(f"\n### {title}\n\n{HEADER}", flush=True)
         for module, names in jobs.items():
             python = os.environ.get(_PYTHONS.get(module, ""), sys.executable)
             if names and not _run(python, "benchmarks._rows", module, *names):

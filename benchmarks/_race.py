@@ -1,8 +1,10 @@
 """Timing contenders in turn, and the row that reports them."""
 
+import contextlib
+import fcntl
 import os
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,8 @@ ACCURACY = 1e-6
 _SLOW_SECONDS = 5
 # Idle BLAS threads spin for a moment after a call, and would slow whoever ran next.
 _PAUSE_SECONDS = 0.15
+
+_turns: list[int] = []
 
 
 class Timing(NamedTuple):
@@ -42,13 +46,30 @@ def race(contenders: Mapping[Hashable, Callable[[], Any]], rounds: int = 5) -> d
     first, results, best = {}, {}, dict.fromkeys(contenders, np.inf)
     for name, call in contenders.items():
         first[name], results[name] = timed(call)
-    for _ in range(rounds):
-        for name, call in contenders.items():
-            if not _SLOW_SECONDS < best[name] < np.inf:
-                best[name] = min(best[name], timed(call)[0])
+    with alone():
+        for _ in range(rounds):
+            for name, call in contenders.items():
+                if not _SLOW_SECONDS < best[name] < np.inf:
+                    best[name] = min(best[name], timed(call)[0])
     return {
         name: Timing(best[name], max(first[name] - best[name], 0), results[name]) for name in best
     }
+
+
+def share_machine(path: str) -> None:
+    """Build and compile beside the other processes that name this file, but time `alone`."""
+    _turns.append(os.open(path, os.O_RDONLY))
+    fcntl.flock(_turns[0], fcntl.LOCK_SH)
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Wait until the processes that share the machine are idle, and keep them so."""
+    for turn in _turns:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+    yield
+    for turn in _turns:
+        fcntl.flock(turn, fcntl.LOCK_SH)
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:

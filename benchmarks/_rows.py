@@ -8,16 +8,23 @@ import jax
 
 from ._race import Row
 
+HEADER = (
+    "| Workload | admjax | Compile | Peer | Its time | Ratio | Target | Check |\n"
+    + "|---" * 8
+    + "|"
+)
+
 
 def main(module: str | None = None, *workloads: str) -> None:
     jax.config.update("jax_enable_x64", True)
     if module is None:
         print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores")
     for name in workloads:
-        print(_line(getattr(importlib.import_module(f"benchmarks.{module}"), name)()), flush=True)
+        print(line(getattr(importlib.import_module(f"benchmarks.{module}"), name)()), flush=True)
 
 
-def _line(row: Row) -> str:
+def line(row: Row) -> str:
+    """The row in Markdown."""
     ratio = row.peer.seconds / row.ours.seconds
     missed = "" if ratio >= row.target and row.fits else ", missed"
     # A target of 0 is about something other than a ratio of times, which the note gives.

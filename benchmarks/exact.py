@@ -14,30 +14,30 @@ from ._race import ACCURACY, Row, checked_errors, race
 
 def garnet() -> Row:
     model = adm.problems.garnet(jax.random.key(0), 100_000, 8, 8, 0.99)
-    return _against_quantecon("Garnet, 1e5 states", model, sweeps=(2, 5, 10, 20), target=4)
+    return against_quantecon("Garnet, 1e5 states", model, sweeps=(2, 5, 10, 20), target=4)
 
 
 def grid() -> Row:
     model = adm.problems.large_grid(jax.random.key(0), 316)
-    return _against_quantecon("Grid, 1e5 states", model, sweeps=(20, 50, 100), target=3)
+    return against_quantecon("Grid, 1e5 states", model, sweeps=(20, 50, 100), target=3)
 
 
 def large_grid() -> Row:
     model = adm.problems.large_grid(jax.random.key(0), 1000)
-    return _against_quantecon("Grid, 1e6 states", model, sweeps=(20, 50), target=3)
+    return against_quantecon("Grid, 1e6 states", model, sweeps=(20, 50), target=3)
 
 
 def dense() -> Row:
     rng = np.random.default_rng(0)
     T = rng.random((1000, 10, 1000))
     model = adm.DiscreteMDP(T / T.sum(-1, keepdims=True), rng.random((1000, 10)), 0.99)
-    return _against_quantecon("Dense, 1000 x 10", model, sweeps=(1, 2, 5, 20), target=2.5)
+    return against_quantecon("Dense, 1000 x 10", model, sweeps=(1, 2, 5, 20), target=2.5)
 
 
 def savings() -> Row:
     """QuantEcon gets the feasible pairs alone, which is its fastest form."""
     model = adm.problems.savings()
-    return _against_quantecon("Savings, 3500 x 500", model, sweeps=(50, 100, 200), target=3)
+    return against_quantecon("Savings, 3500 x 500", model, sweeps=(50, 100, 200), target=3)
 
 
 def savings_as_sparse() -> Row:
@@ -45,7 +45,7 @@ def savings_as_sparse() -> Row:
     shared = adm.problems.savings()
     rows = shared.successors[shared.post], shared.probs[shared.post]
     model = adm.SparseMDP(*rows, shared.rewards, shared.gamma, mask=shared.mask)
-    return _against_quantecon("Savings, as a SparseMDP", model, sweeps=(50, 100, 200), target=3)
+    return against_quantecon("Savings, as a SparseMDP", model, sweeps=(50, 100, 200), target=3)
 
 
 def many_small() -> Row:
@@ -103,7 +103,7 @@ def gradient() -> Row:
     )
 
 
-def _against_quantecon(
+def against_quantecon(
     name: str, model: adm.FiniteProblem, sweeps: tuple[int, ...], target: float
 ) -> Row:
     """Models are built beforehand. QuantEcon gets its best number of evaluation sweeps."""

@@ -11,26 +11,27 @@ import numpy as np
 
 import admjax as adm
 
-from ._race import ACCURACY, Row, Timing, checked_errors, race, timed
+from ._race import ACCURACY, Row, Timing, alone, checked_errors, race, timed
 
 _BATCH_SIZES = (256, 1024, 8192)
 
 
-def inventory() -> Row:
-    problem = adm.problems.perishable_inventory()
+def inventory(max_order: int = 9) -> Row:
+    problem = adm.problems.perishable_inventory(max_order=max_order)
     truth = np.asarray(adm.solve(problem).U)
     tol = ACCURACY * abs(truth).max()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        ours, peak = fresh.submit(_solve_alone, tol).result()
+    with alone(), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        ours, peak = fresh.submit(_solve_alone, max_order, tol).result()
     setting, peer = _mdpax(problem, tol)
     note = f"{checked_errors(truth, ours.result, peer.result)}; peak {peak / 1e9:.2f} GB"
-    return Row("Inventory, 1e6 states", ours, f"mdpax VI, {setting}", peer, 3, note, peak < 2e9)
+    workload = f"Inventory, {problem.n_states:,} states"
+    return Row(workload, ours, f"mdpax VI, {setting}", peer, 3, note, peak < 2e9)
 
 
-def _solve_alone(tol: float) -> tuple[Timing, int]:
+def _solve_alone(max_order: int, tol: float) -> tuple[Timing, int]:
     """In a process of its own, so that the peak memory is admjax's. Linux reports it."""
     jax.config.update("jax_enable_x64", True)
-    problem = adm.problems.perishable_inventory()
+    problem = adm.problems.perishable_inventory(max_order=max_order)
     timing = race({"admjax": lambda: np.asarray(adm.solve(problem, tol=tol).U)})["admjax"]
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return timing, 1024 * int(kilobytes)
@@ -77,7 +78,8 @@ def _mdpax(problem: adm.FiniteProblem, tol: float) -> tuple[str, Timing]:
     }
     sweeps = race({size: solver._iteration_step for size, solver in solvers.items()}, rounds=1)
     size = min(sweeps, key=lambda size: sweeps[size].seconds)
-    seconds, U = timed(lambda: solvers[size].solve().values)
+    with alone():
+        seconds, U = timed(lambda: solvers[size].solve().values)
     # Its span rule leaves the values off by a constant, which one more sweep, untimed, removes.
     swept, _ = solvers[size]._iteration_step()
     U = swept + gamma / (1 - gamma) * ((swept - U).min() + (swept - U).max()) / 2

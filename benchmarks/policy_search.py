@@ -1,7 +1,10 @@
 """PPO against rejax, at rejax's default settings, in float32."""
 
+import functools
+
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 import admjax as adm
 from admjax import policy_search as ps
@@ -12,7 +15,8 @@ from .rollouts import gymnasium_cart_pole
 SEEDS = 5
 
 
-def ppo() -> Row:
+def ppo(together: int = 0) -> Row:
+    """The time of one seed, or of so many `together`."""
     with jax.enable_x64(False):
         import rejax
 
@@ -39,7 +43,11 @@ def ppo() -> Row:
             return ps.ppo(pole, policy, critic=critic, key=key, **settings)
 
         keys = jax.random.split(jax.random.key(0), SEEDS)
-        timings = race({"admjax": lambda: ours(keys[0]), "rejax": lambda: theirs(keys[0])})
+        timed_keys = jax.random.split(keys[0], together) if together else keys[0]
+        sides = {"admjax": ours, "rejax": theirs}
+        if together:
+            sides = {"admjax": adm.batch(Partial(ours)), "rejax": jax.jit(jax.vmap(theirs))}
+        timings = race({name: functools.partial(side, timed_keys) for name, side in sides.items()})
         returns = np.mean(
             [
                 (
@@ -52,7 +60,8 @@ def ppo() -> Row:
         )
     note = f"returns {returns[0]:.0f} and {returns[1]:.0f}"
     fits = returns[0] >= 0.98 * returns[1]
-    return Row("PPO, 131,072 steps", timings["admjax"], "rejax", timings["rejax"], 1.5, note, fits)
+    workload, target = (f"{together} PPO seeds", 2) if together else ("PPO, 131,072 steps", 1.5)
+    return Row(workload, timings["admjax"], "rejax", timings["rejax"], target, note, fits)
 
 
 def _first_networks(pole: adm.Problem, key: jax.Array) -> tuple[ps.CategoricalNetwork, ps.Critic]:
