@@ -56,7 +56,7 @@ def read_drn(
     choices = choices._replace(rewards=0.0 + sign * choices.rewards)
     if reward is not None and target is not None and gamma == 1 and not (limits or hidden):
         choices, lost = without_missing(choices, ends, bool(minimize), n_actions)
-        refuse(lost & (first > 0), lambda state: _infinite(state, reward, minimize))
+        refuse(lost & (first > 0), lambda state: _infinite(state, reward, bool(minimize)))
 
     entries, mask = _entries(choices, n_actions)
     first, ends = (np.pad(each, (0, len(mask) - n_states)) for each in (first, ends))

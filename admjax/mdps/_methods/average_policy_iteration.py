@@ -94,7 +94,8 @@ class _AveragePolicyIteration(Solver):
             missed = jnp.isfinite(bound) & (bound > budget.tol)
             status = status.revoked_if(missed, Code.IMPRECISE, number=bound)
         report = bound, found.residual, found.stats, status, found.gains
-        return Average.solution(backup, Answer(*found[:3], model.terminal, *report)), status
+        answer = Answer(found.U, found.Q, found.policy, model.terminal, *report)
+        return Average.solution(backup, answer), status
 
 
 def _on_host(guess: _Guess | None, tables: Any, blank: Any, budget: Budget, valid: Any) -> Any:

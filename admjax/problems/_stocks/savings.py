@@ -98,7 +98,7 @@ def savings(
         return _built(n_assets, n_incomes, numbers, gamma)
     # Outside `jit`, `grad` would compile each operation on its own. A concrete gamma stays so.
     model = _compiled(n_assets, n_incomes, numbers, gamma)
-    return eqx.tree_at(lambda model: model.gamma, model, to_device(gamma, gamma.dtype))
+    return eqx.tree_at(lambda model: model.gamma, model, to_device(gamma, model.gamma.dtype))
 
 
 def _built(n_assets: int, n_incomes: int, numbers: tuple[Any, ...], gamma: Any) -> Savings:
