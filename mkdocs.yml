@@ -57,6 +57,7 @@ nav:
   - MDPs:
       - models.md
       - solvers.md
+      - time.md
       - approximation.md
       - planning.md
       - policy-search.md

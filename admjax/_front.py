@@ -10,14 +10,22 @@ from .core._interfaces import Policy, require_problem
 
 if TYPE_CHECKING:
     from .mdps import AverageSolution, Options, QuadraticSolution, Solution
-    from .models import DecisionNetwork, DecPOMDP, DiscretePOMDP
+    from .models import DecisionNetwork, DecPOMDP, DiscretePOMDP, SemiMarkovMDP, TimeVaryingMDP
     from .models._game import FiniteGame
+
+    _Finite = FiniteProblem | TimeVaryingMDP | SemiMarkovMDP
 
 
 def _solve_finite(problem: FiniteProblem, **options: Any) -> "Solution":
     from .mdps._methods import solve_finite
 
     return solve_finite(problem, **options)
+
+
+def _solve_semi_markov(problem: "SemiMarkovMDP", **options: Any) -> "Solution":
+    from .mdps._methods import solve_semi_markov
+
+    return solve_semi_markov(problem, None, **options)
 
 
 def _solve_pomdp(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution":
@@ -30,6 +38,7 @@ def _solve_pomdp(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution":
 _SOLVERS = {
     "FiniteProblem": _solve_finite,
     "models.TimeVaryingMDP": _solve_finite,
+    "models.SemiMarkovMDP": _solve_semi_markov,
     "DiscretePOMDP": _solve_pomdp,
     "models.LinearGaussianPOMDP": "pomdps.lqg",
     "SimpleGame": "games.nash_equilibrium",
@@ -41,6 +50,7 @@ _SOLVERS = {
 _EVALUATORS = {
     "FiniteProblem": "mdps.policy_evaluation",
     "models.TimeVaryingMDP": "mdps.policy_evaluation",
+    "models.SemiMarkovMDP": "mdps.policy_evaluation",
     "DiscretePOMDP": "pomdps.policy_evaluation",
     "SimpleGame": "games.policy_evaluation",
     "MarkovGame": "games.policy_evaluation",
@@ -50,11 +60,11 @@ _EVALUATORS = {
 
 @overload
 def solve(
-    problem: FiniteProblem, *, average: Literal[True], **options: "Unpack[Options]"
+    problem: "_Finite", *, average: Literal[True], **options: "Unpack[Options]"
 ) -> "AverageSolution": ...
 @overload
 def solve(
-    problem: FiniteProblem,
+    problem: "_Finite",
     *,
     horizon: int | None = None,
     average: bool = False,
@@ -79,6 +89,7 @@ def solve(problem: Any, **options: Any) -> Any:
     |---|---|
     | `FiniteProblem` | Modified policy iteration; backward induction for a horizon |
     | `TimeVaryingMDP` | Backward induction |
+    | `SemiMarkovMDP`, `models.from_rates` | Policy iteration in float64 on the host |
     | `LinearQuadratic`, `LinearGaussianPOMDP` | `mdps.lqr`, `pomdps.lqg` |
     | `DiscretePOMDP` | `pomdps.anytime_search`: the optimum is in `[value, value + error_bound]` |
     | `SimpleGame`, `MarkovGame` | `games.nash_equilibrium` |
@@ -91,7 +102,8 @@ def solve(problem: Any, **options: Any) -> Any:
     Args:
         problem: The model.
         horizon: The number of steps; by default the problem's own, or unlimited.
-        average: Whether to maximise the long-run reward per step. It is never inferred.
+        average: Whether to maximise the long-run reward per step or, if steps have durations, per
+            unit of time. It is never inferred.
         options: Those of the method, such as `mdps.Options`.
 
     Raises:
@@ -111,11 +123,11 @@ def solve(problem: Any, **options: Any) -> Any:
 
 @overload
 def evaluate(
-    problem: FiniteProblem, policy: Policy, *, average: Literal[True], **options: "Unpack[Options]"
+    problem: "_Finite", policy: Policy, *, average: Literal[True], **options: "Unpack[Options]"
 ) -> "AverageSolution": ...
 @overload
 def evaluate(
-    problem: FiniteProblem,
+    problem: "_Finite",
     policy: Policy,
     *,
     horizon: int | None = None,
@@ -163,7 +175,14 @@ def _method_for(problem: Any, table: dict[str, Any]) -> Callable[..., Any] | Non
 
 
 def _refuse_model_arguments(options: dict[str, Any]) -> None:
-    for name in options.keys() & {"gamma", "start", "terminal", "mask", "final_reward"}:
+    for name in options.keys() & {
+        "gamma",
+        "start",
+        "terminal",
+        "mask",
+        "final_reward",
+        "discount_rate",
+    }:
         raise TypeError(f"{name} belongs to the model. Pass admjax.replace(model, {name}=...).")
 
 

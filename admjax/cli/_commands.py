@@ -71,7 +71,7 @@ def _solve(command: Solve) -> str:
 def _solver(command: Solve, model: Any) -> Callable[[Solve, Any], tuple[Any, str]]:
     """The function that gives this model's solution, and what is printed of it."""
     match model:
-        case FiniteProblem():
+        case FiniteProblem() | models.TimeVaryingMDP() | models.SemiMarkovMDP():
             from ._mdps import solve_finite as solver
         case models.DecisionNetwork():
             from ._networks import decide as solver

@@ -56,7 +56,7 @@ def _describe(
     criterion = "average reward" if average else f"gamma {float(problem.gamma):.10g}"
     horizon = f", horizon {timed.horizon}" if timed else ""
     yield page.text(f"{name}: {sizes}, {criterion}{horizon}", "bold")
-    yield _summary(page, solution)
+    yield _summary(page, solution, "unit of time" if problem._has_durations else "step")
     yield ""
     yield _states(page, problem, solution, policy, "first action" if timed else "action")
     if problem.n_states > _MOST_ROWS:
@@ -66,9 +66,9 @@ def _describe(
         yield from draw(page, problem, grid, solution, policy)
 
 
-def _summary(page: Page, solution: Solution) -> Table:
+def _summary(page: Page, solution: Solution, unit: str) -> Table:
     if isinstance(solution, AverageSolution):
-        rows = {"gain": f"{float(solution.gain):.8g} per step"}
+        rows = {"gain": f"{float(solution.gain):.8g} per {unit}"}
     else:
         rows = {"value": f"{float(solution.value):.8g} at the start"}
     bound = float(solution.error_bound)
@@ -87,7 +87,8 @@ def _states(
         numbers, keep = {"gain": solution.gains, "relative value": solution.U}, 0
     columns = [aligned(np.asarray(each)[:shown], digits=6, keep=keep) for each in numbers.values()]
     # Asking the problem about each state would compile its lookup.
-    flags = np.asarray(problem.terminal) if is_stored(problem) else None  # pyright: ignore[reportAttributeAccessIssue]
+    tabular = is_stored(problem) or not isinstance(problem, FiniteProblem)
+    flags = np.asarray(problem.terminal) if tabular else None  # pyright: ignore[reportAttributeAccessIssue]
     is_terminal: Any = problem.is_terminal if flags is None else flags.item
     ended = page.text("(terminal)", "dim")
     actions = [

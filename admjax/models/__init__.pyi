@@ -25,4 +25,6 @@ from ._records.log import from_log as from_log
 from ._report import Finding as Finding
 from ._report import Report as Report
 from ._report import check as check
+from ._time.rates import from_rates as from_rates
+from ._time.semi_markov import SemiMarkovMDP as SemiMarkovMDP
 from ._time.varying import TimeVaryingMDP as TimeVaryingMDP

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Bool
 
@@ -24,6 +25,7 @@ from ._mdp.entries import Entries
 from ._network.bayes_net import BayesNet, checked_table
 from ._network.gaussian import Gaussian
 from ._pomdp.pomdp import DiscretePOMDP
+from ._time.semi_markov import SemiMarkovMDP
 from ._time.stacking import member
 from ._time.varying import TimeVaryingMDP
 
@@ -39,6 +41,7 @@ _HEADLINES = {
     "sum": "Probabilities do not sum to 1",
     "successor": "Successors are out of range",
     "reward": "Rewards are not finite",
+    "duration": "Durations are not positive and finite",
 }
 _REMEDY = " Solve with average=True or horizon=, or lower gamma."
 
@@ -105,7 +108,8 @@ def check(
 
     A POMDP has the findings of its MDP, and errors for rows of `O` that are no distribution.
 
-    A `TimeVaryingMDP` has the errors of its stages, each with its step, and no warnings.
+    A `TimeVaryingMDP` has the errors of its stages, each with its step, and no warnings. A
+    `SemiMarkovMDP` has errors for its durations too.
 
     Any other model has an error for what its constructor would refuse, as may come of a gradient
     step.
@@ -130,6 +134,8 @@ def check(
         return Report((*hidden.errors, *_sensor_errors(model)), hidden.warnings)
     if isinstance(model, TimeVaryingMDP):
         return _check_stages(model)
+    if isinstance(model, SemiMarkovMDP):
+        return _check_durations(model)
     if isinstance(model, Problem) and not isinstance(model, FiniteProblem):
         raise TypeError(f"{type(model).__name__} has no tables. Use admjax.check_contract.")
     require_finite(model)
@@ -162,6 +168,23 @@ def _check_stages(model: TimeVaryingMDP) -> Report:
         errors += [dataclasses.replace(each, message=f"At step {step}: {each}") for each in found]
     errors += _final_errors(model, np.where(model.terminal, 0, model.final_reward))
     return Report(tuple(errors))
+
+
+def _check_durations(model: SemiMarkovMDP) -> Report:
+    rate, durations = np.asarray(model.discount_rate), np.asarray(model.durations)
+    errors, faults = [], _Faults(model._tables)
+    if not (rate.shape == () and 0 <= rate < np.inf):
+        errors.append(Finding("gamma", f"The discount rate must be at least 0, not {rate}."))
+    at = np.nonzero(
+        model.mask & ~model.terminal[:, None] & ~(np.isfinite(durations) & (durations > 0))
+    )
+    faults.add(at[0], at[1], durations[at])
+    errors += [faults.finding("duration")] if faults.count else []
+    # Whether a cycle gains or loses depends on the reward of a whole step.
+    cycles = not errors and bool(rate == 0)
+    paid = model.R if model._from_rates and cycles else model._tables.rewards
+    report = _check_finite(eqx.tree_at(lambda it: it.rewards, model._tables, paid), cycles)
+    return Report((*errors, *report.errors), report.warnings)
 
 
 def _check_finite(problem: FiniteProblem, cycles: bool = True) -> Report:

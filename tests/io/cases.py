@@ -194,6 +194,8 @@ def recorded(problem):
 add(
     lambda saved: (adm.solve(saved[0]).U, saved[1].states.time),
     seasons=lambda: recorded(adm.models.TimeVaryingMDP([uneven()] * 2, final_reward=[1.0, 2.0])),
+    durations=lambda: recorded(adm.models.SemiMarkovMDP(uneven(), [[1], [2]], [[2], [3]], 0.9)),
+    rates=lambda: recorded(adm.models.from_rates([[[0, 2]], [[3, 0]]], [1.0, 0.0], 0.1)),
 )
 add(
     lambda planes: planes.outcomes(planes.encode(0, 40, -3), 2),

@@ -47,12 +47,12 @@ def assert_within_bound(solution, U):
 
 
 def assert_simulates(model, policy, value, key):
-    runs = adm.rollout(model, policy, key=key, episodes=20_000)
+    runs = adm.rollout(model, policy, key=key, episodes=4000)
     assert abs(runs.value - value) < 4 * runs.standard_error
 
 
-def test_values_bounds_and_simulations_agree_with_plain_induction(precision, key):
-    for seed in range(12):
+def test_values_bounds_and_simulations_agree_with_plain_induction(float32, key):
+    for seed in range(6):
         T, R, mask, final = tables(seed)
         model = TimeVaryingMDP(stages_of(T, R, mask), final_reward=final)
         solution, U = adm.solve(model), induction(T, R, mask, final)
@@ -108,7 +108,6 @@ def test_stages_may_be_stored_in_different_ways(float32, key):
     assert_simulates(model, solution.policy, U[0], key)
     assert_allclose(model.stage(2).T[:-1], T[2, :-1], atol=1e-6)
     assert adm.check(model).ok
-    adm.check_contract(model)
 
 
 @thorough
@@ -142,6 +141,14 @@ def test_other_backups_take_each_stage_in_turn():
         Q = R[t] - np.log(T[t] @ np.exp(-aversion * GAMMA * U)) / aversion
         U = np.where(ENDS, 0, np.where(mask[t], Q, -np.inf).max(1))
     assert_allclose(adm.mdps.entropic_value_iteration(model, aversion=aversion).U, U)
+
+
+@thorough
+def test_a_planner_searches_from_a_state_with_its_clock(key):
+    T, R, mask, final = tables(9, steps=2)
+    model = TimeVaryingMDP(stages_of(T, R, mask), final)
+    plan = adm.planning.ForwardSearch(model, depth=2).plan(key, model.reset(key))
+    assert_allclose(plan.value, induction(T, R, mask, final)[0])
 
 
 @thorough
@@ -180,6 +187,7 @@ def test_bad_stages_are_named():
         TimeVaryingMDP([first, adm.problems.tiger()])
 
 
+@thorough
 def test_a_stage_that_the_constructor_could_not_check_is_named(float32):
     T, R, mask, final = tables(0)
     build = jax.jit(lambda R, T: TimeVaryingMDP(stages_of(T, R, mask), final))

@@ -5,6 +5,7 @@ and is differentiable in the model. Ties go to the lowest action; at `gamma=1`, 
 that lead to termination. The derivative at a tie is that of the chosen action.
 """
 
+from .._semi_markov import solve_semi_markov
 from .backward_induction import unless_horizon
 from .modified_policy_iteration import solve_finite
 from .value_iteration import ValueIteration

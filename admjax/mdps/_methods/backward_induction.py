@@ -60,7 +60,7 @@ def backward_induction(
         >>> plan.policy.table.tolist()  # repair only while three steps are left
         [[0, 1], [0, 0], [0, 0]]
     """
-    horizon = horizon_of(mdp, horizon)
+    horizon = horizon_of(mdp, horizon)  # pyright: ignore[reportArgumentType]
     if horizon is None:
         raise ValueError("backward_induction needs horizon=, because the problem has none.")
     options = Options(

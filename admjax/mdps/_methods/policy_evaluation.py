@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ...core import FiniteProblem, TimedPolicy
-from ...core._interfaces import Policy
-from ...models import TimeVaryingMDP
+from ...core._interfaces import Policy, as_agent
+from ...models import SemiMarkovMDP, TimeVaryingMDP
 from ...models._mdp import outcome_shape
 from .._host import occupancy_on_host
 from .._model.policies import as_table
+from .._semi_markov import semi_markov_occupancy, solve_semi_markov
 from .._solution import AverageSolution, Solution
 from .._solve.method import Solver
 from .._solve.options import Options, checked, horizon_of
@@ -63,6 +64,8 @@ def policy_evaluation(
         >>> [round(float(u), 2) for u in values]
         [-25.22, -60.0]
     """
+    if isinstance(mdp, SemiMarkovMDP):
+        return solve_semi_markov(mdp, as_agent(policy), horizon=horizon, average=average, **options)
     table, solver = _table_and_solver(mdp, policy, horizon, average)
     probe = solver if np.any(average) else ModifiedPolicyIteration()
     return run(mdp, solver, policy=table, average=average, probe=probe, **checked(options))
@@ -92,8 +95,8 @@ def occupancy(
 
     `(occupancy * R).sum()` is the policy's value, but for any final reward. It is not normalised,
     and terminal states count 0. With `average`, it is the long-run share of steps. For a
-    `TimeVaryingMDP` it has the step as a first axis. It is differentiable. With `throw=False`, a
-    failure gives NaN.
+    `TimeVaryingMDP` it has the step as a first axis, and for a model from rates it counts time.
+    It is differentiable. With `throw=False`, a failure gives NaN.
 
     Example:
         >>> import admjax as adm
@@ -101,6 +104,9 @@ def occupancy(
         >>> adm.mdps.occupancy(chain, [0, 0], horizon=3).tolist()
         [[1.0], [0.75]]
     """
+    if isinstance(mdp, SemiMarkovMDP):
+        asked = {"horizon": horizon, "average": average, "throw": throw}
+        return semi_markov_occupancy(mdp, as_agent(policy), **asked)
     table, solver = _table_and_solver(mdp, policy, horizon, average)
     evaluate = functools.partial(run, mdp, solver, policy=table, average=average, throw=throw)
     if solver.horizon is None and (found := occupancy_on_host(mdp, table, average)) is not None:

@@ -1,3 +1,1 @@
 """Finite MDPs that keep a clock: those that change with the step, and those whose steps last."""
-
-from .varying import TimeVaryingMDP

@@ -37,8 +37,6 @@ class Clocked(Problem):
 
     _tables: TabularMDP
 
-    action_space = default(lambda self: Discrete(self.n_actions))
-    observation_space = default(lambda self: Discrete(self.n_states))
     reset_noise = default(lambda self: choice_noise(self.n_states))
 
     @property
@@ -58,6 +56,14 @@ class Clocked(Problem):
     @property
     def n_actions(self) -> int:
         return len(self.actions)
+
+    @property
+    def action_space(self) -> Discrete:
+        return Discrete(self.n_actions)
+
+    @property
+    def observation_space(self) -> Discrete:
+        return Discrete(self.n_states)
 
     @property
     @abc.abstractmethod

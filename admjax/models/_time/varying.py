@@ -62,7 +62,7 @@ class TimeVaryingMDP(Clocked):
 
     # `_tables` holds the different stages along a first axis, and this says which each step has.
     _order: Int[Array, " t"]
-    final_reward: Float[Array, " s"]  # pyright: ignore[reportIncompatibleMethodOverride]
+    final_reward: Float[Array, " s"]
     horizon: int = eqx.field(static=True)
 
     noise = default(lambda self: Uniform())
@@ -95,7 +95,7 @@ class TimeVaryingMDP(Clocked):
         self.horizon, self._order = len(order), to_device(order, jnp.int32)
         self._tables = stacked(distinct, self.horizon)
         final = np.zeros(self.n_states) if final_reward is None else final_reward
-        self.final_reward = to_device(distinct[0]._final_table(final), self._tables.gamma.dtype)
+        self.final_reward = to_device(distinct[0]._final_table(final), self._tables.gamma.dtype)  # pyright: ignore[reportIncompatibleMethodOverride]
 
     @property
     def gamma(self) -> Float[Array, ""]:
@@ -243,8 +243,8 @@ def _require_alike(step: int, first: Any, stage: Any) -> None:
     validation.refuse(
         xp.asarray(stage.gamma) != xp.asarray(first.gamma),
         lambda: (
-            f"The stages must share gamma, but it is {stage.gamma} at step {step} and "
-            f"{first.gamma} at step 0. To override theirs, pass gamma=."
+            f"The stages must share gamma, but it is {np.asarray(stage.gamma)!s} at step {step} "
+            f"and {np.asarray(first.gamma)!s} at step 0. To override theirs, pass gamma=."
         ),
     )
     xp = array_module(first.terminal, stage.terminal)
