@@ -6,7 +6,9 @@ The types are our public ones, those marked with `stored_as`, and optax's states
 import dataclasses
 import functools
 import importlib
+import inspect
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -55,9 +57,18 @@ def is_internal(kind: type) -> bool:
 def find_type(name: str) -> type | None:
     """The type that is stored under this name. Only its own module is imported."""
     if name.rpartition(".")[0] == "optax":
-        members = vars(importlib.import_module("optax")).values()
-        return next((m for m in members if isinstance(m, type) and type_name(m) == name), None)
+        return _optax_types().get(name)
     return (_public_type(name) or _marked_type(name)) if is_ours(name) else None
+
+
+@functools.cache
+def _optax_types() -> dict[str, type]:
+    """The records that optax defines. Many states, such as those of `contrib`, it does not list."""
+    public = importlib.import_module("optax")
+    modules = [each for name, each in sys.modules.copy().items() if name.startswith("optax.")]
+    members = (member for module in (*modules, public) for member in vars(module).values())
+    records = (m for m in members if inspect.isclass(m) and field_names(m) is not None)
+    return {type_name(kind): kind for kind in records}
 
 
 def _public_type(name: str) -> type | None:

@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from ..._numerics.arrays import dot, float_dtype, floats_as_arrays, stop_gradients, to_device
 from ..._numerics.control import in_blocks
 from ..._numerics.linear import pseudo_inverse
+from ..._numerics.optimizers import descend
 from ..._numerics.xla.programs import filter_jit
 from ...core import Box, Network
 from ...core._errors import as_count, as_real
@@ -184,12 +185,7 @@ def _trained(U: NeuralRegression, values: Float[Array, " point"]) -> tuple[Netwo
         return jnp.mean((jax.vmap(rebuild(parameters))(U.points)[:, 0] - targets) ** 2)
 
     def step(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        value, slope = jax.value_and_grad(loss)(carry[0])
-        # Line searches and some schedules want the loss as well.
-        updates, state = optax.with_extra_args_support(optimizer).update(
-            slope, carry[1], carry[0], value=value, grad=slope, value_fn=loss
-        )
-        return optax.apply_updates(carry[0], updates), state
+        return descend(optimizer, *carry, *jax.value_and_grad(loss)(carry[0]), loss)
 
     parameters, _ = lax.fori_loop(0, U.steps, step, (parameters, optimizer.init(parameters)))
     return rebuild(parameters), mean, scale

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, PyTree
 
 from ..._numerics.arrays import largest
 from ..._numerics.control import select
+from ..._numerics.optimizers import descend
 from ..._numerics.random import sampling
 from ..._numerics.xla.batching import in_turn
 from ..._numerics.xla.programs import jit
@@ -167,7 +168,7 @@ class _Search:
 
     def gradient_ascent(self) -> Plan:
         """Follow the gradient until nothing moves, and keep the best sequence seen."""
-        optimizer = optax.with_extra_args_support(self.planner.optimizer or optax.lbfgs())
+        optimizer = self.planner.optimizer or optax.lbfgs()
         bounded = jax.vmap(jax.vmap(functools.partial(_into_box, self.space)))
 
         @jit
@@ -189,10 +190,7 @@ class _Search:
             # A derivative that fails at the start would leave the first guess as the answer.
             value = jnp.where((count > 0) | jnp.isfinite(slope).all(), value, jnp.nan)
             best = select((count == 0) | (value < best[0]), (value, free), best)
-            change, state = optimizer.update(
-                slope, state, free, value=value, grad=slope, value_fn=loss
-            )
-            moved = free + jnp.asarray(change, free.dtype)
+            moved, state = descend(optimizer, free, state, value, slope, loss)
             moving = (moved != free).any() | (self.planner.optimizer is not None)
             return count + 1, moving & jnp.isfinite(moved).all(), moved, state, best
 

@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from ..._numerics.control import scan_modules
+from ..._numerics.optimizers import descend
 from ...core._errors import as_real
 from ...core._interfaces import split_parameters
 from ...core._iteration import close_progress, show_progress
@@ -137,15 +138,9 @@ def follow(
     parameters: PyTree
     parameters, rebuild = split_parameters(module)
     downhill = jax.tree.map(jnp.negative, gradient)
-    # Line searches and some schedules want the loss as well.
-    extras: dict[str, Any] = {"value": -value, "grad": downhill}
-    if objective is not None:
-        extras["value_fn"] = lambda parameters: -objective(rebuild(parameters))
-    step, new = optax.with_extra_args_support(optimizer).update(
-        downhill, state, parameters, **extras
-    )
-    new = jax.tree.map(lambda new, old: jnp.asarray(new, jnp.asarray(old).dtype), new, state)
-    return rebuild(optax.apply_updates(parameters, step)), new
+    loss = None if objective is None else lambda parameters: -objective(rebuild(parameters))
+    parameters, state = descend(optimizer, parameters, state, -value, downhill, loss)
+    return rebuild(parameters), state
 
 
 def traceable(build: Callable[..., Optimizer], *numbers: PyTree) -> Optimizer:

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
 from ..._numerics.control import select
+from ..._numerics.optimizers import descend
 from ..._numerics.ties import first_best
 from ...core import Agent, Discrete, Network, Spec, Transition, Uniform
 from ...core._errors import as_count, as_real, raise_if
@@ -199,12 +200,12 @@ class GradientQLearning(Agent):
         gradient = optax.tree.scale(1 / jnp.maximum(norm / self.max_norm, 1), slope)
         if self.optimizer is None:
             step = optax.tree.scale(-rate_at(self.alpha, memory.clock), gradient)
+            parameters = optax.apply_updates(parameters, step)
         else:
-            # Line searches and some schedules want the loss as well.
-            step, moments = optax.with_extra_args_support(self.optimizer).update(
-                gradient, moments, parameters, value=value, grad=slope, value_fn=loss
+            parameters, moments = descend(
+                self.optimizer, parameters, moments, value, slope, loss, gradient
             )
-        parameters, target = optax.apply_updates(parameters, step), memory.target
+        target = memory.target
         clock = memory.clock.tick(transition.terminated | transition.truncated)
         if self.target_steps is not None:
             target = select(clock.steps % self.target_steps == 0, parameters, target)
