@@ -64,7 +64,7 @@ def controller_enumeration(
     numbers = unknowns**2 + tables.O.size * team.n_states
     values = np.asarray(_enumerate(concrete(team), listed, horizon, numbers))
     best = int(first_best(values, 64 * tables.precision * abs(values.max())))
-    return controller_solution(team, tables, _decoded(best, listed), horizon, count)
+    return controller_solution(team, _decoded(best, listed), horizon, count)
 
 
 def _decoded(index: Any, listed: list[Controllers]) -> list[tuple[Any, Any]]:

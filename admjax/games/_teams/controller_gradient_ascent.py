@@ -12,12 +12,13 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from ..._numerics.arrays import stop_gradients
 from ..._numerics.control import in_blocks, select
 from ..._numerics.xla.programs import jit
 from ...core._errors import as_count, as_real
 from ...models import DecPOMDP
 from .._plans.evaluation import backup_size
-from .._plans.host_game import HostGame, concrete, require_size
+from .._plans.host_game import require_size
 from .controllers import Sizes, controller_sizes, controller_solution, team_value
 from .solution import TeamSolution
 
@@ -38,6 +39,7 @@ def controller_gradient_ascent(
     The Bellman constraints are solved exactly, and Adam climbs the value that is left from many
     random starts at once. Each result is also tried with its likeliest choices made certain. The
     optimum is local: `error_bound`, which is found on the host, compares it with every policy.
+    It works under `jit` and `vmap`.
 
     Args:
         team: The model.
@@ -55,12 +57,12 @@ def controller_gradient_ascent(
     rate = as_real("learning_rate", learning_rate, above=0)
     size = backup_size(team, [(x, a) for x, a, _ in sizes * copies])
     require_size(size, "Evaluating controllers of this size", "Use fewer nodes.")
-    tables = HostGame(team, DecPOMDP)
     unknowns = math.prod(x for x, _, _ in sizes * copies) * team.n_states
-    numbers = size + unknowns**2 + tables.O.size * team.n_states
+    outcomes = math.prod((*team.n_actions, *team.n_observations)) * team.n_states**2
+    numbers = size + unknowns**2 + outcomes
     keys = jax.random.split(key, starts)
-    best = _optimize(concrete(team), keys, iterations, rate, sizes, horizon, numbers)
-    return controller_solution(team, tables, best, horizon, iterations)
+    best = _optimize(stop_gradients(team), keys, iterations, rate, sizes, horizon, numbers)
+    return controller_solution(team, best, horizon, iterations)
 
 
 @functools.partial(jit, static_argnums=(4, 5, 6))
