@@ -103,9 +103,6 @@ def operations_run(program, table, folder):
     return sum("fusion" in event.name for event in events)
 
 
-@pytest.mark.skipif(
-    jax.__version_info__ >= one_kernel._FIRST_UNTESTED_JAX, reason="The attribute is not set."
-)
 def test_a_marked_loop_runs_as_one_kernel(tmp_path):
     def loop(table):
         def update(step, table):

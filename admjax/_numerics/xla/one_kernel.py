@@ -21,6 +21,7 @@ from jaxtyping import PyTree
 from ..slices import item
 from .backend import backend_of
 from .callbacks import is_export
+from .kernel_trial import kernels_work
 
 # Only these are known to need nothing from the runtime, as a scatter, sort or callback does.
 _PLAIN = """
@@ -36,13 +37,11 @@ _REDUCTIONS = """
     argmax argmin cummax cumsum reduce reduce_and reduce_max reduce_min reduce_or reduce_sum
 """.split()  # noqa: SIM905
 LARGEST_REDUCTION = 4095
-# The attribute is not public, and a change to it could abort the process.
-_FIRST_UNTESTED_JAX = (0, 13)
 
 
 def fits_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
     """Whether `as_one_kernel` would compile this call whole."""
-    return _is_plain(jax.make_jaxpr(function)(*arguments).jaxpr)
+    return _is_plain(jax.make_jaxpr(function)(*arguments).jaxpr) and kernels_work()
 
 
 def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
@@ -85,7 +84,7 @@ def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree
     smooth = jax.custom_jvp(lambda *inputs: whole(*inputs))
     smooth.defjvp(lambda at, tangents: (smooth(*at), jax.jvp(call, at, tangents)[1]))
 
-    way = smooth if _is_plain(jaxpr) else call
+    way = smooth if _is_plain(jaxpr) and kernels_work() else call
     results = way(list(traced.consts), jax.tree.leaves(arguments))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
@@ -118,8 +117,6 @@ ad.deflinear2(_mark, lambda slope, _: [slope])
 
 
 def _is_plain(jaxpr: Jaxpr) -> bool:
-    if jax.__version_info__ >= _FIRST_UNTESTED_JAX:
-        return False
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         if name in _REDUCTIONS:
