@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -73,7 +74,7 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
         )
     log = Log(given, ("observations", "actions"), len(spaces[1].shape))
 
-    place = functools.partial(_place, log)
+    place = _namer(log)
     # What the library returns holds indices, whatever the labels are.
     holds_indices = (
         is_traced(given)
@@ -118,9 +119,15 @@ def read(problem: Problem, given: Logs) -> Demonstrations:
     return steps
 
 
-def _place(log: Log, at: Any) -> str:
-    later, at = divmod(int(at), len(log.time))
-    return f"episode {log.episode[at]}, step {log.time[at] + later}"
+def _namer(log: Log) -> Callable[[Any], str]:
+    """Names a row. A traced program keeps it, so it holds none of the log's traced columns."""
+    episode, time = log.episode, log.time
+
+    def place(at: Any) -> str:
+        later, at = divmod(int(at), len(time))
+        return f"episode {episode[at]}, step {time[at] + later}"
+
+    return place
 
 
 def _from_text(log: Log, name: str, given: np.ndarray, labels: Any) -> np.ndarray:
@@ -128,8 +135,8 @@ def _from_text(log: Log, name: str, given: np.ndarray, labels: Any) -> np.ndarra
     words, found = np.unique(given.astype(str), return_inverse=True)
     found = np.array([index.get(word, -1) for word in words.tolist()])[found]
     for at in np.flatnonzero(found < 0)[:1]:
-        word = str(given[at])
-        raise ValueError(f"The {name} at {_place(log, at)} is {word!r}. {suggestion(word, index)}")
+        word, place = str(given[at]), _namer(log)
+        raise ValueError(f"The {name} at {place(at)} is {word!r}. {suggestion(word, index)}")
     return found
 
 
@@ -150,7 +157,8 @@ def _members(
     else:
         wanted, fits = "finite", (abs(values) < np.inf).reshape(len(values), -1).all(1)
     idle = array_module(log.taken).resize(~log.taken, len(fits))
-    _require(fits | idle, lambda at: f"The {name} at {_place(log, at)} must be {wanted}.")
+    place = _namer(log)
+    _require(fits | idle, lambda at: f"The {name} at {place(at)} must be {wanted}.")
     if not isinstance(space, Discrete) and not is_traced(values, idle) and not idle.all():
         seen = np.asarray(values, float)[~idle].reshape((~idle).sum(), -1)
         # An entry that is all but constant, as the cosine of a small angle is, loses nothing.

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from .._numerics.arrays import array_module, float_dtype, is_traced, stop_gradients, to_device
 from .._numerics.ties import tie_share
+from .._numerics.xla.programs import filter_jit
 from ..core._errors import ROW_TOLERANCE, raise_if
 from ..core._iteration import Budget
 from ..core._pytrees import summary
@@ -149,6 +150,10 @@ def _compared(terms: list[_Term], dtype: Any) -> tuple[Any, Any, Any]:
     A gain is over the choice that looks best. It is summed outcome by outcome, so that what two
     choices share, however large, neither hides their difference nor counts as noise.
     """
+    return (_compiled_compare if is_traced(terms) else _compare)(terms, dtype)
+
+
+def _compare(terms: list[_Term], dtype: Any) -> tuple[Any, Any, Any]:
     xp = array_module(terms)
     utilities: Any = sum((probs * utility).sum((0, 2)) for probs, utility in terms)
     leader, gains, noise = utilities.argmax(0)[None, None, None], 0, 0
@@ -161,6 +166,9 @@ def _compared(terms: list[_Term], dtype: Any) -> tuple[Any, Any, Any]:
         sizes = (apart | (utility != theirs)) * (abs(probs * utility) + abs(their_probs * theirs))
         gains, noise = gains + own.sum(2), noise + sizes.sum(2)
     return utilities, gains, tie_share(dtype) * noise / 2
+
+
+_compiled_compare = filter_jit(_compare)
 
 
 def _slope(value: Any) -> Any:

@@ -14,6 +14,8 @@ from ..core._errors import as_count, is_distribution, raise_if
 from ..models import DiscretePOMDP
 from ._policies.belief_policies import INVALID_MODEL, as_rows, require_pomdp
 
+_nan_unless = jit(nan_unless)
+
 
 def check_sweep_count(
     pomdp: DiscretePOMDP, iterations: int | None, throw: bool
@@ -43,7 +45,7 @@ def check_model(pomdp: DiscretePOMDP, *, discounted: bool, throw: bool = True) -
     require_pomdp(pomdp)
     valid, undiscounted = _faults(pomdp)
     if not throw:
-        gamma = nan_unless(valid & ~(undiscounted & discounted), pomdp.gamma)
+        gamma = _nan_unless(valid & ~(undiscounted & discounted), pomdp.gamma)
         return eqx.tree_at(lambda model: model.mdp.gamma, pomdp, gamma)
     raise_if(~valid, lambda: INVALID_MODEL)
     if discounted:

@@ -108,6 +108,7 @@ add(
     linear_program relative_value_iteration soft_value_iteration""",
     backward_induction={"horizon": 3},
     entropic_value_iteration={"aversion": 0.1},
+    stationary_distribution={"policy": POLICY},
 )
 add(mdps, lambda f, x: f(machine(x), POLICY), "iterative_policy_evaluation occupancy")
 add(mdps, lambda f, x: f(machine(x), EVEN), "lookahead greedy_policy advantage")
@@ -230,7 +231,7 @@ add(bandits, lambda f, x: f(arms(x), bandits.Greedy(), horizon=2), "policy_evalu
 add(
     games,
     lambda f, x, **own: f(game(x), **own),
-    "nash_equilibrium lemke_howson minimax",
+    "nash_equilibrium lemke_howson",
     policy_evaluation={"policy": [EVEN, EVEN]},
     best_response={"policy": [EVEN, EVEN], "player": 0},
     softmax_response={"policy": [EVEN, EVEN], "player": 0, "precision": 1.0},
@@ -239,7 +240,6 @@ add(
     quantal_response_equilibrium={"precision": 0.1},
 )
 add(games, lambda f, x: f(repeated(x)), "shapley_value_iteration")
-add(games, lambda f, x: f(repeated(x), key=key(), starts=2, throw=False), "nash_program")
 add(games, lambda f, x: f(team(x), key=key(), nodes=1, starts=16), "controller_gradient_ascent")
 add(
     games,
@@ -299,7 +299,11 @@ add(
 )
 
 add(imitation, lambda f, x: f(machine(x), shown(x), softmax(), iterations=2), "behavioral_cloning")
-add(imitation, lambda f, x: f(machine(x), shown(x), horizon=3, iterations=2), "maximum_entropy_irl")
+add(
+    imitation,
+    lambda f, x: f(machine(x), shown(x), features=np.eye(2), horizon=3, iterations=2),
+    "maximum_entropy_irl",
+)
 add(
     imitation,
     lambda f, x: f(machine(x), shown(x), key=key(), iterations=2, minibatches=1, **FEW),

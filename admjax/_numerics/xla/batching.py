@@ -34,6 +34,7 @@ def in_turn(search: Callable[[], _Result]) -> _Result:
     """`search()`, with no derivative. On a CPU, `vmap` runs its members one after another.
 
     A batch of loops of unequal lengths would wait for the longest, and copy its tables each trip.
+    An object that keeps what it computes must be made inside `search`, or its tracers leak.
     """
     arrays, rest = eqx.partition(eqx.filter_closure_convert(search), eqx.is_array)
 

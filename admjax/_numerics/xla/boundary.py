@@ -57,7 +57,14 @@ def entry_point(function: _Function) -> _Function:
 
 def can_note() -> bool:
     """Whether a traced value from here can reach the results of the user's call."""
-    return _call.trace is find_top_trace(())
+    return _call.trace is not None and _recorder(_call.trace) is _recorder(find_top_trace(()))
+
+
+def _recorder(trace: Any) -> Any:
+    """The trace that operations end up in. Those of `vmap` and `grad` only pass them on."""
+    while type(trace).__name__ != "DynamicJaxprTrace" and hasattr(trace, "parent_trace"):
+        trace = trace.parent_trace
+    return trace
 
 
 def note_failure(failed: Bool[Array, ""]) -> bool:

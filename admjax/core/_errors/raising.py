@@ -19,12 +19,17 @@ holding = jax.make_user_context(None)
 
 
 def raise_if(
-    failed: Bool[Array, ""], describe: Callable[..., str], *details: Any, mesh: Mesh | None = None
+    failed: Bool[Array, ""],
+    describe: Callable[..., str],
+    *details: Any,
+    mesh: Mesh | None = None,
+    gives_nan: bool = False,
 ) -> None:
     """Raise `RuntimeError(describe(*details))` if `failed`, also under `jit`, `vmap` and `grad`.
 
     What was computed on a `mesh` raises on all of its devices, so that none waits for another.
-    An exported program cannot raise, and gives NaN for the results of the user's call.
+    An exported program cannot raise, and gives NaN for the results of the user's call, unless
+    the failure `gives_nan` by itself.
     """
     hold = holding.value if is_traced(failed, details) else None
 
@@ -35,7 +40,8 @@ def raise_if(
         hold(message)
 
     is_open = is_traced(failed, details) and is_traced(stop_gradients((failed, details)))
-    tell = on_host if hold else functools.partial(check, noted=is_open and note_failure(failed))
+    noted = gives_nan or (is_open and note_failure(failed))
+    tell = on_host if hold else functools.partial(check, noted=noted)
     if mesh is not None and is_open:
         on_each_device(lambda own: tell(own[0], fail, *own[1]), mesh, (failed, details))
     else:

@@ -1,5 +1,6 @@
 """The base of the classes that users construct and subclass."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -102,13 +103,15 @@ class BoundMethod(_EquinoxMethod):
 
 
 def _hash_of(value: Any) -> int:
-    try:
-        # A NumPy scalar equals an array.
-        return hash(np.asarray(value) if isinstance(value, np.generic) else value)
-    except TypeError:
-        arrays = filter(eqx.is_array, jax.tree.leaves(value))
-        # A tracer may equal a concrete array, but no cache should take one for the other.
-        return hash(tuple(id(x) if is_traced(x) else (x.shape, x.dtype) for x in arrays))
+    if isinstance(value, tuple) and any(map(callable, value)):
+        return hash(tuple(map(_hash_of, value)))
+    # A NumPy scalar equals an array, and a `Partial` equals its copy, but their hashes differ.
+    if not isinstance(value, np.generic | jax.tree_util.Partial):
+        with contextlib.suppress(TypeError):
+            return hash(value)
+    arrays = filter(eqx.is_array, jax.tree.leaves(value))
+    # A tracer may equal a concrete array, but no cache should take one for the other.
+    return hash(tuple(id(x) if is_traced(x) else (x.shape, x.dtype) for x in arrays))
 
 
 def _check_call(kind: type, positional: tuple[Any, ...], keywords: dict[str, Any]) -> None:

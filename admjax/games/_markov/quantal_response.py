@@ -71,16 +71,13 @@ def _follow_branch(
     def equations(tables: Tables, precision_at: Callable[[Array], Array]) -> Equations:
         # The unknowns are arcsinh(log x), which stays smooth as probabilities vanish.
         def residual(y: Array, V: Array, Q: Callable, tau: Array, _: None) -> Array:
-            profile = probabilities(y)
+            profile = _probabilities(tables, y)
             earned = Q(profile)
             logs = jnp.hstack([jax.nn.log_softmax(precision_at(tau) * own) for own in earned])
             mean = jnp.stack([(x * own).sum() for x, own in zip(profile, earned, strict=True)])
             return jnp.hstack([y - jnp.arcsinh(logs), V - mean])
 
         return Equations(tables, residual)
-
-    def probabilities(y: Array) -> Profile:
-        return tuple(map(jax.nn.softmax, tables.split(jnp.sinh(y))))
 
     def moved(inputs: tuple[Tables, Array], u: Array, _: None) -> Array:
         return equations(inputs[0], lambda _: inputs[1]).root(u, 0.0)
@@ -97,7 +94,11 @@ def _follow_branch(
     missed = abs(branch.by_state(lambda f: f, path.point.u, goal)).max()
     on_branching = (precision >= 0) & (missed < jnp.finfo(dtype).eps ** 0.5)
     status = search_status(arrived | on_branching, status.details["iterations"])
-    return probabilities(u[:, :width]), status, followed
+    return _probabilities(tables, u[:, :width]), status, followed
+
+
+def _probabilities(tables: Tables, y: Array) -> Profile:
+    return tuple(map(jax.nn.softmax, tables.split(jnp.sinh(y))))
 
 
 def _describe(precision: np.ndarray) -> str:

@@ -58,7 +58,7 @@ def guarded(rewards: Float[Array, "..."], unused: Any, place: Callable[..., str]
         failed, index = hidden.any(), hidden.argmax()
 
         def backward(_: Any, cotangent: Array) -> Array:
-            raise_if(failed, describe, index)
+            raise_if(failed, describe, index, gives_nan=True)
             return cotangent
 
         # This is the one public linear map whose transpose can be given, under `vmap` too.

@@ -112,6 +112,7 @@ class DiscreteMDP(TabularMDP):
     def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         return {"T": self.T, **super()._arguments(changes)}
 
-    def _place(self, *at: Any) -> str:
+    @property
+    def _place(self) -> validation.Namer:
         axes = [("state", self.states), ("action", self.actions), ("next state", self.states)]
-        return place(axes, *at)
+        return lambda *at: place(axes, *at)

@@ -193,8 +193,10 @@ class SparseMDP(TabularMDP):
             more.width,
         )
 
-    def _entry(self, state: Any, action: Any, slot: Any) -> str:
-        return f"{self._pair(state, action)}, outcome {slot}"
+    @property
+    def _entry(self) -> validation.Namer:
+        pair = self._pair
+        return lambda state, action, slot: f"{pair(state, action)}, outcome {slot}"
 
 
 def _check_shapes(successors: Any, probs: Any, rewards: Any, overflow: Overflow | None) -> None:

@@ -1,6 +1,7 @@
 """What the dense and the sparse model share."""
 
 import abc
+import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -259,8 +260,10 @@ class TabularMDP(FiniteProblem):
         )
         return to_device(xp.where(faults & ended, 0, final), dtype)
 
-    def _pair(self, state: Any, action: Any) -> str:
-        return name_of_pair(self.states, self.actions, state, action)
+    @property
+    def _pair(self) -> Callable[..., str]:
+        """Names a state and an action. It holds no arrays, since a traced program may keep it."""
+        return functools.partial(name_of_pair, self.states, self.actions)
 
 
 def refuse_huge_dense(n_states: int, n_actions: int) -> None:

@@ -128,6 +128,9 @@ def read_setup(
     return order, setup, structure.shape(asked)
 
 
+_concatenate = jit(lambda parts: jnp.concatenate(parts))
+
+
 def _setup(
     network: BayesNet,
     order: tuple[int, ...],
@@ -137,7 +140,8 @@ def _setup(
 ) -> Setup:
     tables, structure = checked_tables(network), network._structure
     xp, evidence = array_module(tables), evidence[np.array(order)]
-    entries = xp.concatenate([xp.asarray(tables[v]).ravel() for v in order])
+    join = np.concatenate if xp is np else _concatenate
+    entries = join([xp.asarray(tables[v]).ravel() for v in order])
     strides = dict(zip(query, _strides_of(structure.shape(query)), strict=True))
     return Setup(
         layout_of(structure, order),

@@ -61,7 +61,7 @@ class BranchAndBound(LeafPlanner):
         refuse_large(f"A search of depth {self._levels:,}", size, "Lower depth.")
 
     def _search(self, root: Root) -> tuple[Plan, Status]:
-        return in_turn(_Search(self, root).run)
+        return in_turn(lambda: _Search(self, root).run())
 
 
 class _Frame(NamedTuple):

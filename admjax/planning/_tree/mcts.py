@@ -131,7 +131,7 @@ class MCTS(LeafPlanner):
         return 5 if self.simulations * self._levels * unit_roundoff(dtype) > 2**-9 else 3
 
     def _search(self, root: Root) -> tuple[Plan, Status]:
-        return in_turn(Simulations(self, root).run), Status.start()
+        return in_turn(lambda: Simulations(self, root).run()), Status.start()
 
 
 class Simulations:

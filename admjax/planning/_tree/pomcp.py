@@ -96,7 +96,7 @@ class POMCP(Planner):
         )
 
     def _search(self, root: Root) -> tuple[Plan, Status]:
-        return in_turn(_Simulations(self, root).checked_run)
+        return in_turn(lambda: _Simulations(self, root).checked_run())
 
 
 class _History(NamedTuple):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from ... import mdps
+from ..._numerics.xla.programs import filter_jit
 from ...core import FiniteProblem, Problem
 from ...core._errors import as_count, as_real, raise_if
 from ...core._interfaces import require_one_agent, require_problem
@@ -126,6 +127,7 @@ def _exact_value(problem: Problem, policy: Any, throw: bool = False) -> Scalar:
     return evaluate_linear(model, policy, throw=throw).value
 
 
+@filter_jit
 def _value_if_found(solution: mdps.Solution) -> Scalar:
     return jnp.where(solution.converged, solution.value, jnp.nan)
 

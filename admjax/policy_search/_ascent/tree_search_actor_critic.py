@@ -174,7 +174,7 @@ class _TreeSearch(WithCritic):
         )
         allowed, taken = dynamics.available(root), ~dynamics.is_terminal(root)
         start = Root(key_words(search_key), root, allowed, steps_until(horizon, time))
-        plan: Any = in_turn(Simulations(planner, start, gamma=self.gamma, leaf=leaf).run)
+        plan: Any = in_turn(lambda: Simulations(planner, start, gamma=self.gamma, leaf=leaf).run())
         shares = jnp.where(taken, plan.visits / plan.visits.sum(), 0).astype(dynamics.dtype)
         return _Target(observe(root), allowed, shares, jnp.where(taken, plan.value, 0), taken)
 

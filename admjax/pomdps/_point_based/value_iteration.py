@@ -243,5 +243,5 @@ def _controller_values(
         values - dot(stop_gradients(earned), start) > _MOST_SHORTFALL * sizes
     )
     if throw:
-        raise_if(short.any(), lambda: _NO_DERIVATIVE)
+        raise_if(short.any(), lambda: _NO_DERIVATIVE, gives_nan=True)
     return nan_unless(~short.any(), earned)
