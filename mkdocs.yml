@@ -85,6 +85,7 @@ nav:
       - saving.md
       - interop.md
       - devices.md
+      - transformations.md
       - precision.md
       - performance.md
       - Limits: limits.md
