@@ -34,7 +34,7 @@ import admjax as adm
 jax.config.update("jax_enable_x64", True)
 
 SHARE, WEAR, GAMMA, RISK = 0.36, 0.08, 0.96, 0.15
-ASSETS, INCOMES = 120, 5
+ASSETS, INCOMES = 100, 5
 
 
 def capital_per_worker(rate: jax.Array) -> jax.Array:
@@ -47,7 +47,7 @@ def wage(rate: jax.Array) -> jax.Array:
 
 def household(rate: jax.Array, risk: jax.Array = RISK) -> adm.models.PostDecisionMDP:
     return adm.problems.savings(
-        ASSETS, INCOMES, rate, wage(rate), volatility=risk, max_assets=32.0, gamma=GAMMA
+        ASSETS, INCOMES, rate, wage(rate), volatility=risk, max_assets=27.0, gamma=GAMMA
     )
 
 
@@ -127,16 +127,21 @@ plt.show()
 #
 # ## Why the derivative is zero
 #
-# Supply plainly rises with the rate. Both calls are differentiable, so let us ask for the slope.
+# Supply plainly rises with the rate. Let us ask for the slope. A policy is a table of whole
+# numbers, which JAX holds fixed, so it makes no difference whether we solve inside `grad` or before.
 
 # %%
-slope = jax.jit(jax.grad(lambda rate: best_market(rate)[0]))(rate)
+policy, nudged = (adm.solve(household(rate + step), tol=1e-6).policy for step in (0, 1e-8))
+print(
+    f"A nudge to the rate changes {np.not_equal(policy, nudged).sum()} of the {policy.size} actions"
+)
+slope = jax.jit(jax.grad(lambda rate: market(rate, household(rate), policy)[0]))(rate)
 print(f"The derivative of supply in the rate is {slope:g}")
 
 # %% [markdown]
 # That is the true derivative. The rate changes only the rewards, and the rewards move the
-# population only through the policy. The policy is a table of whole numbers, so a small enough
-# change in the rate changes none of them. Supply is a staircase: flat almost everywhere, with a
+# population only through the policy. A small enough change in the rate changes none of its
+# actions. So supply is a staircase: flat almost everywhere, with a
 # jump wherever some household switches to the next level of assets. All of its rise is in the
 # jumps, which a derivative does not see.
 #
