@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
+from .xla.barriers import at_most_once, prevent_folding
+from .xla.unrolling import costs_less_than_a_wait
+
 Tree = TypeVar("Tree")
 
 # Work on many states is done in blocks of about this many numbers.
@@ -24,13 +27,12 @@ def run_if(condition: Bool[Array, ""], change: Callable[[Tree], Tree], value: Tr
     """`change(value)` if `condition`, else `value`.
 
     Under `vmap`, `lax.cond` always runs both branches. A loop of at most one trip runs `change`
-    only if some member of the batch needs it.
+    only if some member of the batch needs it. An accelerator must wait for the host to decide
+    that, so it makes a small change in any case and selects.
     """
-    return lax.while_loop(
-        lambda carry: carry[0],
-        lambda carry: (jnp.bool_(False), change(carry[1])),
-        (jnp.asarray(condition), value),
-    )[1]
+    if costs_less_than_a_wait(change, value):
+        return prevent_folding(select(condition, change(value), value))
+    return at_most_once(condition, change, value)
 
 
 def in_blocks(function: Callable[..., PyTree], numbers: int, *rows: PyTree) -> PyTree:

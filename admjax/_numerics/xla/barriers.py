@@ -1,16 +1,27 @@
 """Keeping XLA from moving work to where it costs more."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Bool, PyTree
 
-from ..control import Tree
 from .backend import backend_of
 from .batching import in_any_member
+
+Tree = TypeVar("Tree")
+
+
+def at_most_once(condition: Bool[Array, ""], change: Callable[[Tree], Tree], value: Tree) -> Tree:
+    """A loop that applies `change` once if `condition` holds. `survey.runs_once` knows its form."""
+    return lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (jnp.bool_(False), change(carry[1])),
+        (jnp.asarray(condition), value),
+    )[1]
 
 
 def prevent_hoisting(tree: Tree, carry: PyTree) -> Tree:

@@ -10,8 +10,8 @@ from jax.core import eval_jaxpr
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from jaxtyping import Array, Bool, Int, PyTree
 
-from ..control import run_if
 from ..slices import item
+from .barriers import at_most_once
 from .survey import runs_once
 
 PLAIN_CALLS = "jit", "closed_call", "eval_jaxpr"
@@ -84,7 +84,9 @@ def redo_while(
     first = jnp.int32(0), operands[end:], added
     if runs_once(equation):
         # XLA must still see that there is at most one trip, or it would move rare work out.
-        return run_if(jnp.any(due(first[1])), lambda old: body((first[0], *old))[1:], first[1:])
+        return at_most_once(
+            jnp.any(due(first[1])), lambda old: body((first[0], *old))[1:], first[1:]
+        )
     return lax.while_loop(proceed, body, first)[1:]
 
 

@@ -16,7 +16,6 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool
 
-from ..control import select
 from .boundary import if_exported
 from .callbacks import CHECK, OPTIONAL
 from .equations import CALLS, PLAIN_CALLS, callee, evaluate, redo_scan, redo_while, unchanged
@@ -118,7 +117,9 @@ class _Lifter(NamedTuple):
     def _loop(self, equation: JaxprEqn, operands: list[Any]) -> tuple[list[Any], list[Failure]]:
         def trip(body: ClosedJaxpr, inputs: list[Any], earlier: list[Failure]) -> Any:
             results, failures = self._replace(guards=False).run(body, inputs)
-            return results, select(_any(earlier), earlier, failures)
+            return results, jax.tree.map(
+                functools.partial(jnp.where, _any(earlier)), earlier, failures
+            )
 
         ends_early = self.removes and survey_of(equation).work > BRIEF
         test = (lambda _, failures: ~_any(failures)) if ends_early else None

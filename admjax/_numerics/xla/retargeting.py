@@ -59,7 +59,7 @@ def _batched(arrays: Any, axes: Any, function: _Flat, types: Any, **params: Any)
 
 
 def _differentiated(
-    arrays: Any, changes: Any, function: _Flat, types: Any, does: Any, settings: Any
+    arrays: Any, changes: Any, function: _Flat, types: Any, **params: Any
 ) -> tuple[Any, Any]:
     moving = [at for at, change in enumerate(changes) if not isinstance(change, ad.Zero)]
     real = [at for at, kind in enumerate(types) if jnp.issubdtype(kind.dtype, jnp.inexact)]
@@ -69,14 +69,10 @@ def _differentiated(
         of_moving = _with_others(function, inputs[:count], moving, real)
         return jax.jvp(of_moving, [inputs[at] for at in moving], list(inputs[count:]))[1]
 
-    bind = functools.partial(_placeholder.bind, *arrays, settings=settings)
-    results = bind(function=function, types=types, does=does)
-    found = bind(
-        *(changes[at] for at in moving),
-        function=slopes,
-        types=tuple(types[at] for at in real),
-        does=frozenset(),
-    )
+    # Each part makes all the checks, so one that is not used may be dropped.
+    bind = functools.partial(_placeholder.bind, *arrays, **params | {"does": frozenset()})
+    results, kinds = bind(function=function, types=types), tuple(types[at] for at in real)
+    found = bind(*(changes[at] for at in moving), function=slopes, types=kinds)
     return results, _placed([ad.Zero(kind.to_tangent_aval()) for kind in types], real, found)
 
 

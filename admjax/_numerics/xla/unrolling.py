@@ -22,6 +22,8 @@ _Carry = TypeVar("_Carry")
 # The most operations in a turn. The time to compile grows steeply with those of one kernel, so a
 # turn may hold more if its steps read tables, which parts them into kernels.
 _MOST_FUSED, _MOST_PARTED = 2000, 5000
+# In the units of `survey`, which count each operation as a hundred numbers or more.
+_WORK_OF_A_WAIT, _MOST_SMALL = 1e6, 2**12
 # A step with one of these needs kernels of its own, so little is gained by writing it out.
 _MOST_STEPS = {"dot_general": 4, "sort": 1, "cond": 1, "scan": 1, "while": 1}
 
@@ -55,6 +57,26 @@ def repeat(sweep: Callable[[_Carry], _Carry], first: _Carry, count: int) -> _Car
     return lax.fori_loop(
         0, count, lambda _, last: lax.optimization_barrier(sweep(last)), first, unroll=unroll
     )
+
+
+def costs_less_than_a_wait(change: Callable[[_Carry], _Carry], value: _Carry) -> bool:
+    """Whether the device makes this change sooner than it could ask the host if it should."""
+    if not is_small(*jax.tree.leaves(value)):
+        return False
+    program = jax.make_jaxpr(change)(value)
+    calls_out = any("callback" in name or name == "while" for name in operations(program.jaxpr))
+    whole = survey(program.jaxpr)
+    return not (calls_out or whole.sharded) and whole.work <= _WORK_OF_A_WAIT
+
+
+def sweeps_per_wait(values: Any) -> int:
+    """How many sweeps of these values a loop should make between its tests."""
+    return backend_of().sweeps_per_check if is_small(values) else 1
+
+
+def is_small(*arrays: Any) -> bool:
+    """Whether this is an accelerator, and a few waits would outlast the work on these arrays."""
+    return backend_of().fixed_loops and all(jnp.size(each) <= _MOST_SMALL for each in arrays)
 
 
 def _steps_per_turn(step: Jaxpr, length: int, most: int) -> int:

@@ -103,7 +103,8 @@ def iterate(
     def block(loop: _Loop) -> _Loop:
         return lax.fori_loop(0, check_every, lambda _, x: select(proceed(x), advance(x), x), loop)
 
-    last = lax.while_loop(proceed, advance if check_every == 1 else block, first)
+    in_blocks = check_every > 1 and deadline is None and not budget.progress
+    last = lax.while_loop(proceed, block if in_blocks else advance, first)
     if budget.progress:
         close_progress(last.done)
     trace, status = last.trace, last.status

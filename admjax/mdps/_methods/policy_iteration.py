@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from ..._numerics.xla.backend import backend_of
 from ...core import FiniteProblem
 from ...core._interfaces import Policy
 from ...models._operators import Values
@@ -109,4 +110,5 @@ def linear_solve(chain: Model, U: Values) -> Values:
         return jnp.where(chain.terminal, 0, U + solve(chain.sweep(U) - U, False))
 
     # With no discount, a free cycle would keep for good the rounding of a far larger `U`.
-    return lax.fori_loop(0, jnp.where(discounted, 1, 2), refine, jnp.where(discounted, U, 0))
+    turns = 2 if backend_of().fixed_loops else jnp.where(discounted, 1, 2)
+    return lax.fori_loop(0, turns, refine, jnp.where(discounted, U, 0))

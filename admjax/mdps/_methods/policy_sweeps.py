@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Int
 from ..._numerics.arrays import unit_roundoff
 from ..._numerics.control import run_if
 from ..._numerics.reductions import extremes, magnitude, spread, totals
+from ..._numerics.xla import unrolling
 from ..._numerics.xla.backend import backend_of
 from ...models._operators import Scalar, Values
 from .._criteria.base import Evaluation
@@ -148,6 +149,9 @@ def _extrapolate(
 
     before, U = _swept(chain, U, first)
     carry = U, U - before, jnp.int32(first), spread(U - before) > span
+    if unrolling.is_small(U) and not chain.operator.can_factorise:
+        # One block, with no test, leaves a single wait in each round of the solve.
+        return block(carry)[::2]
     U, _, sweeps, _ = lax.while_loop(
         lambda carry: (carry[3] | (carry[2] < least)) & (carry[2] < most), block, carry
     )
@@ -156,4 +160,4 @@ def _extrapolate(
 
 def _swept(chain: Model, U: Values, count: int) -> tuple[Values, Values]:
     """The values before and after the last of `count` sweeps."""
-    return lax.fori_loop(0, count, lambda _, last: (last[1], chain.sweep(last[1])), (U, U))
+    return unrolling.repeat(lambda last: (last[1], chain.sweep(last[1])), (U, U), count)

@@ -14,6 +14,7 @@ from ..._numerics.shapes import chex
 from ..._numerics.ties import best_index
 from ..._numerics.xla.barriers import prevent_hoisting
 from ..._numerics.xla.one_kernel import as_one_kernel
+from ..._numerics.xla.unrolling import sweeps_per_wait
 from ...core import TimedPolicy
 from ...core._iteration import Status, iterate
 from ...models._operators import Values
@@ -114,6 +115,7 @@ def solve_with(
             settings.budget.capped(kind.most_iterations),
             status=status,
             done=criterion.done,
+            check_every=1 if method.iterates.by_policies else sweeps_per_wait(first.sweep.after),
             row=lambda state: state[0].row,
             distance=lambda state: state[0].distance,
         )
