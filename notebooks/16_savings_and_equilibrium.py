@@ -110,7 +110,7 @@ def equilibrium(risk: float) -> float:
 rate = equilibrium(RISK)
 print(f"The market clears at {rate:.2%}. With no risk it would clear at {1 / GAMMA - 1:.2%}.")
 
-rates = np.linspace(0.01, 0.04, 16)
+rates = np.linspace(0.01, 0.04, 11)
 supply, demand = np.array([best_market(each) for each in rates]).T
 _, ax = plt.subplots(figsize=(6, 4), layout="compressed")
 ax.plot(supply, 100 * rates, label="Households' supply")
@@ -128,7 +128,7 @@ plt.show()
 # ## Why the derivative is zero
 #
 # Supply plainly rises with the rate. Let us ask for the slope. A policy is a table of whole
-# numbers, which JAX holds fixed, so it makes no difference whether we solve inside `grad` or before.
+# numbers, which JAX holds fixed, so solving inside `grad` gives the same as solving before it.
 
 # %%
 policy, nudged = (adm.solve(household(rate + step), tol=1e-6).policy for step in (0, 1e-8))
@@ -171,7 +171,7 @@ slopes_and_levels = jax.jit(jax.jacfwd(soft_market, (0, 1), has_aux=True))
 below, above = (best_market(rate + step)[0] for step in (-0.002, 0.002))
 print(f"The soft slope is {by_rate[0]:.0f}. The staircase rises at {(above - below) / 0.004:.0f}.")
 
-near = rate + np.linspace(-0.0002, 0.0002, 31)
+near = rate + np.linspace(-0.0002, 0.0002, 21)
 _, ax = plt.subplots(figsize=(6, 4), layout="compressed")
 ax.step(100 * near, [best_market(each)[0] for each in near], where="mid", label="Best policy")
 ax.plot(100 * near, levels[0] + by_rate[0] * (near - rate), label="Soft policy's tangent")
