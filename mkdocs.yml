@@ -84,6 +84,7 @@ nav:
       - files.md
       - saving.md
       - interop.md
+      - gpu.md
       - devices.md
       - transformations.md
       - precision.md
