@@ -43,7 +43,7 @@ def best_gains(model):
 
 
 @BOTH
-def test_gains_are_the_best_of_all_policies(solver, precision):
+def test_gains_are_the_best_of_all_policies(solver, float32):
     rng, several, bounded = np.random.default_rng(0), 0, 0
     for _ in range(40):
         model = random_model(rng)

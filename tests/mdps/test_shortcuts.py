@@ -61,6 +61,7 @@ def test_a_shortlist_of_actions_misses_nothing(kind):
         assert (solution.policy[1:] == 3).all()
 
 
+@thorough
 def test_a_sparse_shortlist_saves_backups_and_misses_nothing(precision, monkeypatch):
     monkeypatch.setattr(shortlist, "_LEAST_OUTCOMES", 0)
     monkeypatch.setattr(sparse_operator, "_LEAST_TRUSTED", 0)
