@@ -13,6 +13,7 @@ _RACES = {
         "exact": "garnet grid large_grid dense savings savings_as_sparse many_small gradient",
         "inventory": "inventory",
         "collision": "exact_solve",
+        "operations": "robust_sparse robust_dense constrained",
     },
     "Simulation, planning and learning": {
         "rollouts": "frozen_lake cart_pole mountain_car",

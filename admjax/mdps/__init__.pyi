@@ -10,6 +10,10 @@ from ._approximate.regression import LinearRegression as LinearRegression
 from ._approximate.regression import NeuralRegression as NeuralRegression
 from ._approximate.value_iteration import ApproximateSolution as ApproximateSolution
 from ._approximate.value_iteration import approximate_value_iteration as approximate_value_iteration
+from ._constrained.solve_constrained import ConstrainedSolution as ConstrainedSolution
+from ._constrained.solve_constrained import solve_constrained as solve_constrained
+from ._constrained.trade_off import TradeOff as TradeOff
+from ._constrained.trade_off import trade_off as trade_off
 from ._methods.backward_induction import backward_induction as backward_induction
 from ._methods.entropic_value_iteration import entropic_value_iteration as entropic_value_iteration
 from ._methods.gauss_seidel import gauss_seidel_value_iteration as gauss_seidel_value_iteration

@@ -15,4 +15,5 @@ from ._solutions import solution as solution
 from ._surfaces import actions as actions
 from ._surfaces import advisories as advisories
 from ._surfaces import surface as surface
+from ._trade_offs import trade_off as trade_off
 from ._values import values as values

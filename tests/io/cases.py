@@ -649,6 +649,10 @@ add(
         mdps.robust_value_iteration(drone(), radius=0.2),
         mdps.return_distribution(drone(), [0, 1], horizon=2, atoms=8),
     ],
+    constraints=lambda: [
+        mdps.solve_constrained(drone(), costs=np.eye(2), limits=5.0),
+        mdps.trade_off(drone(), -np.eye(2)),
+    ],
     validated=lambda: [
         adm.validation.monte_carlo(drone(), [0, 1], key=key(), **FEW),
         adm.validation.adversarial_search(drone(), [0, 1], steps=2),

@@ -106,3 +106,13 @@ def test_a_missing_matplotlib_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ModuleNotFoundError, match=r"admjax\[plot\]"):
         plot.intervals({"a": 1}, xlabel="x")
+
+
+def test_a_trade_off_is_drawn_through_its_corners_and_its_shade_widens_nothing(ax):
+    curve = adm.mdps.trade_off(adm.DiscreteMDP([[[1]] * 3], [[4, 3, 0]], 0.5), [[0, 2, 3]])
+    assert plot.trade_off(curve, **AXES, ax=ax) is ax
+    assert ax.lines[0].get_xydata().tolist() == [[8, 0], [6, 4], [0, 6]]
+    assert [text.get_text() for text in ax.texts] == ["0", "1", "2"]
+    assert -1 < ax.get_xlim()[0] < 0
+    with pytest.raises(TypeError, match=r"use plot\.pareto"):
+        plot.trade_off(curve.values, ax=ax)

@@ -115,6 +115,13 @@ add(mdps, lambda f, x: f(machine(x), EVEN), "lookahead greedy_policy advantage")
 add(mdps, lambda f, x: f(line(x)), "lqr")
 add(
     mdps,
+    lambda f, x, **own: f(machine(x), **own),
+    robust_value_iteration={"radius": 0.2},
+    return_distribution={"policy": POLICY, "horizon": 2, "atoms": 8},
+    solve_constrained={"costs": np.eye(2, dtype=np.float32), "limits": 5.0},
+)
+add(
+    mdps,
     lambda f, x, **own: f(line(x), grid(), key=key(), samples=2, actions=[[-1.0], [1.0]], **own),
     "discretize",
     approximate_value_iteration={"iterations": 2},

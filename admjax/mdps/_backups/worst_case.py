@@ -83,7 +83,7 @@ class WorstCaseBackup(Backup):
     upper: Listed | None = None
     wide: tuple[WideRows, ...] = ()
     groups: tuple[_Group, ...] = ()
-    paid: Table | None = None
+    paid: Table | float = 0.0
     maps_rows: ClassVar[bool] = True
 
     def lookahead(self, U: Values) -> Table:
@@ -131,6 +131,7 @@ class WorstCaseBackup(Backup):
     def _groups(self, model: Model) -> tuple[_Group, ...]:
         operator: Any = model.operator
         probs, more = _probs_of(operator), getattr(operator, "overflow", None)
+        paid: Any = operator.rewards
         if self.radius is None:
             assert self.lower is not None and self.upper is not None
             used = _used(model)[..., None]
@@ -146,8 +147,8 @@ class WorstCaseBackup(Backup):
         successors = rewards = [None] * len(sets)
         if not isinstance(operator, DenseOperator):
             successors = self._split(operator.successors, more and more.successors)
-        if operator.rewards.ndim == 3:
-            rewards = self._split(operator.rewards, more and more.rewards)
+        if paid.ndim == 3:
+            rewards = self._split(paid, more and more.rewards)
         return tuple(map(_Group, sets, successors, rewards))
 
     def _rounding(self, R: Table) -> Rounding:

@@ -110,6 +110,12 @@ class Optimiser:
             U = self._evaluate(policy, rewards)
         return self._iterate(rewards, U, policy, slack)
 
+    def solver(self, policy: Choice) -> ChainSolver:
+        """That of a policy's chain. The last one is kept."""
+        if self._last is None or not np.array_equal(self._last[0], policy):
+            self._last, self.rounds = (policy, ChainSolver(self.rows.take(policy))), self.rounds + 1
+        return self._last[1]
+
     def _iterate(self, rewards: ByRow, U: Vector, policy: Choice, slack: Any) -> Found:
         highest = np.full_like(U, -np.inf)
         for done in range(_MOST_ROUNDS):
@@ -148,9 +154,7 @@ class Optimiser:
 
     def _evaluate(self, policy: Choice, rewards: ByRow) -> Vector:
         self._control.tick()
-        if self._last is None or not np.array_equal(self._last[0], policy):
-            self._last, self.rounds = (policy, ChainSolver(self.rows.take(policy))), self.rounds + 1
-        return self._last[1].solve(rewards[policy])
+        return self.solver(policy).solve(rewards[policy])
 
     def _ending(self, policy: Choice) -> Choice:
         """The policy wherever it may end, and elsewhere a way to those states."""

@@ -57,19 +57,19 @@ class ReturnDistribution(eqx.Module):
 
     __repr__ = summary
 
-    def cdf(self, amount: Table) -> Float[Array, "..."]:
+    def cdf(self, amount: Any) -> Float[Array, "..."]:
         """The chance of a return of at most `amount`."""
         xp, returns, probs, amount = self._with("amount", amount)
         chance = xp.where(returns <= amount[..., None], probs, 0).sum(-1)
         return to_device(xp.where(xp.isnan(amount), np.nan, chance), self.probs.dtype)
 
-    def quantile(self, level: Table) -> Float[Array, "..."]:
+    def quantile(self, level: Any) -> Float[Array, "..."]:
         """The least return that is not exceeded with a chance of `level`: the value at risk."""
         xp, returns, probs, level = self._with("level", level)
         found = xp.take_along_axis(returns, self._atom_at(xp, probs, level), -1)[..., 0]
         return to_device(found, self.probs.dtype)
 
-    def cvar(self, level: Table) -> Float[Array, "..."]:
+    def cvar(self, level: Any) -> Float[Array, "..."]:
         """The conditional value at risk: the mean of the worst `level` of the returns.
 
         At 0.05 that is the worst twentieth, and at 1 all of them.
@@ -159,7 +159,7 @@ def return_distribution(
 
 @filter_jit
 def _compiled(
-    model: Any, policy: Any, places: Array, exact: Any, horizon: int | None, atoms: int
+    model: Any, policy: Any, places: Any, exact: Any, horizon: int | None, atoms: int
 ) -> tuple[ReturnDistribution, Int[Array, ""]]:
     if horizon is None:
         # Beginning with the values keeps the mean exact. A dead end is never reached.

@@ -95,7 +95,7 @@ def robust_value_iteration(
     model: Any = mdp if isinstance(mdp, DiscreteMDP) else to_sparse(mdp)
     if radius is None:
         model = to_dense(model) if by_next_state(model, lower, upper) else model
-        sets = None, *checked_bounds(model, lower, upper)
+        sets: Any = None, *checked_bounds(model, lower, upper)
     else:
         model = to_sparse(model) if _is_faster_sparse(model) else model
         sets = (checked_radius(model, radius),)
@@ -127,7 +127,8 @@ class _WithWorstProbabilities(Solver):
         solution, status = self.inner.solve(backup, question, settings, status)
         worst = backup.worst_probabilities(solution.U)
         if Total in question.criteria:
-            policy, status = _sure_to_collect(*stop_gradients((backup, solution)), status)
+            fixed = stop_gradients(backup), stop_gradients(solution)
+            policy, status = _sure_to_collect(*fixed, status)
             solution = dataclasses.replace(solution, policy=policy, converged=status.converged)
         return RobustSolution(**vars(solution), worst_model=worst), status
 
@@ -138,7 +139,8 @@ class _WithWorstProbabilities(Solver):
         keeps = steps * backup.model.operator.stored_outcomes <= _MOST_KEPT
         budget = dataclasses.replace(settings.budget, trace=steps) if keeps else settings.budget
         found, status = self.inner.solve(backup, question, settings._replace(budget=budget), status)
-        worst, fields = None, vars(found) | ({} if settings.budget.trace else {"trace": None})
+        fields: Any = vars(found) | ({} if settings.budget.trace else {"trace": None})
+        worst = None
         if keeps and found.trace is not None:
             later = jnp.concatenate([question.final[None], found.trace.U[:-1]])[::-1]
             worst = lax.map(backup.worst_probabilities, later.astype(found.U.dtype))
@@ -193,7 +195,7 @@ def _by_step(model: Any, probs: Listed) -> TimeVaryingMDP:
     """It is made from one stage, since tracing a constructor for each would be slow."""
     steps, stage = len(probs.table), model
     if model.horizon is not None:
-        kind = DiscreteMDP if isinstance(model, DiscreteMDP) else SparseMDP
+        kind: Any = DiscreteMDP if isinstance(model, DiscreteMDP) else SparseMDP
         arguments = kind._arguments(model, {}) | {"horizon": None, "final_reward": None}
         stage = kind(**arguments)
     same = TimeVaryingMDP(
@@ -208,4 +210,4 @@ def _is_faster_sparse(model: Any) -> bool:
     """Rewards by outcome give each dense row an order of its own, which is slow to find."""
     if not isinstance(model, DiscreteMDP) or model.rewards.ndim == 2 or model.n_states <= 32:
         return False
-    return not is_traced(model) and np.count_nonzero(model.T) <= model.T.size / 2
+    return not is_traced(model) and bool(np.count_nonzero(model.T) <= model.T.size / 2)
