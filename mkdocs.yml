@@ -56,6 +56,7 @@ nav:
       - Moving from other libraries: migrating.md
   - MDPs:
       - models.md
+      - data.md
       - solvers.md
       - time.md
       - approximation.md

@@ -1,5 +1,6 @@
 """`load` and `save`, which choose a format by the file's name."""
 
+import functools
 import os
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -13,7 +14,7 @@ from ._games.nfg import nfg_lines, read_nfg
 from ._networks.bif import bif_lines, read_bif
 from ._pomdp.reader import read_pomdp
 from ._pomdp.writer import alpha_lines, mdp_lines, pomdp_lines
-from ._tables.csv import read_csv
+from ._tables.csv import csv_lines, read_csv
 from ._tables.npz import read_npz
 from ._text.writing import write_text
 
@@ -29,6 +30,8 @@ _TEXT_READERS: dict[str, Callable[[str, dict[str, Any]], Any]] = {
     ".bif": read_bif,
 }
 _TEXT_WRITERS: dict[str, Callable[[Any], Iterable[str]]] = {
+    ".csv": csv_lines,
+    ".tsv": functools.partial(csv_lines, delimiter="\t"),
     ".pomdp": pomdp_lines,
     ".mdp": mdp_lines,
     ".alpha": alpha_lines,
@@ -131,6 +134,8 @@ def save(path: str | os.PathLike[str], value: Any) -> None:
 
     - `.adm` holds a model, a solution, a policy, a learner's memory, or any tuple, list or dict of
       them, exactly. `load` gives it back, in this and in every later release.
+    - `.csv` and `.tsv` hold a finite MDP with a row for each outcome, which `load` gives back, or
+      a data frame such as `models.to_frame(mdp, solution)`. Labels stay text in a spreadsheet.
     - `.pomdp`, `.mdp`, `.dpomdp`, `.nfg` and `.bif` hold a model for other programs, with every
       digit. What a format has no place for, such as a horizon or a label that it cannot spell,
       goes in comments from which `load` restores it.

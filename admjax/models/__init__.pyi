@@ -6,6 +6,7 @@ from ._game.markov_game import MarkovGame as MarkovGame
 from ._game.pomg import POMG as POMG
 from ._game.pomg import DecPOMDP as DecPOMDP
 from ._labels.labels import Grid as Grid
+from ._labels.records import Records as Records
 from ._mdp.convert import to_dense as to_dense
 from ._mdp.convert import to_sparse as to_sparse
 from ._mdp.dense import DiscreteMDP as DiscreteMDP
@@ -21,6 +22,9 @@ from ._network.bayes_net import DecisionNetwork as DecisionNetwork
 from ._network.factor import Factor as Factor
 from ._network.gaussian import Gaussian as Gaussian
 from ._pomdp.pomdp import DiscretePOMDP as DiscretePOMDP
+from ._records.fitted import FittedMDP as FittedMDP
+from ._records.frames import from_frame as from_frame
+from ._records.frames import to_frame as to_frame
 from ._records.log import from_log as from_log
 from ._report import Finding as Finding
 from ._report import Report as Report

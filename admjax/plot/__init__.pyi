@@ -1,4 +1,5 @@
 from ._beliefs import beliefs as beliefs
+from ._fields import fields as fields
 from ._frames import animate as animate
 from ._frames import state as state
 from ._graphs import controller as controller

@@ -7,11 +7,13 @@ import numpy as np
 
 from .. import games, mdps, networks
 from ..core import FiniteProblem
-from ..models import POMG, DecisionNetwork, DiscretePOMDP, MarkovGame, SimpleGame
+from ..models import POMG, DecisionNetwork, DiscretePOMDP, MarkovGame, Records, SimpleGame
 from ..pomdps._policies import PolicyGraph
 from ..problems._collision import CollisionAvoidance
 from . import _checks as checks
 from . import _style as style
+from ._board import grid_of
+from ._fields import fields
 from ._graphs import controller
 from ._pomdps import alpha_vectors, bounds
 from ._style import Axes
@@ -40,6 +42,8 @@ def solution(model: Any, solution: Any, *, ax: Axes | None = None) -> Axes:
             return controller(model, solution, ax=ax)
         case CollisionAvoidance(), mdps.Solution():
             return advisories(model, solution, ax=ax)
+        case FiniteProblem(states=Records(shape=(_, _, *_))), mdps.Solution() if not grid_of(model):
+            return fields(model, solution, ax=ax)
         case FiniteProblem(), mdps.Solution():
             return values(model, solution, ax=ax)
         case _, mdps.QuadraticSolution():

@@ -143,6 +143,7 @@ def legend(
     *,
     beside: bool = False,
     above: bool = False,
+    below: bool = False,
     title: str | None = None,
 ) -> None:
     """Add `(artist, label)` pairs to the legend. A long one goes beside the axes."""
@@ -153,6 +154,13 @@ def legend(
     place: Any = outside if beside or len(pairs) > 6 else {"loc": "best"}
     if above:
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": len(pairs)}
+    if below:
+        from matplotlib.transforms import offset_copy
+
+        # Clear of the ticks and the axis label, whatever the height of the axes.
+        under = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-32, units="points")
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": under}
+        place["ncols"] = min(len(pairs), 4)
     place |= {"title": title, "title_fontsize": 9, "alignment": "left"}
     # Matplotlib drops labels that start with an underscore, so the text goes in afterwards.
     box = ax.legend(

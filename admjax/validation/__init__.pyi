@@ -4,6 +4,7 @@ from ._importance_sampling import importance_sampling as importance_sampling
 from ._metrics import with_metric as with_metric
 from ._monte_carlo import Estimate as Estimate
 from ._monte_carlo import monte_carlo as monte_carlo
+from ._off_policy.value import off_policy_value as off_policy_value
 from ._pareto import pareto_front as pareto_front
 from ._robustness import evaluate_variants as evaluate_variants
 from ._robustness import robust_dynamic_programming as robust_dynamic_programming

@@ -268,7 +268,7 @@ def test_what_the_formats_cannot_hold_is_refused(tmp_path):
         ("x.mdp", Generous([[[1.0]]], [[0]], 0.5, horizon=2), ValueError, "rules of its own"),
         ("x.mdp", adm.replace(drone, states=[b"a", "b"]), ValueError, "b'a' would not read back"),
         ("x.mdp", adm.replace(drone, states=[np.nan, 1]), ValueError, "nan would not read back"),
-        ("x.csv", drone, ValueError, "does not write .csv files, only .adm, .pomdp"),
+        ("x.txt", drone, ValueError, "does not write .txt files, only .adm, .csv"),
         ("x.npz", drone, ValueError, "does not write .npz"),
         ("x.adm.gz", drone, ValueError, "Only a text format"),
         ("x.mdp", adm.replace(drone, mask=[[1, 1], [0, 1]]), ValueError, r"state 1 \('low'\)"),

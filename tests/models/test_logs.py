@@ -215,6 +215,89 @@ def test_load_does_not_count_rows_whose_probabilities_it_has_missed(tmp_path):
     assert from_log(path, 0.5).n_states == 2
 
 
+RUNS = log_of(
+    (1, "new", "run", 4, "new", False),
+    (1, "new", "run", 2, "worn", False),
+    (1, "worn", "fix", -3, "new", False),
+    (2, "new", "run", 3, "new", False),
+)
+
+
+def guess():
+    """It thinks highly of what the log never tried."""
+    T = [[[1, 0, 0], [1, 0, 0]], [[0, 0.5, 0.5], [0, 1, 0]], [[1, 0, 0]] * 2]
+    names = {"states": ["worn", "new", "gone"], "actions": ["run", "fix"]}
+    return adm.DiscreteMDP(T, [[99, -5], [7, 99], [0, 0]], 0.9, terminal=[0, 0, 1], **names)
+
+
+def test_counts_and_untried_pairs_are_reported_and_kept(tmp_path):
+    mdp = from_log(RUNS, 0.5)
+    adm.save(tmp_path / "m.adm", mdp)
+    for each in mdp, adm.replace(mdp, gamma=0.9), adm.load(tmp_path / "m.adm"):
+        assert each.counts.tolist() == [[3, 0], [0, 1]]
+        assert each.untried == [("new", "fix"), ("worn", "run")]
+    assert "2 untried pairs" in repr(mdp)
+    ended = from_log(RUNS | {"terminated": [0, 0, 0, 1]}, 0.5)
+    assert ended.counts.tolist() == [[3, 0], [0, 1], [0, 0]] and ended.untried == mdp.untried
+
+
+def test_given_labels_fix_the_order_and_what_was_not_seen_is_worth_least(float32):
+    mdp = from_log(RUNS, 0.5, states=["idle", "worn", "new"], actions=["sell", "fix", "run"])
+    assert mdp.counts.tolist() == [[0, 0, 0], [0, 1, 0], [0, 0, 3]]
+    assert values(mdp) == pytest.approx(values(from_log(RUNS, 0.5)) | {"idle": -6})
+    assert mdp.start.tolist() == [0, 0, 1] and len(mdp.untried) == 7
+    with pytest.raises(ValueError, match=r"row 1: The state 'worn' is not among .* 'worm'"):
+        from_log(RUNS, 0.5, states=["new", "worm"])
+    by_index = {"s": [1], "a": [0], "r": [1], "sp": [1]}
+    assert from_log(by_index, 0.5, states="ab").counts.tolist() == [[0], [1]]
+    assert from_log(by_index, 0.5, states=["1", "0"]).counts.tolist() == [[1], [0]]
+
+
+def test_a_number_as_prior_adds_steps_to_every_state(float32):
+    mdp = from_log(RUNS, 0.5, prior=0.5)
+    np.testing.assert_allclose(mdp.T[0, 0], [2.5 / 4, 1.5 / 4])
+    np.testing.assert_allclose(mdp.T[1, 1], [1.5 / 2, 0.5 / 2])
+    np.testing.assert_allclose(np.diag(mdp.R), [3, -3], 1e-6)
+    assert mdp.mask.tolist() == [[True, False], [False, True]] and mdp.counts.sum() == 4
+
+
+def test_a_prior_model_is_worth_some_steps_but_opens_no_untried_pair(float32):
+    mdp = from_log(RUNS, 0.5, prior=guess(), prior_weight=2)
+    assert mdp.states == guess().states and mdp.terminal.tolist() == [False, False, True]
+    np.testing.assert_allclose(mdp.T[1, 0], [1 / 5, 3 / 5, 1 / 5], 1e-6)
+    np.testing.assert_allclose([mdp.R[1, 0], mdp.R[0, 1]], [(9 + 14) / 5, (-3 - 10) / 3], 1e-6)
+    assert max(values(mdp).values()) < 10
+    trusting = from_log(RUNS, 0.5, prior=guess(), offer_untried=True)
+    assert values(trusting)["new"] == pytest.approx(198) and trusting.untried == mdp.untried
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"prior": -1}, "prior must be a number of steps"),
+        ({"prior": "flat"}, "prior must be a number of steps"),
+        ({"prior": 1, "offer_untried": True}, "need a prior that is a finite MDP"),
+        ({"prior": guess, "prior_weight": np.nan}, "prior_weight must be"),
+        ({"prior": guess, "states": ["a"]}, "leave those out"),
+    ],
+)
+def test_a_bad_prior_is_refused(keywords, message):
+    with pytest.raises(ValueError, match=message):
+        from_log(RUNS, 0.5, **{k: v() if v is guess else v for k, v in keywords.items()})
+
+
+def test_columns_of_fields_make_records(tmp_path):
+    names = "state.cost", "state.on", "action", "reward", "Next State.On", "next_state.cost"
+    log = log_of((1.5, True, 0, 1, False, 0.5), (0.5, False, 0, 2, True, 1.5), names=names)
+    every = adm.models.Records(on=[False, True], cost=[0.5, 1.5])
+    for form in log, as_file(log, tmp_path / "log.csv"):
+        assert [(s.cost, s.on) for s in from_log(form, 0.5).states] == [(0.5, False), (1.5, True)]
+        mdp = from_log(form, 0.5, states=every)
+        assert mdp.states is every and mdp.counts.ravel().tolist() == [1, 0, 0, 1]
+    with pytest.raises(ValueError, match="row 1: The state is missing"):
+        from_log(log | {"state.on": [True, None]}, 0.5)
+
+
 @pytest.mark.thorough
 def test_a_million_rows_stay_sparse(float32):
     rng, n = np.random.default_rng(0), 10**6

@@ -1,6 +1,7 @@
 """Problems that list their outcomes, and the checked ways to read them."""
 
 import abc
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -50,7 +51,8 @@ class FiniteProblem(Problem):
 
     A subclass gives `n_states`, `n_actions`, `gamma` and `outcomes`, and may give `start`,
     `is_terminal` and `available`. Sampling and the exact solvers both derive from `outcomes`.
-    Whatever it returns at a terminal state or for an unavailable action is ignored.
+    Whatever it returns at a terminal state or for an unavailable action is ignored. One that gives
+    the labels `states` or `actions` may leave out their count.
 
     Example:
         >>> import jax.numpy as jnp, admjax as adm
@@ -72,6 +74,9 @@ class FiniteProblem(Problem):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        for labels in "states", "actions":
+            if _declares(cls, labels) and not _declares(cls, f"n_{labels}"):
+                setattr(cls, f"n_{labels}", default(functools.partial(_count, labels)))
         # No solver would call such a method, and the answer would be for another problem.
         for name, others in _MISNOMERS.items():
             for other in others if getattr(cls, name) is getattr(Problem, name) else ():
@@ -167,6 +172,15 @@ class FiniteProblem(Problem):
 
     def _transition_noise(self) -> PyTree:
         return self.noise if overrides(self, FiniteProblem, "transition") else Uniform()
+
+
+def _declares(kind: type, name: str) -> bool:
+    own = (each for each in kind.__mro__ if each is not FiniteProblem)
+    return any(name in vars(each) or name in inspect.get_annotations(each) for each in own)
+
+
+def _count(labels: str, problem: FiniteProblem) -> int:
+    return len(getattr(problem, labels))
 
 
 def _stated_start(problem: FiniteProblem) -> Any:

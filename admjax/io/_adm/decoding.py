@@ -11,7 +11,7 @@ from jax.tree_util import PyTreeDef
 from ...core import Agent, Problem
 from ...core._pytrees import BareFunction
 from ...models import BayesNet, Gaussian
-from ...models._labels import Labels
+from ...models._labels import Labels, Records, record_type
 from ...models._mdp import TabularMDP
 from ...models._records import quoted
 from .encoding import MOST_DEPTH, STORED_DTYPE, children_of, place_name, skeleton
@@ -59,6 +59,9 @@ class _Decoder:
                 return tuple(self._items(items, like, place))
             case {"frozenset": list(items)}:
                 return frozenset(self._items(items, like, place))
+            case {"labels": list(items), "names": list(names)}:
+                make, labels = record_type(tuple(names))._make, self._items(items, like, place)
+                return Labels(make(each) if isinstance(each, tuple) else each for each in labels)
             case {"labels": list(items)}:
                 return Labels(self._items(items, like, place))
             case {"range": [int(start), int(stop), int(step)]} if step:
@@ -122,6 +125,8 @@ class _Decoder:
         }
         if known and _has_too_many_states(values.get("states"), values.get("start")):
             raise ValueError(f"{place_name(place)} declares more states than its arrays hold.")
+        if kind is Records:
+            return Records(**dict(zip(values["_names"], values["_values"], strict=True)))
         if issubclass(kind, tuple):
             return tuple.__new__(kind, (values[field] for field in field_names(kind) or ()))
         record = object.__new__(kind)
@@ -168,8 +173,9 @@ def _type_from_like(name: str, fields: Collection[str], like: Any, place: tuple[
 
 
 def _has_too_many_states(states: Any, start: Any) -> bool:
-    """A range is the one size that takes no room in a file, so `start` must bear it out."""
+    """Ranges are the one size that takes no room in a file, so `start` must bear them out."""
     is_table = isinstance(start, jax.Array | np.ndarray) and start.ndim > 0
+    states = range(len(states)) if isinstance(states, Records) else states
     return is_table and isinstance(states, range) and bool(states[start.size :])
 
 

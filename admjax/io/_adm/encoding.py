@@ -12,7 +12,7 @@ import numpy as np
 from jax.tree_util import PyTreeDef
 
 from ..._numerics.arrays import is_traced
-from ...models._labels import Labels
+from ...models._labels import Labels, Record, names_of_fields
 from .names import FUNCTIONS, field_names, is_internal, type_name
 
 MOST_DEPTH = 100
@@ -74,6 +74,13 @@ def _stored_name(value: Any, place: Iterable[str]) -> str:
     return name
 
 
+def _shared_names(labels: Labels) -> dict[str, list[str]]:
+    """The fields of labels that are all named tuples, but for any that are text."""
+    names, kinds = names_of_fields(labels), set(map(type, labels)) - {str}
+    named = names and all(getattr(kind, "_fields", None) == names for kind in kinds)
+    return {"names": list(names)} if named and "_" not in {name[0] for name in names} else {}
+
+
 def _holds_arrays(value: Any) -> bool:
     """Whether an object has arrays as attributes, which storing it as a function would lose."""
     leaves = jax.tree.leaves(list(getattr(value, "__dict__", {}).values()))
@@ -100,8 +107,10 @@ class _Encoder:
             return self._items(value, place)
         if kind in (tuple, frozenset):
             return {kind.__name__: self._items(value, place)}
+        if isinstance(value, Record):
+            return self.node(tuple(value), place)  # pyright: ignore[reportArgumentType]
         if kind is Labels:
-            return {"labels": self._items(map(plain_label, value), place)}
+            return {"labels": self._items(map(plain_label, value), place)} | _shared_names(value)
         if kind is range:
             return {"range": [value.start, value.stop, value.step]}
         # As pytrees the last two would keep their values but not their keys.

@@ -55,7 +55,7 @@ class NoteWriter:
             if isinstance(label, str) and taken.get(fold(label)) is label:
                 names.append(str.__str__(label))
                 continue
-            label = _restorable(subject[0], label)
+            label = restorable(subject[0], label)
             spellings = _spellings(label, subject[0][0], index)
             name = next(each for each in spellings if spellable(each) and fold(each) not in taken)
             taken[fold(name)] = name
@@ -68,7 +68,7 @@ class NoteWriter:
         if self._notes:
             yield f"{mark}{_EXPLANATION}"
         for note in self._notes:
-            yield f"{mark}admjax: {_to_json(note)}"
+            yield f"{mark}admjax: {to_json(note)}"
 
 
 class Notes:
@@ -81,7 +81,7 @@ class Notes:
         for match in re.finditer(pattern, text):
             line, at = line + text.count("\n", at, match.start()), match.start()
             try:
-                *subject, name, value = _from_json(json.loads(match[1]))
+                *subject, name, value = from_json(json.loads(match[1]))
                 if not all(isinstance(part, str) for part in (*subject, name)):
                     raise ValueError
             except (ValueError, RecursionError):
@@ -178,12 +178,12 @@ def _spellings(label: Hashable, prefix: str, index: int) -> Iterator[str]:
     yield from (f"{prefix}{index}_{attempt}" for attempt in itertools.count(2))
 
 
-def _restorable(kind: str, label: Hashable) -> Hashable:
+def restorable(kind: str, label: Hashable) -> Hashable:
     """The label as it will be read back, which must equal it."""
     if is_from_pandas(label):
         return plain_label(label)
     try:
-        if (restored := _from_json(json.loads(_to_json(plain_label(label))))) == label:
+        if (restored := from_json(json.loads(to_json(plain_label(label))))) == label:
             return restored
     except (TypeError, ValueError):
         pass
@@ -193,7 +193,9 @@ def _restorable(kind: str, label: Hashable) -> Hashable:
     )
 
 
-def _to_json(value: Any) -> str:
+def to_json(value: Any) -> str:
+    """A label, or a note, in ASCII."""
+
     def as_set(items: Any) -> Any:
         if not isinstance(items, frozenset):
             raise TypeError
@@ -202,13 +204,13 @@ def _to_json(value: Any) -> str:
     return json.dumps(value, default=as_set)
 
 
-def _from_json(value: Any, depth: int = 0) -> Any:
+def from_json(value: Any, depth: int = 0) -> Any:
     """A hashable value."""
     if not isinstance(value, list | dict):
         return value
     match value:
         case list() if depth < _MOST_DEPTH:
-            return tuple(_from_json(item, depth + 1) for item in value)
+            return tuple(from_json(item, depth + 1) for item in value)
         case {"set": list(items)}:
-            return frozenset(_from_json(items, depth))
+            return frozenset(from_json(items, depth))
     raise ValueError

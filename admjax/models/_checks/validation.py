@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike
 
 from ..._numerics.arrays import array_module, is_traced
 from ...core._errors import ROW_TOLERANCE, name_of
-from .._labels.labels import Labels, position, refuse_two_readings
+from .._labels.labels import Labels, LazyLabels, position, refuse_two_readings
 from .hidden_nan import guarded
 from .underflow import encode_underflow
 
@@ -196,7 +196,8 @@ def _start_by_index(start: Any, states: Sequence[Hashable]) -> Any:
         refuse_two_readings("start", states, start, f"{{{start}: 1}}")
     if isinstance(start, str):
         return position("state", states, start)
-    if not isinstance(states, Labels) or isinstance(start, bool) or start not in states:
+    named = isinstance(states, Labels | LazyLabels)
+    if not named or isinstance(start, bool) or start not in states:
         return start
     index = position("state", states, start)
     if isinstance(start, tuple) and len(start) == len(states):

@@ -39,7 +39,12 @@ class Labels(tuple[Hashable, ...]):
         return self._hash
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, range):
+            return len(self) == len(other) and all(map(operator.eq, self, other))
         return self is other or super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def __contains__(self, label: object) -> bool:
         try:
@@ -58,6 +63,12 @@ class Labels(tuple[Hashable, ...]):
         return self._positions[label]
 
 
+class LazyLabels(Sequence[Any]):
+    """Distinct labels that are worked out on demand, and so must never be listed unasked."""
+
+    _mimic_indices = False
+
+
 def as_list(labels: Iterable[Any]) -> list[Any]:
     """Labels as plain Python values, also when they come in an array."""
     if isinstance(labels, int):
@@ -69,10 +80,12 @@ def as_labels(name: str, labels: Iterable[Hashable] | None, count: int) -> Seque
     """`count` distinct labels; the indices themselves by default."""
     if labels is None or (isinstance(labels, range) and labels == range(count)):
         return range(count)
-    if not isinstance(labels, Labels):
+    if not isinstance(labels, Labels | LazyLabels):
         labels = Labels(as_list(labels))
     if len(labels) != count:
         raise ValueError(f"{name} has {len(labels)} labels, but the tables have {count} {name}.")
+    if isinstance(labels, LazyLabels):
+        return labels
     try:
         distinct = len(labels._positions)
     except TypeError as error:
@@ -89,8 +102,9 @@ def position(kind: str, labels: Sequence[Hashable], label: Any) -> int:
     """
     if isinstance(label, np.integer):
         refuse_two_readings(kind, labels, int(label))
-    if not isinstance(label, jax.Array) and labels != range(len(labels)):
-        known = labels if isinstance(labels, Labels) else Labels(labels)
+    counting = isinstance(labels, range) and labels == range(len(labels))
+    if not isinstance(label, jax.Array) and not counting:
+        known = labels if isinstance(labels, Labels | LazyLabels) else Labels(labels)
         if label in known:
             return known.index(label)
         # Beside the labels 1, 2 and 3, a 0 shows that the caller's other numbers are indices too.

@@ -45,7 +45,11 @@ def refuse_huge_sparse(n_states: int, n_actions: int) -> None:
 
 
 def from_entries(
-    entries: Entries, shape: tuple[int, int], gamma: Any, **keywords: Any
+    entries: Entries,
+    shape: tuple[int, int],
+    gamma: Any,
+    kind: type[SparseMDP] = SparseMDP,
+    **keywords: Any,
 ) -> SparseMDP:
     """A validated model whose memory is in proportion to its pairs and outcomes.
 
@@ -75,7 +79,7 @@ def from_entries(
         overflow = Overflow(*spilled, paid, int(counts.max()) - width)  # pyright: ignore[reportCallIssue]
     rewards = table(entries.rewards) if by_outcome else entries.rewards
     tables = table(entries.successors), table(entries.probs), rewards
-    return SparseMDP(*tables, gamma, overflow=overflow, **keywords)
+    return kind(*tables, gamma, overflow=overflow, **keywords)
 
 
 def with_endings(

@@ -10,6 +10,7 @@ from ..._numerics.arrays import is_traced
 from ...core._errors import ROW_TOLERANCE, name_of
 from .._checks import validation
 from .._labels.labels import Grid, Labels, as_labels, as_list
+from .._labels.records import Records
 from .entries import Entries, from_entries, refuse_huge_sparse
 from .sparse import SparseMDP
 
@@ -43,7 +44,8 @@ def from_rules(
     gains a note that names the state and action.
 
     Args:
-        states: A hashable label for each state.
+        states: A hashable label for each state. With `Records`, the rules are given named tuples,
+            and may return those or plain ones.
         actions: The labels of the actions, or a function that gives those a state offers. They
             are numbered as they first appear.
         transitions: Maps `(state, action)` to `{next_state: probability}`, or to pairs
@@ -71,7 +73,9 @@ def from_rules(
         0           0.6          0
         4           0.4          1
     """
-    labels = _distinct("states", states)
+    labels: Any = states if isinstance(states, Records) else _distinct("states", states)
+    # A product of fields is quick to write, and could take hours to go through.
+    refuse_huge_sparse(len(labels), 1)
     terminal, offered = _terminal_and_offered(labels, actions, is_terminal)
     names = Labels(dict.fromkeys(action for choices in offered for action in choices))
     if not labels or not names:
@@ -111,13 +115,14 @@ class _Place:
 
     def __init__(self, states: Labels, s: int, actions: Labels | None = None, a: int = 0) -> None:
         self.parts = [("state", states, s)] + ([("action", actions, a)] if actions else [])
+        self.labels = [labels[index] for _, labels, index in self.parts]
 
     def __str__(self) -> str:
         return ", ".join(name_of(*part) for part in self.parts)
 
     def call(self, name: str, rule: Callable[..., Any], *more: Any) -> Any:
         try:
-            result = rule(*(labels[index] for _, labels, index in self.parts), *more)
+            result = rule(*self.labels, *more)
             # A generator only runs, and fails, as it is read.
             return list(result) if hasattr(result, "__next__") else result
         except Exception as error:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from .._checks.validation import refuse
-from .headings import may_affect_model, missing_roles, repeated, roles_of
+from .headings import field_columns, may_affect_model, missing_roles, repeated, roles_of
 from .numbers import decimal_marks, doubtful_mark, parse_column, parse_number
 from .text import line_error, quoted
 
@@ -60,8 +60,18 @@ class Columns:
     @property
     def unknown(self) -> list[int]:
         """The columns that have a heading, but not a known one."""
-        known = self.roles.values()
+        fields = itertools.chain(*field_columns(self.headings))
+        known = {*self.roles.values(), *(at for _, at in fields)}
         return [at for at, name in enumerate(self.headings) if at not in known and name != ""]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is a table as `to_frame` writes it, whose cells are the very labels."""
+        return self.roles.keys() >= {"state_order", "action_order", "probability"}
+
+    def with_cells(self, cells: Mapping[int, list[Any]]) -> Self:
+        """With other cells in the columns at these positions."""
+        return dataclasses.replace(self, cells=[cells.get(*each) for each in enumerate(self.cells)])
 
     def name(self, role: str) -> str:
         """A column's heading as it was written, in quotes."""
@@ -78,7 +88,7 @@ class Columns:
 
     def refuse(self, faults: Any, describe: Callable[[int], str]) -> None:
         """Raise at the first row that has a fault."""
-        refuse(faults, lambda row: f"{self.unit} {self.places[row]}: {describe(row)}")
+        refuse(np.asarray(faults), lambda row: f"{self.unit} {self.places[row]}: {describe(row)}")
 
     def refuse_gaps(self, role: str, gaps: Any) -> None:
         """Raise at the first row that lacks this cell."""
@@ -114,7 +124,8 @@ class Columns:
                 f"or decimals. Write {1000 * value:g} or {f'{value:.4f}'.replace('.', mark)}."
             )
 
-        self.refuse([cell in doubtful and marks != {doubtful[cell]} for cell in cells], describe)
+        if unclear := {cell for cell, mark in doubtful.items() if marks != {mark}}:
+            self.refuse([cell in unclear for cell in cells], describe)
         return values
 
     def flags(self, role: str, default: bool = False) -> Bool[np.ndarray, " n"]:
@@ -175,7 +186,38 @@ class Columns:
 
 
 def frame_columns(frame: Any) -> Columns:
-    """The columns of a data frame of pandas or Polars, or of a mapping from headings."""
+    """The columns of a table of outcomes or a log, in a data frame or a mapping from headings."""
+    frame, headings = _with_headings(frame)
+    roles = roles_of(headings)
+    if missing := missing_roles(roles):
+        raise ValueError(f"There is no column named {' or '.join(missing)}, only {headings}.")
+    for heading in repeated(headings, roles):
+        raise ValueError(f"Two columns are named {quoted(heading)}. Rename one.")
+    cells = list(listed_columns(frame).values())
+    fields = (at for _, at in itertools.chain(*field_columns(headings)))
+    for at in {roles["state"], roles["next_state"], *fields}:
+        # The float32 nearest to 0.1 must match the 0.1 of a wider column.
+        if str(getattr(frame[headings[at]], "dtype", "")).lower() == "float32":
+            short = {x: float(str(np.float32(x))) for x in set(cells[at]) if isinstance(x, float)}
+            cells[at] = [short.get(cell, cell) for cell in cells[at]]
+    if not cells[0]:
+        raise ValueError("There are no rows.")
+    return Columns(headings, cells, roles, np.arange(len(cells[0])))
+
+
+def listed_columns(frame: Any) -> dict[Any, list[Any]]:
+    """Any frame of pandas or Polars, or any mapping of columns, as lists of one length."""
+    frame, headings = _with_headings(frame)
+    for heading in (heading for heading in headings if headings.count(heading) > 1):
+        raise ValueError(f"Two columns are named {quoted(heading)}. Rename one.")
+    columns = {heading: _listed(heading, frame[heading]) for heading in headings}
+    for heading, column in columns.items():
+        if len(column) != (count := len(columns[headings[0]])):
+            raise ValueError(f"The column {quoted(heading)} has {len(column)} rows, not {count}.")
+    return columns
+
+
+def _with_headings(frame: Any) -> tuple[Any, list[Any]]:
     if any(getattr(getattr(frame, "index", None), "names", ())):  # pandas can hide columns there
         frame = frame.reset_index(allow_duplicates=True)
         frame = frame.loc[:, ~frame.columns.duplicated()]
@@ -184,25 +226,7 @@ def frame_columns(frame: Any) -> Columns:
         raise TypeError(
             f"Expected a data frame, a mapping of columns or a path, not {type(frame).__name__}."
         )
-    headings = list(frame if isinstance(frame, Mapping) else frame.columns)
-    roles = roles_of(headings)
-    if missing := missing_roles(roles):
-        raise ValueError(f"There is no column named {' or '.join(missing)}, only {headings}.")
-    for heading in repeated(headings, roles):
-        raise ValueError(f"Two columns are named {quoted(heading)}. Rename one.")
-    cells = [_listed(heading, frame[heading]) for heading in headings]
-    for at in roles["state"], roles["next_state"]:
-        # The float32 nearest to 0.1 must match the 0.1 of a wider column.
-        if str(getattr(frame[headings[at]], "dtype", "")).lower() == "float32":
-            short = {x: float(str(np.float32(x))) for x in set(cells[at]) if isinstance(x, float)}
-            cells[at] = [short.get(cell, cell) for cell in cells[at]]
-    count = len(cells[roles["state"]])
-    for heading, column in zip(headings, cells, strict=True):
-        if len(column) != count:
-            raise ValueError(f"The column {quoted(heading)} has {len(column)} rows, not {count}.")
-    if not count:
-        raise ValueError("There are no rows.")
-    return Columns(headings, cells, roles, np.arange(count))
+    return frame, list(frame if isinstance(frame, Mapping) else frame.columns)
 
 
 def is_gap(cell: Any) -> bool:
@@ -245,7 +269,8 @@ def _listed(heading: Any, column: Any) -> list[Any]:
         raise ValueError(f"The column {quoted(heading)} must have a cell for each row.")
     read = getattr(column, "to_list", None) or getattr(column, "tolist", None)
     cells = read() if read else list(column)
-    if set(map(type, cells)) <= {str, int, bool}:
+    kinds = set(map(type, cells))
+    if kinds <= {str, int, bool} or (kinds == {float} and not math.isnan(sum(cells))):
         return cells
     return list(map(_plain, cells))
 

@@ -32,6 +32,9 @@ _HEADINGS = {
     "step": "step timestep t time timestamp",
     "count": "count counts transitioncount transitioncounts frequency freq",
     "propensity": "propensity actionprobability actionprob behaviorprob behaviourprob",
+    "final_reward": "finalreward",
+    "state_order": "stateorder",
+    "action_order": "actionorder",
 }
 _NUMBERED = "state", "action", "next_state", "episode"
 _PLAIN = {role: headings.split() for role, headings in _HEADINGS.items()}
@@ -40,6 +43,7 @@ _WITH_IDS = _PLAIN | {
     for role in _NUMBERED
 }
 _KNOWN = {name for names in _WITH_IDS.values() for name in names}
+_FIELD = re.compile(r"(next[_ ]?)?state\.([^\W\d_]\w*)", re.IGNORECASE)
 _PUNCTUATION = re.compile(r"[^\w']|_")
 _PRIMES = re.compile("[\N{RIGHT SINGLE QUOTATION MARK}\N{PRIME}]")
 # Brackets hold units, as in "Reward (EUR)".
@@ -74,10 +78,24 @@ _SUMMARIES_IN_LOGS = {"running", "episode", "total"}
 def roles_of(headings: Sequence[Any]) -> dict[str, int]:
     """The position of each column that these headings name."""
     names = list(map(_name, headings))
+    for role, fields in zip(("state", "nextstate"), field_columns(headings), strict=True):
+        for rank, (_, at) in enumerate(fields):
+            names[at] = "" if rank else role
     plain = _matched(names, _PLAIN)
     # A table may have both `state` and `state_id`. Its two columns of states must be of one kind.
     labelled = {role: _PLAIN[role] for role in _NUMBERED[:3] if role in plain}
     return _matched(names, _WITH_IDS | (labelled if len(labelled) == 3 else {}))
+
+
+def field_columns(headings: Sequence[Any]) -> tuple[list[tuple[str, int]], ...]:
+    """The name and position of each column such as `state.age`, and of each `next_state.age`."""
+    matches = [(_FIELD.fullmatch(str(heading).strip()), at) for at, heading in enumerate(headings)]
+    now, then = ([(m[2], at) for m, at in matches if m and bool(m[1]) == x] for x in (False, True))
+    if not (now and then) or "state" in (names := list(map(_name, headings))):
+        return [], []
+    # A lone `state.id` is how R spells `state_id`.
+    is_id = len(now) == 1 and now[0][0].lower() in ("id", "index") and "stateorder" not in names
+    return ([], []) if is_id else (now, then)
 
 
 def missing_roles(roles: dict[str, int]) -> list[str]:

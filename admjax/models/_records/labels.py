@@ -15,6 +15,7 @@ from jaxtyping import Bool, Int
 
 from .._checks.validation import as_array
 from .._labels.labels import GAP, Labels
+from .._labels.records import Record, by_field
 from .columns import Columns
 from .text import quoted
 
@@ -22,6 +23,7 @@ from .text import quoted
 _NUMBER = re.compile(
     r"[+-]?(?:(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{1,30})?|\.[0-9]{1,30})(?:[eE][+-][0-9]{2})?"
 )
+_WHOLE = re.compile("[1-9][0-9]{0,17}")
 _INVISIBLE = re.compile("[\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]")
 # What a slip adds to a label: spacing, a comment mark, a full stop, or zeros around a number.
 _SLIPS = re.compile(r"[\s\x00]+|^#(?=.)|(?<=.)\.0*$|^(?=\d++$)0+(?=\d)")
@@ -37,7 +39,7 @@ _ERRORS = "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"
 class Labelled:
     """The distinct labels of some cells, and each cell's index among them: `GAP` if it is empty."""
 
-    labels: Labels
+    labels: Any
     indices: Int[np.ndarray, "n column"]
 
     @functools.cached_property
@@ -94,14 +96,15 @@ def labelled(*columns: list[Any], apart: Any = ()) -> Labelled:
     """Labels in order of first appearance, row by row, or in numeric order if all are numbers.
 
     Cells that spell the same number are one label, unless they are among those kept `apart`.
+    Records are sorted by their fields.
     """
     cells: list[Any] = [None] * (len(columns) * len(columns[0]))
     for at, column in enumerate(columns):
         cells[at :: len(columns)] = column
-    keys = {cell: _tidy(cell) if cell in apart else meaning(cell) for cell in dict.fromkeys(cells)}
+    keys = {cell: tidy(cell) if cell in apart else meaning(cell) for cell in dict.fromkeys(cells)}
     label_of: dict[Any, Any] = {}
     for cell, key in keys.items():
-        label_of.setdefault(key, key if isinstance(cell, float) else _tidy(cell))
+        label_of.setdefault(key, key if isinstance(cell, float) else tidy(cell))
     # Among numbers, NaN and NA are what a program wrote for a missing one.
     numeric = all(type(key) in (int, float) for key in label_of.keys() - {None, *_NOT_NUMBERS})
     missing = _NOT_NUMBERS if numeric and label_of.keys() - _NOT_NUMBERS else ()
@@ -110,7 +113,11 @@ def labelled(*columns: list[Any], apart: Any = ()) -> Labelled:
     if all(type(key) is int for key in label_of):
         label_of = {key: key for key in label_of}
     if all(type(label) in (int, float) for label in label_of.values()):
-        label_of = dict(sorted(label_of.items()))
+        label_of = {key: label_of[key] for key in sorted(label_of)}
+    if label_of and all(isinstance(label, Record) for label in label_of.values()):
+        records = Labels(label_of.values())
+        ranks = [places for _, places in by_field(records).values()] or [range(len(records))]
+        label_of = {records[at]: records[at] for at in np.lexsort(ranks[::-1])}
     position = {key: index for index, key in enumerate(label_of)}
     index_of = {cell: position.get(key, GAP) for cell, key in keys.items()}
     indices = np.fromiter(map(index_of.get, cells), np.int32).reshape(-1, len(columns))
@@ -120,7 +127,9 @@ def labelled(*columns: list[Any], apart: Any = ()) -> Labelled:
 def meaning(cell: Any) -> Hashable:
     """What all the spellings of a label share: its number, if it is one. `None` is no label."""
     if isinstance(cell, str):
-        text = _tidy(cell)
+        text = tidy(cell)
+        if _WHOLE.fullmatch(text):  # A log may number a million episodes.
+            return int(text)
         if not _NUMBER.fullmatch(number := text.replace("\N{MINUS SIGN}", "-")):
             return text or None
         cell = Decimal(number)
@@ -138,7 +147,7 @@ def spelling_variants(*columns: list[Any]) -> list[list[str]]:
     for cell in set().union(*columns):
         if isinstance(cell, str) and "." in cell and isinstance(key := meaning(cell), float):
             groups.setdefault(key, []).append(cell)
-    return [group for group in groups.values() if len(set(map(_tidy, group))) > 1]
+    return [group for group in groups.values() if len(set(map(tidy, group))) > 1]
 
 
 def refuse_lookalikes(
@@ -163,7 +172,10 @@ def refuse_lookalikes(
             )
 
 
-def _tidy(cell: Any) -> Any:
+def tidy(cell: Any) -> Any:
+    """Text without its padding and invisible marks, and with accents in one form."""
     if not isinstance(cell, str):
         return cell
+    if cell.isascii():
+        return cell.strip()
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", cell).strip())

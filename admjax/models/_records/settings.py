@@ -99,7 +99,7 @@ def _may_be_price(columns: Columns) -> bool:
 
 def _in_column(columns: Columns, name: str, given: bool) -> Iterator[tuple[int, Any]]:
     """Each different cell in the column of a setting, with its first row."""
-    if name not in columns or (name == "start" and given):
+    if name not in columns or (name == "start" and (given or "probability" in columns)):
         return
     if name == "start":
         raise columns.header_error(

@@ -33,7 +33,11 @@ def read_sheet(text: str) -> Columns:
     state, action, successor = (roles[role] for role in _BARE[:3])
     paid, order = roles.get("reward", roles.get("cost", 0)), None
     cells, lines, remarks = [], [], []
-    for line, row in _rows(text, delimiter):
+    *head, body = text.split("\n", first_line)
+    top = "\n".join(head)
+    splits = header and len(head) == first_line and not top.count('"') % 2
+    bulk = _plain_columns(body, delimiter, width, successor, paid) if splits else None
+    for line, row in _rows(top if bulk else text, delimiter):
         # Nearly every row is plain data, which a number in the reward's column shows.
         plain = len(row) == width and row[successor] and row[paid][-1:].isdigit()
         if not plain or order or line <= first_line or row[0].lstrip()[:1] == "#":
@@ -58,12 +62,28 @@ def read_sheet(text: str) -> Columns:
                 continue
         cells += row
         lines.append(line)
-    if not lines:
+    if not (lines or bulk):
         raise line_error(first_line, "No rows follow the header.")
-    by_column = [cells[at::width] for at in range(width)]
-    columns = Columns(headings, by_column, roles, np.array(lines), delimiter, first_line, remarks)
+    by_column = bulk or [cells[at::width] for at in range(width)]
+    places = first_line + 1 + np.arange(len(bulk[0])) if bulk else np.array(lines)
+    columns = Columns(headings, by_column, roles, places, delimiter, first_line, remarks)
     _refuse_headless(columns)
     return columns
+
+
+def _plain_columns(
+    body: str, delimiter: str, width: int, successor: int, paid: int
+) -> list[list[str]] | None:
+    """The columns in one split, if every line is plain data, as in a long log from a program."""
+    if delimiter == " " or any(mark in body for mark in ('"', "#", f"{delimiter} ", "\n ")):
+        return None
+    body = body.rstrip("\n")
+    if body[:1] == " " or {line.count(delimiter) for line in body.split("\n")} != {width - 1}:
+        return None
+    cells = body.replace("\n", delimiter).split(delimiter)
+    columns = [cells[at::width] for at in range(width)]
+    plain = all(columns[successor]) and all(cell[-1:].isdigit() for cell in set(columns[paid]))
+    return columns if plain else None
 
 
 def _rows(text: str, delimiter: str) -> Iterator[_Row]:

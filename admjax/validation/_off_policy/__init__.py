@@ -1,0 +1,1 @@
+"""A policy's value from the log of another."""
