@@ -59,6 +59,7 @@ nav:
       - data.md
       - solvers.md
       - time.md
+      - risk.md
       - approximation.md
       - planning.md
       - policy-search.md
