@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Float
 
 from .arrays import dot, stop_gradients
@@ -20,6 +19,8 @@ def factorise_dominant(matrix: Float[Array, "n n"]) -> Callable[[Array, bool], A
     LAPACK swaps no rows of the transpose. So an unknown takes no rounding from those that it does
     not depend on, however large they are.
     """
+    from jax.scipy.linalg import lu_factor, lu_solve
+
     factors = one_at_a_time(lu_factor)(stop_gradients(matrix).T)
 
     def solve(sides: Array, transposed: bool) -> Array:

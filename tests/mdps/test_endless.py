@@ -10,6 +10,7 @@ from admjax import mdps
 
 pytestmark = pytest.mark.usefixtures("float32")
 thorough = pytest.mark.thorough
+on_host_and_device = pytest.mark.parametrize("solve", [adm.solve, mdps.modified_policy_iteration])
 
 
 def walk(successors, rewards, start=0):
@@ -28,6 +29,7 @@ def ledge(cost=1.0, pit=-1.0, start=0):
     "solver",
     [
         adm.solve,
+        mdps.modified_policy_iteration,
         pytest.param(mdps.value_iteration, marks=thorough),
         pytest.param(mdps.gauss_seidel_value_iteration, marks=thorough),
         pytest.param(mdps.policy_iteration, marks=thorough),
@@ -60,30 +62,33 @@ def test_other_calls_take_a_dead_end():
         assert jax.grad(lambda cost, solver=solver: solver(ledge(cost)).value)(1.0) == -2
 
 
-def test_an_endless_cycle_is_a_dead_end_only_if_it_loses():
+@on_host_and_device
+def test_an_endless_cycle_is_a_dead_end_only_if_it_loses(solve):
     def swing(back):
         return walk([[3, 1], [2, 2], [1, 1]], [[-1, 0], [1, 1], [back, back]])
 
-    assert adm.solve(swing(-3)).U.tolist() == [-1, -np.inf, -np.inf, 0]
+    assert solve(swing(-3)).U.tolist() == [-1, -np.inf, -np.inf, 0]
     for back in -1, -0.5:
         with pytest.raises(RuntimeError, match="diverge"):
-            adm.solve(swing(back))
+            solve(swing(back))
 
 
 @pytest.mark.parametrize("prize", [1e7, 1e12])
 @pytest.mark.parametrize("rewards", [(1, 0), (3, -2), (1000, -999)])
-def test_a_cycle_that_pays_is_found_beside_a_large_prize(prize, rewards):
+@on_host_and_device
+def test_a_cycle_that_pays_is_found_beside_a_large_prize(solve, prize, rewards):
     model = walk([[1, 3], [0, 3], [3, 3]], [[rewards[0], prize], [rewards[1], prize], [0, 0]])
     with pytest.raises(RuntimeError, match="a cycle earns reward for ever"):
-        adm.solve(model)
+        solve(model)
     best = adm.solve(model, average=True)
     assert abs(best.gain - 0.5) <= best.error_bound < 1e-2
     assert best.policy[:2].tolist() == [0, 0]
 
 
-def test_a_cycle_that_only_gives_back_is_no_divergence():
+@on_host_and_device
+def test_a_cycle_that_only_gives_back_is_no_divergence(solve):
     model = walk([[1, 3], [0, 3], [3, 3]], [[2, 1e7], [-2, 1e7], [0, 0]])
-    assert adm.solve(model).value == pytest.approx(1e7 + 2, abs=2)
+    assert solve(model).value == pytest.approx(1e7 + 2, abs=2)
 
 
 def repair(failure):
@@ -129,11 +134,12 @@ def test_a_leak_that_rounding_would_stop_is_refused_by_sweeps():
     assert abs(best.U[0] - 1) <= best.error_bound < 1e-5
 
 
-def test_a_discount_too_near_one_is_refused_unless_episodes_are_short():
+@on_host_and_device
+def test_a_discount_too_near_one_is_refused_unless_episodes_are_short(solve):
     with pytest.raises(RuntimeError, match="rounding in float32"):
-        adm.solve(adm.replace(ledge(), gamma=1 - 1e-7))
+        solve(adm.replace(ledge(), gamma=1 - 1e-7))
     short = adm.replace(ledge(pit=0.0), gamma=1 - 1e-6)
-    assert adm.solve(short).value == pytest.approx(5)
+    assert solve(short).value == pytest.approx(5)
 
 
 def queue(holding, gamma):
@@ -146,13 +152,14 @@ def queue(holding, gamma):
 
 
 @thorough
-def test_a_queue_with_a_huge_penalty_at_a_discount_near_one():
+@on_host_and_device
+def test_a_queue_with_a_huge_penalty_at_a_discount_near_one(solve):
     T, R, model = queue(np.arange(64) + 3e8 * (np.arange(64) == 63), 0.99999)
     policy = np.full(64, 3)
     for _ in range(20):
         U = np.linalg.solve(np.eye(64) - 0.99999 * T[range(64), policy], R[range(64), policy])
         policy = (R + 0.99999 * T @ U).argmax(1)
-    np.testing.assert_allclose(adm.solve(model).U, U, rtol=0.02)
+    np.testing.assert_allclose(solve(model).U, U, rtol=0.02)
 
 
 @thorough
@@ -165,19 +172,21 @@ def test_large_costs_in_rare_states_do_not_hide_a_swamped_gain():
 
 
 @thorough
-def test_the_gamblers_ruin_over_long_episodes():
+@on_host_and_device
+def test_the_gamblers_ruin_over_long_episodes(solve):
     money = np.arange(2001)
     successors = np.clip(money[:, None, None] + np.array([1, -1]), 0, 2000)
     probs, won = np.broadcast_to([0.49, 0.51], successors.shape), 1.0 * (successors == 2000)
     ruin = adm.SparseMDP(successors, probs, won, 1, terminal=money % 2000 == 0, start=1900)
-    assert adm.solve(ruin).value == pytest.approx((0.49 / 0.51) ** 100, rel=2e-3)
+    assert solve(ruin).value == pytest.approx((0.49 / 0.51) ** 100, rel=2e-3)
 
 
 @thorough
 @pytest.mark.parametrize("cost", [1e-9, 1e-10, 1e-12])
-def test_costs_that_vanish_beside_the_prize_still_leave_a_way_to_it(cost):
+@on_host_and_device
+def test_costs_that_vanish_beside_the_prize_still_leave_a_way_to_it(solve, cost):
     cliff = ["SHHHHHHG", *["F" * 8] * 7]
     lake = adm.models.to_dense(adm.problems.frozen_lake(cliff, p_intended=0.8, gamma=1))
-    solution = adm.solve(adm.replace(lake, rewards=lake.R - cost))
+    solution = solve(adm.replace(lake, rewards=lake.R - cost))
     assert solution.value == pytest.approx(1, abs=1e-3)
     assert adm.evaluate(lake, solution.policy).value == pytest.approx(1, abs=1e-3)

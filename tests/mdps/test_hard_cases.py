@@ -26,10 +26,15 @@ def climb(n, p):
 @pytest.mark.thorough
 def test_a_policy_that_takes_exponentially_long(float32, form):
     model, cheap = form(climb(20, 0.1)), np.zeros(21, int)
-    for solution in adm.solve(model), mdps.policy_iteration(model, initial_policy=cheap):
+    for solution in (
+        adm.solve(model),
+        mdps.modified_policy_iteration(model),
+        mdps.policy_iteration(model, initial_policy=cheap),
+    ):
         assert abs(solution.value + 40) <= solution.error_bound < 1e-2
-    with pytest.raises(RuntimeError, match="last too long"):
-        adm.evaluate(model, cheap)
+    for cap in None, 10**6:
+        with pytest.raises(RuntimeError, match="last too long"):
+            adm.evaluate(model, cheap, max_iterations=cap)
 
 
 @pytest.mark.parametrize("leak", [1e-2, 1e-3, 1e-4])
@@ -65,7 +70,8 @@ def line(reward):
 
 
 def test_a_free_step_on_the_way_to_an_absorbing_state_has_a_derivative():
-    assert jax.grad(lambda reward: adm.solve(line(reward)).value)(0.0) == 1
+    slope = jax.grad(lambda reward: adm.solve(line(reward)).value)
+    assert slope(0.0) == jax.jit(slope)(0.0) == 1
 
 
 def test_a_free_loop_with_no_choice_has_no_entropy():

@@ -28,6 +28,8 @@ PAIRINGS = [
     (adm.solve, "dense"),
     (adm.solve, "sparse"),
     (adm.solve, "table_free"),
+    (mdps.modified_policy_iteration, "dense"),
+    (mdps.modified_policy_iteration, "sparse"),
     (mdps.value_iteration, "sparse"),
     (mdps.gauss_seidel_value_iteration, "dense"),
     (mdps.policy_iteration, "sparse"),
@@ -98,7 +100,13 @@ REWARDS_AT_ONE = {
 
 @pytest.mark.parametrize(
     ("solver", "form"),
-    [(adm.solve, "dense"), (adm.solve, "sparse"), (mdps.value_iteration, "sparse")],
+    [
+        (adm.solve, "dense"),
+        (adm.solve, "sparse"),
+        (mdps.modified_policy_iteration, "dense"),
+        (mdps.modified_policy_iteration, "sparse"),
+        (mdps.value_iteration, "sparse"),
+    ],
 )
 @many
 @given(seeds, st.sampled_from(list(REWARDS_AT_ONE)))
@@ -128,13 +136,15 @@ def test_undiscounted(precision, solver, form, seed, kind):
 
 
 @pytest.mark.parametrize("form", ["dense", "sparse"])
+@pytest.mark.parametrize("swept", [False, True])
 @many
 @given(seeds)
-def test_average(precision, form, seed):
+def test_average(precision, swept, form, seed):
     case = random_case(seed)
     policies, T, R = all_policies(case)
     gains = gains_of(T, R)
-    solution = adm.solve(getattr(case, form)(0.5), average=True)
+    model = getattr(case, form)(0.5)
+    solution = mdps.relative_value_iteration(model) if swept else adm.solve(model, average=True)
     scale = abs(case.R).max()
     close = (1e-7 if precision == "float64" else 2e-3) * scale
     assert error(solution.gains, gains.max(0)) <= close

@@ -17,6 +17,7 @@ from admjax import mdps
 thorough = pytest.mark.thorough
 seeds = st.integers(0, 10**6)
 many = settings(max_examples=40)
+solve_average = functools.partial(adm.solve, average=True)
 SHARES = {"float32": 1e-3, "float64": 1e-5}
 
 
@@ -33,6 +34,8 @@ def assert_close(found, truth, sizes, share, case):
     [
         (adm.solve, "dense"),
         (adm.solve, "sparse"),
+        (mdps.modified_policy_iteration, "dense"),
+        (mdps.modified_policy_iteration, "sparse"),
         pytest.param(adm.solve, "table_free", marks=thorough),
         pytest.param(mdps.value_iteration, "sparse", marks=thorough),
         pytest.param(mdps.gauss_seidel_value_iteration, "dense", marks=thorough),
@@ -58,8 +61,10 @@ def test_discounted(precision, solver, form, seed, gamma):
 def test_evaluation(precision, form, seed, gamma):
     case = wild_case(seed)
     policy = case.mask.argmax(1)
-    found = adm.evaluate(getattr(case, form)(gamma), policy).U
-    assert_close(found, *policy_values(case, gamma, policy), SHARES[precision], case)
+    truth = policy_values(case, gamma, policy)
+    for cap in None, 10**6:  # A cap keeps the solve on the device.
+        found = adm.evaluate(getattr(case, form)(gamma), policy, max_iterations=cap).U
+        assert_close(found, *truth, SHARES[precision], case)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +72,8 @@ def test_evaluation(precision, form, seed, gamma):
     [
         (adm.solve, "dense"),
         (adm.solve, "sparse"),
+        (mdps.modified_policy_iteration, "dense"),
+        (mdps.modified_policy_iteration, "sparse"),
         pytest.param(mdps.policy_iteration, "sparse", marks=thorough),
     ],
 )
@@ -89,12 +96,13 @@ def test_total_reward(precision, solver, form, seed, sign):
 
 
 @pytest.mark.parametrize("form", [pytest.param("dense", marks=thorough), "sparse"])
+@pytest.mark.parametrize("solver", [solve_average, mdps.relative_value_iteration])
 @many
 @given(seeds, st.sampled_from([0.1, 1e-9]))
-def test_average_reward(precision, form, seed, rare):
+def test_average_reward(precision, solver, form, seed, rare):
     case = wild_case(seed, rare=rare)
     gains, sizes = best_values(case, ALMOST_ONE) * (1 - ALMOST_ONE)
-    solution = adm.solve(getattr(case, form)(1.0), average=True)
+    solution = solver(getattr(case, form)(1.0))
     earned, own_sizes = policy_values(case, ALMOST_ONE, solution.policy) * (1 - ALMOST_ONE)
     for found in solution.gains, earned:
         assert_close(found, gains, np.maximum(sizes, own_sizes), SHARES[precision], case)
@@ -104,7 +112,7 @@ def test_average_reward(precision, form, seed, rare):
 CRITERIA = {
     "discounted": (0.9, adm.solve, "U"),
     "total": (1.0, adm.solve, "U"),
-    "average": (1.0, functools.partial(adm.solve, average=True), "gains"),
+    "average": (1.0, solve_average, "gains"),
     "horizon": (1.0, functools.partial(adm.solve, horizon=40), "U"),
 }
 
@@ -181,9 +189,9 @@ def test_a_long_corridor_leads_to_its_prize_from_the_far_end(float32):
     successors = np.stack([np.maximum(states - 1, 0), np.minimum(states + 1, n - 1)], 1)[..., None]
     rewards = 1.0 * (successors[..., 0] == n - 1)
     model = adm.SparseMDP(successors, np.ones((n, 2, 1)), rewards, 0.9, terminal=states == n - 1)
-    solution = adm.solve(model)
-    np.testing.assert_allclose(solution.U[:-1], 0.9 ** states[-2::-1], rtol=1e-4)
-    assert solution.policy[:-1].all()
+    for solution in adm.solve(model), mdps.modified_policy_iteration(model):
+        np.testing.assert_allclose(solution.U[:-1], 0.9 ** states[-2::-1], rtol=1e-4)
+        assert solution.policy[:-1].all()
 
 
 def test_a_near_tie_goes_the_same_way_under_every_criterion():

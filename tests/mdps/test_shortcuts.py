@@ -110,7 +110,7 @@ CONVEYOR = [[0, 0, 0, 1], [0, 0, 1, 0], [1, 0, 0, 0]]
 
 def test_extrapolation_shortens_a_slow_solve():
     model = line(2**14, QUEUE, 0.999)
-    solution = adm.solve(model)
+    solution = adm.mdps.modified_policy_iteration(model)
     assert_within_bound(model, solution)
     # Plain sweeps, at most 100 a round, would need over 150 rounds: 0.999 ** 15_000 is 3e-7.
     assert solution.iterations < 75
@@ -125,6 +125,7 @@ def test_extrapolation_shortens_a_slow_solve():
 def test_extrapolation_is_safe_on_chains_that_barely_mix(precision, n, gamma, moves):
     model = line(n, moves, gamma)
     assert_within_bound(model, adm.solve(model))
+    assert_within_bound(model, adm.mdps.modified_policy_iteration(model))
 
 
 @thorough

@@ -240,7 +240,7 @@ def test_rows_with_overflow():
 def test_a_slow_dense_model_takes_linear_solves():
     n = 80
     model = adm.DiscreteMDP(np.roll(np.eye(n), 1, 1)[:, None], np.eye(n, 1), 0.99999)
-    solution = adm.solve(model)
+    solution = mdps.modified_policy_iteration(model)
     assert solution.U[0] == pytest.approx(1 / (1 - 0.99999**n))
     assert solution.iterations < 6
 

@@ -18,12 +18,14 @@ from .callbacks import ask_host
 HostMap = Callable[[np.ndarray, bool], np.ndarray]
 
 
-def linear_on_host(function: HostMap, vector: Float[Array, " n"]) -> Float[Array, " n"]:
-    """`function(vector, False)`, or NaN if that raises `FloatingPointError`.
+def linear_on_host(
+    function: HostMap, vector: Float[Array, " n"], transposed: bool = False
+) -> Float[Array, " n"]:
+    """`function(vector, transposed)`, or NaN if that raises `FloatingPointError`.
 
     Outside `jit` it is called directly, so a new function compiles nothing.
     """
-    return _map.bind(vector, function=function, transposed=False)
+    return _map.bind(vector, function=function, transposed=transposed)
 
 
 @np.errstate(all="ignore")

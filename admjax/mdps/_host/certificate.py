@@ -19,7 +19,7 @@ from .optimiser import Optimiser
 
 _MOST_GUESSES = 4
 # Compiled sweeps flush the smallest numbers to 0.
-UNDERFLOW = 1e-290
+UNDERFLOW, _SAFE = 1e-290, 1e-270
 
 
 class Backed(NamedTuple):
@@ -49,6 +49,11 @@ def back_up(rows: Rows, U: Vector, paid: bool = True) -> Backed:
     return Backed(ahead, rewards + ahead - own, rounding, noise)
 
 
+def _least(sizes: np.ndarray) -> float:
+    """The smallest but 0, or 1."""
+    return float((sizes + (sizes == 0)).min())
+
+
 def errors_of(
     optimiser: Optimiser, U: Vector, policy: Choice, backed: Backed, unsettled: Vector, goal: float
 ) -> Vector:
@@ -60,14 +65,20 @@ def errors_of(
     """
     rows = optimiser.rows
     doubts = backed.noise + rows.leak_doubts * abs(U)[rows.states]
+    if _least(abs(U)) * _least(rows.weights) < _SAFE:
+        # Even a term that underflowed can add up, over an episode that is exponentially long.
+        doubts += _SAFE * rows.rates
     costs = backed.gains + doubts
     costs[policy] = abs(backed.gains[policy]) + doubts[policy]
     sure_leaks, known = rows.leaks - rows.leak_doubts, np.full_like(U, np.inf)
     if sure_leaks.min() > 0:
         # Where every row leaks, one number serves all the states.
         known[:] = 1.001 * (costs / sure_leaks).max()
-        if known[0] <= goal:
-            return known
+    elif optimiser.acyclic and rows.n_states * (rows.leak_doubts / rows.rates).max() < 0.01:
+        # So it does where an episode visits each state at most once.
+        known[:] = 1.1 * rows.n_states * (costs / rows.rates).max()
+    if known[0] <= goal:
+        return known
 
     margin = costs[policy] / rows.rates[policy] / 4 + unsettled
     errors, share = np.zeros_like(U), 1e-4
@@ -77,7 +88,7 @@ def errors_of(
             found = optimiser.maximise(padded, errors, share, policy=policy, slack=margin / 2)
         except FloatingPointError:
             break
-        errors, policy = found.U, found.policy
+        errors, policy = found.U, policy if found.policy is None else found.policy
         _, gains, _, noise = back_up(rows, errors, paid=False)
         noise = noise + rows.leak_doubts * errors[rows.states]
         excess = costs + gains + noise

@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ..._numerics.arrays import is_traced, stop_gradients
-from ..._numerics.xla.tracing import under_jit
+from ..._numerics.xla.tracing import is_outermost, under_jit
 from ...core._iteration import Status, close_progress, show_progress
 from ...models import DiscreteMDP
 from ...models._host import FEW_STATES, WIDEST_BAND
@@ -61,36 +61,28 @@ def way_for(problem: Any, average: bool) -> Way:
     table = problem.T if dense else problem.probs
     if len(getattr(table, "devices", tuple)()) > 1 or np.ndim(table) != 3:
         return Way.DEVICE_FIRST if average and table.is_fully_addressable else Way.DEVICE
-    width, reach = _sampled(problem, np.asarray(table), dense)
-    # The device sweeps a small sparse model in one kernel, which soon makes up for compiling it.
-    if n <= (FEW_STATES if dense else FEW_STATES // 2) and n * width <= _FEW_OUTCOMES:
-        return Way.HOST
-    if gamma < (1 if dense else _SLOW_DISCOUNT):
-        return Way.DEVICE
-    is_thin = width <= _THIN_STATE or n * width <= 8 * _FEW_OUTCOMES
-    if reach <= WIDEST_BAND or (gamma == 1 and not average and is_thin):
-        return Way.HOST
-    return Way.DEVICE_FIRST
-
-
-def _sampled(problem: Any, table: np.ndarray, dense: bool) -> tuple[float, float]:
-    """The outcomes of a state, and how far most of them move its index."""
-    states = np.arange(0, len(table), max(len(table) // _SAMPLE, 1) | 1)
-    possible = table[states] != 0
+    states = np.arange(0, n, max(n // _SAMPLE, 1) | 1)
+    possible = np.asarray(table)[states] != 0
     if problem._mask is not None:
         possible &= np.asarray(problem._mask)[states, :, None]
     spilled = 0 if dense or problem.overflow is None else len(problem.overflow.rows)
-    width = np.count_nonzero(possible) / len(states) + spilled / len(table)
-    if len(table) <= FEW_STATES // 2:
-        return width, np.inf
+    outcomes = n * np.count_nonzero(possible) / len(states) + spilled
+    # The device sweeps a small sparse model in one kernel, which soon makes up for compiling it.
+    if n <= (FEW_STATES if dense else FEW_STATES // 2) and outcomes <= _FEW_OUTCOMES:
+        return Way.HOST
+    if gamma < (1 if dense else _SLOW_DISCOUNT):
+        return Way.DEVICE
+    if gamma == 1 and not average and outcomes <= max(_THIN_STATE * n, 8 * _FEW_OUTCOMES):
+        return Way.HOST
     at = np.nonzero(possible)
     reached = at[2] if dense else np.asarray(problem.successors)[states][at]
-    return width, np.quantile(abs(reached - states[at[0]]), 0.9) if len(reached) else np.inf
+    far = np.count_nonzero(abs(reached - states[at[0]]) > WIDEST_BAND)
+    return Way.HOST if far <= len(reached) / 10 else Way.DEVICE_FIRST
 
 
 def is_concrete(*data: Any) -> bool:
     """Whether the host can read these numbers now."""
-    return not (is_traced(data) or under_jit())
+    return not is_traced(data) and (is_outermost() or not under_jit())
 
 
 def by_structure(

@@ -6,6 +6,7 @@ A derivative of higher order goes through the device's own solve.
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from ..._numerics.arrays import is_traced, stop_gradients
 from ..._numerics.implicit import nan_unless
@@ -29,6 +30,32 @@ from .._solution import Solution
 from .solutions import Answered, Asked
 
 
+def with_first_derivative(
+    inputs: tuple[Any, Any],
+    found: PyTree,
+    change: Callable[..., PyTree],
+    on_device: Callable[..., PyTree],
+) -> PyTree:
+    """`found`, which is `on_device(problem, policy)`, made differentiable in those two `inputs`.
+
+    `change(whole, point, step)` is its change, where `whole(point)` gives the inputs.
+    """
+    if not is_traced(inputs):
+        return found
+    varying, rest = eqx.partition(inputs, lambda x: is_traced(x) and eqx.is_inexact_array(x))
+    whole = functools.partial(eqx.combine, stop_gradients(rest))
+
+    @entry_point
+    def rule(points: Any, steps: Any) -> Any:
+        if is_traced(points):
+            return jax.jvp(lambda x: on_device(*whole(x)), points, steps)
+        return found, change(whole, *points, *steps)
+
+    values = jax.custom_jvp(lambda varying: found)
+    values.defjvp(rule)
+    return values(varying)
+
+
 def with_host_derivatives(
     asked: Asked, found: Answered, on_device: Callable[[Any, Any], Solution]
 ) -> Solution:
@@ -36,52 +63,43 @@ def with_host_derivatives(
     inputs, solution = (asked.problem, asked.policy), found.solution
     if not is_traced(inputs):
         return solution
-    varying, rest = eqx.partition(inputs, lambda x: is_traced(x) and eqx.is_inexact_array(x))
-    rest, names = stop_gradients(rest), ("U", "Q", "value", "gains")[: 3 + asked.average]
+    names = ("U", "Q", "value", "gains")[: 3 + asked.average]
+    results = operator.attrgetter(*names)
 
-    def results(solution: Solution) -> tuple[Array, ...]:
-        return tuple(getattr(solution, name) for name in names)
+    def change(whole: Any, point: Any, step: Any) -> tuple[Array, ...]:
+        def followed(point: Any) -> tuple[Any, Any]:
+            problem, policy = whole(point)
+            return problem, solution.policy if policy is None else policy
 
-    def whole(varying: Any) -> tuple[Any, Any]:
-        problem, policy = eqx.combine(varying, rest)
-        return problem, solution.policy if policy is None else policy
-
-    @jax.custom_jvp
-    def values(varying: Any) -> tuple[Array, ...]:
-        return results(solution)
-
-    @values.defjvp
-    @entry_point
-    def values_jvp(points: Any, changes: Any) -> Any:
-        if is_traced(points):
-            return jax.jvp(lambda x: results(on_device(*eqx.combine(x, rest))), points, changes)
-        change = _of_gains if asked.average else _of_totals
-        if solution.converged:
-            return results(solution), change(whole, points[0], changes[0], found)
+        rule = functools.partial(_of_gains if asked.average else _of_totals, found, followed, point)
+        if converged := solution.converged:
+            return rule(step)
         # Masks inside could hide the NaN of one side, so both sides carry it, for the two modes.
-        changes = change(whole, points[0], nan_unless(solution.converged, changes[0]), found)
-        return results(solution), nan_unless(solution.converged, changes)
+        return nan_unless(converged, rule(nan_unless(converged, step)))
 
-    fields = dict(zip(names, values(varying), strict=True))
+    values = with_first_derivative(
+        inputs, results(solution), change, lambda *x: results(on_device(*x))
+    )
+    fields = dict(zip(names, values, strict=True))
     fields |= {"gain": fields["value"]} if asked.average else {}
     if is_traced(asked.policy):
-        fields["policy"] = asked.policy.astype(solution.policy.dtype)  # pyright: ignore[reportOptionalMemberAccess, reportAttributeAccessIssue]
+        fields["policy"] = jnp.asarray(asked.policy, solution.policy.dtype)  # pyright: ignore[reportAttributeAccessIssue]
     return dataclasses.replace(solution, **fields)
 
 
-def _of_totals(whole: Any, point: Any, change: Any, found: Answered) -> tuple[Array, ...]:
+def _of_totals(found: Answered, whole: Any, point: Any, change: Any) -> tuple[Array, ...]:
     U, Q = found.solution.U, found.solution.Q
     _, pushed = jax.jvp(lambda x: _swept(*whole(x), U), (point,), (change,))
     moved = linear_on_host(found.chain, pushed)  # pyright: ignore[reportArgumentType]
     return moved, *jax.jvp(lambda x, U: _totals(whole(x)[0], U, Q), (point, U), (change, moved))[1]
 
 
-def _of_gains(whole: Any, point: Any, change: Any, found: Answered) -> tuple[Array, ...]:
+def _of_gains(found: Answered, whole: Any, point: Any, change: Any) -> tuple[Array, ...]:
     solution: Any = found.solution
     U, gains, run = solution.U, solution.gains, found.chain
-    limit, total = (functools.partial(each, run) for each in (_limit, _total))
+    mean, total = (functools.partial(each, run) for each in (limit, deviation))
     _, (drift, pushed) = jax.jvp(lambda x: _drifted(*whole(x), U, gains), (point,), (change,))
-    rise, equal = linear_on_host(limit, pushed), np.ptp(np.asarray(gains)) == 0
+    rise, equal = linear_on_host(mean, pushed), np.ptp(np.asarray(gains)) == 0
     if equal:
         moved = linear_on_host(total, pushed)
     else:
@@ -92,18 +110,26 @@ def _of_gains(whole: Any, point: Any, change: Any, found: Answered) -> tuple[Arr
     return *((U, Q) if equal else nan_unless(jnp.bool_(False), (U + rise, Q))), gain, rise
 
 
-def _limit(run: LongRun, sides: Vector, transposed: bool) -> Vector:
+def limit(run: LongRun, sides: Vector, transposed: bool) -> Vector:
+    """The product with the chain's limiting matrix."""
     return (run.shares if transposed else run.gains)(sides)
 
 
-def _total(run: LongRun, sides: Vector, transposed: bool) -> Vector:
-    return run.bias(sides - _limit(run, sides, transposed), transposed)
+def deviation(run: LongRun, sides: Vector, transposed: bool) -> Vector:
+    """The product with the sum of the differences between the chain's powers and their limit."""
+    return run.bias(sides - limit(run, sides, transposed), transposed)
+
+
+def policy_and_model(problem: Any, policy: Array) -> tuple[Array, Model]:
+    """As a solve on the device would read them."""
+    model, status = read_problem(problem)
+    policy = policy.astype(model.R.dtype) if policy.ndim == 2 else policy
+    return checked_table(model, policy, status)[0], model
 
 
 def _chain(problem: Any, policy: Array) -> Model:
-    model, status = read_problem(problem)
-    policy = policy.astype(model.R.dtype) if policy.ndim == 2 else policy
-    return model.under(checked_table(model, policy, status)[0])
+    policy, model = policy_and_model(problem, policy)
+    return model.under(policy)
 
 
 def _finite(U: Values) -> Values:

@@ -43,10 +43,10 @@ class Control(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Values, their policy, and whether it could be improved no further."""
+    """Values, their policy unless sweeps found them, and whether they could rise no further."""
 
     U: Vector
-    policy: Choice
+    policy: Any
     settled: bool
 
 
@@ -58,6 +58,7 @@ class Optimiser:
         may_loop: Whether there may be such a policy.
 
     Attributes:
+        acyclic: Whether it is known that no state comes round again.
         sweeping: Whether sweeps are still tried first.
         rounds: The runs of sweeps and the evaluations so far.
     """
@@ -73,8 +74,10 @@ class Optimiser:
         self.rows, self._control, self._may_loop, self.rounds = rows, control, may_loop, 0
         self._sweep = Sweeper(rows, components, ranks, control.may_compile)
         self._last: tuple[Choice, ChainSolver] | None = None
-        acyclic = components is not None and components.max() == rows.n_states - 1
-        self._narrow = rows.n_states > FEW_STATES and not acyclic and rows.bandwidth <= WIDEST_BAND
+        self.acyclic = components is not None and components.max() == rows.n_states - 1
+        self._narrow = (
+            rows.n_states > FEW_STATES and not self.acyclic and rows.bandwidth <= WIDEST_BAND
+        )
         self.sweeping = not self._narrow
 
     def maximise(
@@ -101,7 +104,7 @@ class Optimiser:
             U, self.sweeping = self._sweep(rewards, U, self._first_sweeps(), share, amount)
             self.rounds, policy = self.rounds + 1, None
             if self.sweeping:
-                return Found(U, self._greedy(rewards, U), True)
+                return Found(U, None, True)
         policy = self._ending(self._greedy(rewards, U)) if policy is None else policy
         try:
             U = self._evaluate(policy, rewards)
@@ -113,7 +116,8 @@ class Optimiser:
     def solver(self, policy: Choice) -> ChainSolver:
         """That of a policy's chain. The last one is kept."""
         if self._last is None or not np.array_equal(self._last[0], policy):
-            self._last, self.rounds = (policy, ChainSolver(self.rows.take(policy))), self.rounds + 1
+            self._last = policy, ChainSolver(self.rows.take(policy), checked=False)
+            self.rounds += 1
         return self._last[1]
 
     def _iterate(self, rewards: ByRow, U: Vector, policy: Choice, slack: Any) -> Found:
@@ -126,7 +130,7 @@ class Optimiser:
             highest = np.maximum(highest, U)
             if (swept := done - self._narrow * _ROUNDS_UNSWEPT) >= 0:
                 # An improvement alone may carry news of a reward only one state further.
-                ahead, _ = self._sweep(rewards, U, min(8 << swept // 2, 4 * _PATIENCE))
+                ahead, _ = self._sweep(rewards, U, min(8 << swept // 4, 4 * _PATIENCE))
                 better = self._improved(rewards, ahead, better, slack)
             try:
                 U, policy = self._evaluate(better, rewards), better

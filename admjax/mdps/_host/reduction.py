@@ -15,12 +15,16 @@ from ...models._host import (
     RowFlags,
     Rows,
     StateFlags,
+    Vector,
     avoiding,
     flagged,
     repeatable,
     steps_to,
     surely_ending,
 )
+
+# A cost of fewer roundoffs than this, beside the values around it, is slight.
+_SLIGHT = 32
 
 
 class Reduction(NamedTuple):
@@ -62,24 +66,46 @@ def reduce(rows: Rows) -> Reduction:
     # A fair bet pays 0, whichever way its terms round.
     free = inner & (abs(rows.rewards) <= rows.roundoff * rows.sizes)
     pays, costs = (inner & ~free & (sign * rows.rewards > 0) for sign in (1, -1))
-    idle, classes = repeatable(rows, free)
-    paying = pays & repeatable(rows, free | pays)[0] if pays.any() else none
+    idle, classes = repeatable(rows, free | pays)
+    if (paying := idle & pays).any():
+        idle, classes = repeatable(rows, free)
     left, origins = _collapsed(rows, idle, classes)
     found = found._replace(rows=left, origins=origins, idle=idle, paying=paying)
     if not (costs.any() or paying.any()):
         return found
 
-    safe, steps = surely_ending(left, (left.rates > 0) & np.isfinite(left.rewards))
-    lost = steps == rows.n_states
+    # No state is lost if each can leave its strong component, and that is a short search.
+    safe, inner, lost = left.rates > 0, inner[origins] & (left.leaks == 0), nowhere
+    exits, cyclic = left.having(~inner), np.bincount(labels)[labels] > 1
+    steps = steps_to(left, inner, exits & cyclic)
+    if not (exits | (steps < rows.n_states)).all():
+        safe, steps = surely_ending(left, safe)
+        lost = steps == rows.n_states
     left = left.stopping(~safe, np.where(lost[left.states], 0, -np.inf))
     return found._replace(rows=left, mixed=pays, lost=lost, ranks=steps, may_loop=True)
 
 
+def without_slight_costs(reduction: Reduction, U: Vector) -> Reduction | None:
+    """With the cycles made free whose costs vanish in the rounding of `U`. No value falls by that.
+
+    They still give no right to rest. `None` if there are none.
+    """
+    rows, labels = reduction.rows, reduction.components
+    sizes = np.zeros(rows.n_states)
+    np.maximum.at(sizes, labels, rows.best(rows.expect(abs(U))) + abs(U))
+    slight = -rows.rewards <= _SLIGHT * rows.roundoff * sizes[labels[rows.states]]
+    idle, classes = repeatable(rows, slight & (rows.rewards + rows.roundoff * rows.sizes <= 0))
+    if not idle.any():
+        return None
+    left, _ = _collapsed(rows, idle, classes, rest=-np.inf)
+    return reduction._replace(rows=left.stopping(left.rates == 0, -np.inf))
+
+
 def _collapsed(
-    rows: Rows, idle: RowFlags, classes: Int[np.ndarray, " s"]
+    rows: Rows, idle: RowFlags, classes: Int[np.ndarray, " s"], rest: float = 0.0
 ) -> tuple[Rows, Int[np.ndarray, " row"]]:
     """The first state of each class takes all its exits, and the others move to that one."""
-    stopped, index = rows.stopping(idle), np.arange(rows.n_states)
+    stopped, index = rows.stopping(idle, rest), np.arange(rows.n_states)
     if not rows.rates[idle].any():
         return stopped, np.arange(len(idle))
     heads = np.full_like(index, rows.n_states)
@@ -90,11 +116,12 @@ def _collapsed(
     states[links] = rows.states[links]
     columns = heads[stopped.columns]
     weights, leaks = stopped.weights * (columns != states[rows.owners]), stopped.leaks.copy()
-    weights[rows.starts[links]], leaks[links] = 1, 0
+    rewards = stopped.rewards.copy()
+    weights[rows.starts[links]], leaks[links], rewards[links] = 1, 0, 0
     kept = np.flatnonzero(~idle | flagged(firsts, len(idle) + 1)[:-1])
     kept = kept[np.argsort(states[kept], kind="stable")]
-    moved = stopped.changed(states=states, columns=columns, weights=weights, leaks=leaks)
-    return moved.take(kept), kept
+    moved = stopped.changed(states=states, columns=columns, weights=weights)
+    return moved.changed(leaks=leaks, rewards=rewards).take(kept), kept
 
 
 def with_certain_values(reduction: Reduction) -> tuple[Reduction, RowFlags] | None:

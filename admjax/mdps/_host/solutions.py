@@ -1,7 +1,6 @@
 """From a user's question to the host's solvers, and from their answers to a `Solution`."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +14,12 @@ from ...models._host import (
     ROUNDOFF,
     ByRow,
     ChainSolver,
+    Choice,
     HostMDP,
     LongRun,
     Rows,
+    Solve,
+    StateFlags,
     Vector,
     closed_classes,
     read_rows,
@@ -48,7 +50,7 @@ class Answered(NamedTuple):
 
     solution: Solution
     status: Status
-    chain: Callable[[Vector, bool], Vector] | LongRun
+    chain: Solve | LongRun
 
 
 @np.errstate(all="ignore")
@@ -97,7 +99,9 @@ def answer(asked: Asked, swept: Solution | None, control: Control) -> Answered |
         "converged": np.asarray(code is Code.CONVERGED),
     }
     if asked.policy is None:
-        fields["policy"] = (model.pairs[chosen] % model.n_actions).astype(np.int32)
+        fields["policy"] = (model.pairs[chosen] - model.n_actions * np.arange(len(U))).astype(
+            np.int32
+        )
     elif jax.dtypes.issubdtype(asked.policy.dtype, np.floating):
         fields["policy"] = np.asarray(asked.policy, dtype)
     else:
@@ -107,16 +111,14 @@ def answer(asked: Asked, swept: Solution | None, control: Control) -> Answered |
     return Answered(solution, host_status(code, bound, state), chain)
 
 
-def totals_along(chain: Callable[[], Rows], lost: Any = False) -> Callable[[Vector, bool], Vector]:
+def _totals_along(rows: Rows, policy: Choice, lost: StateFlags, may_rest: bool) -> Solve:
     """`ChainSolver.solve`, made when first needed. Nothing counts at lost states or at rest."""
 
     @functools.cache
     def prepared() -> tuple[ChainSolver, np.ndarray]:
-        rows = chain()
-        stopped = lost | (
-            np.zeros(rows.n_states, bool) if rows.leaks.all() else closed_classes(rows)
-        )
-        return ChainSolver(rows.stopping(stopped)), ~stopped
+        chain = rows.take(policy)
+        stopped = lost | (closed_classes(chain) if may_rest else chain.rates == 0)
+        return ChainSolver(chain.stopping(stopped)), ~stopped
 
     def solve(sides: Vector, transposed: bool) -> Vector:
         solver, moving = prepared()
@@ -161,8 +163,9 @@ def _total(
         Q = every.rewards + every.expect(U) + every.stays * U[every.states]
         Q[every.any(lost[every.columns] & (every.weights > 0))] = -np.inf
         Q[lost[every.states] & (every.stays > 0)] = -np.inf
-    # The start's probabilities were rounded, and so are the results.
-    rounding = (4 * unit_roundoff(model.dtype) + np.log2(len(U)) * ROUNDOFF) * abs(U).max()
+    # The results are rounded, and so were the start's probabilities.
+    u, begun = unit_roundoff(model.dtype), U[model.start > 0]
+    rounding = (u + np.log2(16 * len(U)) * ROUNDOFF) * abs(U).max() + 2 * u * np.ptp(begun)
     fields = {
         "U": found.U,
         "Q": model.table(Q.astype(model.dtype, copy=False)),
@@ -172,7 +175,7 @@ def _total(
         "residual": found.residual,
         "iterations": found.rounds,
     }
-    return fields, found.code, found.state, totals_along(lambda: rows.take(found.policy), lost)
+    return fields, found.code, found.state, _totals_along(rows, found.policy, lost, found.may_rest)
 
 
 def _average(

@@ -8,20 +8,20 @@ from ...models._host import (
     FEW_STATES,
     ROUNDOFF,
     ByRow,
-    ChainSolver,
     Choice,
     RowFlags,
     Rows,
     StateFlags,
     Vector,
+    flagged,
     repeatable,
-    route,
 )
 from .._model.failures import Code
 from .._model.rounding import LOOSEST_ACCURACY
 from .certificate import UNDERFLOW, Backed, back_up, errors_of
+from .endings import first_exit, nearest_end
 from .optimiser import Control, Found, Optimiser
-from .reduction import Reduction, reduce, with_certain_values
+from .reduction import Reduction, reduce, with_certain_values, without_slight_costs
 
 _MOST_ATTEMPTS = 4
 # An error is about the last change times the length of an episode, so sweeps aim well below `tol`.
@@ -37,6 +37,7 @@ class Totals(NamedTuple):
         policy: It earns `U`. Ties go to a way to an end where one is needed, and then to the first.
         bound: On the error of `U` and `Q`, the rounding of the model's numbers included.
         state: The one that a code names.
+        may_rest: Whether the policy may go round a free cycle of several states for ever.
     """
 
     U: Vector
@@ -47,6 +48,7 @@ class Totals(NamedTuple):
     rounds: int
     code: Code
     state: int = 0
+    may_rest: bool = False
 
 
 class _Certified(NamedTuple):
@@ -89,32 +91,45 @@ def solve_total(
         other = _certified(fixed[0], tol, None, control)
         if other is not None and (best is None or other.bound <= best.bound):
             best, (reduction, sure) = other, fixed
-    if best is None or best.bound == np.inf:
-        if mixed.any():
+    if best is None or (best.bound == np.inf and not best.found.settled):
+        return None if mixed.any() else _failed(rows, too_coarse)
+    # In a large model, a search for the nearest end would take as long as the solve.
+    searches = not discounted and (rows.n_states <= FEW_STATES or best.bound == np.inf)
+    if best.bound == np.inf:
+        if (earned := _earned(reduction.rows, best.found.policy, tol, control)) is None:
+            return None if mixed.any() else _failed(rows, too_coarse)
+        best = best._replace(bound=_enclosed(reduction, best.found.U, earned, tol, control))
+        if best.bound == np.inf and mixed.any():
             return None
-        if best is None or not best.found.settled or _lasts_too_long(reduction.rows, best.found):
-            return _failed(rows, too_coarse)
 
     (U, chosen, _), left = best.found, reduction.rows
-    backed = best.backed if left is rows else back_up(rows, U)
-    Q = rows.rewards + backed.ahead + rows.stays * U[rows.states]
+    Q = (
+        rows.rewards
+        + (best.backed.ahead if left is rows else rows.expect(U))
+        + rows.stays * U[rows.states]
+    )
     if lost.any():
         Q[lost[rows.states] | rows.any(lost[rows.columns])] = -np.inf
-    tied = _tied(rows, reduction, U, Q, backed, chosen, sure, tie)
-    policy = rows.first(tied) if discounted else _ending(rows, reduction, U, tied)
+    tied = _tied(reduction, best, sure, tie, strict=reduction.may_loop and not searches)
+    policy = (nearest_end if searches else first_exit)(rows, reduction, U, tied)
 
     size, gains = abs(U).max(), best.backed.gains
     # `Q` is one backup further. An entry far larger than any value has its own rounding on top.
     paid = min(rows.sizes.max(), 2 * size + (rows.sizes - abs(rows.rewards)).max())
-    share = rows.roundoff + rows.rounding.max()
-    bound = best.bound + share * (2 * size + paid) + 1e50 * UNDERFLOW * (paid > 0)
+    share = rows.roundoff + 2 * rows.rounding.max()
+    bound = (
+        best.bound
+        + share * (max(U.max(), 0) - min(U.min(), 0) + paid)
+        + 1e50 * UNDERFLOW * (paid > 0)
+    )
     code = Code.CONVERGED
     if best.bound == np.inf and discounted:
         code = Code.IMPRECISE
     elif tol is None and LOOSEST_ACCURACY * (size + left.sizes[chosen].max()) < best.bound < np.inf:
         code = too_coarse
     residual = abs(left.best(gains)).max()
-    return Totals(np.where(lost, -np.inf, U), Q, policy, bound, residual, best.rounds, code)
+    U, may_rest = np.where(lost, -np.inf, U), bool(rows.rates[reduction.idle].any())
+    return Totals(U, Q, policy, bound, residual, best.rounds, code, may_rest=may_rest)
 
 
 def _certified(
@@ -129,7 +144,7 @@ def _certified(
     )
     if rows.leaks.all():
         slack = _NEGLIGIBLE * rows.sizes.min(initial=1, where=rows.sizes > 0)
-    U = np.zeros(rows.n_states) if initial is None else initial
+    U = _first_values(reduction) if initial is None else initial
     for _ in range(_MOST_ATTEMPTS):
         try:
             found = optimiser.maximise(rows.rewards, U, share, amount, slack=slack)
@@ -138,6 +153,8 @@ def _certified(
         (U, policy, _), swept, rounds = found, optimiser.sweeping, optimiser.rounds
         goal = tol / 2 if tol is not None else (1e-3 if is_coarse else 1e-8) * abs(U).max()
         backed, unsettled = back_up(rows, U), np.zeros_like(U)
+        if policy is None:
+            found = found._replace(policy=(policy := rows.greedy(backed.gains / rows.rates)))
         changes = abs(backed.gains[policy])
         if is_rough := swept and (changes > backed.rounding[policy]).any():
             unsettled = np.minimum(share * abs(U), amount)
@@ -153,56 +170,51 @@ def _certified(
     return best
 
 
+def _earned(rows: Rows, policy: Choice, tol: float | None, control: Control) -> _Certified | None:
+    """The policy's own values, unless its episodes are too long for those to mean anything."""
+    found = _certified(reduce(rows.take(policy)), tol, None, control)
+    return found if found and found.bound <= LOOSEST_ACCURACY * abs(found.found.U).max() else None
+
+
+def _enclosed(
+    reduction: Reduction, U: Vector, earned: _Certified, tol: float | None, control: Control
+) -> float:
+    """A bound from a policy's values below, and from those with no slight costs above."""
+    relaxed = without_slight_costs(reduction, U) if reduction.may_loop else None
+    if relaxed is None or (above := _certified(relaxed, tol, U, control)) is None:
+        return np.inf
+    bound = max(abs(each.found.U - U).max() + each.bound for each in (above, earned))
+    return bound if bound <= min(LOOSEST_ACCURACY * abs(U).max(), tol or np.inf) else np.inf
+
+
+def _first_values(reduction: Reduction) -> Vector:
+    """From above, sweeps would go round a cycle for as long as that cost less than the way out."""
+    rows = reduction.rows
+    if not reduction.may_loop:
+        return np.zeros(rows.n_states)
+    costs = np.minimum(rows.best(rows.rewards / rows.rates), 0)
+    return 3 * costs * np.where(reduction.ranks < rows.n_states, reduction.ranks + 1, 0)
+
+
 def _tied(
-    rows: Rows,
-    reduction: Reduction,
-    U: Vector,
-    Q: ByRow,
-    backed: Backed,
-    chosen: Choice,
-    sure: RowFlags | None,
-    tie: float,
+    reduction: Reduction, best: _Certified, sure: RowFlags | None, tie: float, *, strict: bool
 ) -> RowFlags:
-    """The best rows, among which are those of the policy that was certified."""
+    """The best of the original rows, among which are those of the policy that was certified.
+
+    If they are `strict`, the certificate has shown that no policy can stay among them for ever.
+    """
+    rows, (U, chosen, _), (_, gains, _, noise) = reduction.rows, best.found, best.backed
     # A long episode adds up what each step gives away, so a tie is held to that step's rounding.
-    slack = np.minimum(tie * abs(U)[rows.states], 64 * backed.noise + tie * rows.sizes)
-    tied = (backed.gains >= -slack) & (-np.inf < Q)
-    trusted = reduction.origins[chosen]
-    if sure is not None:
-        fixed = reduction.rows.having(sure)
-        tied &= ~fixed[rows.states]
-        trusted = np.append(trusted[~fixed], reduction.origins[sure])
-    tied[trusted] = True
-    return tied | reduction.idle
-
-
-def _ending(rows: Rows, reduction: Reduction, U: Vector, tied: RowFlags) -> Choice:
-    """The tied rows that lead to an end, or else to rest."""
-    idle = reduction.idle
-    # Where the only cycles are those of states that rest, a large model is not worth the search.
-    any_will_do = (
-        rows.n_states > FEW_STATES and not reduction.may_loop and not rows.rates[idle].any()
+    slack = np.minimum(
+        tie * abs(U)[rows.states], noise if strict else 64 * noise + tie * rows.sizes
     )
-    if np.count_nonzero(tied) == rows.n_states:
-        return rows.first(tied)
-    if any_will_do:
-        moving = rows.first(tied & ~idle)
-        return np.where(moving < len(idle), moving, rows.first(idle))
-        return rows.first(tied)
-    policy, ends = route(rows, tied, reduction.lost)
-    if ends.all():
-        return policy
-    at_rest = ~ends & rows.having(idle) & (U <= 0)
-    later, _ = route(rows, tied, ends | at_rest)
-    return np.where(ends, policy, np.where(at_rest, rows.first(idle), later))
-
-
-def _lasts_too_long(rows: Rows, found: Found) -> bool:
-    chain = rows.take(found.policy)
-    try:
-        return ChainSolver(chain).solve(chain.rates).max() * chain.rounding.max() > LOOSEST_ACCURACY
-    except FloatingPointError:
-        return True
+    tied = gains >= -slack
+    tied[chosen] = True
+    if sure is not None:
+        tied = np.where(rows.having(sure)[rows.states], sure, tied)
+    if len(tied) == len(reduction.idle) and not reduction.idle.any():
+        return tied
+    return flagged(reduction.origins[np.flatnonzero(tied)], len(reduction.idle)) | reduction.idle
 
 
 def _failed(rows: Rows, code: Code, state: int | np.integer = 0) -> Totals:

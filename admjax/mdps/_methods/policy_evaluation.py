@@ -1,7 +1,7 @@
 """Policy evaluation (book, section 7.2): a solve of the one-action chain that a policy makes."""
 
 import functools
-from typing import Literal, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -108,16 +108,18 @@ def occupancy(
         asked = {"horizon": horizon, "average": average, "throw": throw}
         return semi_markov_occupancy(mdp, as_agent(policy), **asked)
     table, solver = _table_and_solver(mdp, policy, horizon, average)
-    evaluate = functools.partial(run, mdp, solver, policy=table, average=average, throw=throw)
-    if solver.horizon is None and (found := occupancy_on_host(mdp, table, average)) is not None:
-        return found
 
-    # The value is linear in the rewards. At a cost per step, counts that diverge are an error.
-    if isinstance(mdp, TimeVaryingMDP):
-        costs = jnp.full((mdp.horizon, mdp.n_states, mdp.n_actions), -1, mdp.gamma.dtype)
-    else:
-        costs = jnp.full((mdp.n_states, mdp.n_actions), -1, outcome_shape(mdp).dtype)
-    return jax.grad(lambda rewards: evaluate(rewards=rewards).value)(costs)
+    def on_device(mdp: Any, table: Any) -> Float[Array, "s a"]:
+        # The value is linear in the rewards. At a cost per step, counts that diverge are an error.
+        if isinstance(mdp, TimeVaryingMDP):
+            costs = jnp.full((mdp.horizon, mdp.n_states, mdp.n_actions), -1, mdp.gamma.dtype)
+        else:
+            costs = jnp.full((mdp.n_states, mdp.n_actions), -1, outcome_shape(mdp).dtype)
+        evaluate = functools.partial(run, mdp, solver, policy=table, average=average, throw=throw)
+        return jax.grad(lambda rewards: evaluate(rewards=rewards).value)(costs)
+
+    found = None if solver.horizon else occupancy_on_host(mdp, table, average, on_device)
+    return on_device(mdp, table) if found is None else found
 
 
 def _table_and_solver(

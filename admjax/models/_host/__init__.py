@@ -1,5 +1,6 @@
 """Finite models on the host, for graph algorithms and sparse linear algebra."""
 
+from .contraction import Solve
 from .end_components import end_component_labels
 from .graph import FEW_STATES, distances, reached_from
 from .linear import WIDEST_BAND, ChainSolver

@@ -18,6 +18,13 @@ def offsets(keys: _Indices, count: int) -> Int[np.ndarray, " count+1"]:
     return found
 
 
+def runs(keys: _Indices) -> Int[np.ndarray, " count+1"]:
+    """`offsets`, faster, for keys that are sorted and skip none."""
+    begins = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=begins[1:-1])
+    return np.flatnonzero(begins)
+
+
 def spans(begins: _Indices, ends: _Indices) -> tuple[_Indices, _Indices]:
     """Ranges that are not empty, one after another, and the range that each index came from."""
     last = np.cumsum(ends - begins)

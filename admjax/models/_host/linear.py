@@ -1,24 +1,25 @@
 """Linear solves with a sparse chain, by the method that suits its structure.
 
-A narrow band is factorised as one. Otherwise the strong components are taken in topological order:
-runs of small ones are nearly triangular, and a large one has sparse factors if it is like a line or
-a map. If it is not, it mixes fast, and a Krylov method needs few steps.
+A narrow band is factorised as one. Otherwise the states with one move are skipped, and the strong
+components are taken in topological order: runs of small ones are nearly triangular, and a large one
+has sparse factors if it is like a line or a map. If it is not, it mixes fast, and a Krylov method
+needs few steps.
 
 No rows are ever swapped, so an unknown takes no rounding from those that it does not depend on.
 """
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .contraction import Solve, contracted
 from .graph import FEW_STATES, grouped
 from .rows import ROUNDOFF, Rows, Vector
 
 WIDEST_BAND = 24
 # A strong component up to this size is eliminated in any order.
-_SMALL_COMPONENT = 64
+_SMALL_COMPONENT = 256
 # Factors are sparse enough with this many moves beyond one for each state, and bearable up to this
 # bandwidth.
 _FEW_BRANCHES, _WIDEST_FACTORISED = 1500, 5000
@@ -28,8 +29,6 @@ _SETTLED, _UNSETTLED = 1e-8, 1e-4
 # LAPACK would swap rows where rounding leaves a pivot just short of a sure move.
 _DOMINANT = 1 + 16 * ROUNDOFF
 
-_Solve = Callable[[Vector, bool], Vector]
-
 
 class ChainSolver:
     """Solves `(I - P) x = b` and its transpose, for a chain that leaks in the end from every state.
@@ -37,15 +36,24 @@ class ChainSolver:
     Each entry is found on its own scale. It raises `FloatingPointError` if the chain runs for too
     long for float64, which is about 1e13 moves. Up to `FEW_STATES` it has no limit, and loads no
     SciPy.
+
+    Args:
+        checked: A caller that certifies its own answer can save the solve that tests the factors.
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, chain: Rows) -> None:
+    def __init__(self, chain: Rows, *, checked: bool = True) -> None:
         self.chain, self._exact = chain, False
         if chain.n_states <= FEW_STATES:
             self._solve = _inverted(chain)
+        elif chain.bandwidth <= WIDEST_BAND:
+            self._solve = _banded(chain)
         else:
-            self._solve = (_banded if chain.bandwidth <= WIDEST_BAND else _by_components)(chain)
+            self._solve = contracted(chain, _by_components)
+        # The chance of ever leaking is 1. Factors that lose it can still leave tiny residuals.
+        if checked and not abs(self._solve(chain.leaks, False) - 1).max() < 0.25:
+            self._exact = True
+            self._solve = _eliminated(chain) if chain.n_states <= FEW_STATES else _failing
 
     @np.errstate(all="ignore")
     def solve(self, sides: Vector, transposed: bool = False) -> Vector:
@@ -88,16 +96,20 @@ def _share(step: Vector, sizes: Vector) -> float:
     return (abs(step) / (sizes + (1e-50 * sizes.max() + 1e-290))).max()
 
 
+def _failing(sides: Vector, transposed: bool) -> Vector:
+    return sides + np.nan
+
+
 def _dense_moves(chain: Rows) -> np.ndarray:
     n = chain.n_states
     return np.bincount(chain.owners * n + chain.columns, chain.weights, n * n).reshape(n, n)
 
 
-def _by_inverse(inverse: np.ndarray) -> _Solve:
+def _by_inverse(inverse: np.ndarray) -> Solve:
     return lambda sides, transposed: sides @ inverse if transposed else inverse @ sides
 
 
-def _inverted(chain: Rows) -> _Solve:
+def _inverted(chain: Rows) -> Solve:
     matrix = -_dense_moves(chain)
     np.fill_diagonal(matrix, _DOMINANT * chain.rates)
     try:
@@ -106,7 +118,7 @@ def _inverted(chain: Rows) -> _Solve:
         return _eliminated(chain)
 
 
-def _eliminated(chain: Rows) -> _Solve:
+def _eliminated(chain: Rows) -> Solve:
     """Each pivot is a sum of what leaves its state (Grassmann, Taksar and Heyman, 1985)."""
     n = chain.n_states
     table = np.column_stack([_dense_moves(chain), chain.leaks, np.eye(n)])
@@ -119,7 +131,7 @@ def _eliminated(chain: Rows) -> _Solve:
     return _by_inverse(table[:, n + 1 :])
 
 
-def _banded(chain: Rows) -> _Solve:
+def _banded(chain: Rows) -> Solve:
     from scipy.linalg import lapack
 
     n, width = chain.n_states, chain.bandwidth
@@ -132,16 +144,21 @@ def _banded(chain: Rows) -> _Solve:
     return lambda b, transposed: lapack.dgbtrs(factors, width, width, b, pivots, not transposed)[0]
 
 
-def _by_components(chain: Rows) -> _Solve:
+def _by_components(chain: Rows) -> Solve:
     from scipy.sparse import csr_array
 
     n, labels = chain.n_states, chain.components
+    # A state that is eliminated before those that it leads to makes no fill.
     order, starts = grouped(labels, n)
+    order, starts = order[::-1].copy(), n - starts[::-1]
     places = np.empty(n, np.int32)
     places[order] = np.arange(n)
     at = np.append(places[chain.owners], places), np.append(places[chain.columns], places)
     matrix = csr_array((np.append(-chain.weights, chain.rates), at), (n, n))
     large = np.flatnonzero(np.diff(starts) > _SMALL_COMPONENT)
+    if not len(large):
+        within = _factorised(matrix, "NATURAL")
+        return lambda sides, transposed: within(sides[order], transposed)[places]
     whole = set(starts[large].tolist())
     blocks = []
     for begin, end in itertools.pairwise(sorted({0, n, *whole, *starts[large + 1].tolist()})):
@@ -152,7 +169,7 @@ def _by_components(chain: Rows) -> _Solve:
 
     def solve(sides: Vector, transposed: bool) -> Vector:
         sides, x = sides[order], np.zeros(n)
-        for block, rows, within in reversed(blocks) if transposed else blocks:
+        for block, rows, within in blocks if transposed else reversed(blocks):
             if transposed:
                 x[block] = within(sides[block], True)
                 counts = np.diff(rows.indptr)
@@ -164,7 +181,7 @@ def _by_components(chain: Rows) -> _Solve:
     return solve
 
 
-def _factorised(matrix: Any, ordering: str) -> _Solve:
+def _factorised(matrix: Any, ordering: str) -> Solve:
     from scipy.sparse.linalg import splu
 
     # Grouping columns into dense panels costs more than it saves while the factors are thin.
@@ -173,11 +190,11 @@ def _factorised(matrix: Any, ordering: str) -> _Solve:
         options = {"SymmetricMode": True, "Equil": False}
         factors = splu(matrix.T, ordering, diag_pivot_thresh=0, options=options, **thin)
     except RuntimeError:
-        return lambda sides, _: sides + np.nan
+        return _failing
     return lambda sides, transposed: factors.solve(sides, "N" if transposed else "T")
 
 
-def _component(matrix: Any) -> _Solve:
+def _component(matrix: Any) -> Solve:
     size = matrix.shape[0]
     branches = matrix.nnz - 2 * size
     is_thin = branches <= np.clip(size / 2, _FEW_BRANCHES, 20 * _FEW_BRANCHES)

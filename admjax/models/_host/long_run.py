@@ -52,6 +52,10 @@ class LongRun:
         self.stationary, own = np.zeros(n), visits[self._inside]
         self.stationary[self._inside] = own / np.bincount(self._classes, own)[self._classes]
 
+    @property
+    def n_classes(self) -> int:
+        return len(self._anchors)
+
     def gains(self, rewards: Vector) -> Vector:
         """The long-run reward per step from each state."""
         own = np.bincount(self._classes, (self.stationary * rewards)[self._inside])
@@ -63,7 +67,7 @@ class LongRun:
 
     def shares(self, start: Vector) -> Vector:
         """The long-run share of steps spent in each state. It is the transpose of `gains`."""
-        if len(self._anchors) == 1:
+        if self.n_classes == 1:
             return self.stationary * start.sum()
         arrivals = np.bincount(self._classes, start[self._inside])
         if (outside := np.where(self.recurrent, 0, start)).any():

@@ -1,5 +1,6 @@
 """From a concrete finite MDP to its `Rows`, with NumPy alone if it stores its tables."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from ...core._interfaces import given_start
 from .._mdp.convert import to_sparse
 from .._mdp.dense import DiscreteMDP
 from .._mdp.entries import is_stored
+from .graph import runs, spans
 from .rows import ByRow, Rows, StateFlags, Vector
 
 # The roundoffs by which a constructor lets a row miss 1, beyond those of its sum.
@@ -73,6 +75,7 @@ def read_rows(problem: FiniteProblem, *, ends: bool = True) -> HostMDP | None:
         ends: Whether `gamma` and terminal states make leaks. If not, the rows go on for ever, as
             they do for the long-run average.
     """
+    _keep_freed_memory()
     model: Any = problem if is_stored(problem) else to_sparse(problem)
     dtype = jax.dtypes.canonicalize_dtype(model.rewards.dtype)
     terminal, start = np.asarray(model.terminal), np.asarray(given_start(model), float)
@@ -88,7 +91,7 @@ def read_rows(problem: FiniteProblem, *, ends: bool = True) -> HostMDP | None:
     owners, columns, probs, paid = entries
     sums = np.bincount(owners, probs, len(pairs))
     valid = 0 <= gamma <= 1 and is_distribution(start) and probs.min(initial=0) >= 0
-    if not (valid and np.bincount(states, minlength=shape[0]).all()):
+    if not (valid and len(runs(states)) == shape[0] + 1 and len(pairs)):
         return None
     miss = (misses := abs(sums - 1)).max()
     if not (miss <= _MOST_MISSED * u or miss <= (_MOST_MISSED + np.bincount(owners).max()) * u):
@@ -96,21 +99,28 @@ def read_rows(problem: FiniteProblem, *, ends: bool = True) -> HostMDP | None:
 
     probs, ended = probs / sums[owners] if miss else probs, np.flatnonzero(terminal[states])
     if paid is None:
-        rewards = np.asarray(model.rewards).ravel()[pairs].astype(float)
+        rewards = np.asarray(model.rewards).ravel()[pairs].astype(float, copy=False)
         sizes = abs(rewards)
     else:
         rewards, sizes = (np.bincount(owners, probs * x, len(pairs)) for x in (paid, abs(paid)))
     rewards[ended] = sizes[ended] = 0
-    if len(ended):
-        sources = states[owners]
-        at = np.flatnonzero(terminal[sources])
-        columns[at] = sources[at]
+    at, which = spans(*np.searchsorted(owners, [ended, ended + 1]))
+    columns[at] = states[ended[which]]
     # A probability was rounded once, its row's sum too, and then a reward or the discount.
     how = {"sizes": sizes, "terminal": terminal if ends else None, "roundoff": 3.01 * u}
     rows = Rows.of(states, owners, columns, probs, rewards, **how)
     if ends and gamma < 1:
         rows = rows.discounted(gamma, 1 - gamma, u * gamma)
     return HostMDP(rows, pairs, misses, shape[1], gamma, start / start.sum(), terminal, dtype)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed so large a block, it reuses smaller ones and does not map each afresh.
+
+    That would take a third of the time of a solve with 1e5 states. The block is never touched.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 def _entries(model: Any, pairs: Int[np.ndarray, " row"]) -> tuple[Any, ...] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .graph import offsets, spans, strong_components
+from .graph import runs, spans, strong_components
 
 Vector = Float[np.ndarray, " s"]
 StateFlags = Bool[np.ndarray, " s"]
@@ -18,6 +18,14 @@ Choice = Int[np.ndarray, " s"]
 
 ROUNDOFF = 2.0**-53
 _BY_ROW = "states", "stays", "leaks", "rewards", "sizes", "leak_doubts"
+_WORKED_OUT = {
+    "starts": {"owners"},
+    "counts": {"owners"},
+    "rounding": {"owners"},
+    "sources": {"owners", "states"},
+    "rates": {"owners", "weights", "leaks"},
+    "components": {"owners", "states", "columns"},
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -96,12 +104,17 @@ class Rows:
     @functools.cached_property
     def starts(self) -> Int[np.ndarray, " row+1"]:
         """Where each row's entries begin."""
-        return offsets(self.owners, len(self.states))
+        return runs(self.owners)
+
+    @functools.cached_property
+    def counts(self) -> Int[np.ndarray, " row"]:
+        """The number of each row's entries."""
+        return self.starts[1:] - self.starts[:-1]
 
     @functools.cached_property
     def rounding(self) -> ByRow:
         """The share of its terms by which float64 may move each row's equation."""
-        return (np.diff(self.starts) + 8) * ROUNDOFF
+        return (self.counts + 8.0) * ROUNDOFF
 
     @functools.cached_property
     def sources(self) -> Int[np.ndarray, " entry"]:
@@ -159,7 +172,12 @@ class Rows:
         return self.first(~(by_row < self.best(by_row)[self.states]))
 
     def changed(self, **fields: Any) -> "Rows":
-        return dataclasses.replace(self, **fields)
+        """With these fields, and whatever was worked out from the others."""
+        rows, known = dataclasses.replace(self, **fields), vars(self)
+        for name, needs in _WORKED_OUT.items():
+            if name in known and not needs & fields.keys():
+                vars(rows)[name] = known[name]
+        return rows
 
     def discounted(self, discounts: Any, leaks: Any, doubts: Any = 0.0) -> "Rows":
         """With a discount, or one for each row. `leaks` is 1 less it, to within `doubts`."""
@@ -173,7 +191,7 @@ class Rows:
 
     def take(self, rows: Int[np.ndarray, " n"]) -> "Rows":
         """These rows alone. A `Choice` gives its chain."""
-        at, owners = spans(self.starts[rows], self.starts[rows + 1])
+        at, owners = spans(self.starts[rows], self.starts[1:][rows])
         by_row = {name: getattr(self, name)[rows] for name in _BY_ROW}
         by_entry = {"owners": owners, "columns": self.columns[at], "weights": self.weights[at]}
         return self.changed(**by_row, **by_entry)

@@ -14,31 +14,36 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ..._numerics.slices import read, write
+from ..._numerics.slices import item
 from ..._numerics.xla.one_kernel import as_one_kernel, fits_one_kernel
 from ..._numerics.xla.programs import jit
-from .graph import FEW_STATES, grouped, offsets, spans
+from .graph import FEW_STATES, grouped, runs, spans
 from .rows import ByRow, Rows, Vector
 
-# Once one component has failed to settle, the others get only this many sweeps.
+# Once one component has failed to settle, the others get an eighth of its sweeps, or this many.
 _AFTER_FAILURE = 16
 _LEAST_SIZE, _ALIGNMENT = 2**14, 64
-# The cells after the states' values take what is written at any other entry than a state's last.
-_WITHIN_ROW, _END_OF_ROW = -1, -2
+# The last cells, after the states' values, hold 0, a row's sum so far, and minus infinity.
+_ZERO, _SUM, _NOTHING = -3, -2, -1
+# An entry's code is the cell that it writes, and two flags: it adds to the sum, it has a rival.
+_ADDS, _RIVALS, _FLAG_BITS = 1, 2, 2
+_BARRED = -1e300
 
 
 class _Tape(NamedTuple):
-    """The entries in the order of a sweep.
+    """The entries in the order of a sweep. Each is one load, one product and one store.
 
     Attributes:
-        cells: Where to write after each entry.
-        stretches: Where each stretch of entries begins. The odd ones are components with cycles.
+        order: The states.
+        first_entries, first_states: Where each stretch begins. The odd ones have cycles.
     """
 
     columns: Int[Any, " entry"]
     weights: Float[Any, " entry"]
-    cells: Int[Any, " entry"]
-    stretches: Int[Any, " s"]
+    codes: Int[Any, " entry"]
+    order: Int[Any, " s"]
+    first_entries: Int[Any, " s"]
+    first_states: Int[Any, " s"]
     n_stretches: Int[Any, ""]
 
 
@@ -65,7 +70,8 @@ class Sweeper:
         if not self.in_place:
             return 1.0
         tape = self._layout[0]
-        return np.diff(tape.stretches[: tape.n_stretches + 1])[1::2].sum() / len(self.rows.owners)
+        lengths = np.diff(tape.first_entries[: tape.n_stretches + 1])
+        return lengths[1::2].sum() / lengths.sum()
 
     def __call__(
         self, rewards: ByRow, U: Vector, most: int, share: float = 0.0, amount: float = np.inf
@@ -82,10 +88,11 @@ class Sweeper:
                     return U, True
             return U, False
         tape, last_entries = self._layout
-        paid, values = _room(len(tape.columns), float), _room(len(tape.stretches), float)
-        paid[: len(rows.owners)] = -np.inf
-        paid[last_entries], values[: len(U)] = rewards / rows.rates, U
-        limits = np.int32(min(most, 2**30)), np.float64(share), np.float64(amount)
+        paid, values = _room(len(tape.columns), float), _room(len(tape.order), float)
+        paid[: len(rows.owners)] = 0
+        paid[last_entries] = np.maximum(rewards / rows.rates, _BARRED)
+        values[: len(U)], values[_ZERO:] = U, (0, 0, -np.inf)
+        limits = np.uint32(most), np.float64(share), np.float64(amount)
         with jax.enable_x64(True), jax.default_device(_cpu()), jax.disable_jit(False):
             values, settled = _compiled(tape, paid, values, *limits)
         return np.asarray(values)[: len(U)], bool(settled)
@@ -96,22 +103,28 @@ class Sweeper:
         rows, n = self.rows, self.rows.n_states
         labels = rows.components if self._components is None else self._components
         order, bounds = self._order(labels)
-        first = offsets(rows.sources, n)
-        at, owners = spans(first[order], first[order + 1])
-        ends = np.append(0, np.cumsum(np.diff(first)[order]))
-        shifts = np.empty(n, np.intp)
-        shifts[order] = ends[:-1] - first[order]
-        last_entries = rows.starts[1:] - 1 + shifts[rows.states]
+        first = rows.starts[runs(rows.states)]
+        begins, ends = first[order], first[1:][order]
+        at, _ = spans(begins, ends)
+        places, shifts = np.append(0, np.cumsum(ends - begins)), np.empty(n, np.intp)
+        shifts[order] = places[:-1] - begins
+        firsts = rows.starts[:-1] + shifts[rows.states]
+        lasts = firsts + rows.counts - 1
 
-        size, cells = _size_class(len(owners)), _size_class(n + 3)
-        kinds = (size, np.int32), (size, float), (size, np.int32), (cells, np.int32)
-        tape = _Tape(*(_room(*kind) for kind in kinds), np.int32(len(bounds) + 1))
+        size, cells = _size_class(len(at)), _size_class(n - _ZERO)
+        kinds = [(size, np.uint32), (size, float), (size, np.uint32)] + [(cells, np.uint32)] * 3
+        tape = _Tape(*(_room(*kind) for kind in kinds), np.uint32(len(bounds) + 1))
         tape.columns[: len(at)] = rows.columns[at]
         tape.weights[: len(at)] = (rows.weights / rows.rates[rows.owners])[at]
-        tape.cells[: len(at)] = cells + _WITHIN_ROW
-        tape.cells[last_entries], tape.cells[ends[1:] - 1] = cells + _END_OF_ROW, order
-        tape.stretches[: len(bounds) + 2] = np.concatenate([[0], ends[bounds], ends[-1:]])
-        return tape, last_entries
+        tape.codes[: len(at)] = (cells + _SUM) << _FLAG_BITS | _ADDS
+        tape.codes[firsts] = (cells + _SUM) << _FLAG_BITS
+        codes = rows.states.astype(np.uint32) << _FLAG_BITS | (rows.counts > 1)
+        codes[1:] |= np.uint8(_RIVALS) * (rows.states[1:] == rows.states[:-1])
+        tape.codes[lasts] = codes
+        bounds = np.concatenate([[0], bounds, [n]])
+        tape.order[:n], tape.first_states[: len(bounds)] = order, bounds
+        tape.first_entries[: len(bounds)] = places[bounds]
+        return tape, lasts
 
     def _order(self, labels: Int[np.ndarray, " s"]) -> tuple[np.ndarray, np.ndarray]:
         """The states in turn, and where each component with a cycle begins and ends."""
@@ -131,35 +144,59 @@ class Sweeper:
 
 
 def _sweep(tape: _Tape, paid: Array, U: Array, most: Array, share: Array, amount: Array) -> Any:
-    spare, nothing = len(U) + _WITHIN_ROW, jnp.full((), -jnp.inf, U.dtype)
+    """No loop both writes an array and carries what it read there, or XLA would copy the array."""
+    zero, one = jnp.uint32(0), jnp.uint32(1)
 
-    def entry(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        at, U, cell, total, best, moved = carry
-        # A write waits for the next trip. XLA would copy `U` if anything read it beside a write.
-        U = write(U, (cell,), best)
-        total = lax.select(cell == spare, total, jnp.zeros_like(total))
-        best = lax.select(cell < len(U) + _END_OF_ROW, nothing, best)
-        total += read(tape.weights, at) * read(U, read(tape.columns, at))
-        value, cell = total + read(paid, at), read(tape.cells, at)
-        best = lax.select(value > best, value, best)
-        change = abs(best - read(U, cell))
-        moves = (cell < len(U) + _END_OF_ROW) & ((change > share * abs(best)) | (change > amount))
-        return at + 1, U, cell, total, best, moved | moves
+    def entry(at: Array, U: Array) -> Array:
+        code = item(tape.codes, at)
+        cell = code >> _FLAG_BITS
+        total = item(paid, at) + item(tape.weights, at) * item(U, item(tape.columns, at))
+        total += item(U, len(U) + _ZERO + (code & _ADDS))
+        rival = item(U, lax.select(code & _RIVALS > 0, cell, jnp.uint32(len(U) + _NOTHING)))
+        return _stored(U, cell, lax.select(total > rival, total, rival))
 
-    def stretch(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        (U, settled), begin, end = carry, *(read(tape.stretches, index + i) for i in (0, 1))
-        limit = lax.select(settled, most, lax.min(most, jnp.int32(_AFTER_FAILURE)))
+    def stretch(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        entries, (first, last) = (
+            [item(firsts, index + i) for i in (zero, one)]
+            for firsts in (tape.first_entries, tape.first_states)
+        )
+        is_cyclic, settled = index & 1 == 1, carry[2]
+        fewer = lax.min(most, lax.max(most >> 3, jnp.uint32(_AFTER_FAILURE)))
+        limit = lax.select(is_cyclic, lax.select(settled, most, fewer), one)
 
-        def once(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            first = begin, carry[0], jnp.int32(spare), jnp.zeros_like(nothing), nothing, False
-            _, U, cell, _, best, moved = lax.while_loop(lambda x: x[0] < end, entry, first)
-            return write(U, (cell,), best), moved & (index & 1 == 1), carry[2] + 1
+        def once(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            U, before, _, done = carry
+            # Every second sweep is measured.
+            measured = done & 1 == 1
+            end = lax.select(measured, last, first)
+            state = functools.partial(item, tape.order)
 
-        first = U, jnp.bool_(True), jnp.int32(0)
-        U, moved, _ = lax.while_loop(lambda x: x[1] & (x[2] < limit), once, first)
-        return U, settled & ~moved
+            def note(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+                return carry[0] + 1, _stored(carry[1], carry[0], item(U, state(carry[0])))
 
-    return lax.fori_loop(jnp.int32(0), tape.n_stretches, stretch, (U, jnp.bool_(True)))
+            noted, before = lax.while_loop(lambda x: x[0] < end, note, (first, before))
+            # The sweep must be seen to wait for that loop, although `noted - end` is 0.
+            after = lax.fori_loop(entries[0] + (noted - end), entries[1], entry, U)
+
+            def is_quiet(at: Array) -> Array:
+                value = item(after, state(at))
+                return abs(value - item(before, at)) <= lax.min(share * abs(value), amount)
+
+            reached = lax.while_loop(lambda at: (at < end) & is_quiet(at), lambda at: at + 1, first)
+            return after, before, reached == last, done + 1
+
+        start = *carry[:2], jnp.bool_(False), zero
+        U, before, quiet, _ = lax.while_loop(lambda x: ~x[2] & (x[3] < limit), once, start)
+        return U, before, settled & (quiet | ~is_cyclic)
+
+    U, _, settled = lax.fori_loop(
+        zero, tape.n_stretches, stretch, (U, jnp.zeros_like(U), jnp.bool_(True))
+    )
+    return U, settled
+
+
+def _stored(array: Array, at: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, value, at, 0, allow_negative_indices=False)
 
 
 @jit

@@ -3,19 +3,21 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from ...core import FiniteProblem
 from ...core._errors import ROW_TOLERANCE
-from .._game.pomg import POMG
 from .._mdp.convert import to_sparse
 from .._mdp.dense import DiscreteMDP
 from .._mdp.entries import to_entries
-from .._pomdp.pomdp import DiscretePOMDP
 from .graph import reached_from
+
+if TYPE_CHECKING:
+    from .._game.pomg import POMG
+    from .._pomdp.pomdp import DiscretePOMDP
 
 # A matrix is faster dense if it has few states, or more than this share of nonzeros.
 _MOST_DENSE_STATES, _DENSE_SHARE = 128, 1 / 8
@@ -47,12 +49,16 @@ class HostTables:
 
     def __init__(
         self,
-        model: FiniteProblem | DiscretePOMDP | POMG,
+        model: "FiniteProblem | DiscretePOMDP | POMG",
         *,
         rows: Literal["stored", "normalised", "decimal"] = "normalised",
         negligible: float = 0.0,
     ) -> None:
         from scipy.sparse import csr_array
+
+        # The first solve of an MDP should not wait for these.
+        from .._game.pomg import POMG
+        from .._pomdp.pomdp import DiscretePOMDP
 
         if not isinstance(model, DiscreteMDP | DiscretePOMDP | POMG):
             model = to_sparse(model)
@@ -97,7 +103,7 @@ class HostTables:
 
     def _read_single(self, model: Any) -> tuple[np.ndarray, ...]:
         """Set the other tables, and list the probabilities, rows and columns of `transitions`."""
-        hidden = isinstance(model, DiscretePOMDP)
+        hidden = not isinstance(model, FiniteProblem)
         mdp, shape = model.mdp if hidden else model, (model.n_actions, self.n_states)
         self.O = self._distributions(model.O) if hidden else np.broadcast_to(1.0, (*shape, 1))
         self.n_actions, self.n_observations = shape[:1], self.O.shape[2:]

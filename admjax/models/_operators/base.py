@@ -67,6 +67,10 @@ class TransitionOperator(eqx.Module):
         """
         raise NotImplementedError
 
+    def highest(self, U: Values) -> Table | Scalar:
+        """At least the greatest `U` among each row's possible outcomes, with no rounding."""
+        return U.max()
+
     def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
         """One state's part of `expect`."""
         return self.expect(U)[state]

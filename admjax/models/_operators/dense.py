@@ -57,6 +57,9 @@ class DenseOperator(TransitionOperator):
         T = self.T
         return function(T, by_outcome(self.rewards, T.shape), jnp.broadcast_to(U, T.shape))
 
+    def highest(self, U: Values) -> Table:
+        return jnp.where(self.rows > 0, U[None], -jnp.inf).max(1).reshape(len(U), -1)
+
     def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
         return dot(self.T[state], U)
 

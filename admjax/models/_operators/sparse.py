@@ -63,6 +63,13 @@ class SparseOperator(TransitionOperator):
             return mapped
         return _with_wide_rows(function, mapped, padded, self.overflow, U)
 
+    def highest(self, U: Values) -> Table:
+        highest = jnp.where(self.probs > 0, take(U, self.successors), -jnp.inf).max(2)
+        if (more := self.overflow) is None:
+            return highest
+        spilled = jnp.where(more.probs > 0, take(U, more.successors), -jnp.inf)
+        return highest.ravel().at[more.rows].max(spilled).reshape(highest.shape)
+
     def expect_from(self, U: Values, state: Int[Array, ""]) -> Float[Array, " a"]:
         expected = (self.probs[state] * take(U, self.successors[state])).sum(-1)
         if (more := self.overflow) is None:

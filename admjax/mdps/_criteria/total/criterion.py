@@ -149,7 +149,8 @@ class Total(Criterion):
         steps = jnp.zeros_like(model.gamma)
         bound = jnp.inf + steps
         if backup.affine and backup.greedy:
-            found = model, last.sweep, last.own.noise, policy, stopped, resting
+            tol = self.settings.budget.tol
+            found = model, last.sweep, last.own.noise, policy, stopped, resting, tol
             bound, steps = run_if(status.converged, lambda _: error_bound(*found), (bound, steps))
 
         # A finite bound proves that no cycle pays, but it does not look at the lost states.

@@ -1,6 +1,7 @@
 """How long undiscounted episodes last, which is what bounds their values and their errors."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
@@ -15,6 +16,8 @@ from ..._model.rounding import LOOSEST_ACCURACY
 from ..base import Sweep
 
 _MOST_SWEEPS = 10**7
+# The search for a ceiling backs up about this many actions, in the least to the most sweeps.
+_MOST_BACKED_UP, _LIFTS = 2**28, (1000, 50_000)
 
 
 def longest_episode(dtype: jnp.dtype) -> float:
@@ -70,14 +73,20 @@ def _count_steps(model: Model, most_sweeps: int) -> tuple[Values, Actions]:
 
 
 def error_bound(
-    model: Model, sweep: Sweep, noise: Scalar, policy: Actions, stopped: States, resting: States
+    model: Model,
+    sweep: Sweep,
+    noise: Scalar,
+    policy: Actions,
+    stopped: States,
+    resting: States,
+    tol: Scalar | None,
 ) -> tuple[Scalar, Scalar]:
     """Find `e` such that `U - e N` and `U + e N` enclose the optimum; infinite if there is none.
 
     `U` is the sweep's input, and `N` bounds the policy's steps to the end. The lower side needs a
     backup of the policy not to lower it, and the upper side a backup of any action not to raise
-    it. That fails where an action ties with the best and brings the end no nearer. Also returns
-    the greatest `N`.
+    it. That fails where an action ties with the best and brings the end no nearer, and then
+    `ceiling` is tried, whose bound counts only if it meets `tol`. Also returns the greatest `N`.
     """
     U, Q, rounding = sweep.before, sweep.Q, model.rounding
     u = unit_roundoff(U.dtype)
@@ -96,5 +105,39 @@ def error_bound(
     below = jnp.all(stopped | (nearer > 0))
     exact_at_rest = jnp.all(jnp.where(stopped, U == 0, ~resting | (U + rate * steps >= 0)))
     bound = rate * steps.max() + noise + model.start_rounding * magnitude(U)
-    holds = above & below & exact_at_rest & jnp.isfinite(steps).all()
-    return jnp.where(holds, bound, jnp.inf), steps.max()
+    below &= exact_at_rest & jnp.isfinite(steps).all()
+
+    def despite_ties(none: Scalar) -> Scalar:
+        lower = jnp.where(stopped, 0, (noise - gain) / nearer).max() * steps.max()
+        upper = (ceiling(prevent_hoisting(model, none), U, resting) - U).max()
+        found = jnp.maximum(lower, upper) + noise + model.start_rounding * magnitude(U)
+        return found if tol is None else jnp.where(found <= tol, found, none)
+
+    bound = jnp.where(above & below, bound, jnp.inf)
+    if model.n_actions > 1:
+        bound = run_if(below & ~above, despite_ties, bound)
+    return bound, steps.max()
+
+
+def ceiling(model: Model, U: Values, resting: States) -> Values:
+    """Values from `U` up that no backup raises, and so are above the optimum; or infinity.
+
+    An action that pays nothing is worth no more than its best outcome. That holds with no rounding,
+    so the values of a free cycle stop rising once they are equal.
+    """
+    rounding = model.rounding
+    unpaid = model.R + rounding.of_rewards(model.R) <= 0
+    most = np.clip(_MOST_BACKED_UP // model.R.size, *_LIFTS)
+
+    def lift(carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
+        U, _, done = carry
+        Q, size = model.lookahead(U), magnitude(U)
+        noise = rounding.of_backup(size, size) + rounding.miss * size
+        best = jnp.where(unpaid, model.operator.highest(U), jnp.inf)
+        needed, ample = (jnp.minimum(Q + times * noise, best).max(1) for times in (1, 3))
+        rises = (needed > U) & ~model.terminal
+        return jnp.where(rises, ample, U), rises.any(), done + 1
+
+    first = jnp.where(resting, jnp.maximum(U, 0), U), jnp.bool_(True), jnp.int32(0)
+    U, rising, _ = lax.while_loop(lambda carry: carry[1] & (carry[2] < most), lift, first)
+    return jnp.where(rising, jnp.inf, U)
