@@ -30,6 +30,11 @@ from .._solution import Solution
 from .solutions import Answered, Asked
 
 
+def tangent_of(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """A compiled function from the arguments and their steps to the change in the result."""
+    return filter_jit(lambda points, steps: eqx.filter_jvp(function, points, steps)[1])
+
+
 def with_first_derivative(
     inputs: tuple[Any, Any],
     found: PyTree,
@@ -38,7 +43,7 @@ def with_first_derivative(
 ) -> PyTree:
     """`found`, which is `on_device(problem, policy)`, made differentiable in those two `inputs`.
 
-    `change(whole, point, step)` is its change, where `whole(point)` gives the inputs.
+    `change(inputs, steps)` is its change. A step is `None` for whatever does not vary.
     """
     if not is_traced(inputs):
         return found
@@ -49,7 +54,7 @@ def with_first_derivative(
     def rule(points: Any, steps: Any) -> Any:
         if is_traced(points):
             return jax.jvp(lambda x: on_device(*whole(x)), points, steps)
-        return found, change(whole, *points, *steps)
+        return found, change(whole(*points), *steps)
 
     values = jax.custom_jvp(lambda varying: found)
     values.defjvp(rule)
@@ -66,12 +71,9 @@ def with_host_derivatives(
     names = ("U", "Q", "value", "gains")[: 3 + asked.average]
     results = operator.attrgetter(*names)
 
-    def change(whole: Any, point: Any, step: Any) -> tuple[Array, ...]:
-        def followed(point: Any) -> tuple[Any, Any]:
-            problem, policy = whole(point)
-            return problem, solution.policy if policy is None else policy
-
-        rule = functools.partial(_of_gains if asked.average else _of_totals, found, followed, point)
+    def change(inputs: tuple[Any, Any], step: tuple[Any, Any]) -> tuple[Array, ...]:
+        followed = inputs[0], solution.policy if inputs[1] is None else inputs[1]
+        rule = functools.partial(_of_gains if asked.average else _of_totals, found, followed)
         if converged := solution.converged:
             return rule(step)
         # Masks inside could hide the NaN of one side, so both sides carry it, for the two modes.
@@ -87,27 +89,26 @@ def with_host_derivatives(
     return dataclasses.replace(solution, **fields)
 
 
-def _of_totals(found: Answered, whole: Any, point: Any, change: Any) -> tuple[Array, ...]:
+def _of_totals(found: Answered, inputs: Any, step: Any) -> tuple[Array, ...]:
     U, Q = found.solution.U, found.solution.Q
-    _, pushed = jax.jvp(lambda x: _swept(*whole(x), U), (point,), (change,))
-    moved = linear_on_host(found.chain, pushed)  # pyright: ignore[reportArgumentType]
-    return moved, *jax.jvp(lambda x, U: _totals(whole(x)[0], U, Q), (point, U), (change, moved))[1]
+    moved = linear_on_host(found.chain, _swept((*inputs, U), (*step, None)))  # pyright: ignore[reportArgumentType]
+    return moved, *_totals((inputs[0], U, Q), (step[0], moved, None))
 
 
-def _of_gains(found: Answered, whole: Any, point: Any, change: Any) -> tuple[Array, ...]:
+def _of_gains(found: Answered, inputs: Any, step: Any) -> tuple[Array, ...]:
     solution: Any = found.solution
-    U, gains, run = solution.U, solution.gains, found.chain
-    mean, total = (functools.partial(each, run) for each in (limit, deviation))
-    _, (drift, pushed) = jax.jvp(lambda x: _drifted(*whole(x), U, gains), (point,), (change,))
+    U, gains = solution.U, solution.gains
+    mean, total = (functools.partial(each, found.chain) for each in (limit, deviation))
+    drift, pushed = _drifted((*inputs, U, gains), (*step, None, None))
     rise, equal = linear_on_host(mean, pushed), np.ptp(np.asarray(gains)) == 0
     if equal:
         moved = linear_on_host(total, pushed)
     else:
         # Where the gains differ, the bias is not unique and its derivative is NaN.
-        rise, moved = rise + linear_on_host(total, drift), jnp.zeros_like(U)
-    points, changes = (point, U, gains), (change, moved, rise)
-    _, (U, Q, gain) = jax.jvp(lambda x, *own: _averages(whole(x)[0], *own), points, changes)
-    return *((U, Q) if equal else nan_unless(jnp.bool_(False), (U + rise, Q))), gain, rise
+        rise += linear_on_host(total, drift)
+        moved = rise
+    U, Q, gain = _averages((inputs[0], U, gains), (step[0], moved, rise))
+    return *((U, Q) if equal else nan_unless(jnp.bool_(False), (U, Q))), gain, rise
 
 
 def limit(run: LongRun, sides: Vector, transposed: bool) -> Vector:
@@ -137,24 +138,24 @@ def _finite(U: Values) -> Values:
     return jnp.where(jnp.isneginf(U), 0, U)
 
 
-@filter_jit
+@tangent_of
 def _swept(problem: Any, policy: Array, U: Values) -> Values:
     return _chain(problem, policy).sweep(_finite(U))
 
 
-@filter_jit
+@tangent_of
 def _totals(problem: Any, U: Values, Q: Table) -> tuple[Table, Array]:
     model, U = read_problem(problem)[0], _finite(U)
     return jnp.where(jnp.isneginf(Q), 0, model.lookahead(U)), model.at_start(U)
 
 
-@filter_jit
+@tangent_of
 def _drifted(problem: Any, policy: Array, U: Values, gains: Values) -> tuple[Values, Values]:
     chain = _chain(problem, policy)
     return chain.expect(gains)[:, 0], chain.R[:, 0] + chain.expect(U)[:, 0]
 
 
-@filter_jit
+@tangent_of
 def _averages(problem: Any, U: Values, gains: Values) -> tuple[Values, Table, Array]:
     model = read_problem(problem)[0]
     U -= U[jnp.argmax(model.terminal)]

@@ -11,12 +11,11 @@ from jaxtyping import Array
 
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.xla.host_maps import linear_on_host
-from ..._numerics.xla.programs import filter_jit
 from ...core import FiniteProblem
 from ...models._host import ChainSolver, LongRun, closed_classes, read_rows
 from ...models._operators import Table, Values, chosen
 from .choice import Way, is_concrete, way_for
-from .derivatives import deviation, limit, policy_and_model, with_first_derivative
+from .derivatives import deviation, limit, policy_and_model, tangent_of, with_first_derivative
 from .solutions import placement
 
 
@@ -52,11 +51,9 @@ def occupancy_on_host(
     table = model.table((counted[model.rows.states] * shares).astype(model.dtype), 0)
     table, visits = jax.device_put((table, visits.astype(model.dtype)), placement(known))
 
-    def change(whole: Any, point: Any, step: Any) -> Table:
+    def change(inputs: tuple[Any, Any], step: tuple[Any, Any]) -> Table:
         def pushed(weights: Any) -> tuple[Values, Values]:
-            return jax.jvp(lambda x: _flows(*whole(x), weights, bool(average)), (point,), (step,))[
-                1
-            ]
+            return _flows((*inputs, weights, bool(average)), (*step, None, None))
 
         started, flows = pushed(visits)
         if not average:
@@ -67,12 +64,12 @@ def occupancy_on_host(
                 started += pushed(deviation(run, model.start, True).astype(model.dtype))[1]
             moved = linear_on_host(functools.partial(limit, run), started, transposed=True)
             moved += linear_on_host(functools.partial(deviation, run), flows, transposed=True)
-        return jax.jvp(lambda x, y: _by_pair(*whole(x), y), (point, visits), (step, moved))[1]
+        return _by_pair((*inputs, visits), (*step, moved))
 
     return with_first_derivative((problem, policy), table, change, on_device)
 
 
-@filter_jit
+@tangent_of
 def _flows(problem: Any, policy: Array, visits: Values, average: bool) -> tuple[Values, Values]:
     """The start, and where one step takes these visits."""
     policy, model = policy_and_model(problem, policy)
@@ -81,7 +78,7 @@ def _flows(problem: Any, policy: Array, visits: Values, average: bool) -> tuple[
     return model.start / stop_gradients(model.start.sum()), flows
 
 
-@filter_jit
+@tangent_of
 def _by_pair(problem: Any, policy: Array, visits: Values) -> Table:
     policy, model = policy_and_model(problem, policy)
     shares = chosen(policy, model.n_actions) if policy.ndim == 1 else policy

@@ -131,7 +131,7 @@ class Optimiser:
             if (swept := done - self._narrow * _ROUNDS_UNSWEPT) >= 0:
                 # An improvement alone may carry news of a reward only one state further.
                 ahead, _ = self._sweep(rewards, U, min(8 << swept // 4, 4 * _PATIENCE))
-                better = self._improved(rewards, ahead, better, slack)
+                better = self._improved(rewards, ahead, better, 0.0)
             try:
                 U, policy = self._evaluate(better, rewards), better
             except FloatingPointError:
