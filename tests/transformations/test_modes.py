@@ -5,6 +5,7 @@ The suite takes each call in one mode. To take those that match a pattern in all
     PYTHONPATH=tests python tests/transformations/test_modes.py [PATTERN]
 """
 
+import contextlib
 import gc
 import inspect
 import re
@@ -56,8 +57,15 @@ def checking_leaks(call):
 MODES = under_shard_map, along_an_explicit_axis, exported, checking_leaks
 
 
+# These call the host while they run, so their export is refused.
+ON_THE_HOST = {"mdps.solve_constrained", "mdps.stationary_distribution"}
+
+
 def trace(name, mode):
-    with jax.numpy_dtype_promotion("strict"):
+    outcome = contextlib.nullcontext()
+    if mode is exported and name in ON_THE_HOST:
+        outcome = pytest.raises(NotImplementedError, match=name.partition(".")[2])
+    with jax.numpy_dtype_promotion("strict"), outcome:
         mode(lambda x: jax.tree.leaves(eqx.filter(CALLS[name](x), eqx.is_array)))
 
 
