@@ -111,9 +111,11 @@ def test_a_marked_loop_runs_as_one_kernel(tmp_path):
 
         return jax.lax.fori_loop(0, 100, update, table)
 
+    # XLA marks some loops by itself.
+    options = {"xla_disable_hlo_passes": "small-while-loop-hoisting"}
     table = jax.device_put(np.ones((64, 64)), jax.devices("cpu")[0])
     marked, plain = (
-        jax.jit(way).lower(table).compile()
+        jax.jit(way).lower(table).compile(options)
         for way in (lambda table: one_kernel.as_one_kernel(loop, table), loop)
     )
     attribute = re.compile(r' call\(.*xla_cpu_small_call="true"')

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import equinox as eqx
 import jax
 from jax import lax
+from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap, sequential_vmap
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, Bool
 
 from ..arrays import stop_gradients
 from .backend import backend_of
+from .tracing import opened
 
 _Result = TypeVar("_Result")
 
@@ -36,12 +37,14 @@ def in_turn(search: Callable[[], _Result]) -> _Result:
     A batch of loops of unequal lengths would wait for the longest, and copy its tables each trip.
     An object that keeps what it computes must be made inside `search`, or its tracers leak.
     """
-    arrays, rest = eqx.partition(eqx.filter_closure_convert(search), eqx.is_array)
+    traced, shapes = jax.make_jaxpr(search, return_shape=True)()
+    jaxpr = opened(traced.jaxpr)
 
-    def run(arrays: PyTree) -> _Result:
-        return eqx.combine(arrays, rest)()
+    def run(arrays: list[Any]) -> list[Any]:
+        return eval_jaxpr(jaxpr, [], *arrays)
 
-    return (sequential_vmap(run) if backend_of().members_in_turn else run)(stop_gradients(arrays))
+    way = sequential_vmap(run) if backend_of().members_in_turn else run
+    return jax.tree.structure(shapes).unflatten(way(stop_gradients(list(traced.consts))))
 
 
 def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -22,6 +22,7 @@ from ..slices import item
 from .backend import backend_of
 from .callbacks import is_export
 from .kernel_trial import kernels_work
+from .tracing import opened
 
 # Only these are known to need nothing from the runtime, as a scatter, sort or callback does.
 _PLAIN = """
@@ -49,10 +50,11 @@ def as_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree
     if not backend_of().whole_loop:
         return function(*arguments)
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    jaxpr = traced.jaxpr  # The rules outlive this trace, so they must not hold its constants.
+    # The rules outlive this trace, so they must not hold its constants.
+    jaxpr = opened(traced.jaxpr)
 
     def call(constants: list[Any], leaves: list[Any]) -> list[Any]:
-        return eval_jaxpr(jaxpr, constants, *leaves)
+        return eval_jaxpr(jaxpr, [], *leaves, *constants)
 
     @jax.custom_batching.custom_vmap
     def whole(constants: list[Any], leaves: list[Any]) -> list[Any]:

@@ -33,7 +33,7 @@ from .lifting import HostNeeded, raise_first, with_failure_flag, without_callbac
 from .retargeting import for_any_backend
 from .stoppable import replay
 from .survey import mean_width, operations, survey
-from .tracing import is_outermost, under_jit
+from .tracing import is_outermost, opened, under_jit
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -318,8 +318,7 @@ class Program:
 
 def _evaluator(jaxpr: Jaxpr, name: str) -> Callable[..., Any]:
     """Its constants come last, as inputs, so that a new captured array compiles nothing."""
-    variables, names = [*jaxpr.invars, *jaxpr.constvars], jaxpr.debug_info.with_unknown_names()
-    jaxpr = Jaxpr([], variables, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names)
+    jaxpr = opened(jaxpr)
 
     def flat(*inputs: Any) -> Any:
         return eval_jaxpr(jaxpr, [], *inputs), None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import find_top_trace
+from jax.extend.core import Jaxpr, find_top_trace
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from ..arrays import is_traced
@@ -27,3 +27,9 @@ def depends_on_first(function: Callable[..., Any], *arguments: Any) -> bool:
     """Whether the result is computed from the first argument, which is one array."""
     jaxpr = jax.make_jaxpr(lambda *arguments: function(*arguments))(*arguments).jaxpr
     return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][0]
+
+
+def opened(jaxpr: Jaxpr) -> Jaxpr:
+    """With its constants as its last inputs. From JAX 0.12 it would hold their values itself."""
+    variables, names = [*jaxpr.invars, *jaxpr.constvars], jaxpr.debug_info.with_unknown_names()
+    return Jaxpr([], variables, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names)
