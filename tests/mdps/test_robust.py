@@ -101,7 +101,7 @@ def test_values_solve_the_equation_and_the_worst_model_earns_them(float32, kind,
         assert kind != "ball" or (moved <= doubt["radius"] + 1e-6).all()
 
 
-@pytest.mark.parametrize(("width", "shared"), [slow(20, False), slow(100, True), (100, False)])
+@pytest.mark.parametrize(("width", "shared"), [slow(20, False), slow(100, True), slow(100, False)])
 def test_wide_rows_with_ties_match_a_linear_program(float32, width, shared):
     rng = np.random.default_rng(width)
     probs = rng.dirichlet(np.ones(width), 8) * (rng.random((8, width)) < 0.7)
