@@ -15,6 +15,10 @@ _RACES = {
         "collision": "exact_solve",
         "operations": "robust_sparse robust_dense constrained",
     },
+    "Hard MDPs": {
+        "hard": "consensus_2 consensus_4 csma firewire wlan zeroconf large_wlan large_csma "
+        "small_queue queue small_average_queue average_queue chain long_chain gradient first_solve"
+    },
     "Simulation, planning and learning": {
         "rollouts": "frozen_lake cart_pole mountain_car",
         "policy_search": "ppo",

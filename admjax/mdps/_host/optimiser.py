@@ -145,7 +145,9 @@ class Optimiser:
 
     def _greedy(self, rewards: ByRow, U: Vector) -> Choice:
         rows = self.rows
-        return rows.greedy((rewards + rows.expect(U)) / rows.rates)
+        return rows.greedy(
+            rewards + rows.expect(U) - rows.rates * U[rows.states] if U.any() else rewards
+        )
 
     def _improved(self, rewards: ByRow, U: Vector, policy: Choice, slack: Any) -> Choice:
         """Only a clear gain changes the policy, so it keeps ending unless a cycle pays."""
@@ -153,8 +155,12 @@ class Optimiser:
         noise = rows.rounding * (abs(rewards) + rows.expect_sizes(U, ahead))
         least = (rewards + ahead - noise) / rows.rates
         kept = least[policy] + 2 * noise[policy] / rows.rates[policy]
-        gains = rows.best(least) > kept + slack
-        return np.where(gains, rows.greedy(least), policy) if gains.any() else policy
+        best = rows.best(least)
+        if not (gains := best > kept + slack).any():
+            return policy
+        return np.where(
+            gains, rows.first(least >= np.where(gains, best, np.inf)[rows.states]), policy
+        )
 
     def _evaluate(self, policy: Choice, rewards: ByRow) -> Vector:
         self._control.tick()

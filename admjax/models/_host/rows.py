@@ -23,6 +23,7 @@ _WORKED_OUT = {
     "counts": {"owners"},
     "rounding": {"owners"},
     "sources": {"owners", "states"},
+    "bandwidth": {"owners", "states", "columns"},
     "rates": {"owners", "weights", "leaks"},
     "components": {"owners", "states", "columns"},
 }
