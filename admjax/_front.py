@@ -87,7 +87,7 @@ def solve(problem: Any, **options: Any) -> Any:
 
     | Model | Method |
     |---|---|
-    | `FiniteProblem` | Modified policy iteration; backward induction for a horizon |
+    | `FiniteProblem` | The one that suits its structure; backward induction for a horizon |
     | `TimeVaryingMDP` | Backward induction |
     | `SemiMarkovMDP`, `models.from_rates` | Policy iteration in float64 on the host |
     | `LinearQuadratic`, `LinearGaussianPOMDP` | `mdps.lqr`, `pomdps.lqg` |
