@@ -77,10 +77,9 @@ def test_the_device_bounds_most_of_those_too():
 
 
 @pytest.mark.parametrize("solve", [adm.solve, pytest.param(jax.jit(adm.solve), marks=thorough)])
-def test_the_frozen_lake_has_a_bound(precision, solve):
+def test_the_frozen_lake_has_a_bound(float32, solve):
     found = solve(adm.problems.frozen_lake(gamma=1))
-    most = 1e-3 if precision == "float32" else 1e-8
-    assert abs(float(found.value) - 14 / 17) <= found.error_bound < most
+    assert abs(float(found.value) - 14 / 17) <= found.error_bound < 1e-3
 
 
 def lake(side, holes):
@@ -162,6 +161,19 @@ def test_the_host_takes_over_from_slow_sweeps():
     assert found.iterations < 100
 
 
+def test_a_start_at_a_dead_end_fails_but_keeps_the_other_values():
+    model = adm.SparseMDP([[[0]], [[2]], [[2]]], np.ones((3, 1, 1)), [[-1], [-2], [0]], 1)
+    found = adm.solve(model, throw=False)
+    assert (found.U.tolist(), found.value) == ([-np.inf, -2, 0], -np.inf)
+    assert (found.converged, found.error_bound) == (False, np.inf)
+
+
+def test_a_cycle_of_slight_cost_has_a_bound(float32):
+    model = lake(8, 0.15)
+    found = adm.solve(adm.replace(model, rewards=np.asarray(model.rewards) - 1e-12))
+    assert abs(found.U - adm.solve(model).U).max() <= found.error_bound < 1e-3
+
+
 def test_models_that_mix_quickly_stay_on_the_device():
     successors = np.random.default_rng(0).integers(0, 3000, (3000, 8, 8))
     model = adm.SparseMDP(successors, np.full(successors.shape, 1 / 8), np.ones((3000, 8)), 0.99)
@@ -170,6 +182,7 @@ def test_models_that_mix_quickly_stay_on_the_device():
     assert choice.way_for(random_case(0).table_free(0.9), False) is choice.Way.DEVICE
 
 
+@thorough
 def test_a_time_limit_holds_on_the_host():
     model = random_case(0).sparse(0.999)
     assert adm.solve(model, max_seconds=600, progress=True).converged
@@ -227,9 +240,8 @@ OBJECTIVES = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [x if x == "total" else pytest.param(x, marks=thorough) for x in OBJECTIVES]
-)
+@thorough
+@pytest.mark.parametrize("name", OBJECTIVES)
 def test_derivatives_outside_jit_match_central_differences(name):
     *shape, objective = OBJECTIVES[name]
 

@@ -108,7 +108,8 @@ def by_structure(
         swept, status = compiled(problem, policy, brief, not counts)
         if not _falls_short(*stop_gradients((swept, status)), known):
             return swept, status
-    if (found := _on_host(known, stop_gradients(swept), began)) is not None:
+    found = _on_host(known, stop_gradients(swept), began)
+    if found and (found.status.converged or status is None or not status.converged):
         solution = with_host_derivatives(asked, found, lambda *x: compiled(*x, settings, False)[0])
         return solution, found.status
     if status is None or (status.code == Code.OUT_OF_ITERATIONS and not counts):

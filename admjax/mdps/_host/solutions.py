@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding
 
 from ..._numerics.arrays import unit_roundoff
 from ..._numerics.ties import tie_share
+from ..._numerics.xla.mesh import whole
 from ...core import FiniteProblem
 from ...core._iteration import Status
 from ...models._host import (
@@ -130,13 +132,16 @@ def _totals_along(rows: Rows, policy: Choice, lost: StateFlags, may_rest: bool) 
 def placement(*data: Any) -> Any:
     """Where JAX would put a result of `data`: with a committed array, or else nowhere special."""
     tied = (x for x in jax.tree.leaves(data) if isinstance(x, jax.Array) and x.committed)
-    return next((x.sharding for x in tied), None)
+    place = next((x.sharding for x in tied), None)
+    return whole(place.mesh) if isinstance(place, NamedSharding) else place
 
 
 def _placed(fields: dict[str, Any], asked: Asked, swept: Solution | None) -> dict[str, Any]:
     if swept is None:
         return jax.device_put(fields, placement(asked))
-    return {name: jax.device_put(x, placement(getattr(swept, name))) for name, x in fields.items()}
+    olds = {name: getattr(swept, name) for name in fields}
+    places = {name: old.sharding if old.committed else None for name, old in olds.items()}
+    return {name: jax.device_put(x, places[name]) for name, x in fields.items()}
 
 
 def _total(
@@ -152,7 +157,11 @@ def _total(
     # The bound also covers the rows as they are stored, unless what they miss adds up to too much.
     stored = rows.changed(leak_doubts=np.maximum(rows.leak_doubts, misses))
     found = solve_total(stored, model.start > 0, **how)
-    is_loose = found is None or found.code is Code.TOO_LONG or found.bound == np.inf
+    is_loose = (
+        found is None
+        or found.code is Code.TOO_LONG
+        or (found.code < Code.ENDLESS and found.bound == np.inf)
+    )
     if is_loose and (misses > rows.leak_doubts).any():
         found = solve_total(rows, model.start > 0, **how)
     if found is None:
@@ -170,7 +179,7 @@ def _total(
         "U": found.U,
         "Q": model.table(Q.astype(model.dtype, copy=False)),
         "policy": found.policy,
-        "value": (model.start * U).sum(),
+        "value": -np.inf if model.start[lost].any() else (model.start * U).sum(),
         "error_bound": found.bound + rounding,
         "residual": found.residual,
         "iterations": found.rounds,

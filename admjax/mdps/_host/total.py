@@ -77,12 +77,28 @@ def solve_total(
         discounted: Whether the leaks stand for a discount, and not only for ends.
         tie: Values that differ by at most this share tie.
     """
-    reduction, too_coarse = reduce(rows), Code.IMPRECISE if discounted else Code.TOO_LONG
-    lost, mixed = reduction.lost, reduction.mixed
-    if (lost & start).any():
-        return _failed(rows, Code.ENDLESS, np.argmax(lost & start))
+    reduction = reduce(rows)
     if reduction.paying.any():
-        return _failed(rows, Code.UNBOUNDED, rows.states[np.argmax(reduction.paying)])
+        found = _failed(rows, Code.UNBOUNDED, rows.states[np.argmax(reduction.paying)])
+    else:
+        found = _solved(rows, reduction, discounted, tol, initial, tie, control)
+    if (at_risk := reduction.lost & start).any():
+        found = found or _failed(rows, Code.ENDLESS)
+        return found._replace(code=Code.ENDLESS, state=int(np.argmax(at_risk)), bound=np.inf)
+    return found
+
+
+def _solved(
+    rows: Rows,
+    reduction: Reduction,
+    discounted: bool,
+    tol: float | None,
+    initial: Vector | None,
+    tie: float,
+    control: Control,
+) -> Totals | None:
+    lost, mixed = reduction.lost, reduction.mixed
+    too_coarse = Code.IMPRECISE if discounted else Code.TOO_LONG
     if lost.any() and mixed.any() and (mixed & repeatable(rows, lost[rows.states])[0]).any():
         return None
 

@@ -82,9 +82,10 @@ class Rows:
         columns, weights = columns.astype(np.intp), probs.astype(float)
         columns[at], weights[at] = sources[at], 0
         by_row = stays, leaks, rewards, abs(rewards) if sizes is None else sizes, roundoff * leaks
-        return cls(
-            int(states.max(initial=-1)) + 1, states, owners, columns, weights, *by_row, roundoff
-        )
+        n_states = int(states[-1]) + 1 if count else 0
+        found = cls(n_states, states, owners, columns, weights, *by_row, roundoff)
+        vars(found)["sources"] = sources
+        return found
 
     @classmethod
     def of_matrix(

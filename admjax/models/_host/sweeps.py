@@ -5,7 +5,9 @@ The loop is sequential, so it is compiled for the CPU. Its arrays are padded to 
 models of about one size share a program.
 """
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -93,7 +95,7 @@ class Sweeper:
         paid[last_entries] = np.maximum(rewards / rows.rates, _BARRED)
         values[: len(U)], values[_ZERO:] = U, (0, 0, -np.inf)
         limits = np.uint32(most), np.float64(share), np.float64(amount)
-        with jax.enable_x64(True), jax.default_device(_cpu()), jax.disable_jit(False):
+        with _plain_settings():
             values, settled = _compiled(tape, paid, values, *limits)
         return np.asarray(values)[: len(U)], bool(settled)
 
@@ -202,6 +204,20 @@ def _stored(array: Array, at: Array, value: Array) -> Array:
 @jit
 def _compiled(*arguments: Any) -> Any:
     return as_one_kernel(_sweep, *arguments)
+
+
+@contextlib.contextmanager
+def _plain_settings() -> Iterator[None]:
+    """The loop is the host's own arithmetic, so the user's settings for JAX do not apply to it."""
+    with (
+        jax.enable_x64(True),
+        jax.default_device(_cpu()),
+        jax.disable_jit(False),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+    ):
+        yield
 
 
 @functools.cache
