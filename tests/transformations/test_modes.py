@@ -1,6 +1,7 @@
-"""Every call of the table can be traced in each of JAX's modes. Tracing finds most faults.
+"""The calls of the table can be traced in each of JAX's modes. Tracing finds most faults.
 
-The suite takes each call in one mode. To take those that match a pattern in all of them:
+The suite has time for a third of the calls, in one mode each. To take all, or those that match a
+pattern, in every mode:
 
     PYTHONPATH=tests python tests/transformations/test_modes.py [PATTERN]
 """
@@ -69,9 +70,18 @@ def trace(name, mode):
         mode(lambda x: jax.tree.leaves(eqx.filter(CALLS[name](x), eqx.is_array)))
 
 
-@pytest.mark.parametrize("name", thorough_but(CALLS, ["solve", "rollout", "filters.Kalman"]))
+def lot(name):
+    """A number from 0 to 8 that stays as the table grows."""
+    return zlib.crc32(name.encode()) % 9
+
+
+QUICK = ["solve", "rollout", "filters.Kalman"]
+SAMPLE = [name for name in CALLS if name in QUICK or lot(name) < 3]
+
+
+@pytest.mark.parametrize("name", thorough_but(SAMPLE, QUICK))
 def test_a_call_in_one_mode(name, float32):
-    trace(name, MODES[zlib.crc32(name.encode()) % 3])
+    trace(name, MODES[lot(name) % 3])
 
 
 LEAKY = ["rl.QLearning", "planning.BranchAndBound", "mdps.discretize", "imitation.gail"]

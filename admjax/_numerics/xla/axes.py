@@ -48,8 +48,8 @@ def _as_automatic(function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Any
         return results
 
     whole = NamedSharding(mesh, PartitionSpec())
-    results = jax.sharding.auto_axes(call, axes=mesh.explicit_axes, out_sharding=whole)(*arrays)
-    return results, rest[0]
+    automatic: Any = jax.sharding.auto_axes(call, axes=mesh.explicit_axes, out_sharding=whole)
+    return automatic(*arrays), rest[0]
 
 
 def _as_invariant(function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Any]:
@@ -64,7 +64,7 @@ def _as_invariant(function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Any
     bare = [_retyped(x, frozenset()) if _varying(x) else x for x in arrays]
     with _check_vma(False):
         traced = jax.make_jaxpr(call)(*bare)
-    named = {getattr(effect, "name", None) for effect in traced.effects}  # by `axis_index`
+    named = {getattr(effect, "name", "") for effect in traced.effects}  # by `axis_index`
     captured = frozenset().union(*map(_varying, traced.consts))
     axes = captured.union(*map(_varying, arrays), named & {*get_abstract_mesh().manual_axes})
 
@@ -89,7 +89,8 @@ def _invariant(part: Any) -> Any:
         return type(part)(map(_invariant, part)) if type(part) in (tuple, list) else part
     if not isinstance(part, Jaxpr | ClosedJaxpr):
         return part
-    jaxpr, fresh = getattr(part, "jaxpr", part), {}
+    jaxpr: Any = getattr(part, "jaxpr", part)
+    fresh = {}
 
     def atoms(old: Sequence[Any]) -> list[Any]:
         for atom in old:

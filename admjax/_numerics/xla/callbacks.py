@@ -114,7 +114,7 @@ def _tell_once(operation: Primitive, arrays: Any, axes: Any, **params: Any) -> t
     return [], []
 
 
-def _lower_tell(context: Any, *operands: Any, function: _Flat, noted: bool = True) -> Any:
+def _lower_tell(context: Any, *operands: Any, function: Any, noted: bool = True) -> Any:
     if is_export(context):
         if noted:
             return []

@@ -93,7 +93,7 @@ class _Entry:
     """One trace and its executables. JAX frees them when the functions made here are dropped."""
 
     def __init__(self, flat: Callable[..., Any], arrays: Sequence[Any], options: Any) -> None:
-        self.inner = jax.jit(flat)
+        self.inner: Any = jax.jit(flat)
         self.jaxpr = self.inner.trace(*arrays).jaxpr.jaxpr
         self.survey = survey(self.jaxpr)
         self.used, self.has_run = next(_clock), False

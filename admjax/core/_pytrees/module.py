@@ -17,14 +17,19 @@ from ..._numerics.xla.boundary import entry_point
 from .._errors.arguments import suggestion
 from .summaries import summary
 
+# Type checkers would no longer see the constructors that Equinox writes.
+if TYPE_CHECKING:
+    _Base = eqx.Module
+else:
 
-class _Constructing(type(eqx.Module)):
-    # Type checkers would take this for every constructor's signature.
-    if not TYPE_CHECKING:
+    class _Constructing(type(eqx.Module)):
         __call__ = entry_point(type(eqx.Module).__call__)
 
+    class _Base(eqx.Module, metaclass=_Constructing):
+        """Its constructor is an entry point."""
 
-class Module(eqx.Module, metaclass=_Constructing):
+
+class Module(_Base):
     """An Equinox module that shows its numbers, and says how to call it and its methods."""
 
     # The methods that a subclass may replace, and the arguments that the library gives each.
