@@ -106,12 +106,15 @@ def by_structure(
     if way is Way.DEVICE_FIRST or counts or mesh is not None or not free:
         brief = settings._replace(budget=budget.capped(np.asarray(_BRIEF[bool(average)], np.int32)))
         swept, status = compiled(problem, policy, brief, not counts)
-        if not _falls_short(*stop_gradients((swept, status)), known):
+        if not _falls_short(stop_gradients(swept), status, known):
             return swept, status
     found = _on_host(known, stop_gradients(swept), began)
     if found and (found.status.converged or status is None or not status.converged):
-        solution = with_host_derivatives(asked, found, lambda *x: compiled(*x, settings, False)[0])
-        return solution, found.status
+
+        def on_device(problem: Any, policy: Any) -> Solution:
+            return compiled(problem, policy, settings, False)[0]
+
+        return with_host_derivatives(asked, found, on_device), found.status
     if status is None or (status.code == Code.OUT_OF_ITERATIONS and not counts):
         if budget.max_seconds is not None:
             left = np.maximum(budget.max_seconds - (time.monotonic() - began), 1e-6)
@@ -155,4 +158,4 @@ def _on_host(asked: Asked, swept: Solution | None, began: float) -> Answered | N
         return None
     finally:
         if budget.progress:
-            close_progress(rounds)
+            close_progress(rounds)  # pyright: ignore[reportArgumentType]

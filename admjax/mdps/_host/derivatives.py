@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -82,7 +82,7 @@ def with_host_derivatives(
     values = with_first_derivative(
         inputs, results(solution), change, lambda *x: results(on_device(*x))
     )
-    fields = dict(zip(names, values, strict=True))
+    fields: dict[str, Any] = dict(zip(names, values, strict=True))
     fields |= {"gain": fields["value"]} if asked.average else {}
     if is_traced(asked.policy):
         fields["policy"] = jnp.asarray(asked.policy, solution.policy.dtype)  # pyright: ignore[reportAttributeAccessIssue]
@@ -97,8 +97,8 @@ def _of_totals(found: Answered, inputs: Any, step: Any) -> tuple[Array, ...]:
 
 def _of_gains(found: Answered, inputs: Any, step: Any) -> tuple[Array, ...]:
     solution: Any = found.solution
-    U, gains = solution.U, solution.gains
-    mean, total = (functools.partial(each, found.chain) for each in (limit, deviation))
+    U, gains, run = solution.U, solution.gains, cast(LongRun, found.chain)
+    mean, total = (functools.partial(each, run) for each in (limit, deviation))
     drift, pushed = _drifted((*inputs, U, gains), (*step, None, None))
     rise, equal = linear_on_host(mean, pushed), np.ptp(np.asarray(gains)) == 0
     if equal:

@@ -37,8 +37,8 @@ def occupancy_on_host(
     chain = model.rows.mixed(shares)
     try:
         if average:
-            run = LongRun(chain)
-            visits = run.shares(model.start)
+            solver: Any = LongRun(chain)
+            visits = solver.shares(model.start)
         else:
             closed = closed_classes(chain)
             solver = ChainSolver(chain.stopping(closed))
@@ -60,10 +60,10 @@ def occupancy_on_host(
             moved = linear_on_host(solver.solve, started + flows, transposed=True)
         else:
             # The shares move within their classes, and so do the chances of arriving in each.
-            if run.n_classes > 1:
-                started += pushed(deviation(run, model.start, True).astype(model.dtype))[1]
-            moved = linear_on_host(functools.partial(limit, run), started, transposed=True)
-            moved += linear_on_host(functools.partial(deviation, run), flows, transposed=True)
+            if solver.n_classes > 1:
+                started += pushed(deviation(solver, model.start, True).astype(model.dtype))[1]
+            moved = linear_on_host(functools.partial(limit, solver), started, transposed=True)
+            moved += linear_on_host(functools.partial(deviation, solver), flows, transposed=True)
         return _by_pair((*inputs, visits), (*step, moved))
 
     return with_first_derivative((problem, policy), table, change, on_device)

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Int
 
 from ...models._host import (
+    ByRow,
     RowFlags,
     Rows,
     StateFlags,
@@ -85,6 +86,20 @@ def reduce(rows: Rows) -> Reduction:
     return found._replace(rows=left, mixed=pays, lost=lost, ranks=steps, may_loop=True)
 
 
+def with_best_ending_at(reduction: Reduction, U: Vector, share: float) -> Reduction | None:
+    """Where only the ending pays, give the best one to the states within `share` of it.
+
+    No value falls by that, and such states can tie for exponentially long.
+    """
+    rows = reduction.rows
+    if (payoffs := _payoffs(rows)) is None:
+        return None
+    best = np.nanmax(payoffs)
+    best += 4 * rows.roundoff * abs(best)
+    raised = (best - share * abs(best) <= U)[rows.states]
+    return reduction._replace(rows=rows.stopping(raised, best)) if raised.any() else None
+
+
 def without_slight_costs(reduction: Reduction, U: Vector) -> Reduction | None:
     """With the cycles made free whose costs vanish in the rounding of `U`. No value falls by that.
 
@@ -131,15 +146,13 @@ def with_certain_values(reduction: Reduction) -> tuple[Reduction, RowFlags] | No
     returns the rows of the reduction that those states may take. `None` if there are none.
     """
     rows = reduction.rows
-    usable = np.isfinite(rows.rewards)
-    ending = usable & (rows.leaks > 0)
-    if rows.rewards[usable & ~ending].any():
+    if (payoffs := _payoffs(rows)) is None:
         return None
-    payoffs = np.divide(rows.rewards, rows.leaks, out=np.zeros(len(usable)), where=ending)
-    best, worst, near = payoffs[ending].max(), payoffs[ending].min(), 4 * rows.roundoff
+    best, worst, near = np.nanmax(payoffs), np.nanmin(payoffs), 4 * rows.roundoff
+    usable = np.isfinite(rows.rewards)
     # No policy goes on for ever, so to avoid every lesser ending is to reach the best.
-    safe = avoiding(rows, usable & ~(ending & (payoffs < best - near * abs(best))))
-    better = rows.having(ending & (payoffs > worst + near * abs(worst)))
+    safe = avoiding(rows, usable & ~(payoffs < best - near * abs(best)))
+    better = rows.having(payoffs > worst + near * abs(worst))
     doomed = (steps_to(rows, usable, better) == rows.n_states)[rows.states]
     fixed = rows.having(safe)[rows.states] | doomed
     if not rows.weights[fixed[rows.owners]].any():
@@ -147,3 +160,12 @@ def with_certain_values(reduction: Reduction) -> tuple[Reduction, RowFlags] | No
     left = rows.stopping(fixed, np.where(doomed, worst, best))
     left = left.changed(sizes=np.where(fixed, 8, 1) * left.sizes)
     return reduction._replace(rows=left), safe | (doomed & usable)
+
+
+def _payoffs(rows: Rows) -> ByRow | None:
+    """What each row pays if it ends, or NaN if it cannot. `None` unless nothing else pays."""
+    usable = np.isfinite(rows.rewards)
+    ending = usable & (rows.leaks > 0)
+    if rows.rewards[usable & ~ending].any():
+        return None
+    return np.divide(rows.rewards, rows.leaks, out=np.full(len(usable), np.nan), where=ending)

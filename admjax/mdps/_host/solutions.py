@@ -104,10 +104,10 @@ def answer(asked: Asked, swept: Solution | None, control: Control) -> Answered |
         fields["policy"] = (model.pairs[chosen] - model.n_actions * np.arange(len(U))).astype(
             np.int32
         )
-    elif jax.dtypes.issubdtype(asked.policy.dtype, np.floating):
+    elif asked.policy.ndim == 2:
         fields["policy"] = np.asarray(asked.policy, dtype)
     else:
-        fields["policy"] = asked.policy
+        fields["policy"] = np.asarray(asked.policy)
     kind = AverageSolution if asked.average else Solution
     solution = kind(**_placed(fields, asked, swept), trace=None if swept is None else swept.trace)
     return Answered(solution, host_status(code, bound, state), chain)

@@ -1,5 +1,6 @@
 """Total reward on the host. A discount is a chance to end, so this is discounted reward too."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,13 @@ from .._model.rounding import LOOSEST_ACCURACY
 from .certificate import UNDERFLOW, Backed, back_up, errors_of
 from .endings import first_exit, nearest_end
 from .optimiser import Control, Found, Optimiser
-from .reduction import Reduction, reduce, with_certain_values, without_slight_costs
+from .reduction import (
+    Reduction,
+    reduce,
+    with_best_ending_at,
+    with_certain_values,
+    without_slight_costs,
+)
 
 _MOST_ATTEMPTS = 4
 # An error is about the last change times the length of an episode, so sweeps aim well below `tol`.
@@ -195,12 +202,14 @@ def _earned(rows: Rows, policy: Choice, tol: float | None, control: Control) -> 
 def _enclosed(
     reduction: Reduction, U: Vector, earned: _Certified, tol: float | None, control: Control
 ) -> float:
-    """A bound from a policy's values below, and from those with no slight costs above."""
-    relaxed = without_slight_costs(reduction, U) if reduction.may_loop else None
-    if relaxed is None or (above := _certified(relaxed, tol, U, control)) is None:
-        return np.inf
-    bound = max(abs(each.found.U - U).max() + each.bound for each in (above, earned))
-    return bound if bound <= min(LOOSEST_ACCURACY * abs(U).max(), tol or np.inf) else np.inf
+    """A bound from a policy's values below, and from those of a more generous problem above."""
+    generous = [functools.partial(with_best_ending_at, share=share) for share in (1e-8, 1e-4)]
+    for relax in [without_slight_costs] if reduction.may_loop else generous:
+        if (relaxed := relax(reduction, U)) and (above := _certified(relaxed, tol, U, control)):
+            bound = max(abs(each.found.U - U).max() + each.bound for each in (above, earned))
+            if bound <= min(LOOSEST_ACCURACY * abs(U).max(), tol or np.inf):
+                return bound
+    return np.inf
 
 
 def _first_values(reduction: Reduction) -> Vector:

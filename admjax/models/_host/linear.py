@@ -132,7 +132,7 @@ def _eliminated(chain: Rows) -> Solve:
 
 
 def _banded(chain: Rows) -> Solve:
-    from scipy.linalg import lapack
+    from scipy.linalg import get_lapack_funcs
 
     n, width = chain.n_states, chain.bandwidth
     height = 3 * width + 1
@@ -140,8 +140,9 @@ def _banded(chain: Rows) -> Solve:
     band = np.bincount(at, -chain.weights, n * height).reshape(n, height)
     band[:, 2 * width] = _DOMINANT * chain.rates
     # LAPACK reads this as the transpose.
-    factors, pivots, _ = lapack.dgbtrf(band.T, width, width, overwrite_ab=True)
-    return lambda b, transposed: lapack.dgbtrs(factors, width, width, b, pivots, not transposed)[0]
+    routines: Any = get_lapack_funcs(("gbtrf", "gbtrs"), (band,))
+    factors, pivots, _ = routines[0](band.T, width, width, overwrite_ab=True)
+    return lambda b, transposed: routines[1](factors, width, width, b, pivots, not transposed)[0]
 
 
 def _by_components(chain: Rows) -> Solve:
@@ -164,8 +165,8 @@ def _by_components(chain: Rows) -> Solve:
     for begin, end in itertools.pairwise(sorted({0, n, *whole, *starts[large + 1].tolist()})):
         rows = matrix[begin:end]
         own = rows[:, begin:end]
-        solve = _component(own) if begin in whole else _factorised(own, "NATURAL")
-        blocks.append((slice(begin, end), rows, solve))
+        within = _component(own) if begin in whole else _factorised(own, "NATURAL")
+        blocks.append((slice(begin, end), rows, within))
 
     def solve(sides: Vector, transposed: bool) -> Vector:
         sides, x = sides[order], np.zeros(n)

@@ -204,7 +204,7 @@ class Rows:
         rows, shares = self.take(used), shares[used]
         if len(used) == self.n_states:
             return rows
-        by_row = {x: np.bincount(rows.states, shares * getattr(rows, x)) for x in _BY_ROW[1:]}
+        by_row: Any = {x: np.bincount(rows.states, shares * getattr(rows, x)) for x in _BY_ROW[1:]}
         by_row["leak_doubts"] += self.roundoff * by_row["leaks"]
         by_entry = {"owners": rows.sources, "weights": rows.weights * shares[rows.owners]}
         # The policy's probabilities were rounded too.

@@ -115,7 +115,7 @@ class Sweeper:
 
         size, cells = _size_class(len(at)), _size_class(n - _ZERO)
         kinds = [(size, np.uint32), (size, float), (size, np.uint32)] + [(cells, np.uint32)] * 3
-        tape = _Tape(*(_room(*kind) for kind in kinds), np.uint32(len(bounds) + 1))
+        tape = _Tape._make([*(_room(*kind) for kind in kinds), np.uint32(len(bounds) + 1)])
         tape.columns[: len(at)] = rows.columns[at]
         tape.weights[: len(at)] = (rows.weights / rows.rates[rows.owners])[at]
         tape.codes[: len(at)] = (cells + _SUM) << _FLAG_BITS | _ADDS

@@ -103,7 +103,7 @@ class HostTables:
 
     def _read_single(self, model: Any) -> tuple[np.ndarray, ...]:
         """Set the other tables, and list the probabilities, rows and columns of `transitions`."""
-        hidden = not isinstance(model, FiniteProblem)
+        hidden = not issubclass(type(model), FiniteProblem)
         mdp, shape = model.mdp if hidden else model, (model.n_actions, self.n_states)
         self.O = self._distributions(model.O) if hidden else np.broadcast_to(1.0, (*shape, 1))
         self.n_actions, self.n_observations = shape[:1], self.O.shape[2:]
