@@ -100,6 +100,9 @@ add(adm, lambda f, x: f(machine(x), POLICY), "evaluate")
 add(adm, lambda f, x: f(flat(x), POLICY, key=key(), steps=10, episodes=4), "rollout")
 add(adm, lambda f, x: f(flat(x), POLICY, key=key(), steps=20), "learn")
 add(adm, lambda f, x: f(lambda y: adm.solve(machine(y), horizon=2))(x * EVEN), "batch")
+add(adm.models, lambda f, x: adm.solve(f([machine(x), flat(x)], x * EVEN)), "TimeVaryingMDP")
+add(adm.models, lambda f, x: adm.solve(f(T, x * R, 1 + abs(R), 0.9)), "SemiMarkovMDP")
+add(problems, lambda f, x: adm.solve(f(assets=3, incomes=2, gamma=0.9 / x)), "savings")
 
 add(
     mdps,

@@ -59,7 +59,7 @@ MODES = under_shard_map, along_an_explicit_axis, exported, checking_leaks
 
 
 # These call the host while they run, so their export is refused.
-ON_THE_HOST = {"mdps.solve_constrained", "mdps.stationary_distribution"}
+ON_THE_HOST = {"mdps.solve_constrained", "mdps.stationary_distribution", "models.SemiMarkovMDP"}
 
 
 def trace(name, mode):

@@ -158,8 +158,8 @@ def _lower_ask(
             return operands[:results]
         raise NotImplementedError(
             "This program cannot be exported, since it needs Python while it runs. max_seconds and "
-            "mesh do, as do solve_constrained, stationary_distribution and policy iteration with "
-            "average=True."
+            "mesh do, as do solve_constrained, stationary_distribution, policy iteration with "
+            "average=True and the solve of a SemiMarkovMDP."
         )
     shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in context.avals_out]
 

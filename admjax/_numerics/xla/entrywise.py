@@ -137,7 +137,7 @@ _LAYOUTS: dict[str, Callable[..., Sequence[np.ndarray]]] = {
 
 
 def _is_small(kind: Any) -> bool:
-    plain = hasattr(kind, "dtype") and not jax.dtypes.issubdtype(kind.dtype, jax.dtypes.extended)
+    plain = hasattr(kind, "dtype") and isinstance(kind.dtype, np.dtype)
     return plain and 0 < math.prod(kind.shape) <= _MOST_ENTRIES
 
 

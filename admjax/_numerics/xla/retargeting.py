@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import PyTree
@@ -53,7 +54,7 @@ def _run(*arrays: Any, function: _Flat, settings: tuple[Backend, bool], **_: Any
 
 def _batched(arrays: Any, axes: Any, function: _Flat, types: Any, **params: Any) -> tuple[Any, Any]:
     size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
-    types = tuple(jax.core.ShapedArray((size, *x.shape), x.dtype, x.weak_type) for x in types)
+    types = tuple(ShapedArray((size, *x.shape), x.dtype, x.weak_type) for x in types)
     mapped = jax.vmap(function, tuple(axes))
     return _placeholder.bind(*arrays, function=mapped, types=types, **params), [0] * len(types)
 
