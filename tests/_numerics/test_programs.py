@@ -59,7 +59,8 @@ def test_all_caches_are_cleared_only_when_maps_run_short(monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux lists memory maps.")
 def test_a_solve_of_a_new_shape_leaves_one_program_and_few_maps(float32, compilations):
     def maps_after(n):
-        adm.solve(adm.DiscreteMDP(np.full((n, 2, n), 1 / n), np.ones((n, 2)), 0.9))
+        model = adm.DiscreteMDP(np.full((n, 2, n), 1 / n), np.ones((n, 2)), 0.9)
+        adm.mdps.modified_policy_iteration(model)
         return Path("/proc/self/maps").read_text().count("\n")
 
     before = maps_after(41)

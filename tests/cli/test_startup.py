@@ -11,13 +11,14 @@ from admjax.cli import _cache
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's cache folder")
 
 # The command as a person at a terminal runs it, and the slow imports that it then holds.
+# The horizon makes the solve compile.
 # JAX needs scipy.linalg, which in SciPy 1.15 imports scipy.sparse.
 SOLVE = """
 import sys, scipy.linalg
 needed = set(sys.modules)
 import admjax.cli
 sys.stderr.isatty = lambda: True
-sys.argv[1:] = "solve", "delivery_drone", *sys.argv[1:]
+sys.argv[1:] = "solve", "delivery_drone", "--horizon", "500", *sys.argv[1:]
 status = admjax.cli.main()
 print({"optax", "highspy", "scipy.sparse", "matplotlib"} & (sys.modules.keys() - needed))
 sys.exit(status)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 import admjax as adm
 from admjax._numerics.xla.backend import ACCELERATOR, CPU
+from admjax.mdps._host import choice
 from admjax.models._operators import base, build
 from admjax.models._operators import listed as listing
 
@@ -21,6 +22,13 @@ CASE = random_case(4, terminal=1)
 @pytest.fixture
 def mesh():
     return jax.make_mesh((2, 2), ("rows", "columns"))
+
+
+@pytest.fixture(autouse=True)
+def on_the_device(monkeypatch):
+    """A solve on a mesh is compared with the same method on one device, not with the host's."""
+    ways = choice.Way.DEVICE, choice.Way.DEVICE_FIRST
+    monkeypatch.setattr(choice, "way_for", lambda problem, average: ways[average])
 
 
 @pytest.fixture

@@ -38,7 +38,8 @@ def use_the_library(mesh):
     key = jax.random.key(0)
     for n_states in 21, 24:
         model = adm.problems.garnet(key, n_states, 3, 4, 0.9)
-        shared, alone = adm.solve(model, mesh=mesh, max_seconds=60), adm.solve(model)
+        shared = adm.solve(model, mesh=mesh, max_seconds=60)
+        alone = adm.mdps.modified_policy_iteration(model)
         np.testing.assert_allclose(shared.U, alone.U, 1e-12)
         np.testing.assert_allclose(shared.error_bound, alone.error_bound, 1e-3)
 
