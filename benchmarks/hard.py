@@ -124,8 +124,9 @@ def gradient() -> Row:
 
 
 def first_solve() -> Row:
-    """In a new process, with no cache of compiled programs."""
-    kept = {name: x for name, x in os.environ.items() if not name.startswith("JAX_COMPILATION")}
+    """In a new process, with no cache of compiled programs. The first of three writes bytecode."""
+    unset = "JAX_COMPILATION", "PYTHONDONTWRITEBYTECODE"
+    kept = {name: x for name, x in os.environ.items() if not name.startswith(unset)}
     run = functools.partial(subprocess.check_output, [sys.executable, "-c", _FIRST_SOLVE], env=kept)
     ours, none = Timing(min(float(run()) for _ in range(3)), 0, None), Timing(0, 0, None)
     return Row(
