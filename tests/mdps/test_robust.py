@@ -28,7 +28,7 @@ def worst_between(lower, upper, values):
     return linprog(cost, A_eq=[np.ones(len(values))], b_eq=[1], bounds=bounds).x @ values
 
 
-def backed_up(case, gamma, U, radius=None, lower=None, upper=None):
+def worst_Q(case, gamma, U, radius=None, lower=None, upper=None):
     Q = np.where(case.mask, 0.0, -np.inf)
     for at in zip(*np.nonzero(case.mask & ~case.terminal[:, None]), strict=True):
         values = case.rewards[at] + gamma * np.asarray(U, float)[case.successors[at]]
@@ -36,7 +36,11 @@ def backed_up(case, gamma, U, radius=None, lower=None, upper=None):
             Q[at] = worst_between(lower[at], upper[at], values)
         else:
             Q[at] = worst_in_ball(case.probs[at], values, radius[at])
-    return Q.max(1)
+    return Q
+
+
+def backed_up(*arguments, **doubt):
+    return worst_Q(*arguments, **doubt).max(1)
 
 
 def as_dense(case, by_outcome):
@@ -99,6 +103,54 @@ def test_values_solve_the_equation_and_the_worst_model_earns_them(float32, kind,
         np.testing.assert_allclose(earned, found.U, atol=float(found.error_bound))
         moved = abs(np.asarray(worst.T) - np.asarray(model.T)).sum(-1)
         assert kind != "ball" or (moved <= doubt["radius"] + 1e-6).all()
+
+
+def random_policy(case, seed):
+    weights = np.random.default_rng(seed).random((S, A)) * case.mask
+    return weights / weights.sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize("form", ["random", slow("actions"), slow("dense"), slow("horizon")])
+def test_a_given_policy_has_its_own_worst_values(float32, form):
+    for seed in range(4):
+        case = random_case(seed)
+        case, model = as_dense(case, False) if form == "dense" else (case, case.sparse(0.9))
+        doubt = doubt_of("intervals" if form == "dense" else "ball", case, seed)
+        policy = shares = random_policy(case, seed)
+        if form == "actions":
+            shares = np.eye(A)[policy := policy.argmax(1)]
+        horizon = 3 if form == "horizon" else None
+        found = robust_value_iteration(model, policy=policy, horizon=horizon, **doubt)
+        U = np.zeros(S) if horizon else found.U
+        for _ in range(horizon or 1):
+            Q = worst_Q(case, 0.9, U, **doubt)
+            U = (shares * np.where(case.mask, Q, 0)).sum(1)
+        bound = float(found.error_bound)
+        assert abs(U - found.U).max() / (1 if horizon else 1 - 0.9) <= bound
+        assert bound <= 2e-3 * abs(case.rewards).max()
+        np.testing.assert_allclose(found.Q, Q, atol=bound)
+        np.testing.assert_allclose(adm.evaluate(found.worst_model, policy).U, U, atol=2 * bound)
+    barred = case.mask.argmin(1) if form == "actions" else np.full((S, A), 1 / A)
+    with pytest.raises(RuntimeError, match="must choose among the available actions"):
+        robust_value_iteration(model, policy=barred, horizon=horizon, **doubt)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("gamma", [0.9, 1.0])
+def test_the_worst_value_of_a_random_policy_has_derivatives(gamma):
+    """Each step costs 1 or 3 and ends the episode with chance 0.2 or 0.6, less half the radius."""
+    T, ends = [[[0.8, 0.2], [0.4, 0.6]]] * 2, np.array([False, True])
+    model = adm.DiscreteMDP(T, [[-1, -3]] * 2, gamma, terminal=ends)
+
+    def value(q, radius):
+        policy = jnp.array([[1 - q, q]] * 2)
+        return robust_value_iteration(model, radius=radius, policy=policy).U[0]
+
+    def exact(q, radius):
+        return -(1 + 2 * q) / (1 - gamma * (0.8 - 0.4 * q + radius / 2))
+
+    found, truth = (jax.jit(jax.value_and_grad(f, (0, 1)))(0.3, 0.1) for f in (value, exact))
+    np.testing.assert_allclose(jax.tree.leaves(found), jax.tree.leaves(truth), 1e-6)
 
 
 @pytest.mark.parametrize(("width", "shared"), [slow(20, False), slow(100, True), slow(100, False)])

@@ -126,10 +126,18 @@ def _table_and_solver(
     mdp: FiniteProblem, policy: Policy, horizon: int | None, average: bool
 ) -> tuple[Array | TimedPolicy, Solver]:
     """The policy as a table, and what evaluates it exactly."""
+    table, horizon = table_and_horizon(mdp, policy, horizon)
+    method = ValueIteration() if np.any(average) else PolicyIteration()
+    return table, unless_horizon(method, mdp, horizon)
+
+
+def table_and_horizon(
+    mdp: FiniteProblem, policy: Policy, horizon: int | None
+) -> tuple[Array | TimedPolicy, int | None]:
+    """The policy as a table, and the number of steps to follow it for."""
     table, horizon = as_table(mdp, policy), horizon_of(mdp, horizon)
     if isinstance(table, TimedPolicy):
         if horizon is not None and horizon > table.horizon:
             raise ValueError(f"The TimedPolicy covers {table.horizon} steps, not {horizon}.")
         horizon = horizon or table.horizon
-    method = ValueIteration() if np.any(average) else PolicyIteration()
-    return table, unless_horizon(method, mdp, horizon)
+    return table, horizon

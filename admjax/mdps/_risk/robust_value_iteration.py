@@ -20,6 +20,7 @@ from ..._numerics.arrays import is_traced, stop_gradients
 from ..._numerics.control import run_if
 from ..._numerics.ties import near_best, tie_share
 from ...core import FiniteProblem
+from ...core._interfaces import Policy
 from ...core._iteration import Status
 from ...models import DiscreteMDP, SparseMDP, TimeVaryingMDP, to_dense, to_sparse
 from ...models._checks import Table
@@ -30,6 +31,7 @@ from .._backups.worst_case import Listed, WorstCaseBackup, wide_rows
 from .._criteria.base import Settings
 from .._criteria.total.criterion import Total
 from .._methods.backward_induction import unless_horizon
+from .._methods.policy_evaluation import table_and_horizon
 from .._methods.value_iteration import ValueIteration
 from .._model.failures import Code
 from .._model.graph import route
@@ -63,6 +65,7 @@ def robust_value_iteration(
     radius: Table | None = None,
     lower: Bound | None = None,
     upper: Bound | None = None,
+    policy: Policy | None = None,
     horizon: int | None = None,
     **options: Unpack[Options],
 ) -> RobustSolution:
@@ -78,6 +81,8 @@ def robust_value_iteration(
         lower, upper: In place of `radius`, bounds on each probability. Each is a table in the shape
             of `mdp.T` or of a sparse model's `probs`, or a function such as `lambda p: p + 0.1`,
             which leaves impossible outcomes so. What lies outside 0 to 1 is clipped.
+        policy: One to judge, in place of the best. It may be any that `evaluate` takes, and the
+            values are differentiable in its probabilities.
         horizon: The number of steps; by default the problem's own, or unlimited.
         options: See `Options`. It takes no `mesh`.
 
@@ -100,9 +105,11 @@ def robust_value_iteration(
         model = to_sparse(model) if _is_faster_sparse(model) else model
         sets = (checked_radius(model, radius),)
     wide = wide_rows(getattr(model, "overflow", None), model.n_states * model.n_actions)
+    table, horizon = (None, horizon) if policy is None else table_and_horizon(mdp, policy, horizon)
     inner = unless_horizon(ValueIteration(), model, horizon)
     solver = _WithWorstProbabilities(inner, horizon=inner.horizon)
-    solution = run(model, solver, WorstCaseBackup(*sets, wide=wide), **checked(options))
+    backup = WorstCaseBackup(*sets, wide=wide)
+    solution = run(model, solver, backup, policy=table, **checked(options))
     if (probs := solution.worst_model) is None:
         return solution
     if inner.horizon is not None:
@@ -126,7 +133,7 @@ class _WithWorstProbabilities(Solver):
             return self._over_horizon(backup, question, settings, status, self.horizon)
         solution, status = self.inner.solve(backup, question, settings, status)
         worst = backup.worst_probabilities(solution.U)
-        if Total in question.criteria:
+        if Total in question.criteria and question.policy is None:
             fixed = stop_gradients(backup), stop_gradients(solution)
             policy, status = _sure_to_collect(*fixed, status)
             solution = dataclasses.replace(solution, policy=policy, converged=status.converged)

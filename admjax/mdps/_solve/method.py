@@ -19,6 +19,7 @@ from ...core import TimedPolicy
 from ...core._iteration import Status, iterate
 from ...models._operators import Values
 from .._backups.base import Backup
+from .._backups.followed import followed
 from .._criteria.base import Answer, Certificate, Criterion, Iterates, Settings
 from .._model.failures import Code
 from .._model.model import PolicyTable
@@ -75,9 +76,9 @@ class Method(Solver):
         self, backup: Backup, question: Question, settings: Settings, status: Status
     ) -> tuple[Solution, Status]:
         policy: Any = question.policy
-        model, criterion = backup.model, question.criteria[-1]
+        whole, criterion = backup, question.criteria[-1]
         if policy is not None:
-            backup = backup.changed(lambda model: model.under(policy, with_rounding=True))
+            backup = followed(whole, policy)
         answer = _solve_either(stop_gradients(backup), self, question.criteria, settings, status)
         solution = criterion.solution(backup, answer)
         if policy is None:
@@ -86,7 +87,10 @@ class Method(Solver):
             # A chain has one action, so the trace shows the policy's likeliest in its place.
             actions = policy if policy.ndim == 1 else best_index(stop_gradients(policy))
             trace = Trace(trace.U, jnp.broadcast_to(actions, trace.policy.shape), trace.residual)
-        Q = criterion.action_values(model, solution)
+        if whole.affine:
+            Q = criterion.action_values(whole.model, solution)
+        else:
+            Q = whole.lookahead(solution.U)
         return dataclasses.replace(solution, Q=Q, policy=policy, trace=trace), answer.status
 
 
