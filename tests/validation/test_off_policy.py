@@ -1,3 +1,5 @@
+from collections import namedtuple
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -165,6 +167,46 @@ def test_labels_files_and_frames_give_one_answer(tmp_path):
         world.estimate(named)
 
 
+@pytest.mark.parametrize("form", ["actions", "random", "timed"])
+@pytest.mark.parametrize("records", [False, True])
+def test_a_solution_s_frame_is_a_policy_for_any_log(form, records, tmp_path):
+    import pandas as pd
+
+    world, rng = (
+        World(episodes=200, horizon=3, ending=0.1 * (form == "random")),
+        np.random.default_rng(0),
+    )
+    log = world.log(0)
+    named = {name: x for name, x in log.items() if "state" not in name}
+    named["action"] = np.array(["wait", "go"])[log["action"]]
+    for name in "state", "next_state":
+        fields = {f"{name}.U": log[name] // 2, f"{name}.wear": np.array(["y", "x"])[log[name] % 2]}
+        named |= fields if records else {name: np.array(list("dcba"))[log[name]]}
+    states = [(0, "x"), (1, "x"), (1, "y"), (0, "y")] if records else list("cabd")
+    labels = list(map(namedtuple("State", "U wear")._make, states)) if records else states
+    fitted = adm.models.from_log(named, GAMMA, states=labels, actions=["go", "wait"])
+    tables = rng.integers(A, size=(3, fitted.n_states))
+    if form != "timed":
+        tables = rng.dirichlet([1, 1], fitted.n_states) if form == "random" else tables[0]
+    solution = SimpleNamespace(policy=adm.TimedPolicy(tables) if form == "timed" else tables)
+
+    # The same policy in the numbers of the first log.
+    rows = [3, 0, 2, 1]
+    plain = adm.TimedPolicy(1 - tables[:, rows]) if form == "timed" else 1 - tables[rows]
+    expected = world.estimate(log, plain, method="maximum_likelihood").interval
+    frames = [
+        adm.models.to_frame(fitted, solution, library=x) for x in ("pandas", "polars", "dict")
+    ]
+    adm.save(path := tmp_path / "policy.csv", frames[0])
+    for frame in (*frames, pd.read_csv(path)[::-1]):
+        found = world.estimate(named, frame, method="maximum_likelihood")
+        np.testing.assert_allclose(found.interval, expected, 1e-5)
+    with pytest.raises(ValueError, match="more than one row for the state"):
+        world.estimate(named, pd.concat(frames[:1] * 2))
+    with pytest.raises(ValueError, match="no column named action"):
+        world.estimate(named, frames[0].drop(columns="action"))
+
+
 def chain(copies=30, **changes):
     """Two episodes from 0, repeated. State 2 is never met, and state 3 has only action 0."""
     rows = {"s": [0, 1, 0, 3], "a": [0, 1, 1, 0], "r": [1, 2, 3, 4], "sp": [1, 1, 3, 3]} | changes
@@ -214,6 +256,7 @@ def test_episodes_that_end_need_no_horizon():
         (chain(1) | {"episode": [0, 0, 1, 2]}, {}, "row 2: The episode stops after 1 of 2"),
         (chain(1) | {"episode": [0] * 4}, {}, "two episodes or more"),
         (chain(done=[0, 1, 0, 0]), {}, "by the indices of the log's fitted model"),
+        (chain(a=[1, 2, 2, 1], s=[0, 1, 0, 2], sp=[1, 1, 2, 3]), {}, "cannot support.*Pass model="),
         (chain(), {"method": "doubly robust"}, "Did you mean 'doubly_robust'"),
         (chain(), {"gamma": 2}, "gamma must be"),
     ],

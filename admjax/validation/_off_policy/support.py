@@ -8,6 +8,7 @@ from jaxtyping import Float
 from ...core._errors import refuse_large
 from ...models._records import quoted
 from .evidence import ByPair, Evidence
+from .target import TWO_READINGS
 
 # Any large log has a fringe of states that it barely saw. A policy may stray there this often.
 _MOST_STRAYING = 0.01
@@ -47,7 +48,8 @@ def visits_of(evidence: Evidence) -> Visits:
         here = moves @ taken
     known_well = evidence.by_state(evidence.model.counts) >= _MANY_VISITS
     if strayed.sum() > _MOST_STRAYING or strayed[known_well].any():
-        raise ValueError(_unsupported(evidence, states, strayed))
+        doubt = f" {TWO_READINGS}" * bool(evidence.target.in_doubt)
+        raise ValueError(_unsupported(evidence, states, strayed) + doubt)
     return Visits(states, pairs, unsupported, here.sum())
 
 

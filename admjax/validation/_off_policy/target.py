@@ -1,5 +1,6 @@
 """The policy that is judged, lined up with the states and actions of a log."""
 
+import collections
 import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -11,10 +12,18 @@ from ...core import FiniteProblem, TablePolicy, TimedPolicy
 from ...core._errors import is_distribution
 from ...core._interfaces import as_agent
 from ...mdps._model import as_table
+from ...models._labels import by_field
 from ...models._mdp import refuse_huge_sparse
-from ...models._records import Steps, finder, quoted
+from ...models._records import Steps, finder, listed_columns, quoted
 
-_BY_LABEL = "Pass model=, the MDP whose indices it uses, or give the policy as {state: action}."
+_BY_LABEL = (
+    "Pass model=, the MDP whose indices it uses, such as the one that from_log gave. Or give the "
+    "policy by label, as {state: action} or to_frame(mdp, solution)."
+)
+TWO_READINGS = (
+    "The log's numbers do not run 0, 1, 2, ..., so the policy could go by them or by the indices "
+    f"of the log's fitted model. {_BY_LABEL}"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,32 +50,25 @@ class Target:
         table = table.astype(float)
         return table / np.maximum(table.sum(1, keepdims=True), 0.5)
 
-    def refuse_two_readings(self) -> None:
-        if self.in_doubt:
-            raise ValueError(
-                "The log's numbers do not run 0, 1, 2, ..., so the policy could go by them "
-                f"or by the indices of the log's fitted model. {_BY_LABEL}"
-            )
-
 
 def as_target(policy: Any, steps: Steps, model: FiniteProblem | None) -> Target:
-    """A mapping goes by label, and a table by the model's indices or else by the log's numbers."""
+    """A mapping or a frame goes by label, and a table by the model's indices or the log's."""
     own = np.arange(len(steps.states)), np.arange(len(steps.actions))
-    if hasattr(policy, "columns"):
-        raise TypeError("The policy is a data frame. Zip two of its columns into {state: action}.")
+    is_frame = hasattr(policy, "columns") or (
+        isinstance(policy, Mapping) and isinstance(policy.get("action"), np.ndarray | list)
+    )
     # A pandas Series is a mapping too.
-    if hasattr(policy, "items"):
-        table, actions = _tabulated(policy, steps)
-        return Target(table[None], *own, actions)
+    if is_frame or hasattr(policy, "items"):
+        rules = _rules(listed_columns(policy), steps) if is_frame else [policy]
+        tables, actions = _tabulated(rules, steps)
+        return Target(tables, *own, actions)
     if model is not None:
         policy = as_table(model, policy)
     elif not isinstance(policy := as_agent(policy), TablePolicy | TimedPolicy):
         raise ValueError(f"A policy that is no table must be listed state by state. {_BY_LABEL}")
     timed = isinstance(policy, TimedPolicy)
     tables = np.asarray(getattr(policy, "table", policy))
-    tables = tables[: steps.horizon] if timed else tables[None]
-    if timed and len(tables) < steps.horizon:
-        raise ValueError(f"The policy covers {len(tables)} steps, but {steps.horizon} are counted.")
+    tables = _counted(tables, steps) if timed else tables[None]
     if model is not None:
         return Target(tables, *own, steps.actions)
 
@@ -97,12 +99,52 @@ def _as_indices(kind: str, labels: Sequence[Any], count: int) -> Int[np.ndarray,
     return np.array(labels, int)
 
 
-def _tabulated(policy: Any, steps: Steps) -> tuple[np.ndarray, list[Hashable]]:
-    """The table of a mapping, and the log's actions followed by any others that it takes."""
+def _counted(by_step: Any, steps: Steps) -> Any:
+    if len(by_step) < steps.horizon:
+        raise ValueError(
+            f"The policy covers {len(by_step)} steps, but {steps.horizon} are counted."
+        )
+    return by_step[: steps.horizon]
+
+
+def _states(columns: dict[Any, list[Any]], steps: Steps) -> list[Hashable]:
+    """The state of each row. A column holds the whole labels if some are not records."""
+    fields = [f"state.{x}" if f"state.{x}" in columns else x for x in by_field(steps.states)]
+    whole = "label" if "state" in fields else "state"
+    for name in (*(fields or [whole]), "action"):
+        if name not in columns:
+            raise ValueError(f"The policy has no column named {name}, only {list(columns)}.")
+    states = [*zip(*(columns[x] for x in fields), strict=True)] if fields else columns[whole]
+    if fields and whole in columns:
+        states = [
+            x if None in parts else parts for parts, x in zip(states, columns[whole], strict=True)
+        ]
+    if len(set(states)) < len(states):
+        twice = collections.Counter(states).most_common(1)[0][0]
+        raise ValueError(f"The policy has more than one row for the state {quoted(twice)}.")
+    return states
+
+
+def _rules(columns: dict[Any, list[Any]], steps: Steps) -> list[dict[Any, Any]]:
+    """A mapping for each step, from the columns that `to_frame` gives a solution."""
+    states, rules = _states(columns, steps), []
+    while f"action{(suffix := f'_{len(rules)}' * bool(rules))}" in columns:
+        prefix, choices = f"probability{suffix}.", columns[f"action{suffix}"]
+        shares = {x[len(prefix) :]: at for x, at in columns.items() if str(x).startswith(prefix)}
+        if shares:
+            choices = [
+                dict(zip(shares, row, strict=True)) for row in zip(*shares.values(), strict=True)
+            ]
+        rules.append(dict(zip(states, choices, strict=True)))
+    return _counted(rules, steps) if len(rules) > 1 else rules
+
+
+def _tabulated(rules: list[Any], steps: Steps) -> tuple[np.ndarray, list[Hashable]]:
+    """A table for each mapping, and the log's actions followed by any others that they take."""
     state_of, action_of = finder(steps.states), finder(steps.actions)
     others: dict[Hashable, int] = {}
-    chances: dict[tuple[int, int], float] = {}
-    for state, choice in policy.items():
+    chances: dict[tuple[int, int, int], float] = collections.defaultdict(float)
+    for step, (state, choice) in ((t, x) for t, rule in enumerate(rules) for x in rule.items()):
         shares = choice if isinstance(choice, Mapping) else {choice: 1.0}
         if not shares or not is_distribution(np.array(list(shares.values()), float)):
             raise ValueError(
@@ -114,10 +156,10 @@ def _tabulated(policy: Any, steps: Steps) -> tuple[np.ndarray, list[Hashable]]:
         for action, share in shares.items():
             if (column := action_of(action)) is None:
                 column = others.setdefault(action, len(steps.actions) + len(others))
-            chances[row, column] = chances.get((row, column), 0) + share
+            chances[step, row, column] += share
     actions = [*steps.actions, *others]
-    refuse_huge_sparse(len(steps.states), len(actions))
-    table = np.zeros((len(steps.states), len(actions)))
+    refuse_huge_sparse(len(rules) * len(steps.states), len(actions))
+    table = np.zeros((len(rules), len(steps.states), len(actions)))
     for at, share in chances.items():
         table[at] = share
     return table, actions

@@ -14,7 +14,7 @@ from .._monte_carlo import Estimate, as_confidence
 from .evidence import Evidence
 from .maximum_likelihood import maximum_likelihood
 from .support import visits_of
-from .target import as_target
+from .target import TWO_READINGS, as_target
 from .weighting import doubly_robust, importance_sampling
 
 _METHODS = {
@@ -49,9 +49,9 @@ def off_policy_value(
     Args:
         log: As for `models.from_log`, with its episodes marked. With no column `propensity`, an
             action's chance is its share of the steps from its state.
-        policy: `{state: action}` or `{state: {action: probability}}`, by label. Or a table of
-            actions or probabilities, or a `TimedPolicy`, by index. It must not have been chosen by
-            this log, or the estimate flatters it.
+        policy: `{state: action}`, `{state: {action: probability}}` or a solution's frame from
+            `models.to_frame`, by label. Or a table of actions or probabilities, or a `TimedPolicy`,
+            by index. It must not have been chosen by this log, or the estimate flatters it.
         gamma: The discount, from 0 to 1.
         horizon: The number of steps to count. If every episode ends, it may be left out.
         model: The MDP whose indices the policy uses, unless the log holds those indices. Only its
@@ -96,7 +96,8 @@ def off_policy_value(
     target = as_target(policy, steps, model)
     evidence = Evidence(steps, target, float(np.asarray(gamma)))
     visits = visits_of(evidence)
-    target.refuse_two_readings()
+    if target.in_doubt:
+        raise ValueError(TWO_READINGS)
 
     # Weights that overflow give an infinite error, which is the truth about them.
     with np.errstate(over="ignore", invalid="ignore"):
