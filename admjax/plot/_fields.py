@@ -16,7 +16,10 @@ from ._values import policy_table
 
 # The most cells along an axis that get a mark each, and the most actions that get a shape each.
 _MOST_MARKS, _MOST_SHAPES = 24, len(style.COLOURS)
+# The most cells along an axis that leave room for a percentage.
+_MOST_CHANCES = 16
 _TERMINAL = -1
+_BOX = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.8}
 
 
 def fields(
@@ -33,7 +36,8 @@ def fields(
     """Values and actions over two fields of the state, with any others held.
 
     Values are colours, on which lines and marks show the actions. With no `U`, the actions are the
-    colours. A random policy shows its likeliest action, and a `TimedPolicy` its first step.
+    colours. A random policy shows its likeliest action, with its chance if the cells have room. A
+    `TimedPolicy` shows its first step.
 
     Args:
         problem: A finite problem whose states are `Records`, named tuples or dataclasses.
@@ -53,11 +57,11 @@ def fields(
         raise ValueError("There is nothing to draw. Give U, a policy or a solution.")
     if U is not None and len(U := checks.numbers("U", U, 1)) != problem.n_states:
         raise ValueError(f"U has {len(U)} values, but the problem has {problem.n_states} states.")
-    chosen, title = None, "Action"
+    chosen, chances, title = None, None, "Action"
     if policy is not None:
         table = policy_table(problem, policy, states)
         if table.ndim == 3:
-            table, title = table.argmax(-1), "Likeliest action"
+            table, chances, title = table.argmax(-1), table.max(-1), "Likeliest action"
         chosen = np.where(terminal_states(problem)[states], _TERMINAL, table)
         chosen = np.ma.masked_array(chosen, states == GAP)
 
@@ -71,6 +75,8 @@ def fields(
         if chosen is not None:
             _borders(ax, chosen.filled(_TERMINAL - 1))
             _marks(ax, chosen, problem.actions, title)
+    if chosen is not None and chances is not None and max(chances.shape) <= _MOST_CHANCES:
+        _chances(ax, np.where(chosen.filled(_TERMINAL) == _TERMINAL, 1, chances), U is not None)
     style.name_ticks(ax.xaxis, _short(across), most=12)
     style.name_ticks(ax.yaxis, _short(up), most=16)
     ax.set_title(style.wrapped(held, 64), size="medium", **style.LITERAL)
@@ -135,6 +141,13 @@ def _regions(ax: Axes, chosen: Any, actions: Sequence[Any], title: str, look: An
     style.legend(ax, named, beside=True, title=title)
 
 
+def _chances(ax: Axes, chances: np.ndarray, under_marks: bool) -> None:
+    """A percentage wherever the action is not sure, or a mixture would pass for a plain rule."""
+    for row, column in np.argwhere(chances < 0.995):
+        at = column, row - 0.3 * under_marks
+        ax.text(*at, f"{chances[row, column]:.0%}", size=8, ha="center", va="center", bbox=_BOX)
+
+
 def _borders(ax: Axes, chosen: np.ndarray) -> None:
     """A line between any two neighbours that take different actions."""
     look: Any = {"color": "white", "linewidth": 1.2 if max(chosen.shape) <= 100 else 0.6}
@@ -158,11 +171,10 @@ def _marks(ax: Axes, chosen: Any, actions: Sequence[Any], title: str) -> None:
         # A region that lies between the marked cells still gets one mark.
         cells = np.argwhere(taken & marked) if (taken & marked).any() else np.argwhere(taken)[:1]
         if not few:
-            box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.8}
             text = style.wrapped("■" if action == _TERMINAL else actions[action], 6, 1)
             for row, column in cells:
                 ax.text(
-                    column, row, text, size=7, ha="center", va="center", bbox=box, **style.LITERAL
+                    column, row, text, size=7, ha="center", va="center", bbox=_BOX, **style.LITERAL
                 )
             continue
         key = action if len(actions) <= _MOST_SHAPES else rank

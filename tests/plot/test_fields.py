@@ -17,6 +17,13 @@ def model(states=STATES, actions=("run", "fix")):
     return adm.SparseMDP(*tables, states=states, actions=actions, terminal=ends)
 
 
+def test_a_random_choice_shows_its_chance(ax):
+    policy = np.eye(2)[np.zeros(24, int)]
+    policy[0] = 0.3, 0.7
+    adm.plot.fields(model(), policy=policy, ax=ax)
+    assert [(text.get_text(), text.get_position()) for text in ax.texts] == [("70%", (0, 0))]
+
+
 def test_any_two_fields_are_drawn_with_the_others_held(ax, shown):
     adm.plot.fields(model(), U, POLICY, x="load", y="age", at={"site": "b"}, ax=ax)
     np.testing.assert_array_equal(ax.images[0].get_array(), U.reshape(3, 2, 4)[:, 1])
