@@ -60,6 +60,7 @@ nav:
       - solvers.md
       - time.md
       - risk.md
+      - fleet.md
       - approximation.md
       - planning.md
       - policy-search.md
