@@ -126,7 +126,9 @@ def _groups(small: bool) -> dict[str, list[_Job]]:
             both("The same under jit", lambda: _survey.inference(size(10**6), True)),
             both(
                 "1e6 particles",
-                lambda: _survey.track(filters.Particle(problems.kayak(), size(10**6)), 100),
+                lambda: _survey.track(
+                    filters.Particle(problems.kayak(), particles=size(10**6)), 100
+                ),
             ),
             both(
                 "Kalman filter, 1e5 steps",

@@ -128,7 +128,7 @@ def _families() -> dict[str, Callable[[], _survey.Call]]:
             lambda: adm.pomdps.point_based_value_iteration(tiger, beliefs, iterations=5).value
         ),
         "Kalman filters": lambda: _survey.track(adm.filters.Kalman(kayak), 100),
-        "particle filters": lambda: _survey.track(adm.filters.Particle(kayak, 1000), 100),
+        "particle filters": lambda: _survey.track(adm.filters.Particle(kayak, particles=1000), 100),
         "games": lambda: _survey.small_games(1000),
         "networks": lambda: lambda: adm.networks.direct_sampling(commute, key=key, samples=1000),
     }

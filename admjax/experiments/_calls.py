@@ -54,10 +54,10 @@ def parameters(function: Callable[..., Any], *supplied: str) -> dict[str, Any]:
     for name, each in inspect.signature(function).parameters.items():
         if each.kind is not each.VAR_KEYWORD:
             found[name] = each.default
-        elif function in (solve, evaluate):
+        elif (bare := inspect.unwrap(function)) in (solve, evaluate):
             # What some kind of model takes. Each solver refuses those that it has no use for.
             found |= dict.fromkeys(["horizon", "average", *Options.__annotations__])
-            found |= {"evidence": None} if function is solve else {}
+            found |= {"evidence": None} if bare is solve else {}
         else:
             for options in typing.get_args(each.annotation):
                 found |= dict.fromkeys(options.__annotations__)

@@ -259,13 +259,18 @@ def test_what_the_formats_cannot_hold_is_refused(tmp_path):
         def final_reward(self, state):
             return 1.0
 
+    class Endless(adm.DiscreteMDP):
+        def is_terminal(self, state):
+            return False
+
     drone, gamble = P.delivery_drone(), adm.SparseMDP([[[0, 0]]], [[[0.5, 0.5]]], [[[0, 4]]], 0.5)
     for name, value, error, message in [
         ("x.pomdp", drone, TypeError, "use .mdp"),
         ("x.mdp", P.tiger(), TypeError, "Use .pomdp"),
         ("x.alpha", P.tiger(), TypeError, "Solution, Bound or AlphaVectorPolicy"),
         ("x.mdp", gamble, ValueError, "one reward for each next state.* state 0, action 0"),
-        ("x.mdp", Generous([[[1.0]]], [[0]], 0.5, horizon=2), ValueError, "rules of its own"),
+        ("x.mdp", Generous([[[1.0]]], [[0]], 0.5, horizon=2), ValueError, "no final_reward"),
+        ("x.mdp", Endless([[[1.0]]], [[0]], 0.5), ValueError, "rules of its own"),
         ("x.mdp", adm.replace(drone, states=[b"a", "b"]), ValueError, "b'a' would not read back"),
         ("x.mdp", adm.replace(drone, states=[np.nan, 1]), ValueError, "nan would not read back"),
         ("x.txt", drone, ValueError, "does not write .txt files, only .adm, .csv"),

@@ -67,7 +67,7 @@ def read_body(text: str, header: Header, column: int | None) -> Body:
             raise line_error(header.line + 1 + np.flatnonzero(among)[at], describe(at))
 
     order, n_states = kinds[kinds != _BLANK], header.n_states
-    following = np.append(order[1:], _BLANK)
+    following = np.pad(order[1:], (0, 1), constant_values=_BLANK)
     refuse(None, order[:1] != _STATE, lambda _: "The model must begin with 'state 0'.")
     refuse(None, (order == _STATE) & (following != _ACTION), lambda _: "The state has no action.")
     empty = (order == _ACTION) & (following != _OUTCOME)
