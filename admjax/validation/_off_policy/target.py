@@ -54,12 +54,9 @@ class Target:
 def as_target(policy: Any, steps: Steps, model: FiniteProblem | None) -> Target:
     """A mapping or a frame goes by label, and a table by the model's indices or the log's."""
     own = np.arange(len(steps.states)), np.arange(len(steps.actions))
-    is_frame = hasattr(policy, "columns") or (
-        isinstance(policy, Mapping) and isinstance(policy.get("action"), np.ndarray | list)
-    )
     # A pandas Series is a mapping too.
-    if is_frame or hasattr(policy, "items"):
-        rules = _rules(listed_columns(policy), steps) if is_frame else [policy]
+    if _is_frame(policy) or hasattr(policy, "items"):
+        rules = _rules(listed_columns(policy), steps) if _is_frame(policy) else [policy]
         tables, actions = _tabulated(rules, steps)
         return Target(tables, *own, actions)
     if model is not None:
@@ -89,6 +86,13 @@ def as_target(policy: Any, steps: Steps, model: FiniteProblem | None) -> Target:
     )
 
 
+def _is_frame(policy: Any) -> bool:
+    """A dict of columns has a list under "action", where a policy would have one action."""
+    if isinstance(policy, Mapping):
+        return isinstance(policy.get("action"), np.ndarray | list)
+    return hasattr(policy, "columns")
+
+
 def _as_indices(kind: str, labels: Sequence[Any], count: int) -> Int[np.ndarray, " n"]:
     for label in labels:
         if not (isinstance(label, int) and 0 <= label < count):
@@ -107,13 +111,14 @@ def _counted(by_step: Any, steps: Steps) -> Any:
     return by_step[: steps.horizon]
 
 
-def _states(columns: dict[Any, list[Any]], steps: Steps) -> list[Hashable]:
+def _states(columns: dict[Any, list[Any]], steps: Steps) -> list[Any]:
     """The state of each row. A column holds the whole labels if some are not records."""
     fields = [f"state.{x}" if f"state.{x}" in columns else x for x in by_field(steps.states)]
     whole = "label" if "state" in fields else "state"
     for name in (*(fields or [whole]), "action"):
         if name not in columns:
-            raise ValueError(f"The policy has no column named {name}, only {list(columns)}.")
+            hint = " If the log holds indices, pass model=." * (name == "state")
+            raise ValueError(f"The policy has no column named {name}, only {list(columns)}.{hint}")
     states = [*zip(*(columns[x] for x in fields), strict=True)] if fields else columns[whole]
     if fields and whole in columns:
         states = [
