@@ -55,7 +55,7 @@ def plan(tables: SearchTables, known: Bounds) -> tuple[Indices, Indices]:
     _, action, first, pool = known.root
     nodes, places = pool.reachable(first)
     members = known.groups.members
-    steps = np.append(0, members.indices[members.indptr[nodes.groups]] // len(tables.O[0]))
+    steps = np.pad(members.indices[members.indptr[nodes.groups]] // len(tables.O[0]), (1, 0))
     successors = 1 + np.vstack([places[first], nodes.successors])
     order = np.argsort(steps, kind="stable")
     # A successor that is not of the next step follows an impossible observation: any will do.
