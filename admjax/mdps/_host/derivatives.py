@@ -32,7 +32,13 @@ from .solutions import Answered, Asked
 
 def tangent_of(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """A compiled function from the arguments and their steps to the change in the result."""
-    return filter_jit(lambda points, steps: eqx.filter_jvp(function, points, steps)[1])
+
+    def tangent(points: PyTree, steps: PyTree) -> PyTree:
+        results, changes = eqx.filter_jvp(function, points, steps)
+        # Equinox gives `None` for a result that no step reaches.
+        return jax.tree.map(lambda x, dx: jnp.zeros_like(x) if dx is None else dx, results, changes)
+
+    return filter_jit(tangent)
 
 
 def with_first_derivative(
