@@ -107,10 +107,11 @@ def solve_average(
     gain, noise = start @ best.gains, max(4 / 3 * rows.roundoff, 4e-15) * best.scales
     visited = best.run.recurrent & _reached(best.chain, start)
     low = (best.changes - noise)[best.policy[visited]].min()
-    high = (best.changes + noise)[lasting & _reached(rows, start)[rows.states]].max()
+    highs = np.where(lasting & _reached(rows, start)[rows.states], best.changes + noise, -np.inf)
+    high = highs.max()
     bound = max(high - gain, gain - low) + 2 * rows.roundoff * (high - low + abs(gain))
     # Where chance decides among classes of different gain, the range is no bound worth stating.
-    blur = noise[best.policy[best.run.recurrent]].max()
+    blur = max(noise[best.policy[best.run.recurrent]].max(), noise[highs.argmax()])
     if bound > LOOSEST_ACCURACY * (start @ best.sizes) + 4 * blur:
         bound = np.inf
     excess = best.changes - best.gains[rows.states]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...models._host import Choice, RowFlags, Rows, Vector, route
+from ...models._host import Choice, RowFlags, Rows, Vector, avoiding, route
 from .reduction import Reduction
 
 
@@ -13,9 +13,11 @@ def nearest_end(rows: Rows, reduction: Reduction, U: Vector, tied: RowFlags) -> 
     policy, ends = route(rows, tied, reduction.lost)
     if ends.all():
         return policy
-    at_rest = ~ends & rows.having(reduction.idle) & (U <= 0)
+    # As on the device, a free way into a free cycle is as much a rest as the cycle is.
+    free = avoiding(rows, reduction.idle | (rows.sizes == 0))
+    at_rest = ~ends & rows.having(free) & (U <= 0)
     later, _ = route(rows, tied, ends | at_rest)
-    return np.where(ends, policy, np.where(at_rest, rows.first(reduction.idle), later))
+    return np.where(ends, policy, np.where(at_rest, rows.first(free), later))
 
 
 def first_exit(rows: Rows, reduction: Reduction, U: Vector, tied: RowFlags) -> Choice:
