@@ -17,10 +17,10 @@ from ...._numerics.reductions import magnitude, midrange
 from ...._numerics.ties import best_index, first_best
 from ...._numerics.xla.barriers import prevent_hoisting
 from ....core._iteration import Stats, Status, is_checkpoint
-from ....models._operators import Actions, Scalar, Table, Values, chosen, rows_of
+from ....models._operators import Actions, Scalar, States, Table, Values, chosen, rows_of
 from ..._backups.base import Backup
 from ..._model.failures import Code, blank_if_invalid
-from ..._model.graph import reaching
+from ..._model.graph import can_enter, reaching
 from ..._model.model import Model
 from ..._model.rounding import DEFAULT_ACCURACY, LOOSEST_ACCURACY
 from ..._solution import AverageSolution, Solution
@@ -28,6 +28,8 @@ from ..base import Answer, Certificate, Criterion, Iterates, Sweep, report
 
 # Keeping a part of the old values makes every chain aperiodic and leaves the gain as it is.
 _STEP = 0.75
+# The range of the gains is cut into so many levels, to find the moves from one gain to another.
+_LEVELS = 32
 
 
 class _Own(NamedTuple):
@@ -100,17 +102,20 @@ class Average(Criterion):
         # Ties are judged on the scale of the gain, not that of the bias.
         policy = first_best(Q - before[:, None], 2 * jnp.minimum(noise, 4 * u * magnitude(after)))
 
-        def by_state(carry: object) -> tuple[Values, Scalar]:
+        def by_state(carry: object) -> tuple[Values, Scalar, Array]:
             # The bias has grown with the gains, and its rounding too, so the rewards are used.
             pinned = prevent_hoisting(model, carry)
             chain = pinned.under(policy)
             gains, _ = split_singular(lambda x: x - chain.expect(x)[:, 0], chain.R[:, 0], False)
-            return gains, _bound_at_start(pinned, change, last.own, policy, model.at_start(gains))
+            bound = _bound_at_start(pinned, change, last.own, policy, model.at_start(gains))
+            return gains, bound, _hides_a_leak(chain, gains, noise)
 
         # A terminal state's gain is exactly 0, so if all gains are equal they are all 0.
         middle = jnp.where(model.terminal.any() & status.converged, 0, midrange(change))
         one_gain = jnp.full_like(change, middle), magnitude(change - middle) + noise
-        gains, bound = run_if(last.own.several_gains, by_state, one_gain)
+        gains, bound, leaks = run_if(last.own.several_gains, by_state, (*one_gain, jnp.bool_(0)))
+        status = status.revoked_if(leaks, Code.COARSE_GAIN, number=jnp.ptp(gains))
+        bound = jnp.where(leaks, jnp.inf, bound)
         bound += model.start_rounding * model.at_start(abs(gains))
         if (tol := self.settings.budget.tol) is not None:
             missed = jnp.isfinite(bound) & (bound > tol)
@@ -159,6 +164,34 @@ def _is_coarse(
 
     doubtful = (error > LOOSEST_ACCURACY * abs(gains).min()) & swamped.any()
     return run_if(doubtful, in_the_long_run, jnp.bool_(False))
+
+
+def _hides_a_leak(chain: Model, gains: Values, noise: Scalar) -> Array:
+    """Whether states pass for a closed class only because their way to another gain is rare.
+
+    Each step before the gain is decided adds what the gains miss of their own expectation. In
+    float64 that matters only after more steps than can be counted.
+    """
+    if gains.dtype.itemsize > 4:
+        return jnp.bool_(False)
+    gap = jnp.maximum(jnp.ptp(gains) / _LEVELS, 16 * noise)
+
+    def across(level: Array, found: States) -> States:
+        floor = gains.min() + level * gap
+        low, high = gains <= floor, gains >= floor + gap
+        return found | (high & can_enter(chain, low)[:, 0]) | (low & can_enter(chain, high)[:, 0])
+
+    crossing = lax.fori_loop(0, _LEVELS, across, jnp.zeros_like(chain.terminal))
+    undecided = reaching(chain, chain.available, crossing)
+    size = magnitude(gains)
+    missed = abs(chain.expect(gains)[:, 0] - gains) + unit_roundoff(gains.dtype) * size
+    most = LOOSEST_ACCURACY * size / jnp.where(undecided, missed, 0).max()
+    left, _ = lax.while_loop(
+        lambda carry: (carry[0].max() > 0.5) & (carry[1] < most),
+        lambda carry: (chain.expect(carry[0])[:, 0], carry[1] + 1),
+        (undecided.astype(gains.dtype), jnp.int32(0)),
+    )
+    return left.max() > 0.5
 
 
 def _relative(model: Model, U: Values) -> Values:

@@ -11,6 +11,7 @@ from ...._numerics.reductions import magnitude
 from ...._numerics.ties import best_index
 from ...._numerics.xla.barriers import prevent_hoisting
 from ....models._operators import Actions, Scalar, States, Table, Values, rows_of
+from ..._model.graph import reaching
 from ..._model.model import Model
 from ..._model.rounding import LOOSEST_ACCURACY
 from ..base import Sweep
@@ -86,7 +87,8 @@ def error_bound(
     `U` is the sweep's input, and `N` bounds the policy's steps to the end. The lower side needs a
     backup of the policy not to lower it, and the upper side a backup of any action not to raise
     it. That fails where an action ties with the best and brings the end no nearer, and then
-    `ceiling` is tried, whose bound counts only if it meets `tol`. Also returns the greatest `N`.
+    `ceiling` is tried, whose bound counts only if it meets `tol`. Also returns the greatest `N`,
+    or with a loose bound the steps of a policy that may be better, if those are more.
     """
     U, Q, rounding = sweep.before, sweep.Q, model.rounding
     u = unit_roundoff(U.dtype)
@@ -116,7 +118,31 @@ def error_bound(
     bound = jnp.where(above & below, bound, jnp.inf)
     if model.n_actions > 1:
         bound = run_if(below & ~above, despite_ties, bound)
-    return bound, steps.max()
+    longest = steps.max()
+    if model.n_actions > 1 and longest_episode(U.dtype) < _MOST_SWEEPS:
+
+        def with_rival(longest: Scalar) -> Scalar:
+            pinned = prevent_hoisting(model, longest)
+            return jnp.maximum(longest, _rival_steps(pinned, Q, policy, stopped))
+
+        longest = run_if(below & (bound > LOOSEST_ACCURACY * magnitude(U)), with_rival, longest)
+    return bound, longest
+
+
+def _rival_steps(model: Model, Q: Table, policy: Actions, stopped: States) -> Scalar:
+    """The most steps with the paid actions that are ahead of the policy's; 0 if those never end.
+
+    A lead that passes for rounding in one step adds up over an episode that is long enough.
+    """
+    ahead = (model.R != 0) & (rows_of(Q, policy) < Q)
+    rival = jnp.where(ahead.any(1), best_index(jnp.where(ahead, Q, -jnp.inf)), policy)
+    chain = model.under(rival).stopping(stopped)
+    ends = reaching(chain, chain.available, chain.terminal).all()
+
+    def count(none: Scalar) -> Scalar:
+        return steps_to_end(prevent_hoisting(chain, none), _MOST_SWEEPS).max()
+
+    return run_if(ends, count, jnp.zeros_like(model.gamma))
 
 
 def ceiling(model: Model, U: Values, resting: States) -> Values:
