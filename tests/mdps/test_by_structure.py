@@ -150,15 +150,79 @@ def test_a_long_queue_has_its_gain_and_its_shares(precision):
 
 
 @thorough
-def test_the_host_takes_over_from_slow_sweeps():
+def test_the_host_takes_over_from_slow_sweeps(monkeypatch):
     model = walk(800, [0.5, 0.499], paid=-np.arange(801.0)[:, None] - [0, 1], gamma=1 - 1e-7)
     order = np.random.default_rng(0).permutation(801)
     tables = np.argsort(order)[np.asarray(model.successors)], model.probs, model.rewards
     shuffled = adm.SparseMDP(*(np.asarray(table)[order] for table in tables), model.gamma)
-    assert choice.way_for(shuffled, False) is choice.Way.DEVICE_FIRST
+    truth = adm.solve(model).U[order]
+    monkeypatch.setattr(choice, "way_for", lambda *_: choice.Way.DEVICE_FIRST)
     found = adm.solve(shuffled)
-    np.testing.assert_allclose(found.U, adm.solve(model).U[order], rtol=1e-9)
-    assert found.iterations < 100
+    np.testing.assert_allclose(found.U, truth, rtol=1e-9)
+    assert 64 < found.iterations < 100
+
+
+def test_a_queue_needs_no_sweeps_however_its_states_are_numbered():
+    model, order = queue(2000, 1.0), np.random.default_rng(0).permutation(2001)
+    tables = np.argsort(order)[np.asarray(model.successors)], model.probs, model.rewards
+    shuffled = adm.SparseMDP(*(np.asarray(table)[order] for table in tables), 1)
+    found = adm.solve(shuffled, average=True)
+    assert found.gain == pytest.approx(-0.51, rel=1e-9)
+    assert found.iterations < 20
+    assert choice.way_for(adm.replace(lake(60, 0), gamma=0.999), False) is choice.Way.DEVICE_FIRST
+
+
+def test_a_gain_of_zero_has_a_bound(precision):
+    """Resting is free, and a round trip costs more than it pays."""
+    model = adm.SparseMDP([[[0], [1]], [[0], [0]]], np.ones((2, 2, 1)), [[0, 1], [-3, -2]], 1)
+    for solver in adm.solve, mdps.policy_iteration, mdps.linear_program:
+        found = solver(model, average=True)
+        assert abs(found.gain) <= found.error_bound < 1e-5
+
+
+def test_where_no_end_can_be_reached_ties_go_to_the_lowest_action():
+    successors = [[[1], [0]], [[1], [1]], [[2], [2]]]
+    ends = [False, False, True]
+    model = adm.SparseMDP(successors, np.ones((3, 2, 1)), np.zeros((3, 2)), 1, terminal=ends)
+    assert adm.solve(model).policy.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("average", [False, pytest.param(True, marks=thorough)])
+@pytest.mark.parametrize("varied", ["up", "start", pytest.param("paid", marks=thorough)])
+def test_a_derivative_in_one_part_of_the_model_alone(average, varied):
+    def measure(x):
+        up, start, paid = (x if name == varied else 0.25 for name in ("up", "start", "paid"))
+        how = {"paid": paid * np.arange(3.0)[:, None], "start": jnp.array([start, 1 - start, 0])}
+        model = walk(2, [up], gamma=0.9, **how)
+        visits = mdps.occupancy(model, [0, 0, 0], average=average)
+        return visits[0, 0] + adm.solve(model, average=average).value
+
+    slope = float(measure(0.4 + 1e-6) - measure(0.4 - 1e-6)) / 2e-6
+    assert jax.grad(measure)(0.4) == pytest.approx(slope, abs=1e-7)
+
+
+@thorough
+def test_a_rare_way_to_another_gain_is_not_overlooked_under_jit(float32):
+    def model(leak):
+        probs = [[[1 - leak, leak]], [[1, 0]], [[1, 0]]]
+        return adm.SparseMDP([[[0, 1]], [[1, 1]], [[2, 2]]], probs, [[2], [0], [3]], 1, start=0)
+
+    solve = jax.jit(functools.partial(adm.solve, average=True, throw=False))
+    assert adm.solve(model(1e-7), average=True).gains.tolist() == [0, 0, 3]
+    assert not solve(model(1e-7)).converged
+    found = solve(model(1e-2))
+    assert found.converged
+    np.testing.assert_allclose(found.gains, [0, 0, 3], atol=1e-3)
+
+
+@thorough
+def test_a_slow_action_that_is_better_is_not_taken_for_a_tie_under_jit(float32):
+    """Waiting costs 1 a step for 2**20 steps, which is about half the price of leaving at once."""
+    probs = [[[1 - 2.0**-20, 2.0**-20], [0, 1]], [[0, 1], [0, 1]]]
+    paid, successors = [[-1, -2e6], [0, 0]], np.broadcast_to([0, 1], (2, 2, 2))
+    model = adm.SparseMDP(successors, probs, paid, 1, terminal=[False, True], start=0)
+    assert adm.solve(model).value == -(2**20)
+    assert not jax.jit(functools.partial(adm.solve, throw=False))(model).converged
 
 
 def test_a_start_at_a_dead_end_fails_but_keeps_the_other_values():

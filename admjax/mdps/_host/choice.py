@@ -29,7 +29,7 @@ from .solutions import Answered, Asked, answer
 # From a problem, a policy, the settings, and whether the solve is a brief probe.
 Compiled = Callable[[Any, Any, Settings, bool], tuple[Solution, Status]]
 
-_SAMPLE = 64
+_SAMPLE, _SEARCH_DEPTH = 64, 64
 # Below this discount, sweeps are quick however a model mixes.
 _SLOW_DISCOUNT = 0.998
 _FEW_OUTCOMES, _THIN_STATE = 2**15, 32
@@ -77,7 +77,27 @@ def way_for(problem: Any, average: bool) -> Way:
     at = np.nonzero(possible)
     reached = at[2] if dense else np.asarray(problem.successors)[states][at]
     far = np.count_nonzero(abs(reached - states[at[0]]) > WIDEST_BAND)
-    return Way.HOST if far <= len(reached) / 10 else Way.DEVICE_FIRST
+    is_narrow = far <= len(reached) / 10 or _is_like_a_line(problem)
+    return Way.HOST if is_narrow else Way.DEVICE_FIRST
+
+
+def _is_like_a_line(problem: Any) -> bool:
+    """Whether searches from a few states go far and stay narrow, however those are numbered."""
+    dense, n = isinstance(problem, DiscreteMDP), problem.n_states
+    table, deep = np.asarray(problem.T if dense else problem.probs), 0
+    successors = np.broadcast_to(np.arange(n) if dense else problem.successors, table.shape)
+    for origin in n // 4, n // 2, 3 * n // 4:
+        seen, newest = {origin}, [origin]
+        for _ in range(_SEARCH_DEPTH):
+            reached = np.unique(successors[newest][table[newest] != 0])
+            newest = list(set(reached[(reached >= 0) & (reached < n)].tolist()) - seen)
+            if len(newest) > 2 * WIDEST_BAND:
+                return False
+            if not newest:
+                break
+            seen.update(newest)
+        deep += bool(newest)
+    return deep >= 2
 
 
 def is_concrete(*data: Any) -> bool:
