@@ -62,7 +62,7 @@ def plan(tables: SearchTables, known: Bounds) -> tuple[Indices, Indices]:
     anyone = np.append(np.searchsorted(steps[order], np.arange(1, tables.horizon)), -1)[steps]
     proper = steps[successors] == steps[:, None] + 1
     successors = np.where(proper, np.argsort(order)[successors], anyone[:, None])
-    return np.append(action, nodes.actions)[order], successors[order]
+    return np.append([action], nodes.actions)[order], successors[order]
 
 
 def _undominated(vectors: Numbers, actions: Indices) -> tuple[Numbers, Indices]:
