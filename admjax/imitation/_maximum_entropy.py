@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from .._numerics.arrays import dot, float_dtype, floats_as_arrays, is_traced, to_device
 from .._numerics.xla.programs import filter_jit
+from .._numerics.xla.tracing import under_jit
 from ..core import FiniteProblem
 from ..core._errors import as_count, raise_if
 from ..core._interfaces import settled_outcomes, split_parameters
@@ -96,7 +97,8 @@ def maximum_entropy_irl(
     if not jax.tree.leaves(split_parameters(fitted)[0]):
         raise ValueError("There is nothing to fit. Give features=, a reward module or parameters=.")
     source = floats_as_arrays(mdp) if callable(mdp) else mdp
-    if horizon is None and not is_traced(first, fitted, table) and first.gamma == 1:
+    is_known = not (is_traced(first, fitted, table) or under_jit())
+    if horizon is None and is_known and first.gamma == 1:
         _require_finite_values(_model(source, fitted, table))
     rule = chosen_optimizer(optimizer, learning_rate)
     if table is not None and not callable(reward) and optimizer is None and learning_rate is None:

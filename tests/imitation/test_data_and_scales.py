@@ -62,3 +62,11 @@ def test_demonstrations_that_float32_would_merge_are_refused(key):
     observations = np.array([[[0.0, 5e6 + 0.01 * step, 0, 0] for step in range(4)]])
     with pytest.raises(ValueError, match="precision for entry 1 of the demonstrated"):
         I.behavioral_cloning(adm.problems.cart_pole(), (observations, [[0, 1, 0, 1]]), key=key)
+
+
+def test_a_model_that_a_jitted_function_captures_can_be_fitted():
+    arms, pulls = adm.DiscreteMDP([[[1], [1]]], [[0, 0]], 0.5), ([[0]] * 2, [[1], [0]])
+    fit = jax.eval_shape(
+        lambda: adm.imitation.maximum_entropy_irl(arms, pulls, features=[[[0], [1]]]).reward
+    )
+    assert fit.shape == (1,)
