@@ -1,29 +1,24 @@
-"""The examples in the manual run as written."""
-
-import re
-from pathlib import Path
+"""The examples in the manual run as written, and print what it shows."""
 
 import pytest
+from examples import EXAMPLE, PAGES, agrees, run
 from sweeps import thorough_but
 
-ROOT = Path(__file__).parent.parent
-PAGES = {
-    page.name: page.read_text("utf-8")
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-}
+WITH_EXAMPLES = {page.name: page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))}
 
 
-def blocks(page, language):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL))
-
-
-@pytest.mark.parametrize(
-    "page",
-    thorough_but([page for page in PAGES if blocks(page, "python")], ["README.md", "solvers.md"]),
-)
-def test_the_examples_run(page, float32, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", thorough_but(list(WITH_EXAMPLES), ["README.md"]))
+def test_the_examples_print_what_is_shown(page, float32, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("drone.csv").write_text(blocks(page, "csv"))
-    names = {"__name__": __name__}
-    exec(compile(blocks(page, "python"), page, "exec"), names)
-    assert "adm" in names
+    for example, printed in run(WITH_EXAMPLES[page]):
+        shown = example["shown"] or ""
+        assert agrees(shown, printed, figures=not example["varies"]), f"{shown}\n!=\n{printed}"
+
+
+def test_an_outdated_output_is_noticed():
+    assert agrees("value 1.24, bound 2e-06", "value  1.25, bound 7e-06")
+    assert not agrees("value 1.24", "value 1.27")
+    assert not agrees("3 states", "4 states")
+    assert not agrees("bound 2e-06", "bound 0.01")
+    assert agrees("return 480", "return 500", figures=False)
+    assert not agrees("listen 1", "open 1", figures=False)
