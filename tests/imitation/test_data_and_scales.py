@@ -1,5 +1,6 @@
 """Demonstrations that could be misread, long ones, and features of any size."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
