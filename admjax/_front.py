@@ -9,8 +9,18 @@ from .core import FiniteProblem, Problem
 from .core._interfaces import Policy, require_problem
 
 if TYPE_CHECKING:
+    from . import networks
     from .mdps import AverageSolution, Options, QuadraticSolution, Solution
-    from .models import DecisionNetwork, DecPOMDP, DiscretePOMDP, SemiMarkovMDP, TimeVaryingMDP
+    from .models import (
+        POMG,
+        DecisionNetwork,
+        DecPOMDP,
+        DiscretePOMDP,
+        MarkovGame,
+        SemiMarkovMDP,
+        SimpleGame,
+        TimeVaryingMDP,
+    )
     from .models._game import FiniteGame
 
     _Finite = FiniteProblem | TimeVaryingMDP | SemiMarkovMDP
@@ -75,13 +85,15 @@ def solve(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution": ...
 @overload
 def solve(problem: "DecPOMDP", **options: Any) -> "games.TeamSolution": ...  # pyright: ignore[reportOverlappingOverload]
 @overload
+def solve(problem: "SimpleGame | MarkovGame", **options: Any) -> "games.TabularSolution": ...
+@overload
 def solve(problem: "FiniteGame", **options: Any) -> "games.Solution": ...
 @overload
 def solve(
     problem: Problem, *, horizon: int | None = None, average: bool = False, throw: bool = True
 ) -> "QuadraticSolution": ...
 @overload
-def solve(problem: "DecisionNetwork", **options: Any) -> Any: ...
+def solve(problem: "DecisionNetwork", **options: Any) -> "networks.Decision": ...
 def solve(problem: Any, **options: Any) -> Any:
     """The optimal values and policy, with a certified error bound, by the fastest exact method.
 
@@ -135,6 +147,14 @@ def evaluate(
     **options: "Unpack[Options]",
 ) -> "Solution": ...
 @overload
+def evaluate(problem: "DiscretePOMDP", policy: Any, **options: Any) -> "pomdps.Evaluation": ...
+@overload
+def evaluate(
+    problem: "SimpleGame | MarkovGame", policy: Any, **options: Any
+) -> "games.TabularSolution": ...
+@overload
+def evaluate(problem: "POMG", policy: Any, **options: Any) -> "games.Evaluation": ...
+@overload
 def evaluate(
     problem: Problem,
     policy: Policy,
@@ -143,8 +163,6 @@ def evaluate(
     average: bool = False,
     throw: bool = True,
 ) -> "QuadraticSolution": ...
-@overload
-def evaluate(problem: "DiscretePOMDP | FiniteGame", policy: Any, **options: Any) -> Any: ...
 def evaluate(problem: Problem, policy: Any, **options: Any) -> Any:
     """The exact values of a policy, under the criteria and options of `solve`.
 

@@ -1,10 +1,11 @@
 """What the solvers return."""
 
+from typing import Any
+
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core import TimedPolicy
-from ..core._pytrees import summary
+from ..core._pytrees import MaybeNone, summary
 
 
 class Trace(eqx.Module):
@@ -42,13 +43,14 @@ class Solution(eqx.Module):
 
     U: Float[Array, " s"]
     Q: Float[Array, "s a"]
-    policy: Int[Array, " s"] | Float[Array, "s a"] | TimedPolicy
+    # A model may hold a horizon, so no signature can tell which of its forms this has.
+    policy: Any
     value: Float[Array, ""]
     error_bound: Float[Array, ""]
     residual: Float[Array, ""]
     iterations: Int[Array, ""]
     converged: Bool[Array, ""]
-    trace: Trace | None
+    trace: Trace | MaybeNone
 
     __repr__ = summary
 

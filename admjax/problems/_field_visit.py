@@ -1,7 +1,7 @@
 """Visits to subscribers whose equipment wears unseen: one process, and four views of it."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -156,6 +156,9 @@ class DelayVisit(_Visits, FiniteProblem):
 class LevelVisit(DiscreteMDP):
     """The MDP on levels."""
 
+    if TYPE_CHECKING:  # which would otherwise make a constructor of the fields
+        __init__ = DiscreteMDP.__init__
+
     def rule(self, name: str | None = None) -> Int[Array, " s"]:
         """The action of the level rule in each state."""
         _rule_name(name, "level")
@@ -229,7 +232,7 @@ def _level_view(chances: Any, profits: Any, gamma: Any, horizon: int | None) -> 
         for action in range(count + 1)
     ]
     levels = _digits(np.arange(_LEVELS**count), _LEVELS, count)
-    return LevelVisit(  # pyright: ignore[reportCallIssue]
+    return LevelVisit(
         array_module(T).stack(T, 1),
         array_module(profits).pad(profits[levels], [(0, 0), (0, 1)]),
         gamma,

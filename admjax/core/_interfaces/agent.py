@@ -7,14 +7,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
+from .._pytrees.hints import MaybeNone
 from .._pytrees.module import Module
 from .._pytrees.stored import stored_as
 from .._pytrees.subclassing import hook, overrides
 from .._pytrees.summaries import brief
 from .noise import Key, from_key
-from .spaces import Space
 
-Available = Bool[Array, " a"] | None
+Available = Bool[Array, " a"] | MaybeNone
 
 
 class Spec(Module):
@@ -29,12 +29,13 @@ class Spec(Module):
         action_spaces: In a game, every player's.
     """
 
-    action_space: Space
-    observation_space: Space
+    # An agent is written for one kind of space, and reads its `n` or its `shape`.
+    action_space: Any
+    observation_space: Any
     gamma: Float[Array, ""]
     horizon: int | None = eqx.field(static=True, default=None)
     player: int = eqx.field(static=True, default=0)
-    action_spaces: tuple[Space, ...] = ()
+    action_spaces: tuple[Any, ...] = ()
 
 
 class Transition(NamedTuple):
@@ -52,11 +53,11 @@ class Transition(NamedTuple):
 
     observation: PyTree
     action: PyTree
-    reward: Float[Array, ""]
+    reward: Float[Array, ""] | Any
     next_observation: PyTree
     next_available: Available
-    terminated: Bool[Array, ""]
-    truncated: Bool[Array, ""]
+    terminated: Bool[Array, ""] | Any
+    truncated: Bool[Array, ""] | Any
 
 
 class Agent(Module):

@@ -4,7 +4,7 @@ import abc
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -67,8 +67,11 @@ class FiniteProblem(Problem):
         [1, 1, 0]
     """
 
-    n_states: eqx.AbstractVar[int]
-    n_actions: eqx.AbstractVar[int]
+    if TYPE_CHECKING:  # as in `Problem`
+        n_states = n_actions = cast(int, ...)
+    else:
+        n_states: eqx.AbstractVar[int]
+        n_actions: eqx.AbstractVar[int]
 
     _signatures: ClassVar[dict[str, str]] = Problem._signatures | {"outcomes": "state, action"}
 
@@ -125,7 +128,7 @@ class FiniteProblem(Problem):
         return Discrete(self.n_states)
 
     @abc.abstractmethod
-    def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
+    def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes | Any:
         """Each outcome's probability, next state and reward. A state may appear twice.
 
         Every next state must exist, even one of probability 0, so clip them at the edges.

@@ -1,7 +1,7 @@
 """What a decision problem is."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import float_dtype
+from .._pytrees.hints import MaybeNone
 from .._pytrees.module import Module
 from .._pytrees.subclassing import default, hook, method, overrides
 from .noise import from_key
@@ -54,9 +55,14 @@ class Problem(Module):
         -1.0
     """
 
-    gamma: eqx.AbstractVar[Float[Array, ""]]
-    action_space: eqx.AbstractVar[Space]
-    observation_space: eqx.AbstractVar[Space]
+    # Type checkers would take these annotations for arguments of every subclass's constructor.
+    if TYPE_CHECKING:
+        gamma = cast(Array, ...)
+        action_space = observation_space = cast(Any, ...)
+    else:
+        gamma: eqx.AbstractVar[Float[Array, ""]]
+        action_space: eqx.AbstractVar[Space]
+        observation_space: eqx.AbstractVar[Space]
 
     _signatures: ClassVar[dict[str, str]] = {
         "reset": "key",
@@ -95,7 +101,7 @@ class Problem(Module):
         raise NotImplementedError(f"{type(self).__name__} must define reset or initial.")
 
     @hook
-    def transition(self, state: Any, action: Any, noise: PyTree) -> Step:
+    def transition(self, state: Any, action: Any, noise: PyTree) -> Step | Any:
         """The next state, reward and termination, as a function of the declared `noise`."""
         raise NotImplementedError(f"{type(self).__name__} must define step or transition.")
 
@@ -104,7 +110,7 @@ class Problem(Module):
         noise = from_key(self._initial_noise(), key, float_dtype(self.gamma))
         return method(self, "initial")(noise)
 
-    def step(self, key: PRNGKeyArray, state: Any, action: Any) -> Step:
+    def step(self, key: PRNGKeyArray, state: Any, action: Any) -> Step | Any:
         """Take an action. A terminal state absorbs and pays 0; `step` never resets."""
         noise = from_key(self._transition_noise(), key, float_dtype(self.gamma))
         return as_step(method(self, "transition")(state, action, noise))
@@ -114,16 +120,16 @@ class Problem(Module):
         spaces = self.action_space
         return (state,) * len(spaces) if isinstance(spaces, tuple) else state
 
-    def available(self, state: Any) -> Bool[Array, " a"] | None:
+    def available(self, state: Any) -> Bool[Array, " a"] | MaybeNone:
         """Which actions may be taken; `None` for a `Box` of actions."""
         return per_player(as_mask, self.action_space, None)
 
-    def is_terminal(self, state: Any) -> Bool[Array, ""]:
+    def is_terminal(self, state: Any) -> Bool[Array, ""] | Any:
         """Whether `state` ends the episode. `step` reports it too, so this is optional."""
         return jnp.bool_(False)
 
     @hook
-    def final_reward(self, state: Any) -> Float[Array, ""]:
+    def final_reward(self, state: Any) -> Float[Array, ""] | Any:
         """What `state` is worth when the horizon ends the episode there, unless it is terminal.
 
         `step` knows no time, so solvers and loops add it, discounted, to the last step's reward.

@@ -6,7 +6,7 @@ property blocks the assignment. These members cannot be read from the class, so 
 
 import types
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 _Value = TypeVar("_Value")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -14,6 +14,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 class default(Generic[_Value]):
     """A property that a subclass may replace with a field, a class attribute or a property."""
+
+    # Type checkers would have a subclass replace it with another `default` and nothing else.
+    if TYPE_CHECKING:
+
+        def __new__(cls, compute: Callable[[Any], _Value]) -> Any: ...
 
     def __init__(self, compute: Callable[[Any], _Value]) -> None:
         self.compute = compute

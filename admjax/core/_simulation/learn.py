@@ -15,6 +15,7 @@ from .._interfaces.finite import FiniteProblem
 from .._interfaces.players import agent_for
 from .._interfaces.policies import Policy
 from .._interfaces.problem import Problem, require_problem
+from .._pytrees.hints import MaybeNone
 from .._pytrees.summaries import summary
 from .runs import Checkpoints, Spacing, make_runs
 from .simulate import check_timed_policy, simulate
@@ -41,7 +42,7 @@ class Learning(eqx.Module):
     """
 
     total_reward: Float[Array, " run"]
-    expected_reward: Float[Array, " run"] | None
+    expected_reward: Float[Array, " run"] | MaybeNone
     steps: Int[Array, " run"]
     episodes: Int[Array, " run"]
     history: Checkpoints

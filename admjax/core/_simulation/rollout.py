@@ -18,6 +18,7 @@ from .._interfaces.policies import Policy
 from .._interfaces.problem import Problem, require_problem
 from .._iteration.progress import close_progress, show_progress
 from .._iteration.status import Status
+from .._pytrees.hints import MaybeNone
 from .._pytrees.summaries import summary
 from .episodes import Visit, add_reward, collect
 from .estimate import estimate
@@ -53,8 +54,8 @@ class Rollouts(eqx.Module):
     standard_error: Float[Array, ""]
     states: PyTree = None
     observations: PyTree = None
-    actions: Array | None = None
-    rewards: Float[Array, "episode step"] | None = None
+    actions: Array | MaybeNone = None
+    rewards: Float[Array, "episode step"] | MaybeNone = None
 
     __repr__ = summary
 

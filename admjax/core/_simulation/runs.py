@@ -27,6 +27,7 @@ from .._interfaces.problem import Problem
 from .._iteration.progress import close_progress, show_progress
 from .._iteration.status import Status
 from .._pytrees.carry import like
+from .._pytrees.hints import MaybeNone
 from .._pytrees.module import Module
 from .._pytrees.stored import stored_as
 from .dynamics import steps_until
@@ -44,7 +45,7 @@ class Checkpoints(Module):
     """The running totals of `Learning` at each checkpoint."""
 
     total_reward: Float[Array, "run checkpoint"]
-    expected_reward: Float[Array, "run checkpoint"] | None
+    expected_reward: Float[Array, "run checkpoint"] | MaybeNone
     steps: Int[Array, "run checkpoint"]
     episodes: Int[Array, "run checkpoint"]
 

@@ -234,6 +234,9 @@ class MultilinearInterpolation(_Gridded):
         1.0
     """
 
+    def __init__(self, space: Box, points: int | tuple[int, ...]) -> None:
+        super().__init__(space, points)
+
     @property
     def _work(self) -> int:
         return 2 ** len(self.shape)
@@ -275,6 +278,9 @@ class SimplexInterpolation(_Gridded):
         >>> float(U([0.5, 0.25]))
         2.0
     """
+
+    def __init__(self, space: Box, points: int | tuple[int, ...]) -> None:
+        super().__init__(space, points)
 
     @property
     def _work(self) -> int:

@@ -1,6 +1,7 @@
 """The options of the exact solvers, and their checks."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import jax
@@ -46,7 +47,7 @@ class Options(TypedDict, total=False):
     """
 
     tol: ArrayLike | None
-    initial: Float[Array | np.ndarray, " s"] | None
+    initial: Float[Array | np.ndarray, " s"] | Sequence[float] | None
     max_iterations: int | None
     max_seconds: float | None
     trace: bool
@@ -55,7 +56,7 @@ class Options(TypedDict, total=False):
     mesh: Mesh | None
 
 
-def checked(options: Options) -> Options:
+def checked(options: Any) -> Options:
     """Refuse a keyword that is not an option, as Python would."""
     check_keywords(options, Options.__annotations__)
     return options

@@ -18,6 +18,8 @@ from .underflow import encode_underflow
 
 # Anything that NumPy reads as an array, or a traced JAX array.
 Table = ArrayLike | Sequence[Any]
+# A distribution, as a vector or by label, or else one state's index or label.
+Start = Table | Mapping[Any, ArrayLike] | Hashable
 # Names the place of an entry from its indices, such as "state 3, action 1".
 Namer = Callable[..., str]
 # Rounding by less than this share of a standard deviation changes no conclusion.

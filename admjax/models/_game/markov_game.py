@@ -15,7 +15,7 @@ from ...core import Discrete, Step, Uniform
 from ...core._errors import is_distribution, name_of
 from ...core._pytrees import default, overrides
 from .._checks import validation
-from .._checks.validation import Table
+from .._checks.validation import Start, Table
 from .._mdp.dense import DiscreteMDP
 from .game import PerPlayerLabels, StateGame
 
@@ -56,7 +56,7 @@ class MarkovGame(StateGame):
         R: Table,
         gamma: Table,
         *,
-        start: Table | None = None,
+        start: Start = None,
         states: Iterable[Hashable] | None = None,
         players: Iterable[Hashable] | None = None,
         actions: PerPlayerLabels | None = None,

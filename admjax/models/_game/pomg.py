@@ -17,7 +17,7 @@ from ...core._errors import is_distribution
 from ...core._interfaces import from_key
 from ...core._pytrees import default, overrides
 from .._checks import validation
-from .._checks.validation import Table
+from .._checks.validation import Start, Table
 from .._labels.labels import Axes, as_labels, place
 from .._mdp.tabular import MOST_DENSE_ENTRIES
 from .game import PerPlayerLabels, StateGame, labels_by_player
@@ -72,7 +72,7 @@ class POMG(StateGame):
         O: Table,
         gamma: Table,
         *,
-        start: Table | None = None,
+        start: Start = None,
         states: Iterable[Hashable] | None = None,
         players: Iterable[Hashable] | None = None,
         actions: PerPlayerLabels | None = None,

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ...core._interfaces import Outcomes
 from .._checks import validation
-from .._checks.validation import Table
+from .._checks.validation import Start, Table
 from .._labels.labels import Grid, place
 from .samplers import RowSampler, dense_sampler
 from .tabular import TabularMDP
@@ -53,7 +53,7 @@ class DiscreteMDP(TabularMDP):
         rewards: Table,
         gamma: Table,
         *,
-        start: Table | None = None,
+        start: Start = None,
         terminal: Table | None = None,
         mask: Table | None = None,
         states: Iterable[Hashable] | None = None,

@@ -12,7 +12,7 @@ from ..._numerics.random import sampling
 from ...core._errors import is_distribution
 from ...core._interfaces import Outcomes
 from .._checks import validation
-from .._checks.validation import Table
+from .._checks.validation import Start, Table
 from .._labels.labels import Grid
 from .convert import to_dense
 from .samplers import RowSampler
@@ -61,7 +61,7 @@ class PostDecisionMDP(TabularMDP):
         rewards: Table,
         gamma: Table,
         *,
-        start: Table | None = None,
+        start: Start = None,
         terminal: Table | None = None,
         mask: Table | None = None,
         states: Iterable[Hashable] | None = None,

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..._numerics.arrays import array_module, float_dtype, is_traced, to_device
 from ...core._interfaces import Outcomes
 from .._checks import validation
-from .._checks.validation import Table
+from .._checks.validation import Start, Table
 from .._labels.labels import Grid
 from .overflow import Overflow
 from .samplers import RowSampler, sparse_sampler
@@ -52,7 +52,7 @@ class SparseMDP(TabularMDP):
         rewards: Table,
         gamma: Table,
         *,
-        start: Table | None = None,
+        start: Start = None,
         terminal: Table | None = None,
         mask: Table | None = None,
         states: Iterable[Hashable] | None = None,

@@ -16,7 +16,7 @@ from ...core._errors import counted, is_distribution, raise_if
 from ...core._interfaces import choice_noise, from_key
 from ...core._pytrees import default, outline, overrides
 from .._checks import validation
-from .._checks.validation import Table
+from .._checks.validation import Start, Table
 from .._labels.labels import as_labels, place
 from .._labels.values import refuse_misread
 from .._mdp.convert import final_table, require_finite, to_dense, to_sparse
@@ -71,7 +71,7 @@ class DiscretePOMDP(Problem):
         gamma: Table | None = None,
         *,
         mdp: FiniteProblem | None = None,
-        start: Table | None = None,
+        start: Start = None,
         terminal: Table | None = None,
         states: Iterable[Hashable] | None = None,
         actions: Iterable[Hashable] | None = None,
