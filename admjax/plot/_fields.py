@@ -7,10 +7,11 @@ import numpy as np
 
 from ..core._errors import suggestion
 from ..mdps import AverageSolution
-from ..models._labels import GAP, by_field, offer
+from ..models._labels import GAP, offer
 from . import _checks as checks
 from . import _style as style
 from ._board import terminal_states
+from ._records import fields_of
 from ._style import Axes
 from ._values import policy_table
 
@@ -18,6 +19,8 @@ from ._values import policy_table
 _MOST_MARKS, _MOST_SHAPES = 24, len(style.COLOURS)
 # The most cells along an axis that leave room for a percentage.
 _MOST_CHANCES = 16
+# The most letters that fit side by side under an axis.
+_MOST_LETTERS = 60
 _TERMINAL = -1
 _BOX = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.8}
 
@@ -40,12 +43,13 @@ def fields(
     `TimedPolicy` shows its first step.
 
     Args:
-        problem: A finite problem whose states are `Records`, named tuples or dataclasses.
+        problem: A finite problem whose states are `Records`, named tuples or dataclasses. The
+            fields of plain tuples are called `part_0`, `part_1` and so on.
         U: A solution, or a number for each state.
         policy: A table, a policy that `admjax.evaluate` takes, or a solution; by default that of
             `U`.
         x, y: The fields to draw; by default the first that are not in `at`.
-        at: The value at which to hold each other field; by default its first.
+        at: The value at which to hold each other field; by default the first that occurs.
         label: What the numbers are, if not values.
     """
     checks.require_one(problem)
@@ -78,6 +82,8 @@ def fields(
     if chosen is not None and chances is not None and max(chances.shape) <= _MOST_CHANCES:
         _chances(ax, np.where(chosen.filled(_TERMINAL) == _TERMINAL, 1, chances), U is not None)
     style.name_ticks(ax.xaxis, _short(across), most=12)
+    if sum(len(text.get_text()) for text in ax.get_xticklabels()) > _MOST_LETTERS:
+        ax.tick_params("x", labelrotation=90)
     style.name_ticks(ax.yaxis, _short(up), most=16)
     ax.set_title(style.wrapped(held, 64), size="medium", **style.LITERAL)
     return ax
@@ -85,7 +91,7 @@ def fields(
 
 def _slice(problem: Any, x: str | None, y: str | None, at: dict[str, Any]) -> tuple[Any, ...]:
     """Both fields with their values, the state at each `[y, x]`, and what is held, in words."""
-    known = by_field(getattr(problem, "states", ()))
+    known = fields_of(problem)
     if len(known) < 2:
         raise ValueError("The states must be records with two fields or more. Use plot.values.")
     for name in (*at, *filter(None, (x, y))):
@@ -96,14 +102,15 @@ def _slice(problem: Any, x: str | None, y: str | None, at: dict[str, Any]) -> tu
     if x is None or y is None or x == y or x in at or y in at:
         raise ValueError("x and y must be two different fields that are not held by at.")
     shown, held = known[x][1] != GAP, []
-    for name, (values, places) in known.items():
+    for name in dict.fromkeys([*at, *known]):
         if name not in (x, y):
-            if (value := at.get(name, values[0])) not in values:
+            values, places = known[name]
+            if (value := at.get(name, values[places[shown].min()])) not in values:
                 raise ValueError(f"{name} has no value {value!r}. {offer(value, values)}")
             shown &= places == values.index(value)
             held.append(f"{name} = {value}")
-    if not shown.any():
-        raise ValueError(f"No state has {' and '.join(held)}.")
+            if not shown.any():
+                raise ValueError(f"No state has {' and '.join(held)}.")
     (across, columns), (up, rows) = known[x], known[y]
     states = np.full((len(up), len(across)), GAP)
     states[rows[shown], columns[shown]] = np.flatnonzero(shown)
@@ -161,7 +168,8 @@ def _borders(ax: Axes, chosen: np.ndarray) -> None:
 def _marks(ax: Axes, chosen: Any, actions: Sequence[Any], title: str) -> None:
     """A shape for each of a few actions, or the names of many, in evenly spread cells."""
     used = np.unique(chosen.compressed()).tolist()
-    few = len(used) <= _MOST_SHAPES
+    # Many numbered actions are amounts, such as an order, which read better than shapes.
+    few = len(actions if isinstance(actions, range) else used) <= _MOST_SHAPES
     most = _MOST_MARKS if few else _MOST_MARKS * 2 // 3
     strides = [-(-size // most) for size in chosen.shape]
     marked, named = np.zeros(chosen.shape, bool), []
@@ -184,4 +192,6 @@ def _marks(ax: Axes, chosen: Any, actions: Sequence[Any], title: str) -> None:
         if action == _TERMINAL:
             line.set(mec=style.RED, mew=1.5)
         named.append((line, _name(actions, action)))
-    style.legend(ax, named, below=True, title=title)
+    if not few:
+        named = [(style.swatch("none"), f"{title}: in each box")]
+    style.legend(ax, named, below=True, title=title if few else None)

@@ -15,9 +15,11 @@ from ..core._errors import as_count, as_real
 from ..core._interfaces import given_start, settled_outcomes
 from ..models._labels import position, sketch
 from ..problems._control import CartPole, MountainCar
+from ..problems._episodic import is_taxi
 from ..problems._game_2048 import Game2048
 from . import _checks as checks
 from . import _style as style
+from . import _taxi as taxi
 from ._board import Board, grid_of, terminal_states
 from ._style import Axes
 
@@ -32,7 +34,7 @@ _MOST_INSPECTED, _MOST_SIGNS, _MOST_FRAMES = 10_000, 100, 100
 
 
 def state(problem: Problem, state: Any, *, ax: Axes | None = None) -> Axes:
-    """One state: on the map, as a drawing (cart-pole, mountain car and 2048), or by its name."""
+    """One state: on the map, as a drawing (cart-pole, mountain car, taxi, 2048), or by name."""
     checks.require_one(problem)
     if hasattr(problem, "n_states") and hasattr(problem, "states"):
         state = np.int32(position("state", problem.states, state))  # pyright: ignore
@@ -124,6 +126,8 @@ def _scene(ax: Axes, problem: Any) -> Show:
     """Draw what never moves."""
     if grid := grid_of(problem):
         return _map(ax, getattr(problem, "mdp", problem), Board(grid))
+    if is_taxi(problem):
+        return taxi.scene(ax, problem)
     for kind, draw in ((CartPole, _cart_pole), (MountainCar, _mountain_car), (Game2048, _tiles)):
         if isinstance(problem, kind):
             return functools.partial(_checked, draw(ax, problem), problem.observation_space.shape)

@@ -1,24 +1,37 @@
 """The picture that suits each kind of solution."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 
 from .. import games, mdps, networks
 from ..core import FiniteProblem
-from ..models import POMG, DecisionNetwork, DiscretePOMDP, MarkovGame, Records, SimpleGame
+from ..models import (
+    POMG,
+    DecisionNetwork,
+    DiscreteMDP,
+    DiscretePOMDP,
+    MarkovGame,
+    Records,
+    SimpleGame,
+    SparseMDP,
+)
 from ..pomdps._policies import PolicyGraph
 from ..problems._collision import CollisionAvoidance
+from ..problems._episodic import is_taxi
+from ..problems._stocks.savings import Savings
 from . import _checks as checks
 from . import _style as style
 from ._board import grid_of
 from ._fields import fields
 from ._graphs import controller
 from ._pomdps import alpha_vectors, bounds
+from ._records import fields_of
 from ._style import Axes
 from ._surfaces import advisories
-from ._values import state_axes, values
+from ._values import policy_table, state_axes, values
 
 _MOST_ROWS = 30
 
@@ -42,7 +55,11 @@ def solution(model: Any, solution: Any, *, ax: Axes | None = None) -> Axes:
             return controller(model, solution, ax=ax)
         case CollisionAvoidance(), mdps.Solution():
             return advisories(model, solution, ax=ax)
-        case FiniteProblem(states=Records(shape=(_, _, *_))), mdps.Solution() if not grid_of(model):
+        case Savings(), mdps.Solution():
+            return _saving(ax, model, solution)
+        case DiscreteMDP(n_states=1) | SparseMDP(n_states=1), mdps.Solution():
+            return _arms(ax, model)
+        case FiniteProblem(), mdps.Solution() if _reads_by_field(model):
             return fields(model, solution, ax=ax)
         case FiniteProblem(), mdps.Solution():
             return values(model, solution, ax=ax)
@@ -51,6 +68,17 @@ def solution(model: Any, solution: Any, *, ax: Axes | None = None) -> Axes:
     raise TypeError(
         f"There is no standard picture of a {type(solution).__name__} for a {type(model).__name__}."
     )
+
+
+def _reads_by_field(model: Any) -> bool:
+    """Whether a slice through the states says more than a map or a chart of them all."""
+    if grid_of(model) or is_taxi(model):
+        return False
+    if len(model.states) <= _MOST_ROWS and not isinstance(model.states, Records):
+        return False
+    sizes = [len(own) for own, _ in fields_of(model).values()]
+    # If few combinations are states, a slice is mostly gaps.
+    return len(sizes) > 1 and math.prod(sizes) <= 10 * len(model.states)
 
 
 def _require_sizes(found: list[int], wanted: list[int], kind: str) -> None:
@@ -63,16 +91,44 @@ def _utilities(ax: Axes | None, network: DecisionNetwork, solution: Any) -> Axes
     table = checks.finite("expected_utilities", solution.expected_utilities, len(labels))
     utilities = table.ravel()
     choices = [", ".join(map(str, choice)) for choice in itertools.product(*labels)]
-    shown = np.sort(np.argsort(-utilities, kind="stable")[:_MOST_ROWS])
     names = ", ".join(str(network.variables[at]) for at in network._decisions)
+    return _ranked(ax, choices, utilities, "Expected utility", names)
+
+
+def _arms(ax: Axes | None, mdp: Any) -> Axes:
+    """With one state, the actions differ only in what they pay."""
+    checks.require_one(mdp)
+    offered = np.flatnonzero(np.asarray(mdp.available(np.int32(0)))).tolist()
+    rewards = checks.finite("R", np.asarray(mdp.R)[0, offered], 1)
+    return _ranked(ax, [mdp.actions[at] for at in offered], rewards, "Expected reward", "Action")
+
+
+def _ranked(ax: Axes | None, choices: list, utilities: np.ndarray, xlabel: str, names: str) -> Axes:
+    """A bar for each choice, or for the best of many."""
+    shown = np.sort(np.argsort(-utilities, kind="stable")[:_MOST_ROWS])
     part = f" (the best {len(shown)})" if len(shown) < len(choices) else ""
-    ax = style.rows(ax, [choices[at] for at in shown], "Expected utility", names + part)
+    ax = style.rows(ax, [choices[at] for at in shown], xlabel, names + part)
     shades = [style.GREY] * len(shown)
     shades[utilities[shown].argmax()] = style.BLUE
     ax.bar_label(ax.barh(range(len(shown)), utilities[shown], 0.6, color=shades), fmt=" %.4g ")
     ax.margins(x=0.15)
     style.legend(ax, [(style.swatch(style.BLUE), "Best")], beside=True)
     return ax
+
+
+def _saving(ax: Axes | None, household: Savings, solution: Any) -> Axes:
+    """What the household adds to its assets, on its highest, middle and lowest income."""
+    checks.require_one(household)
+    assets, incomes = np.asarray(household.assets), np.asarray(household.incomes)
+    table = policy_table(household, solution)
+    kept = (assets[table] if table.ndim == 1 else table @ assets).reshape(len(assets), -1)
+    ax, named = style.axes(ax), []
+    ax.axhline(0, color=style.GREY, lw=0.8)
+    for index, at in enumerate(dict.fromkeys((len(incomes) - 1, len(incomes) // 2, 0))):
+        (line,) = ax.plot(assets, kept[:, at] - assets, color=style.colour(index))
+        named.append((line, f"{incomes[at]:.3g}"))
+    style.legend(ax, named, beside=True, title="Income")
+    return style.name_axes(ax, "Assets", "Change in assets")
 
 
 def _strategies(ax: Axes | None, game: SimpleGame, solution: Any) -> Axes:
@@ -105,6 +161,8 @@ def _strategies(ax: Axes | None, game: SimpleGame, solution: Any) -> Axes:
 def _player_values(ax: Axes | None, game: MarkovGame, solution: Any) -> Axes:
     U, states = checks.numbers("U", solution.U, 2), np.arange(len(game.states))
     _require_sizes([*U.shape], [len(game.players), len(states)], "players and states")
+    if len(states) > _MOST_ROWS and _reads_by_field(game):
+        return fields(game, U[0], label=f"Value to {game.players[0]}", ax=ax)
     (ax, few), named = state_axes(ax, game, style.with_gaps("Value", U)), []
     for at, (player, own) in enumerate(zip(game.players, U, strict=True)):
         # Hollow marks of different shapes stay visible where players' values are equal.

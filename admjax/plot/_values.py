@@ -8,8 +8,10 @@ from ..core import Agent, FiniteProblem, TimedPolicy
 from ..mdps import AverageSolution, Solution
 from ..mdps._model import as_table
 from ..models import Grid
+from ..problems._episodic import is_taxi
 from . import _checks as checks
 from . import _style as style
+from . import _taxi as taxi
 from ._board import Board, grid_of, terminal_states
 from ._style import Axes
 
@@ -32,7 +34,8 @@ def values(
     """Each state's value and action: on the problem's map if it has one, and else in a chart.
 
     On a map, a square marks a terminal state, a dot one where a solution's actions all tie, and a
-    random policy has an arrow for each action, as long as its probability.
+    random policy has an arrow for each action, as long as its probability. Of `taxi`, the two legs
+    of one fare are drawn, that of its likeliest start. `fields` draws any other.
 
     Args:
         problem: A finite problem.
@@ -54,6 +57,9 @@ def values(
         raise ValueError(f"U has {len(U)} values, but the problem has {problem.n_states} states.")
     label = label if U is None else style.with_gaps(label, U)
     table = None if policy is None else policy_table(problem, policy)
+    if is_taxi(problem):
+        town = _map(ax, problem, taxi.legs(problem), U, table, tied, label)
+        return taxi.mark_legs(town, problem)
     # States that share a cell would hide one another.
     if (grid := grid_of(problem)) and len(set(cells := [*filter(None, grid.cells)])) == len(cells):
         return _map(ax, problem, grid, U, table, tied, label)

@@ -6,15 +6,18 @@ from typing import Literal
 import numpy as np
 
 from ..core._errors import as_count
+from ..models import Records
 from ..models._checks import as_flags
 from ._build import Number, Tabular, as_numbers, slips, tabulate, uniform, where
 from ._maps import NESW, labels, locate, read_layout, rectangle, walk
 
-_TAXI_STOPS = ((0, 0), (0, 4), (4, 0), (4, 3))
+TAXI_STOPS = ((0, 0), (0, 4), (4, 0), (4, 3))
 # Each of these cells has a wall on its east side.
-_TAXI_WALLS = ((0, 1), (1, 1), (3, 0), (4, 0), (3, 2), (4, 2))
+TAXI_WALLS = ((0, 1), (1, 1), (3, 0), (4, 0), (3, 2), (4, 2))
 _TAXI_MOVES = ("south", "north", "east", "west")
-_ABOARD = len(_TAXI_STOPS)
+_TAXI_ACTIONS = (*_TAXI_MOVES, "pick up", "drop off")
+ABOARD = len(TAXI_STOPS)
+TAXI_STATES = Records(row=range(5), column=range(5), passenger=range(5), destination=range(4))
 
 
 def grid_world(
@@ -145,15 +148,15 @@ def taxi(
         >>> adm.problems.taxi().states[241]
         (2, 2, 0, 1)
     """
-    town, shape = rectangle(5, 5), (25, _ABOARD + 1, len(_TAXI_STOPS))
-    driven, walled = walk(town, _TAXI_MOVES)[..., 0], locate("walls", _TAXI_WALLS, town)
+    town, shape = rectangle(5, 5), (25, ABOARD + 1, len(TAXI_STOPS))
+    driven, walled = walk(town, _TAXI_MOVES)[..., 0], locate("walls", TAXI_WALLS, town)
     driven[walled, _TAXI_MOVES.index("east")] = walled
     driven[walled + 1, _TAXI_MOVES.index("west")] = walled + 1
 
     cell, passenger, destination = np.indices(shape).reshape(3, -1)
     stop_at = np.full(len(town), -1)
-    stop_at[locate("stops", _TAXI_STOPS, town)] = np.arange(len(_TAXI_STOPS))
-    stop, aboard, terminal = stop_at[cell], passenger == _ABOARD, passenger == destination
+    stop_at[locate("stops", TAXI_STOPS, town)] = np.arange(len(TAXI_STOPS))
+    stop, aboard, terminal = stop_at[cell], passenger == ABOARD, passenger == destination
     picks_up, delivers = passenger == stop, aboard & (stop == destination)
     strict = as_flags("strict_dropoff", strict_dropoff, ())
     drops_off = delivers if strict else aboard & (stop >= 0)
@@ -162,7 +165,7 @@ def taxi(
     # Each action's next cell, next place of the passenger, and reward.
     effects = [
         *((reached, passenger, np.full(len(cell), -1)) for reached in driven[cell].T),
-        (cell, np.where(picks_up, _ABOARD, passenger), np.where(picks_up, -1, -10)),
+        (cell, np.where(picks_up, ABOARD, passenger), np.where(picks_up, -1, -10)),
         (cell, np.where(drops_off, stop, passenger), fare),
     ]
     next_cell, next_passenger, rewards = np.stack(effects, axis=-1)
@@ -175,6 +178,12 @@ def taxi(
         *as_numbers(gamma=gamma),
         start=uniform(~aboard & ~terminal) if isinstance(start, str) else start,
         terminal=terminal,
-        states=np.ndindex(5, 5, *shape[1:]),
-        actions=(*_TAXI_MOVES, "pick up", "drop off"),
+        states=np.ndindex(TAXI_STATES.shape),
+        actions=_TAXI_ACTIONS,
     )
+
+
+def is_taxi(problem: object) -> bool:
+    """Whether a model has the labels of `taxi`, which outlast a change of numbers or storage."""
+    actions, states = (getattr(problem, name, None) for name in ("actions", "states"))
+    return actions == _TAXI_ACTIONS and states == TAXI_STATES

@@ -13,7 +13,7 @@ from ..core import Discrete, FiniteProblem, Problem, Step, Uniform
 from ..core._errors import as_count, is_distribution, suggestion
 from ..core._interfaces import Outcomes
 from ..core._pytrees import stored_as
-from ..models import DiscreteMDP
+from ..models import DiscreteMDP, Records
 from ..models._checks import Table, as_array
 from ..models._mdp import refuse_huge_dense, refuse_huge_sparse
 from ._build import Number, as_numbers, require_range
@@ -135,6 +135,10 @@ class DelayVisit(_Visits, FiniteProblem):
         each = np.bincount(delays, minlength=self.cap + 1) / _FIRST_DELAYS
         return to_device(_kronecker([each] * self._count), self.gamma.dtype)
 
+    @property
+    def _records(self) -> Records:
+        return _digits_by_name("delay", self.cap + 1, self._count)
+
     def outcomes(self, state: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
         delay = _digits(state, self.cap + 1, self._count)
         visited = jnp.arange(self._count) == action
@@ -158,6 +162,10 @@ class LevelVisit(DiscreteMDP):
 
     if TYPE_CHECKING:  # which would otherwise make a constructor of the fields
         __init__ = DiscreteMDP.__init__
+
+    @property
+    def _records(self) -> Records:
+        return _digits_by_name("level", _LEVELS, self.n_actions - 1)
 
     def rule(self, name: str | None = None) -> Int[Array, " s"]:
         """The action of the level rule in each state."""
@@ -270,6 +278,11 @@ def _classes(delay: Any) -> Any:
 def _digits(index: Any, base: int, count: int) -> Any:
     places = base ** np.arange(count, dtype=np.int32)[::-1]
     return array_module(index).asarray(index)[..., None] // places[(None,) * np.ndim(index)] % base
+
+
+def _digits_by_name(kind: str, base: int, count: int) -> Records:
+    """What pictures call each subscriber's digit."""
+    return Records(**{f"{kind}_{at}": range(base) for at in range(count)})
 
 
 def _index(digits: Int[Array, " n"], base: int) -> Int[Array, ""]:

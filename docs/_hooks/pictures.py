@@ -58,30 +58,10 @@ def ring(ax: Axes, rover: Any) -> None:
     )
 
 
-def taxi(ax: Axes, mdp: Any) -> None:
-    states = np.arange(mdp.n_states).reshape(5, 5, 5, 4)[:, :, 0, 3]
-    heat(ax, np.asarray(adm.solve(mdp).U)[states], "Column", "Row", "Value")
-    T = np.asarray(mdp.T)
-    for row, column in np.ndindex(5, 4):
-        if not T[states[row, column], :, states[row, column + 1]].any():
-            ax.plot([column + 0.5] * 2, [row - 0.5, row + 0.5], color="white", lw=4)
-    ax.text(0, 0, "from", size=9, **CENTRED)
-    ax.text(3, 4, "to", size=9, color="white", **CENTRED)
-
-
 def orders(ax: Axes, problem: Any) -> None:
     states = np.asarray(problem.encode(np.moveaxis(np.indices((10, 10)), 0, -1)))
     policy = np.asarray(adm.solve(problem).policy)
     heat(ax, policy[states], "Older stock", "Fresh stock", "Best order", origin="lower")
-
-
-def saved(ax: Axes, household: Any) -> None:
-    levels = np.asarray(household.assets)
-    kept = levels[np.asarray(adm.solve(household).policy).reshape(len(levels), -1)]
-    for index, name in (0, "Lowest"), (3, "Middle"), (6, "Highest"):
-        ax.plot(levels, kept[:, index] - levels, color=colour(index // 3), label=name)
-    name_axes(ax, "Assets", "Change in assets")
-    ax.legend(title="Income", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def wear(ax: Axes, problem: Any) -> None:
@@ -198,7 +178,7 @@ PICTURES = {
     **dict.fromkeys(("multicaregiver", "lost_hiker"), PLANS),
     "park": Picture(solved(), VALUES, TALL),
     "lake_single_owner": Picture(drawings.transitions, CHAINS, TALL),
-    "taxi": Picture(taxi, "optimal values by the taxi's cell, for one fare."),
+    "taxi": Picture(solved(), "optimal values and actions for one fare.", (7.5, 3.8)),
     "random_mdp": Picture(drawings.matrix, "one action's transitions.", arguments=DRAWN),
     "garnet": Picture(drawings.matrix, "one action's transitions.", arguments=DRAWN),
     "large_grid": Picture(
@@ -209,7 +189,7 @@ PICTURES = {
         "optimal orders at `lifetime=2, lead_time=1`.",
         arguments={"lifetime": 2, "lead_time": 1},
     ),
-    "savings": Picture(saved, "optimal saving."),
+    "savings": Picture(solved(), "optimal saving."),
     "collision_avoidance": Picture(solved(), "optimal advisories in level flight."),
     "mountain_car": Picture(at([-0.5, 0.0]), "the start."),
     "cart_pole": Picture(

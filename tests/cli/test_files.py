@@ -27,6 +27,7 @@ def folder(tmp_path, monkeypatch):
             pytest.param(*case, marks=pytest.mark.thorough)
             for case in [
                 ("hex_world", ["Column", "10.0"]),
+                ("taxi", ["Fetching from (0, 0)", "drop", "20.0"]),
                 ("collision_avoidance --set h_max=80 --set horizon=12", ["climb"]),
                 ("tiger --horizon 3", ["Observation", "open-left"]),
                 ("machine_replacement --horizon 3", ["manufacture"]),

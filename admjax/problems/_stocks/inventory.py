@@ -15,6 +15,7 @@ from ...core import FiniteProblem
 from ...core._errors import as_count
 from ...core._interfaces import Outcomes
 from ...core._pytrees import stored_as
+from ...models import Records
 from .._build import Number, as_indices, require_range, store_numbers
 
 
@@ -104,6 +105,13 @@ class PerishableInventory(FiniteProblem):
     @property
     def _n_digits(self) -> int:
         return self.lifetime + self.lead_time - 1
+
+    @property
+    def _records(self) -> Records:
+        """The digits by name, for pictures."""
+        names = [f"due_in_{steps}" for steps in range(self.lead_time - 1, 0, -1)]
+        names += [f"aged_{steps}" for steps in range(self.lifetime)]
+        return Records(**dict.fromkeys(names, range(self.n_actions)))
 
     def _places(self) -> Int[np.ndarray, " d"]:
         return self.n_actions ** np.arange(self._n_digits)[::-1]
