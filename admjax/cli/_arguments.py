@@ -6,10 +6,12 @@ import dataclasses
 import io
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import tyro
 from tyro.conf import Positional, Suppress, UseAppendAction, arg
+
+from .._spelling import nearest
 
 
 class UsageError(ValueError):
@@ -137,19 +139,32 @@ def parse(argv: Sequence[str]) -> Command:
         except SystemExit as stop:
             if not stop.code:
                 raise
-    raise UsageError(_unboxed(complaint.getvalue()))
+    meant = " or ".join(_meant(argv))
+    hint = f"Did you mean {meant}?" if meant else "See admjax --help."
+    raise UsageError(f"{_unboxed(complaint.getvalue())}. {hint}")
 
 
 def _unboxed(box: str) -> str:
-    """The gist of tyro's framed complaint: its first paragraph, and any flag that it suggests."""
+    """The gist of tyro's framed complaint, which is its first paragraph."""
     # Where standard output is not UTF-8, the frame is drawn in spaces and hyphens.
     body = re.sub(r"\x1b\[[\d;]*m|[│╭╮╰╯]", "", box).partition("\n")[2].lstrip(" -")
     # A paragraph ends at a rule, a blank line, or the deeply indented help of a flag.
-    gist = " ".join(re.split(r"─|-{4}|\n {8}", body)[0].split()).rstrip(".")
-    nearest = re.search(r"Perhaps you meant:\s+(\S+)", body)
-    if nearest and nearest[1] not in gist.split():
-        return f"{gist}. Did you mean {nearest[1]}?"
-    return f"{gist}. See admjax --help."
+    return " ".join(re.split(r"─|-{4}|\n {8}", body)[0].split()).rstrip(".")
+
+
+def _meant(argv: Sequence[str]) -> list[str]:
+    """What an unknown command, or else an unknown flag of this command, may stand for."""
+    commands = {kind.__name__.lower(): kind for kind in get_args(Command)}
+    if argv[0] not in commands:
+        return nearest(argv[0], commands)
+    no_flag = get_args(Positional[str])[1], get_args(Suppress[str])[1]
+    fields = dataclasses.fields(commands[argv[0]])
+    flags = [each.name for each in fields if not any(m in get_args(each.type) for m in no_flag)]
+    for typed in (word.partition("=")[0] for word in argv if word.startswith("-")):
+        name = typed.removeprefix("--").replace("-", "_")
+        if name not in flags and (near := nearest(name, [*flags, "help"])):
+            return [f"--{flag.replace('_', '-')}" for flag in near]
+    return []
 
 
 def _pairs(arguments: Sequence[str], usage: str) -> list[tuple[str, str]]:

@@ -1,18 +1,22 @@
 """`admjax run`, on every device of one process or of a cluster."""
 
+import csv
 import importlib.util
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 from jax.sharding import Mesh
+from rich.console import RenderableType
 
 from .. import experiments
 from ..experiments._folder import is_finished
 from ..experiments._run import is_writer
+from ..experiments._summary import summarize
 from ._arguments import Run, UsageError
-from ._output import Page
+from ._output import Page, counted
 
 
 def experiment(command: Run) -> str:
@@ -29,7 +33,22 @@ def experiment(command: Run) -> str:
     if importlib.util.find_spec("matplotlib") is None and not before:
         lines.append("No figures were drawn. For them: pip install 'admjax[plot]'")
     page = Page()
-    return page.render(*map(page.text, lines))
+    return page.render(*_tables(page, table.parent), "", *map(page.text, lines))
+
+
+def _tables(page: Page, out: Path) -> Iterator[RenderableType]:
+    try:
+        summary = summarize(out)
+    except (LookupError, ValueError, csv.Error):  # as after a spreadsheet has saved it
+        yield "results.csv has been changed since the run, so it cannot be summarised."
+        return
+    yield page.text(summary.title, "bold")
+    for title, headings, rows, n_labels in summary.sections:
+        yield from ("", page.text(title, "bold"))
+        yield page.table(headings, rows, range(n_labels, len(headings)))
+    for method, count in summary.unconverged.items():
+        warning = f"{counted(count, 'trial')} of {method} did NOT converge."
+        yield from ("", page.text(warning, "bold red"))
 
 
 def _join_cluster(command: Run) -> None:

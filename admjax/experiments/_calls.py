@@ -1,17 +1,16 @@
 """The functions and classes that a config may name, and calling them. Nothing else is reached."""
 
-import difflib
 import functools
 import importlib
 import inspect
 import pkgutil
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._front import evaluate, solve
+from .._spelling import nearest, suggestion
 from ..core import RandomPolicy
-from ..core._errors import suggestion
 from ..mdps import Options
 
 _PACKAGES = "bandits filters games mdps networks planning policy_search pomdps rl"
@@ -38,14 +37,9 @@ def resolve(name: Any) -> Callable[..., Any]:
         raise ValueError(f"A name is text, such as 'solve' or 'rl.QLearning', not {name!r}.")
     if name not in _names():
         example = "Names look like 'solve' or 'rl.QLearning'."
-        hint = suggestion(name, _names()) if resembles(name, _names()) else example
+        hint = suggestion(name, _names()) if nearest(name, _names()) else example
         raise ValueError(f"There is no {name!r} to use. {hint}")
     return pkgutil.resolve_name(f"admjax:{name}")
-
-
-def resembles(name: str, known: Iterable[str]) -> bool:
-    """Whether a name could be a misspelling of a known one."""
-    return bool(difflib.get_close_matches(name.lower(), map(str.lower, known)))
 
 
 def parameters(function: Callable[..., Any], *supplied: str) -> dict[str, Any]:

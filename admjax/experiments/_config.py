@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from .._front import evaluate
+from .._spelling import nearest
 from ..core import learn, rollout
 from ..core._errors import as_count, as_real, suggestion
-from ._calls import check_keys, completed, completed_value, parameters, resembles, resolve
+from ._calls import check_keys, completed, completed_value, parameters, resolve
 from ._models import model_parameters
 
 # With every default filled in and every sweep listed. It is itself a valid config.
@@ -44,7 +45,7 @@ def read_config(path: Path) -> Config:
     for name in sweep:
         owner, _, argument = name.partition(".")
         if owner not in owners or argument in ("", "name", "file", "solver", "agent"):
-            hint = suggestion(owner, owners) if owner not in owners else ""
+            hint = suggestion(owner, owners, labels=True) if owner not in owners else ""
             raise ValueError(f"sweep takes problem.ARGUMENT or METHOD.ARGUMENT, not {name}. {hint}")
     config = {
         "title": _typed("title", given.get("title", path.stem), str),
@@ -154,7 +155,7 @@ def _one_of(place: str, table: dict[str, Any], *kinds: str) -> tuple[str, Any, d
     """Which of two keys the table has, its value, and the other keys."""
     present = [kind for kind in kinds if kind in table]
     if len(present) != 1:
-        hints = (f" Is {name!r} misspelt?" for name in table if resembles(name, kinds))
+        hints = (f" Is {name!r} misspelt?" for name in table if nearest(name, kinds))
         hint = "" if present else next(hints, "")
         raise ValueError(f"{place} needs either {' or '.join(kinds)}.{hint}")
     return present[0], table[present[0]], {n: v for n, v in table.items() if n not in kinds}

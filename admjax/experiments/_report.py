@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..io._atomic import draft_of
-from ..plot._style import LITERAL, wrapped
+from ..plot._style import GREY, LITERAL, wrapped
 from ._config import Config
 from ._jobs import Trial
 from ._trial import Series
 
-_DRAWN = {
+# The main measures, which are drawn and printed.
+MEASURES = {
     "value": "Value",
     "gain": "Reward per step",
     "probs": "Probability",
@@ -82,7 +83,7 @@ def write_figures(folder: Path, config: Config, records: Sequence[Record]) -> No
         return
     from matplotlib.figure import Figure
 
-    for metric, name in _DRAWN.items():
+    for metric, name in MEASURES.items():
         if measured := [record for record in records if metric in record.metrics]:
             figure = Figure(figsize=(7, 4.2), layout="constrained")
             _draw(figure.subplots(), config, metric, name, measured)
@@ -116,11 +117,18 @@ def _draw(ax: Any, config: Config, metric: str, name: str, records: Sequence[Rec
     shown = dict(list(lines.items())[:limit])
     if over_steps or axis:
         curves = {label: _stacked(line) for label, line in shown.items()}
-        plot.curves(curves, xlabel=axis or _step_name(config, metric), ylabel=name, ax=ax)
+        plot.curves(curves, xlabel=axis or step_name(config, metric), ylabel=name, ax=ax)
+        title = f"{name} by {axis or step_name(config, metric).lower()}"
     else:
         plot.intervals({label: line[None] for label, line in shown.items()}, xlabel=name, ax=ax)
-    rest = f" (the first {limit} of {len(lines)})" if len(lines) > limit else ""
-    ax.set_title(wrapped(config["title"] + rest, 64), **LITERAL)
+        title = name
+    # The config's title speaks of the whole experiment, and a figure may show a small part of it.
+    methods = dict.fromkeys(record.label for record in records)
+    title += f", for {', '.join(methods)} only" if len(methods) < len(config["methods"]) else ""
+    title += f" (the first {limit} of {len(lines)})" if len(lines) > limit else ""
+    ax.set_title(wrapped(title, 64), **LITERAL)
+    heading = wrapped(f"Experiment: {config['title']}", 90)
+    ax.figure.suptitle(heading, x=0.01, ha="left", size=9, color=GREY, **LITERAL)
 
 
 def _axis(config: Config, records: Sequence[Record]) -> str | None:
@@ -135,14 +143,20 @@ def _axis(config: Config, records: Sequence[Record]) -> str | None:
     return max(numeric, key=lambda name: len(sweeps[name]), default=None)
 
 
-def _short(name: str, value: Any) -> str:
+def described(value: Any) -> str:
+    """A setting in a few words."""
     match value:
         case {"make": made, **arguments}:
             shown = ", ".join(_short(*argument) for argument in arguments.items())
             return f"{made.rpartition('.')[2]} ({shown})".removesuffix(" ()")
         case {"use": used}:
             return used.rpartition(".")[2]
-    return f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _short(name: str, value: Any) -> str:
+    is_named = isinstance(value, dict) and value.keys() & {"make", "use"}
+    return described(value) if is_named else f"{name}={described(value)}"
 
 
 def _stacked(line: dict[Any, list[float]]) -> tuple[np.ndarray, np.ndarray]:
@@ -152,7 +166,8 @@ def _stacked(line: dict[Any, list[float]]) -> tuple[np.ndarray, np.ndarray]:
     return np.array(places), np.array([line[place] for place in places]).T
 
 
-def _step_name(config: Config, metric: str) -> str:
+def step_name(config: Config, metric: str) -> str:
+    """What the steps of a metric's curve count."""
     if metric.startswith("history_"):
         return "Iteration"
     return "Step" if "steps" in config["learn"] else "Episode"

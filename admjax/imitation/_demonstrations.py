@@ -136,7 +136,8 @@ def _from_text(log: Log, name: str, given: np.ndarray, labels: Any) -> np.ndarra
     found = np.array([index.get(word, -1) for word in words.tolist()])[found]
     for at in np.flatnonzero(found < 0)[:1]:
         word, place = str(given[at]), _namer(log)
-        raise ValueError(f"The {name} at {place(at)} is {word!r}. {suggestion(word, index)}")
+        hint = suggestion(word, index, labels=True)
+        raise ValueError(f"The {name} at {place(at)} is {word!r}. {hint}")
     return found
 
 

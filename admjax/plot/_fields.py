@@ -96,7 +96,8 @@ def _slice(problem: Any, x: str | None, y: str | None, at: dict[str, Any]) -> tu
         raise ValueError("The states must be records with two fields or more. Use plot.values.")
     for name in (*at, *filter(None, (x, y))):
         if name not in known:
-            raise ValueError(f"The states have no field {name!r}. {suggestion(str(name), known)}")
+            hint = suggestion(str(name), known, labels=True)
+            raise ValueError(f"The states have no field {name!r}. {hint}")
     free = (name for name in known if name not in (*at, x, y))
     x, y = x or next(free, None), y or next(free, None)
     if x is None or y is None or x == y or x in at or y in at:

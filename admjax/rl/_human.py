@@ -148,7 +148,7 @@ def _as_index(text: str, names: list[str], offered: np.ndarray) -> int:
             raise ValueError(f"That could be {' or '.join(names[at] for at in usable)}.")
         if matches:
             raise ValueError(f"{names[matches[0]]} is not available here.")
-    hint = suggestion(text, (names[at] for at in offered[:_MOST_LISTED]))
+    hint = suggestion(text, (names[at] for at in offered), labels=True)
     raise ValueError(f"There is no action {text!r}. {hint}")
 
 

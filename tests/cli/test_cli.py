@@ -230,7 +230,13 @@ def test_seed_becomes_the_key():
         ("solve m.csv --tol x", 2, "--tol"),
         ("--json", 2, "See admjax --help"),
         ("solve", 2, "MODEL"),
-        ("slove m.csv", 2, "slove"),
+        ("slove m.csv", 2, "Did you mean solve?"),
+        ("solve m.csv --output=a.adm", 2, "Did you mean --out?"),
+        ("solve m.csv --max-steps 3", 2, "See admjax --help"),
+        ("solve m.csv --modle", 2, "See admjax --help"),
+        ("solve m.csv --sed 3", 2, "See admjax --help"),
+        ("play m.csv --sed 3", 2, "Did you mean --seed?"),
+        ("solve cart_race", 1, "Choose from"),
     ],
 )
 def test_failures_are_one_line(capsys, monkeypatch, table, argv, status, message):

@@ -55,6 +55,10 @@ def rows(text, out="out", **wanted):
         return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
 
 
+def words(text):
+    return [line.split() for line in text.splitlines()]
+
+
 def test_a_batch_gives_the_numbers_of_plain_calls_and_draws_figures(monkeypatch):
     monkeypatch.setattr(_run, "run_one", pytest.fail)
     found = rows(LEARNING, metric="total_reward", step="40")
@@ -95,7 +99,10 @@ def test_a_cut_run_resumes_and_a_finished_one_is_left_alone(monkeypatch, capsys)
     assert (rows(HOST), done) == (expected, [0, 1, 2, 2])
 
     assert main(["run", "config.toml", "--out", "out"]) == 0
-    assert "Nothing was run" in capsys.readouterr().out and len(done) == 4
+    printed = capsys.readouterr().out
+    assert "Nothing was run" in printed and len(done) == 4
+    for gamma, value in zip((0.5, 0.7, 0.9), values, strict=True):
+        assert ["exact", str(gamma), f"{value:.6g}"] in [row[:3] for row in words(printed)]
     with pytest.raises(ValueError, match="results of another config"):
         rows(HOST.replace("0.7", "0.8"))
     with pytest.raises(ValueError, match="holds other files"):
@@ -208,6 +215,50 @@ def test_figures_keep_a_solvers_regret_apart_from_a_learners():
     assert os.listdir("figures") == ["regret.png"]
 
 
+def test_figures_say_what_they_show_when_that_is_a_part_of_the_experiment(monkeypatch):
+    from matplotlib.figure import Figure
+
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda f, path, dpi: (drawn.append(f), path.touch()))
+    value, curve = _trial.Series(0.5), _trial.Series(np.ones(2), np.arange(2))
+    measures = {"exact": {"value": value, "history_lower": curve}, "blind": {"value": value}}
+    records = [Record(label, Trial(0, {}, None), each) for label, each in measures.items()]
+    config = {"title": "Two bounds", "methods": measures, "sweep": {}}
+    _run.write_figures(Path("figures"), config, records)
+    titles = [figure.axes[0].get_title() for figure in drawn]
+    assert titles == ["Value", "Lower bound by iteration, for exact only"]
+    assert {figure.get_suptitle() for figure in drawn} == {"Experiment: Two bounds"}
+
+
+def test_the_command_prints_means_over_seeds_and_what_did_not_converge(monkeypatch, capsys):
+    def outcome(config, label, trial):
+        if label == "q":
+            curve = np.array([-1.0, trial.seed * trial.settings["q.alpha"]])
+            return _trial.Outcome({"total_reward": _trial.Series(curve, np.array([20, 40]))}, None)
+        numbers = {"value": trial.point, "error_bound": 0.25, "converged": trial.point > 1}
+        numbers = numbers if label == "exact" else {"score": -np.inf}
+        return _trial.Outcome({name: _trial.Series(each) for name, each in numbers.items()}, None)
+
+    monkeypatch.setattr(_run, "run_one", outcome)
+    monkeypatch.setattr(_run, "as_batch", lambda *_: None)
+    text = LEARNING.replace("[sweep]", "[sweep]\nexact.tol = { from = 1, to = 21, count = 21 }")
+    title = 'title = "[red]=1 :smile: \\u001b[2J"\n'
+    Path("config.toml").write_text(title + text + EXACT + EXACT.replace("exact", "other"))
+    assert main(["run", "config.toml", "--out", "out"]) == 0
+    printed = capsys.readouterr().out
+    assert printed.startswith("[red]=1 :smile: \\x1b[2J\n")
+    for line in (
+        "Total reward at the last step",
+        "q 0.5 2 2 0.5",  # the mean and the standard error of 1.5 and 2.5
+        "exact 1 0 0.25",
+        "(11 more)",
+        "exact 21 20 0.25",
+        "other -inf",
+        "2 trials of exact did NOT converge.",
+    ):
+        assert line.split() in words(printed)
+
+
 def test_a_policy_that_needs_like_does_not_stop_the_table(monkeypatch):
     own = eqx.nn.Identity()
     outcome = _trial.Outcome({"value": _trial.Series(1.5)}, own)
@@ -287,6 +338,13 @@ def test_every_shipped_config_gives_numbers_and_figures(path):
     assert os.listdir("out/figures")
 
 
+def test_the_intersections_title_is_true_since_its_drivers_share_a_signal():
+    text = (CONFIGS[0].parent / "intersection_stakes.toml").read_text("utf-8")
+    found = rows(text.partition("[methods.quantal_response]")[0], metric="value")
+    # With no signal, one of the two gets at most 0. A fair coin gives each half of 3.
+    assert [float(row["value"]) for row in found] == pytest.approx([1.5, 1.5])
+
+
 def test_a_random_policy_draws_from_the_actions():
     text = '[problem]\nname = "mountain_trail"\n[methods.r]\nagent = "RandomPolicy"\n[evaluate]\n'
     trail = adm.problems.mountain_trail()
@@ -295,7 +353,7 @@ def test_a_random_policy_draws_from_the_actions():
     assert float(rows(text)[0]["value"]) == pytest.approx(expected)
 
 
-def test_a_folder_of_release_0_1_is_known_as_finished_and_its_policies_act():
+def test_a_folder_of_release_0_1_is_known_as_finished_and_its_policies_act(capsys):
     shutil.copytree(Path(__file__).parent / "released", ".", dirs_exist_ok=True)
 
     def contents():
@@ -304,9 +362,14 @@ def test_a_folder_of_release_0_1_is_known_as_finished_and_its_policies_act():
     before = contents()
     with run("drone.toml", out="results").open(newline="") as file:
         exact = [row for row in csv.DictReader(file) if row["metric"] == "exact_value"]
+    assert main(["run", "drone.toml", "--out", "results"]) == 0
+    assert ["q", "172"] in words(capsys.readouterr().out)
     assert contents() == before
     for row, name in zip(exact, ["exact.adm", "q.seed3.adm"], strict=True):
         value = adm.evaluate(adm.problems.delivery_drone(), adm.load(f"results/policies/{name}"))
         np.testing.assert_allclose(value.value, float(row["value"]))
     with pytest.raises(ValueError, match="results of another config"):
         rows(DRONE + EXACT, out="results")
+    Path("results/results.csv").write_text("method;value\nq;1,5\n")
+    assert main(["run", "drone.toml", "--out", "results"]) == 0
+    assert "cannot be summarised" in capsys.readouterr().out

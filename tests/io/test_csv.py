@@ -137,7 +137,7 @@ def test_keywords_take_labels(load):
     assert load(PLAIN, start=[0, 1, 0]).start.tolist() == [0, 1, 0]
     for terminal in ("low", ["low"], {"low", "épave"}, [False, True, False]):
         assert load(PLAIN, terminal=terminal).terminal.tolist() == [False, True, True]
-    with pytest.raises(ValueError, match=r"start names 'hihg'.* nearest is 'high'"):
+    with pytest.raises(ValueError, match=r"start names 'hihg'.* Did you mean 'high'"):
         load(PLAIN, start="hihg")
 
 

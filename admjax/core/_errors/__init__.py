@@ -1,5 +1,6 @@
 """Errors that name their cause, on the host and on the device."""
 
+from ..._spelling import suggestion
 from .arguments import (
     ROW_TOLERANCE,
     as_count,
@@ -12,6 +13,5 @@ from .arguments import (
     name_of_pair,
     refuse_large,
     require_extra,
-    suggestion,
 )
 from .raising import message_of, raise_if

@@ -1,6 +1,5 @@
 """Checking arguments and optional libraries, and naming things in messages."""
 
-import difflib
 import importlib.util
 import math
 import operator
@@ -12,20 +11,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..._numerics.arrays import AnyArray, float_dtype, is_traced, to_device
+from ..._spelling import suggestion
 
 # A row of probabilities this close to 1 was rounded (0.333 three times); any other is a mistake.
 ROW_TOLERANCE = 1.001e-3
 
 _LARGEST_COUNT = 2**31 - 1
 _MOST_BYTES = 2**32
-# What the book, other model types and other libraries call one thing.
-_SYNONYMS = (
-    ("rewards", "R", "reward"),
-    ("T", "P", "transitions"),
-    ("gamma", "discount"),
-    ("start", "b0"),
-    ("alpha", "learning_rate", "lr"),
-)
 
 
 def as_count(name: str, value: Any, *, least: int = 1) -> int:
@@ -114,18 +106,6 @@ def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
     """Refuse a keyword that is not among the `known` options, as Python would."""
     for name in set(given) - set(known):
         raise TypeError(f"Unexpected keyword {name!r}. {suggestion(name, known)}")
-
-
-def suggestion(name: str, known: Iterable[str], most: int | None = None) -> str:
-    """A sentence that offers the nearest known name or, if none is near, `most` or all of them."""
-    spellings = {each.lower(): each for each in known}
-    alike = [other for group in _SYNONYMS if name in group for other in group]
-    alike = [other.lower() for other in alike if other in spellings.values()]
-    for nearest in alike or difflib.get_close_matches(name.lower(), spellings, n=1):
-        return f"Did you mean {spellings[nearest]!r}?"
-    shown = list(spellings.values())[:most]
-    more = f" and {len(spellings) - len(shown):,} more" * (len(shown) < len(spellings))
-    return f"Choose from: {', '.join(shown)}{more}." if shown else "There are none."
 
 
 def counted(count: int, noun: str) -> str:

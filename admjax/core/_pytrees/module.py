@@ -14,7 +14,7 @@ import numpy as np
 
 from ..._numerics.arrays import is_traced
 from ..._numerics.xla.boundary import entry_point
-from .._errors.arguments import suggestion
+from ..._spelling import suggestion
 from .summaries import summary
 
 # Type checkers would no longer see the constructors that Equinox writes.

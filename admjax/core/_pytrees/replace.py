@@ -3,7 +3,7 @@
 import inspect
 from typing import Any, TypeVar
 
-from .._errors.arguments import suggestion
+from ..._spelling import suggestion
 
 _Model = TypeVar("_Model")
 

@@ -129,7 +129,7 @@ def place(axes: Axes, *at: Any) -> str:
 
 def offer(name: Any, known: Iterable[Hashable]) -> str:
     """A `suggestion` among labels, which may be many and need not be text."""
-    return suggestion(str(name), map(str, known), most=20)
+    return suggestion(str(name), map(str, known), labels=True)
 
 
 def refuse_two_readings(

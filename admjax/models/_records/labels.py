@@ -7,12 +7,12 @@ import re
 import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from decimal import Decimal
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
 
+from ...core._errors import suggestion
 from .._checks.validation import as_array
 from .._labels.labels import GAP, Labels
 from .._labels.records import Record, by_field
@@ -60,11 +60,8 @@ class Labelled:
         """`find`, or an error that names the keyword."""
         if (index := self.find(label)) is None:
             names = [str(each)[:60] for each in self.labels[:10_000]]
-            nearest = get_close_matches(str(label)[:60], names, n=1, cutoff=0)[0]
-            raise ValueError(
-                f"{keyword} names {quoted(str(label))}, which is not a state. The nearest is "
-                f"{quoted(nearest)}."
-            )
+            hint = suggestion(str(label)[:60], names, labels=True)
+            raise ValueError(f"{keyword} names {quoted(str(label))}, which is not a state. {hint}")
         return index
 
     def start(self, start: Any) -> Any:
