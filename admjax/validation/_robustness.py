@@ -1,24 +1,33 @@
 """What happens when the model is wrong (book, section 14.3)."""
 
 import dataclasses
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import array_module, floats_as_arrays
 from ..core import Agent, FiniteProblem, Problem, batch
+from ..core._errors import message_of
 from ..core._interfaces import Policy, as_agent, require_problem
 from ..core._pytrees import BareFunction
 from ..mdps import Options, Solution, policy_evaluation
 from ..mdps._backups import ExpectedBackup, RobustBackup
 from ..mdps._methods import ValueIteration, unless_horizon
+from ..mdps._model import Stack
 from ..mdps._solve import checked, horizon_of, run
+from ..models._mdp import is_stored
+from ..models._time import stacked
 from ._metrics import Measured
 from ._monte_carlo import Estimate, as_confidence, monte_carlo
+
+# A model of more numbers takes longer to solve than to compile, and is not worth a copy.
+_LARGEST_STACKED = 2**22
 
 
 def evaluate_variants(
@@ -55,7 +64,7 @@ def evaluate_variants(
     models = [_sharing_metrics(model, models[0]) for model in models]
     shared = agent, key, as_confidence(confidence), (episodes, steps)
     if len({_signature(model) for model in models}) > 1:
-        return _stacked([_estimate(model, *shared) for model in models])
+        return _stacked([_estimate_of(index, model, shared) for index, model in enumerate(models)])
     return batch(_estimate, (0, None, None, None, None))(_stacked(models), *shared)
 
 
@@ -90,7 +99,24 @@ def robust_dynamic_programming(
             )
     solver = unless_horizon(ValueIteration(), first, horizon)
     backup = RobustBackup() if others else ExpectedBackup()
+    others = _in_stacks(others) if options.get("mesh") is None else others
     return run(first, solver, backup, alternative_models=tuple(others), **checked(options))
+
+
+def _in_stacks(models: list[Any]) -> Iterator[Any]:
+    """The models in order, with neighbours of one kind in a `Stack`, which compiles as one does."""
+
+    def kind(model: Any) -> Any:
+        if sum(map(np.size, jax.tree.leaves(model))) > _LARGEST_STACKED:
+            return object()
+        # Tables can be padded to one shape. Other problems must have it already.
+        return "tables" if is_stored(model) and not model._has_final_reward() else _signature(model)
+
+    for key, group in itertools.groupby(models, kind):
+        if len(alike := list(group)) == 1:
+            yield alike[0]
+        else:
+            yield Stack(stacked(alike, None) if key == "tables" else _stacked(alike))
 
 
 def _as_models(models: Any, kind: type[Problem]) -> list[Any]:
@@ -115,6 +141,15 @@ def _estimate(
     exact = policy_evaluation(model, agent)
     zero, margin = jnp.zeros_like(exact.value), exact.error_bound
     return Estimate(exact.value, zero, exact.value + jnp.stack([-margin, margin]), zero)
+
+
+def _estimate_of(index: int, model: Any, shared: tuple[Any, ...]) -> Estimate:
+    """As `_estimate`, for a model that could not join a batch. Its error names it all the same."""
+    try:
+        return _estimate(model, *shared)
+    except (RuntimeError, ValueError) as error:
+        kind = ValueError if isinstance(error, ValueError) else RuntimeError
+        raise kind(f"In model {index}: {message_of(error)}") from error
 
 
 def _sharing_metrics(model: Any, first: Any) -> Any:

@@ -12,6 +12,7 @@ from scipy import stats
 
 import admjax as adm
 from admjax import validation
+from admjax._numerics.xla.survey import survey
 from admjax.validation import with_metric
 
 S, A, STEPS = 4, 2, 3
@@ -221,9 +222,9 @@ def test_variants_may_differ_in_shape_or_be_sampled(key):
 
 
 def robust_values(models, sweeps=500):
-    U = np.zeros(S)
+    U, R, T = np.zeros(S), np.array([m.R for m in models]), np.array([m.T for m in models])
     for _ in range(sweeps):
-        Q = np.min([np.asarray(m.R) + float(m.gamma) * np.asarray(m.T) @ U for m in models], 0)
+        Q = np.min(R + float(models[0].gamma) * T @ U, 0)
         U = np.where(TERMINAL, 0, np.where(MASK, Q, -np.inf).max(1))
     return U
 
@@ -238,16 +239,43 @@ def test_robust_values_are_those_of_the_worst_model_at_each_step(gamma):
         validation.robust_dynamic_programming([models[0], model(1, 0.5)])
 
 
+def test_the_program_of_robust_values_does_not_grow_with_the_models():
+    def size(count):
+        sparse = [adm.models.to_sparse(model(seed)) for seed in range(count)]
+        traced = jax.make_jaxpr(lambda: validation.robust_dynamic_programming(sparse, horizon=2))()
+        return survey(traced.jaxpr).size
+
+    assert size(3) == size(12)
+
+
+@pytest.mark.thorough
+def test_many_robust_models_are_right_and_a_faulty_one_is_named():
+    models = [model(seed) for seed in range(100)]
+    found = validation.robust_dynamic_programming(models)
+    np.testing.assert_allclose(found.U, robust_values(models), atol=min(found.error_bound, 1e-7))
+    for faulty, message in [
+        (eqx.tree_at(lambda m: m.T, MDP, 0.5 * MDP.T), "In model 41: The model is not valid"),
+        (model(1, 0.5), "model 41 differs from model 0"),
+    ]:
+        with pytest.raises(RuntimeError, match=message):
+            validation.robust_dynamic_programming([*models[:41], faulty, *models[42:]])
+    with pytest.raises(ValueError, match="In model 1: The policy table has shape"):
+        validation.evaluate_variants([MDP, adm.problems.delivery_drone()], POLICY)
+
+
 @pytest.mark.thorough
 def test_derivatives_of_robust_values_and_of_importance_sampling(key):
     def blend(share):
         return adm.replace(MDP, T=(1 - share) * MDP.T + share * model(2).T)
 
+    def among(share):
+        return [model(1), blend(share), model(3)]
+
     def slope(function):
         return (function(0.3 + 1e-6) - function(0.3 - 1e-6)) / 2e-6
 
-    found = jax.grad(lambda x: validation.robust_dynamic_programming([blend(x), model(1)]).value)
-    exact = slope(lambda x: robust_values([blend(x), model(1)]) @ np.asarray(MDP.start))
+    found = jax.grad(lambda x: validation.robust_dynamic_programming(among(x)).value)
+    exact = slope(lambda x: robust_values(among(x)) @ np.asarray(MDP.start))
     np.testing.assert_allclose(found(0.3), exact, rtol=1e-5)
 
     def sampled(share):

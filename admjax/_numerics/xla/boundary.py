@@ -67,6 +67,14 @@ def _recorder(trace: Any) -> Any:
     return trace
 
 
+def is_callers_axis(axis: Any) -> bool:
+    """Whether the `vmap` with this axis began outside the package."""
+    trace = _call.trace
+    while trace is not None and getattr(trace, "axis_data", None) is not axis:
+        trace = getattr(trace, "parent_trace", None)
+    return _call.trace is None or trace is not None
+
+
 def note_failure(failed: Bool[Array, ""]) -> bool:
     """Have an exported program blank this call's results if `failed`. Say whether it will."""
     if not can_note():

@@ -21,10 +21,10 @@ from jax.interpreters import batching, mlir
 from jaxtyping import Array, Bool, PyTree
 
 from ..arrays import is_traced
-from .axes import with_plain_types
 
 # These take a condition and values, and give nothing. The compiler never drops them.
-CHECK, _NOTICE = Primitive("check_callback"), Primitive("notice_callback")
+# Their rule for `vmap` is in `members.py`.
+CHECK, NOTICE = Primitive("check_callback"), Primitive("notice_callback")
 # These take a stand-in for each result, and then values.
 OPTIONAL, _NEEDED = Primitive("optional_callback"), Primitive("needed_callback")
 
@@ -34,7 +34,7 @@ def on_host(condition: Bool[Array, ""], function: Callable[..., None], *values: 
 
     Under `vmap` it happens once, with the values of the first member for which `condition` holds.
     """
-    _tell(_NOTICE, condition, function, values)
+    _tell(NOTICE, condition, function, values)
 
 
 def check(failed: Bool[Array, ""], fail: Callable[..., None], *values: Any, noted: bool) -> None:
@@ -59,7 +59,7 @@ def ask_host(
     leaves, tree = jax.tree.flatten(values)
     results = (OPTIONAL if optional else _NEEDED).bind(
         *lax.stop_gradient([*stand_ins, *leaves]),
-        function=_Flat(function, tree),
+        function=Flat(function, tree),
         results=len(stand_ins),
         vectorized=vectorized,
     )
@@ -74,7 +74,7 @@ def from_host(function: Callable[..., np.ndarray], like: np.ndarray, *values: An
 
 
 @dataclasses.dataclass(frozen=True)
-class _Flat:
+class Flat:
     """A function of pytrees, as one from leaves to leaves."""
 
     function: Callable[..., Any]
@@ -90,28 +90,15 @@ def _tell(operation: Primitive, condition: Any, function: Any, values: Any, **pa
         condition, values = lax.stop_gradient((condition, values))
     if is_traced(condition, values):
         leaves, tree = jax.tree.flatten(values)
-        operation.bind(condition, *leaves, function=_Flat(function, tree), **params)
+        operation.bind(condition, *leaves, function=Flat(function, tree), **params)
     elif condition:
         function(*values)
 
 
-def _tell_now(condition: Any, *values: Any, function: _Flat, **_: Any) -> list[Any]:
+def _tell_now(condition: Any, *values: Any, function: Flat, **_: Any) -> list[Any]:
     if condition:
         function(*values)
     return []
-
-
-def _tell_once(operation: Primitive, arrays: Any, axes: Any, **params: Any) -> tuple[Any, Any]:
-    def first(*arrays: Array) -> tuple[list[Array], None]:
-        member = 0 if axes[0] is None else jnp.argmax(arrays[0])
-        return [
-            x if axis is None else lax.dynamic_index_in_dim(x, member, axis, keepdims=False)
-            for x, axis in zip(arrays, axes, strict=True)
-        ], None
-
-    if _size(arrays, axes):
-        operation.bind(*with_plain_types(first, arrays)[0], **params)
-    return [], []
 
 
 def _lower_tell(context: Any, *operands: Any, function: Any, noted: bool = True) -> Any:
@@ -202,11 +189,10 @@ def _no_results(effects: Any, *_: Any, **__: Any) -> tuple[list[Any], Any]:
 
 def _register() -> None:
     effects = jax.make_jaxpr(lambda: jax.debug.callback(print))().effects
-    for operation in CHECK, _NOTICE:
+    for operation in CHECK, NOTICE:
         operation.multiple_results = True
         operation.def_impl(_tell_now)
         operation.def_effectful_abstract_eval(functools.partial(_no_results, effects))
-        batching.primitive_batchers[operation] = functools.partial(_tell_once, operation)
         mlir.register_lowering(operation, _lower_tell, cacheable=False)
     for operation in OPTIONAL, _NEEDED:
         operation.multiple_results = True

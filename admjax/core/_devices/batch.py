@@ -14,6 +14,7 @@ from jaxtyping import Array, Int, PyTree
 from ..._numerics.arrays import floats_as_arrays
 from ..._numerics.slices import item
 from ..._numerics.xla.backend import backend_of
+from ..._numerics.xla.members import as_member
 from ..._numerics.xla.mesh import on_mesh
 from .cores import for_members
 
@@ -27,6 +28,7 @@ def batch(
 
     Under `vmap` a solver runs every member until the slowest has converged. That suits a GPU. On
     a CPU it is several times faster to solve the members one after another, a share per core.
+    If a member fails, the error gives its index.
 
     A bare `function` is traced on every call, so it sees the present values of what it captures.
     A `jax.tree_util.Partial`, a module or a jitted function is traced once for each set of shapes.
@@ -72,7 +74,7 @@ def _at_once(
         return leaf if leaf.shape[axis] == len(members) else leaf.take(members, axis, mode="clip")
 
     mapped = list(map(own, jax.tree.leaves(arguments), axes))
-    return jax.vmap(lambda parts: _call(function, arguments, parts), (list(axes),))(mapped)
+    return jax.vmap(functools.partial(_call, function, arguments), (list(axes), 0))(mapped, members)
 
 
 def _in_turn(
@@ -82,17 +84,19 @@ def _in_turn(
         def part(leaf: Any, axis: int | None) -> Array | None:
             return None if axis is None else item(leaf, member, axis % leaf.ndim)
 
-        return _call(function, arguments, list(map(part, jax.tree.leaves(arguments), axes)))
+        return _call(function, arguments, list(map(part, jax.tree.leaves(arguments), axes)), member)
 
     return lax.map(one, members)
 
 
-def _call(function: Callable[..., PyTree], arguments: PyTree, parts: list[Array | None]) -> PyTree:
+def _call(
+    function: Callable[..., PyTree], arguments: PyTree, parts: list[Array | None], member: Array
+) -> PyTree:
     """Call with one member's `parts` in place of the mapped leaves."""
     leaves, structure = jax.tree.flatten(arguments)
     leaves = [leaf if part is None else part for leaf, part in zip(leaves, parts, strict=True)]
     positional, keywords = jax.tree.unflatten(structure, leaves)
-    return function(*positional, **keywords)
+    return as_member(member, lambda: function(*positional, **keywords))
 
 
 def _axis_of_each_leaf(prefix: PyTree, arguments: PyTree) -> _Axes:

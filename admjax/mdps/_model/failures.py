@@ -144,8 +144,9 @@ def raise_failure(
 def _describe(
     states: Sequence[Hashable], actions: Sequence[Hashable], dtype: str, status: Status
 ) -> str:
-    step = int(status.details.get("step", -1))
-    return f"At step {step}: " * (step >= 0) + _MESSAGES[Code(int(status.code))].format(
+    step, model = (int(status.details.get(name, -1)) for name in ("step", "model"))
+    place = f"At step {step}: " * (step >= 0) + f"In model {model}: " * (model >= 0)
+    return place + _MESSAGES[Code(int(status.code))].format(
         state=name_of("state", states, status.details["state"]),
         action=name_of("action", actions, status.details["action"]),
         number=float(status.details["number"]),

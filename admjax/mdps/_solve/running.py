@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+from operator import itemgetter
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh
@@ -21,7 +23,6 @@ from ...models._mdp import has_checked_rows, require_finite, with_shared_rows
 from ...models._operators import Table, with_split_tables
 from .._backups.base import Backup
 from .._backups.expected import ExpectedBackup
-from .._backups.robust import least
 from .._criteria.average.criterion import Average
 from .._criteria.base import Settings
 from .._criteria.discounted.criterion import Discounted
@@ -31,6 +32,7 @@ from .._model.failures import raise_failure
 from .._model.model import PolicyTable
 from .._model.policies import checked_policy
 from .._model.reading import final_values, read_problem
+from .._model.stack import Stack, each, joined, least
 from .._solution import Solution
 from .method import Criteria, Method, Question, Solver
 from .options import checked_on_device, is_average, settings_of
@@ -44,7 +46,7 @@ def run(
     *,
     policy: PolicyTable | TimedPolicy | None = None,
     rewards: Table | None = None,
-    alternative_models: tuple[FiniteProblem, ...] = (),
+    alternative_models: tuple[FiniteProblem | Stack, ...] = (),
     average: bool = False,
     throw: bool = True,
     mesh: Mesh | None = None,
@@ -56,7 +58,8 @@ def run(
     Args:
         backup: Its parameters, as yet without a model.
         rewards: Stand in for the problem's own.
-        alternative_models: More models for the backup, if it takes several.
+        alternative_models: More models for the backup, if it takes several. A mesh takes no
+            `Stack` of them.
         probe: If given, the model's structure may choose the host instead of `solver`. This
             method is tried briefly first where the structure does not settle that.
         options: Those of `settings_of`.
@@ -67,14 +70,14 @@ def run(
     require_finite(problem)
     criteria = _criteria(problem, solver.horizon, average, policy)
     settings = settings_of(problem, solver.horizon, policy is None, **options)
-    problems = problem, *alternative_models
+    problems: tuple[Any, ...] = problem, *alternative_models
     checked = np.asarray(all(map(has_checked_rows, problems)))
     if mesh is not None:
         if not solver.can_shard:
             raise ValueError(
                 "A method that goes state by state, as Gauss-Seidel does, cannot use a mesh."
             )
-        problems = tuple(with_split_tables(each, as_automatic(mesh)) for each in problems)
+        problems = tuple(with_split_tables(one, as_automatic(mesh)) for one in problems)
 
     def solve(mesh: Mesh | None, settings: Settings, *arguments: Any) -> Solution:
         problems, checked, rewards, solver, backup, policy = arguments
@@ -137,7 +140,7 @@ def _criteria(problem: FiniteProblem, horizon: int | None, average: bool, policy
 
 @filter_jit
 def _compiled(
-    problems: tuple[FiniteProblem, ...],
+    problems: tuple[FiniteProblem | Stack, ...],
     checked: Array,
     rewards: Table | None,
     solver: Solver,
@@ -148,21 +151,33 @@ def _compiled(
     settings: Settings,
 ) -> tuple[Solution, Status]:
     how = {"tol": settings.budget.tol, "checked": checked, "keep_rewards": backup.maps_rows}
-    read = (read_problem(each, rewards=rewards, mesh=mesh, **how) for each in problems)
-    models, statuses = zip(*read, strict=True)
+    read = each(functools.partial(read_problem, rewards=rewards, mesh=mesh, **how), problems)
+    models, (status, faulty) = each(itemgetter(0), read), _first_fault(each(itemgetter(1), read))
     backup, policy, settings = jax.tree.map(
         lambda x: x.astype(models[0].R.dtype) if eqx.is_inexact_array(x) else x,
         (backup, policy, stop_gradients(settings)),
     )
-    backup, status = backup.on(functools.reduce(Status.or_else, statuses), *models)
+    backup, status = backup.on(status, *models)
     settings, status = checked_on_device(backup.model, settings, status)
-    safe, final = policy, None if criteria else least(map(final_values, problems))
+    safe, final = policy, None if criteria else least(each(final_values, problems))
     if policy is not None:
         safe, status = checked_policy(backup.model, policy, status, solver.horizon)
     solution, status = solver.solve(backup, Question(criteria, safe, final), settings, status)
     if policy is not None and criteria:
         solution = dataclasses.replace(solution, policy=policy)
+    if faulty is not None:
+        status = status._replace(details=status.details | {"model": faulty})
     return _delivered(solution, mesh), status
+
+
+def _first_fault(statuses: tuple[Any, ...]) -> tuple[Status, Array | None]:
+    """The status of the first model that is not valid and, of several, its index or else -1."""
+    if len(statuses) == 1:
+        return statuses[0], None
+    every = joined(statuses)
+    index = jnp.argmax(every.failed)
+    status = jax.tree.map(lambda leaf: leaf[index], every)
+    return status, jnp.where(status.failed, index, -1)
 
 
 def _delivered(solution: Solution, mesh: Mesh | None) -> Solution:
@@ -171,7 +186,7 @@ def _delivered(solution: Solution, mesh: Mesh | None) -> Solution:
         return solution
     layout: Any = jax.tree.map(lambda _: whole(mesh), solution)
     if len(solution.U) % mesh.size == 0:
-        layout = eqx.tree_at(lambda each: each.Q, layout, split(mesh))
+        layout = eqx.tree_at(lambda s: s.Q, layout, split(mesh))
         if hasattr(solution.policy, "table"):
-            layout = eqx.tree_at(lambda each: each.policy.table, layout, split(mesh, 1))
+            layout = eqx.tree_at(lambda s: s.policy.table, layout, split(mesh, 1))
     return lax.with_sharding_constraint(solution, layout)

@@ -18,7 +18,7 @@ from .._mdp.sparse import SparseMDP
 from .._mdp.tabular import MOST_DENSE_ENTRIES, TabularMDP
 
 
-def stacked(models: Sequence[Any], horizon: int) -> TabularMDP:
+def stacked(models: Sequence[Any], horizon: int | None) -> TabularMDP:
     """It is dense if they all are. Each is padded to what the widest needs."""
     dense = all(isinstance(model, DiscreteMDP) for model in models)
     models = models if dense else [to_sparse(model) for model in models]
