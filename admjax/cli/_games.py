@@ -28,7 +28,7 @@ def solve_game(command: Solve, game: SimpleGame | MarkovGame) -> tuple[Any, str]
     summary = page.summary({"regret": f"{solution.regret:.3g}"})
     timed = isinstance(solution.policy[0], TimedPolicy)
     first = [np.asarray(own.table[0] if timed else own) for own in solution.policy]
-    columns = {"player": game.players, "value": [f"{float(each):z.8g}" for each in solution.value]}
+    columns = {"player": game.players, "value": _values(game, solution.value)}
     if states is None:
         columns["policy"] = list(map(_mixture, first, game.actions))
     by_player = page.table(columns, zip(*columns.values(), strict=True))
@@ -41,6 +41,13 @@ def solve_game(command: Solve, game: SimpleGame | MarkovGame) -> tuple[Any, str]
         if (more := len(states) - _MOST_STATES) > 0:
             blocks.append(f"... and {more} more states; --json gives them all.")
     return solution, page.render(*blocks)
+
+
+def _values(game: SimpleGame | MarkovGame, values: Any) -> list[str]:
+    """What is left when rewards cancel is rounding, and would show a fair game as 3e-33."""
+    rewards = abs(np.asarray(game.R))
+    noise = np.finfo(rewards.dtype).eps * rewards[rewards > 0].min(initial=1)
+    return [f"{value * (abs(value) > noise):z.8g}" for value in np.asarray(values).tolist()]
 
 
 def _mixture(probabilities: np.ndarray, actions: Sequence[Hashable]) -> str:

@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,9 +9,10 @@ import sys
 import jax
 import numpy as np
 import pytest
+from examples import ROOT, agrees
 
 import admjax as adm
-from admjax.cli import _commands, _mdps, main
+from admjax.cli import _commands, _games, _mdps, main
 from admjax.cli._arguments import Check
 from admjax.experiments._models import build
 
@@ -245,6 +247,22 @@ def test_failures_are_one_line(capsys, monkeypatch, table, argv, status, message
     out, err = capsys.readouterr()
     assert (out, err.count("\n"), err.isascii()) == ("", 1, True)
     assert message in err
+
+
+@pytest.mark.thorough
+def test_the_manuals_commands_print_what_is_shown(capsys):
+    page = (ROOT / "docs/command-line.md").read_text("utf-8")
+    shown = re.findall(r"```console\n\$ admjax (.*?)\n(.*?)```", page, re.DOTALL)
+    assert len(shown) > 5
+    for command, output in shown:
+        main(command.split())
+        printed = "".join(capsys.readouterr())
+        assert agrees(output, printed), f"{output}\n!=\n{printed}"
+
+
+def test_a_fair_game_is_worth_0_and_a_tiny_value_is_kept():
+    game = adm.SimpleGame([[[1e9, 1e-20]], [[0, -1e-20]]])
+    assert _games._values(game, [-3e-40, 5e-21]) == ["0", "5e-21"]
 
 
 def test_help_on_an_ascii_terminal(on_terminal):
