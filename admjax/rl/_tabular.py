@@ -2,6 +2,7 @@
 
 import abc
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -16,33 +17,29 @@ from ..core._interfaces import NO_ACTION, Available, choice_noise
 from ..core._pytrees import overrides
 from ..core._simulation import describe_unforeseen_reward
 from ._exploration import GreedyPolicy
-from ._schedules import as_rate
+from ._schedules import Rate, RateLike, as_rate
 
 Index = Int[Array, ""]
 Mask = Bool[Array, " a"]
 Table = Float[Array, "s a"]
 
 
-def rate_option(name: str, default: Any) -> Any:
-    """A field for a number from 0 to 1 or a schedule. A callable default makes the value."""
-    make = default if callable(default) else lambda: default
-    converter = functools.partial(as_rate, name)
-    return eqx.field(default_factory=make, converter=converter, kw_only=True)
+# Converters of fields. A type checker reads from them what a constructor takes.
 
 
-def real_option(name: str, default: float, **bounds: float) -> Any:
-    """A field for a real number, which is stored as an array."""
-    converter = functools.partial(as_real, name, **bounds)
-    return eqx.field(default=default, converter=converter, kw_only=True)
+def to_rate(name: str) -> Callable[[RateLike], Rate]:
+    """For a number from 0 to 1, or a schedule."""
+    return functools.partial(as_rate, name)
 
 
-def discount_option() -> Any:
-    """A field for a discount that replaces the problem's, or `None`."""
+def to_real(name: str, **bounds: float) -> Callable[[ArrayLike], Array]:
+    """For a real number, which is stored as an array."""
+    return functools.partial(as_real, name, **bounds)
 
-    def checked(gamma: ArrayLike | None) -> Array | None:
-        return None if gamma is None else as_real("gamma", gamma, least=0, most=1)
 
-    return eqx.field(default=None, converter=checked, kw_only=True)
+def as_discount(gamma: ArrayLike | None) -> Array | None:
+    """For a discount that replaces the problem's, or `None`."""
+    return None if gamma is None else as_real("gamma", gamma, least=0, most=1)
 
 
 def discount(gamma: Array | None, spec: Spec) -> Array:

@@ -32,7 +32,7 @@ class Spec(Module):
     # An agent is written for one kind of space, and reads its `n` or its `shape`.
     action_space: Any
     observation_space: Any
-    gamma: Float[Array, ""]
+    gamma: Float[Array, ""] | Any
     horizon: int | None = eqx.field(static=True, default=None)
     player: int = eqx.field(static=True, default=0)
     action_spaces: tuple[Any, ...] = ()

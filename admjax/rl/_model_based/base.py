@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
@@ -15,7 +16,7 @@ from ...core._pytrees import summary
 from ...models._mdp import refuse_huge_dense
 from .._running import MOST_COUNTED, averaged_in, count_in
 from .._schedules import Scalar
-from .._tabular import Index, Mask, Table, TabularAgent, discount, discount_option
+from .._tabular import Index, Mask, Table, TabularAgent, as_discount, discount
 from .solving import Dynamics
 
 
@@ -142,7 +143,7 @@ class ModelBased(TabularAgent):
 class Discounted(ModelBased):
     """One that plans for the discounted return."""
 
-    gamma: Scalar | None = discount_option()
+    gamma: Scalar | None = eqx.field(default=None, converter=as_discount, kw_only=True)
 
     def _discount(self, spec: Spec) -> Scalar:
         gamma = discount(self.gamma, spec)

@@ -14,7 +14,7 @@ from ...core._pytrees import stored_as
 from .._exploration import computed_once, greedy, masked
 from .._running import averaged_in
 from .._schedules import Scalar
-from .._tabular import Index, Mask, count_option, real_option
+from .._tabular import Index, Mask, count_option, to_real
 from .average_reward import AverageReward, Memory
 from .base import LearnedModel, Tables, terminations, with_mask
 from .solving import expect, relative_values
@@ -49,7 +49,9 @@ class IMEDRL(AverageReward):
             nearest, at their mean.
     """
 
-    max_reward: Scalar = real_option("max_reward", 1.0, above=0)
+    max_reward: Scalar = eqx.field(
+        default=1.0, converter=to_real("max_reward", above=0), kw_only=True
+    )
     log_bound_term: bool = eqx.field(default=False, static=True, kw_only=True)
     reward_levels: int = count_option("reward_levels", 4)
 

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -15,7 +16,7 @@ from ...core._pytrees import stored_as, summary
 from .._exploration import computed_once, epsilon_greedy, masked
 from .._running import MOST_COUNTED
 from .._schedules import Clock, Rate, Scalar, check_rates, rate_at
-from .._tabular import Index, Mask, Table, choice_option, count_option, rate_option, real_option
+from .._tabular import Index, Mask, Table, choice_option, count_option, to_rate, to_real
 from .base import (
     Discounted,
     LearnedModel,
@@ -80,7 +81,7 @@ class _CertaintyEquivalent(Discounted):
         "updates", "full", "randomized", "prioritized"
     )
     planning_steps: int = count_option("planning_steps", 10, least=0)
-    epsilon: Rate = rate_option("epsilon", 0.1)
+    epsilon: Rate = eqx.field(default=0.1, converter=to_rate("epsilon"), kw_only=True)
 
     def _first_memory(self, spec: Spec, trusted: ArrayLike, reward: ArrayLike) -> Estimate:
         """`reward` is what an untrusted pair is taken to pay for ever."""
@@ -185,9 +186,11 @@ class RMax(_CertaintyEquivalent):
             `MaximumLikelihood`'s, with a default `epsilon` of 0.
     """
 
-    m: Scalar = real_option("m", 10, least=1)
-    max_reward: Scalar = real_option("max_reward", 1.0, least=0)
-    epsilon: Rate = rate_option("epsilon", 0.0)
+    m: Scalar = eqx.field(default=10, converter=to_real("m", least=1), kw_only=True)
+    max_reward: Scalar = eqx.field(
+        default=1.0, converter=to_real("max_reward", least=0), kw_only=True
+    )
+    epsilon: Rate = eqx.field(default=0.0, converter=to_rate("epsilon"), kw_only=True)
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Estimate:
         return self._first_memory(spec, jnp.ceil(self.m), self.max_reward)

@@ -1,10 +1,11 @@
 """UCRL2: upper confidence bounds, planned on by extended value iteration."""
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from .._schedules import Scalar
-from .._tabular import Table, real_option
+from .._tabular import Table, to_real
 from .average_reward import Doubling, Memory
 from .base import likeliest_model
 from .solving import Dynamics, Values
@@ -24,8 +25,10 @@ class UCRL2(Doubling):
         scale: Multiplies both widths. Below 1 it learns much sooner, without the guarantee.
     """
 
-    delta: Scalar = real_option("delta", 0.05, above=0, most=1)
-    scale: Scalar = real_option("scale", 1.0, least=0)
+    delta: Scalar = eqx.field(
+        default=0.05, converter=to_real("delta", above=0, most=1), kw_only=True
+    )
+    scale: Scalar = eqx.field(default=1.0, converter=to_real("scale", least=0), kw_only=True)
 
     def _planned(self, key: PRNGKeyArray, memory: Memory, time: Scalar) -> Memory:
         (n_states, n_actions), visits = memory.model.visits.shape, memory.model.visits

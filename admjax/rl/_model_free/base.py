@@ -23,7 +23,7 @@ from .._schedules import (
     counts_visits,
     rate_at,
 )
-from .._tabular import Index, Mask, TabularAgent, discount, discount_option, rate_option
+from .._tabular import Index, Mask, TabularAgent, as_discount, discount, to_rate
 
 
 @stored_as("rl.TemporalMemory")
@@ -59,12 +59,16 @@ def _as_initial(initial: ArrayLike) -> Array:
 class ModelFree(TabularAgent):
     """An epsilon-greedy agent that moves entries of `Q` toward targets."""
 
-    alpha: Rate = rate_option("alpha", 0.1)
-    epsilon: Rate = rate_option("epsilon", lambda: ExponentialSchedule(1.0, 0.995, floor=0.01))
+    alpha: Rate = eqx.field(default=0.1, converter=to_rate("alpha"), kw_only=True)
+    epsilon: Rate = eqx.field(
+        default_factory=lambda: ExponentialSchedule(1.0, 0.995, floor=0.01),
+        converter=to_rate("epsilon"),
+        kw_only=True,
+    )
     initial: Float[Array, ""] | Float[Array, "s a"] = eqx.field(
         default=0.0, converter=_as_initial, kw_only=True
     )
-    gamma: Scalar | None = discount_option()
+    gamma: Scalar | None = eqx.field(default=None, converter=as_discount, kw_only=True)
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Memory:
         shape, gamma = self._shape(spec), discount(self.gamma, spec)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
@@ -14,7 +15,7 @@ from ...core import Transition
 from ...core._pytrees import stored_as
 from ...models._checks import as_array
 from .._schedules import Clock, HarmonicSchedule, Rate, RateLike, Scalar, as_rate, rate_at
-from .._tabular import Index, rate_option
+from .._tabular import Index, to_rate
 from .base import Memory, ModelFree
 from .buffer import Buffer
 
@@ -86,7 +87,9 @@ class MonteCarloControl(ModelFree):
     `HarmonicSchedule()`, which makes `Q` the mean of the returns.
     """
 
-    alpha: Rate = rate_option("alpha", HarmonicSchedule)
+    alpha: Rate = eqx.field(
+        default_factory=HarmonicSchedule, converter=to_rate("alpha"), kw_only=True
+    )
 
     def begin(self, key: PRNGKeyArray, memory: Memory, observation: PyTree) -> Memory:
         return memory._replace(own=memory.own._replace(stretches=memory.own.stretches.cleared()))

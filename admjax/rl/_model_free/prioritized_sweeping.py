@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -11,7 +12,7 @@ from ..._numerics.slices import read, write
 from ...core import Transition
 from ...core._pytrees import stored_as
 from .._schedules import Scalar
-from .._tabular import Index, count_option, real_option
+from .._tabular import Index, count_option, to_real
 from . import trees
 from .base import Memory, ModelFree
 from .buffer import Buffer
@@ -50,7 +51,9 @@ class PrioritizedSweeping(ModelFree):
     """
 
     planning_steps: int = count_option("planning_steps", 5, least=0)
-    threshold: Scalar = real_option("threshold", 1e-4, least=0)
+    threshold: Scalar = eqx.field(
+        default=1e-4, converter=to_real("threshold", least=0), kw_only=True
+    )
 
     def _own_memory(self, memory: Memory) -> tuple[Buffer, _Predecessors, Float[Array, " node"]]:
         pairs = memory.Q.size

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
@@ -12,7 +13,7 @@ from ...core import Transition, Uniform
 from ...core._interfaces import choice_noise, from_key
 from ...core._pytrees import stored_as
 from .._schedules import LinearSchedule, Rate, Scalar, rate_at
-from .._tabular import Index, count_option, rate_option, real_option
+from .._tabular import Index, count_option, to_rate, to_real
 from . import trees
 from .base import Memory, ModelFree
 from .buffer import Buffer
@@ -86,8 +87,14 @@ class PrioritizedReplayQLearning(_Buffered):
     """
 
     capacity: int = count_option("capacity", 10_000)
-    exponent: Scalar = real_option("exponent", 0.6, least=0, most=1)
-    beta: Rate = rate_option("beta", lambda: LinearSchedule(0.4, 1.0, 100_000))
+    exponent: Scalar = eqx.field(
+        default=0.6, converter=to_real("exponent", least=0, most=1), kw_only=True
+    )
+    beta: Rate = eqx.field(
+        default_factory=lambda: LinearSchedule(0.4, 1.0, 100_000),
+        converter=to_rate("beta"),
+        kw_only=True,
+    )
 
     def _own_memory(self, memory: Memory) -> tuple[Buffer, _Priorities]:
         sums = trees.empty(self.capacity, memory.Q.dtype)

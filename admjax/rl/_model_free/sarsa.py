@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
@@ -14,7 +15,7 @@ from ...core._pytrees import stored_as
 from .._exploration import best_value
 from .._running import count_in, moved
 from .._schedules import Scalar, rate_at
-from .._tabular import Index, choice_option, count_option, real_option
+from .._tabular import Index, choice_option, count_option, to_real
 from .base import Memory, ModelFree, bootstrap
 
 
@@ -125,7 +126,7 @@ class SarsaLambda(_OnPolicy):
             in the book. The other arguments are `QLearning`'s.
     """
 
-    lam: Scalar = real_option("lam", 0.9, least=0, most=1)
+    lam: Scalar = eqx.field(default=0.9, converter=to_real("lam", least=0, most=1), kw_only=True)
     traces: Literal["replacing", "accumulating"] = choice_option(
         "traces", "replacing", "accumulating"
     )
