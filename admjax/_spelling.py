@@ -31,7 +31,8 @@ _NUMBERS = re.compile(r"(?:\B-)?\d+")
 _WRONG_LETTER, _AT_THE_START = 1.25, 0.5
 # Two wrong letters turn `maximize` into `minimize`.
 _MOST_SLIPS = 1 + _WRONG_LETTER
-_ALIKE, _SHORTENED = 0.5, 3
+# How these rank among the slips: `reward` is nearer to `rewards` than to `R`.
+_TRIMMED, _SYNONYM, _SHORTENED = 0.5, 1.1, 3
 _MOST_OFFERED, _MOST_LABELS = 3, 20
 
 
@@ -61,7 +62,7 @@ def nearest(name: str, known: Iterable[str], *, labels: bool = False) -> list[st
         if not labels and folded in others.replace("_", "").lower().split()
     }
     distances = {
-        each: _ALIKE if each in meant else _distance(name, each)
+        each: min(_distance(name, each), _SYNONYM if each in meant else math.inf)
         for each in known
         # `state 12` is no misspelling of `state 13`.
         if not numbers or _NUMBERS.findall(each) == numbers
@@ -75,7 +76,7 @@ def _distance(typed: str, known: str) -> float:
     """0 if only case and separators differ, and infinity if the names are unrelated."""
     whole = _words(typed), _words(known)
     bare = _words(_TRIMMINGS.sub("", typed)), _words(_TRIMMINGS.sub("", known))
-    trimmed = _ALIKE + _mistyping(*bare) if bare != whole else math.inf
+    trimmed = _TRIMMED + _mistyping(*bare) if bare != whole else math.inf
     shortened = _shortens(*whole) or _shortens(whole[0], bare[1])
     return min(_mistyping(*whole), trimmed, _SHORTENED if shortened else math.inf)
 
