@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from . import games, mdps, models, pomdps
+from ._numerics.arrays import is_traced, stop_gradients
 from .core import FiniteProblem, Problem
 from .core._interfaces import Policy, require_problem
 
@@ -39,6 +40,8 @@ def _solve_semi_markov(problem: "SemiMarkovMDP", **options: Any) -> "Solution":
 
 
 def _solve_pomdp(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution":
+    if "max_beliefs" in options or is_traced(stop_gradients((problem, options))):
+        return pomdps.compiled_search(problem, **options)
     from .pomdps._search import solve_anytime  # It loads SciPy's sparse solvers.
 
     return solve_anytime(problem, **options)
@@ -103,13 +106,14 @@ def solve(problem: Any, **options: Any) -> Any:
     | `TimeVaryingMDP` | Backward induction |
     | `SemiMarkovMDP`, `models.from_rates` | Policy iteration in float64 on the host |
     | `LinearQuadratic`, `LinearGaussianPOMDP` | `mdps.lqr`, `pomdps.lqg` |
-    | `DiscretePOMDP` | `pomdps.anytime_search`: the optimum is in `[value, value + error_bound]` |
+    | `DiscretePOMDP` | `pomdps.anytime_search`; under `jit` or `vmap`, `pomdps.compiled_search` |
     | `SimpleGame`, `MarkovGame` | `games.nash_equilibrium` |
     | `POMG`, `DecPOMDP` | `games.plan_equilibrium`, `games.multiagent_a_star` |
     | `DecisionNetwork` | `networks.best_decision` |
 
-    A `DiscretePOMDP`, a `POMG` and a `DecPOMDP` are searched on the host. The others work under
-    `jit` and `vmap`, and their values are differentiable in the model.
+    A `POMG` and a `DecPOMDP` are searched on the host. The others work under `jit` and `vmap`, and
+    their values are differentiable in the model. A POMDP's optimum is in
+    `[value, value + error_bound]`.
 
     Args:
         problem: The model.

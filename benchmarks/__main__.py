@@ -29,6 +29,7 @@ _RACES = {
     },
     "POMDPs": {
         "pomdps": "lower_hallway lower_tag_avoid both_hallway both_tag_avoid others",
+        "pomdp_sweeps": "tigers crying_babies",
         "pomcp": "tiger",
     },
     "Games": {"games": "small_games small_games_pivoting"},

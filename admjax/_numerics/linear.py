@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from .arrays import dot, stop_gradients
 from .xla.batching import one_at_a_time
@@ -19,14 +19,32 @@ def factorise_dominant(matrix: Float[Array, "n n"]) -> Callable[[Array, bool], A
     LAPACK swaps no rows of the transpose. So an unknown takes no rounding from those that it does
     not depend on, however large they are.
     """
-    from jax.scipy.linalg import lu_factor, lu_solve
-
-    factors = one_at_a_time(lu_factor)(stop_gradients(matrix).T)
+    factors, order = one_at_a_time(_factorised)(stop_gradients(matrix).T)
 
     def solve(sides: Array, transposed: bool) -> Array:
-        return one_at_a_time(functools.partial(lu_solve, trans=int(not transposed)))(factors, sides)
+        substitute = functools.partial(_substituted, transposed=not transposed)
+        return one_at_a_time(substitute)(factors, order, sides)
 
     return solve
+
+
+def _factorised(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n n"], Int[Array, " n"]]:
+    """The LU factors, and the order of their rows."""
+    factors, swaps, _ = lax.linalg.lu(matrix)
+    rows = jnp.arange(len(matrix), dtype=swaps.dtype)
+    # JAX makes the swaps one by one, which takes longer than factorising a small matrix.
+    ordered = functools.partial(lax.linalg.lu_pivots_to_permutation, swaps, len(matrix))
+    return factors, lax.cond((swaps == rows).all(), lambda: rows, ordered)
+
+
+def _substituted(factors: Array, order: Array, sides: Array, *, transposed: bool) -> Array:
+    x = sides.reshape(len(sides), -1)
+    x = x if transposed else x[order]
+    for lower in (False, True) if transposed else (True, False):
+        x = lax.linalg.triangular_solve(
+            factors, x, left_side=True, lower=lower, transpose_a=transposed, unit_diagonal=lower
+        )
+    return (x.at[order].set(x) if transposed else x).reshape(sides.shape)
 
 
 def solve_dominant(matrix: Float[Array, "n n"], sides: Array) -> Array:

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from .. import rl
-from .._front import evaluate
+from .._front import evaluate, solve
 from ..core import Agent, learn, rollout
 from ..core._interfaces import require_problem
+from ..models import DiscretePOMDP
 from . import _calls
 from ._config import Config, Settings, arguments_of, axes_of
 from ._models import build
@@ -71,7 +72,10 @@ def trial(
     metrics: dict[str, Series] = {}
     if "solver" in (method := config["methods"][label]):
         arguments = arguments_of(label, method, settings)
-        result = _calls.call(arguments.pop("solver"), arguments, problem, key)
+        solver = arguments.pop("solver")
+        if _calls.resolve(solver) is solve and isinstance(problem, DiscretePOMDP):
+            solver = "pomdps.anytime_search"  # so that its reach does not depend on the sweep
+        result = _calls.call(solver, arguments, problem, key)
         metrics, policy = _measured(result), getattr(result, "policy", None)
     else:
         policy = agent_at(config, label, settings, problem, key)

@@ -6,6 +6,7 @@ from ._bounds.sawtooth import Sawtooth as Sawtooth
 from ._bounds.sawtooth import sawtooth_iteration as sawtooth_iteration
 from ._bounds.triangulation import freudenthal as freudenthal
 from ._bounds.triangulation import triangulated_value_iteration as triangulated_value_iteration
+from ._compiled.search import compiled_search as compiled_search
 from ._controllers.enumeration import controller_enumeration as controller_enumeration
 from ._controllers.evaluation import Evaluation as Evaluation
 from ._controllers.evaluation import policy_evaluation as policy_evaluation
@@ -34,5 +35,6 @@ from ._policies.solution import Bound as Bound
 from ._policies.solution import History as History
 from ._policies.solution import InterpolatedBound as InterpolatedBound
 from ._policies.solution import Solution as Solution
+from ._policies.vector_controller import AlphaVectorController as AlphaVectorController
 from ._search.anytime import anytime_search as anytime_search
 from ._search.sawtooth_search import sawtooth_heuristic_search as sawtooth_heuristic_search

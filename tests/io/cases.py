@@ -289,6 +289,7 @@ add(
     approximate=approximated(line, iterations=2),
     timed_approximate=approximated(lambda: regulator(horizon=3)),
     anytime=with_policy(tiger, lambda m: pomdps.anytime_search(m, tol=1.0)),
+    compiled_search=with_policy(tiger, lambda m: pomdps.compiled_search(m, max_beliefs=16)),
     sawtooth=with_policy(tiger, lambda m: pomdps.sawtooth_iteration(m, [[0.5, 0.5]], iterations=3)),
     triangulated=with_policy(
         tiger, lambda m: pomdps.triangulated_value_iteration(m, granularity=2, iterations=3)

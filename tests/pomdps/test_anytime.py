@@ -285,8 +285,8 @@ def test_bad_input_is_named():
         adm.solve(tiger, horizon=10**9)
     with pytest.raises(TypeError, match="Did you mean 'max_seconds'"):
         adm.solve(tiger, max_second=1)
-    with pytest.raises(ValueError, match="outside jit, vmap and grad"):
-        jax.eval_shape(adm.solve, tiger)
+    with pytest.raises(ValueError, match="takes one concrete POMDP"):
+        jax.eval_shape(adm.pomdps.anytime_search, tiger)
     with pytest.raises(RuntimeError, match="not valid"):
         adm.solve(jax.jit(adm.problems.tiger)(1.5))
 

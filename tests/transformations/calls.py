@@ -137,6 +137,7 @@ add(
     triangulated_value_iteration={"granularity": 2},
     point_based_value_iteration={"beliefs": EVEN[None]},
     sawtooth_iteration={"beliefs": EVEN[None]},
+    compiled_search={"max_beliefs": 16},
     policy_evaluation={"policy": pomdps.Controller([0], [[0, 0]])},
 )
 add(

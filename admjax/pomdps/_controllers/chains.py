@@ -122,6 +122,13 @@ class GraphChain(NamedTuple):
         return total
 
 
+def series(ahead: Callable[[Array], Array], rewards: Array, horizon: int | None) -> Array:
+    """`rewards + ahead(rewards) + ...`, for `horizon` terms or for ever."""
+    if horizon is None:
+        return _endless_series(ahead, rewards)
+    return _finite_series(ahead, rewards, horizon)
+
+
 def _actions(graph: PolicyGraph) -> Int[Array, "x branch"]:
     actions = graph.actions
     return jnp.indices(actions.shape)[1] if is_random(actions) else actions[:, None]

@@ -1,6 +1,7 @@
 """The anytime solver behind `admjax.solve` for a `DiscretePOMDP`."""
 
 import contextlib
+import dataclasses
 import itertools
 import threading
 import warnings
@@ -10,12 +11,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..._numerics.arrays import is_traced, to_device, unit_roundoff
+from ..._numerics.arrays import is_traced, stop_gradients, to_device, unit_roundoff
 from ...core import Agent
 from ...core._errors import as_count, check_keywords
 from ...core._iteration import Budget
 from ...models import DiscretePOMDP
 from .._checks import as_positive
+from .._controllers.slopes import with_host_slopes
 from .._policies.belief_policies import AlphaVectorPolicy, require_pomdp
 from .._policies.plans import ConditionalPlan
 from .._policies.solution import History, Solution
@@ -45,6 +47,9 @@ def anytime_search(
 
     It runs on the host. Whenever it stops, the optimum lies in `[value, value + error_bound]`, and
     the policy earns at least `value`, up to ties within rounding. Ctrl-C returns the answer so far.
+
+    It works under `grad`, but not under `jit` or `vmap`. The derivative is that of the exact value
+    of the controller that the search has built, whose nodes the alpha vectors belong to.
 
     Args:
         pomdp: The model.
@@ -80,7 +85,8 @@ def solve_anytime(
     budget = Budget(tol, most, seconds, bool(options.get("progress")))
     unlimited = tol is None and most is None and seconds is None
     meter = Meter(DEFAULT_SECONDS if unlimited else seconds, stop)
-    tables, dtype = host_tables(pomdp, meter, horizon or pomdp.horizon), np.dtype(pomdp.gamma.dtype)
+    model, dtype = stop_gradients(pomdp), np.dtype(pomdp.gamma.dtype)
+    tables = host_tables(model, meter, horizon or pomdp.horizon)
     known, history = _tighten(tables, budget, dtype)
 
     gap, done = _gap(known[:2], dtype), len(history)
@@ -93,10 +99,17 @@ def solve_anytime(
         elif seconds is None:
             raise RuntimeError(f"{bounds}, {gap:.2g} apart. {_remedy(known, dtype, done == most)}")
 
-    vectors = AlphaVectorPolicy(pomdp, *policy.alpha_vectors(tables, known, dtype))
+    alphas, actions, nodes = policy.alpha_vectors(tables, known, dtype)
+    vectors = AlphaVectorPolicy(model, alphas, actions)
     agent = ConditionalPlan(*policy.plan(tables, known)) if tables.horizon else vectors
     history.append((meter.seconds, known.lower, known.upper))
-    return as_solution(agent, vectors, history, done, converged)
+    solution = as_solution(agent, vectors, history, done, converged)
+    if not is_traced(pomdp):
+        return solution
+    values, graph = (solution.value, solution.alphas), policy.controller(tables, known)
+    value, alphas = with_host_slopes(pomdp, values, *graph, nodes, tables.horizon)
+    agent = agent if tables.horizon else AlphaVectorPolicy(pomdp, alphas, actions)
+    return dataclasses.replace(solution, value=value, alphas=alphas, policy=agent)
 
 
 def _tighten(tables: SearchTables, budget: Budget, dtype: np.dtype) -> tuple[Bounds, list[Any]]:
@@ -157,8 +170,8 @@ def host_tables(pomdp: DiscretePOMDP, meter: Meter, horizon: int | None) -> Sear
     require_pomdp(pomdp)
     if is_traced(pomdp) or np.ndim(pomdp.gamma):
         raise ValueError(
-            "This search runs on the host, so it takes one POMDP, outside jit, vmap and grad. "
-            "pomdps.point_based_value_iteration and the value of a Controller work inside them."
+            "This search runs on the host, so it takes one concrete POMDP. Under jit or vmap, "
+            "solve takes small models, and gives derivatives too."
         )
     if horizon is None and np.asarray(pomdp.gamma) == 1:
         raise ValueError("A POMDP needs gamma < 1 or horizon=.")

@@ -12,12 +12,18 @@ from .tables import SearchTables
 _MOST_COMPARISONS = 10**8
 
 
-def alpha_vectors(tables: SearchTables, known: Bounds, dtype: np.dtype) -> tuple[Numbers, Indices]:
-    """Vectors whose policy earns `known.lower`, with their actions. With a horizon, the first's."""
+def alpha_vectors(
+    tables: SearchTables, known: Bounds, dtype: np.dtype
+) -> tuple[Numbers, Indices, Indices]:
+    """Vectors whose policy earns `known.lower`, their actions, and their nodes in `controller`.
+
+    With a horizon, they are those of the first step.
+    """
     n_states = len(tables.O[0])
     blind, actions = known.blind[:, :n_states], np.arange(tables.n_actions)
     if known.root is None or known.groups is None:
-        return _undominated(rounded(blind, dtype, -1), actions)
+        vectors, actions, nodes = _undominated(rounded(blind, dtype, -1), actions)
+        return vectors, actions, 1 + nodes
     _, action, successors, pool = known.root
     nodes, _ = pool.reachable(successors)
     # Outside its group a vector holds what any policy earns.
@@ -45,6 +51,22 @@ def alpha_vectors(tables: SearchTables, known: Bounds, dtype: np.dtype) -> tuple
     return _undominated(whole, np.append(actions, nodes.actions))
 
 
+def controller(tables: SearchTables, known: Bounds) -> tuple[Indices, Indices]:
+    """The actions and successors of a graph that earns `known.lower`, within any horizon.
+
+    Node 0 is the root. Then come nodes that each repeat an action, and then the search's.
+    """
+    actions = np.arange(tables.n_actions)
+    repeating = (1 + actions)[:, None].repeat(tables.n_observations, 1)
+    if known.root is None or known.groups is None:
+        best = first_best(tables.start @ known.blind.T)[0]
+        return np.append(best, actions), np.vstack([repeating[best], repeating])
+    _, action, first, pool = known.root
+    (nodes, places), offset = pool.reachable(first), 1 + len(actions)
+    successors = np.vstack([offset + places[first], repeating, offset + nodes.successors])
+    return np.concatenate([[action], actions, nodes.actions]), successors
+
+
 def plan(tables: SearchTables, known: Bounds) -> tuple[Indices, Indices]:
     """The actions and successors of a conditional plan that earns `known.lower`."""
     assert tables.horizon is not None
@@ -65,17 +87,17 @@ def plan(tables: SearchTables, known: Bounds) -> tuple[Indices, Indices]:
     return np.append([action], nodes.actions)[order], successors[order]
 
 
-def _undominated(vectors: Numbers, actions: Indices) -> tuple[Numbers, Indices]:
-    """Without the vectors that another matches or beats in every state.
+def _undominated(vectors: Numbers, actions: Indices) -> tuple[Numbers, Indices, Indices]:
+    """The vectors that no other matches or beats in every state, their actions and their rows.
 
     One that ties with it stays if its action is lower, since the policy then takes that.
     """
     if len(vectors) * vectors.size > _MOST_COMPARISONS:
-        return vectors, actions
+        return vectors, actions, np.arange(len(actions))
     kept = np.ones(len(vectors), bool)
     for row in np.lexsort((actions, -vectors.sum(1, float))):
         if kept[row]:
             beaten = np.flatnonzero(kept & (vectors <= vectors[row]).all(1))
             tied = (vectors[beaten] >= least_tied(vectors[row])).all(1)
             kept[beaten] = (beaten == row) | tied & (actions[beaten] < actions[row])
-    return vectors[kept], actions[kept]
+    return vectors[kept], actions[kept], np.flatnonzero(kept)
