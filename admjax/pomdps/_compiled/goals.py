@@ -35,7 +35,8 @@ class Goals(NamedTuple):
     def gaps(self, best: Found) -> tuple[Scalar, Scalar]:
         """The gap to aim for, and the widest that counts as converged."""
         if self.tol is not None:
-            return (self.tol * (1 - 8 * unit_roundoff(self.tol.dtype)),) * 2
+            tol = self.tol * (1 - 8 * unit_roundoff(self.tol.dtype))
+            return tol, tol
         # A value near zero counts as the reward of one step, and an offset does not count.
         value = jnp.maximum(jnp.minimum(abs(best.lower), abs(best.upper)), best.reward)
         size = jnp.minimum(value, self.spread)

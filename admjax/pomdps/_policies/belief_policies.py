@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -20,6 +20,8 @@ from ...models import DiscretePOMDP
 from ...models._checks import as_array, refuse, row_sums
 
 Belief = Float[Array, " s"]
+# One belief or a batch of them, which may be a list.
+Given = Float[ArrayLike, "*batch s"] | Sequence[Any]
 
 # A matrix product may add in turn, which loses digits over more states than this.
 _MOST_IN_TURN = 1024
@@ -37,7 +39,7 @@ class BeliefPolicy(Agent):
     pomdp: DiscretePOMDP
 
     @abc.abstractmethod
-    def action(self, belief: Float[ArrayLike, " s"]) -> Int[Array, ""]:
+    def action(self, belief: Given) -> Int[Array, ""]:
         """The action at a belief. Ties, up to rounding, go to the lowest index."""
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Belief:
@@ -101,11 +103,11 @@ class AlphaVectorPolicy(BeliefPolicy):
         self.alphas = to_device(alphas, pomdp.gamma.dtype)
         self.actions = to_device(actions, jnp.int32)
 
-    def utility(self, belief: Float[ArrayLike, "*batch s"]) -> Float[Array, "*batch"]:
+    def utility(self, belief: Given) -> Float[Array, "*batch"]:
         """The value of the best vector at each belief."""
         return best_value(self.alphas, belief)
 
-    def action(self, belief: Float[ArrayLike, "*batch s"]) -> Int[Array, "*batch"]:
+    def action(self, belief: Given) -> Int[Array, "*batch"]:
         tied = near_best(dot(as_belief(belief, self.alphas), self.alphas.T))
         actions = jnp.broadcast_to(self.actions, tied.shape)
         return jnp.where(tied, actions, self.pomdp.n_actions).min(-1)
@@ -126,11 +128,11 @@ class LookaheadPolicy(BeliefPolicy):
         _as_utility(U)
         self.pomdp, self.U = pomdp, U
 
-    def action(self, belief: Float[ArrayLike, " s"]) -> Int[Array, ""]:
+    def action(self, belief: Given) -> Int[Array, ""]:
         return first_best(lookahead(self.pomdp, self.U, belief))
 
 
-def lookahead(pomdp: DiscretePOMDP, U: Any, belief: Float[ArrayLike, " s"]) -> Float[Array, " a"]:
+def lookahead(pomdp: DiscretePOMDP, U: Any, belief: Given) -> Float[Array, " a"]:
     """`Q(b, a) = b R[:, a] + gamma sum_o P(o | b, a) U(update(b, a, o))`, for every action.
 
     Args:

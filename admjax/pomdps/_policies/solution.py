@@ -1,11 +1,12 @@
 """What the solvers return."""
 
-import equinox as eqx
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from typing import Any
 
-from ...core import Agent
+import equinox as eqx
+from jaxtyping import Array, Bool, Float, Int
+
 from ...core._pytrees import summary
-from .belief_policies import AlphaVectorPolicy, LookaheadPolicy, best_value
+from .belief_policies import AlphaVectorPolicy, Given, LookaheadPolicy, best_value
 
 
 class History(eqx.Module):
@@ -30,7 +31,7 @@ class Solution(eqx.Module):
     Attributes:
         value: A lower bound on the optimal value at the start belief.
         error_bound: A true bound on what `value` lacks, rounding included.
-        policy: An agent that `rollout` can run.
+        policy: An agent that `rollout` can run: an `AlphaVectorPolicy`, a plan or a controller.
         alphas: Alpha vectors. The best at any belief is a lower bound on the optimum there.
         actions: The first action of each vector.
         iterations: Backups or, in the anytime solver, rounds.
@@ -40,7 +41,7 @@ class Solution(eqx.Module):
 
     value: Float[Array, ""]
     error_bound: Float[Array, ""]
-    policy: Agent
+    policy: Any  # Its kind follows from the solver and from the model's horizon.
     alphas: Float[Array, "n s"]
     actions: Int[Array, " n"]
     iterations: Int[Array, ""]
@@ -49,7 +50,7 @@ class Solution(eqx.Module):
 
     __repr__ = summary
 
-    def utility(self, belief: Float[ArrayLike, "*batch s"]) -> Float[Array, "*batch"]:
+    def utility(self, belief: Given) -> Float[Array, "*batch"]:
         """The value of the best vector at each belief."""
         return best_value(self.alphas, belief)
 
@@ -83,7 +84,7 @@ class Bound(eqx.Module):
         """The first action of each vector."""
         return self.policy.actions
 
-    def utility(self, belief: Float[ArrayLike, "*batch s"]) -> Float[Array, "*batch"]:
+    def utility(self, belief: Given) -> Float[Array, "*batch"]:
         """The value of the best vector at each belief."""
         return best_value(self.alphas, belief)
 
@@ -111,6 +112,6 @@ class InterpolatedBound(eqx.Module):
 
     __repr__ = summary
 
-    def utility(self, belief: Float[ArrayLike, "*batch s"]) -> Float[Array, "*batch"]:
+    def utility(self, belief: Given) -> Float[Array, "*batch"]:
         """The bound at each belief."""
         return self.policy.U.utility(belief)
