@@ -49,6 +49,7 @@ plugins:
 nav:
   - Start:
       - Home: index.md
+      - Tutorial: tutorial.md
       - Problems: problems.md
       - Simulation: simulation.md
       - Conventions: conventions.md
