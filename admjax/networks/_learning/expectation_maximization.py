@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -11,9 +10,18 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ..._numerics.arrays import is_traced, to_device
 from ..._numerics.bins import sums_by_index
-from ..._numerics.control import select
 from ...core._errors import as_count, as_real
-from ...core._iteration import FIRST_FAILURE, OUT_OF_ITERATIONS, RUNNING, Budget, Status
+from ...core._iteration import (
+    FIRST_FAILURE,
+    OUT_OF_ITERATIONS,
+    RUNNING,
+    Budget,
+    Point,
+    Squarem,
+    Status,
+    default_gain,
+    is_growing,
+)
 from ...core._pytrees import summary
 from ...models import BayesNet
 from ...models._network import LabelsByVariable, Parents, with_tables
@@ -26,13 +34,6 @@ from .._exact.variable_elimination import joint_posterior
 from .dirichlet import Pseudocount, prior_counts, random_tables
 from .maximum_likelihood import dtype_of, normalized
 
-# Once an iteration gains less than `_SLOW` a record, the last of every `_CYCLE` extrapolates.
-_SLOW, _CYCLE, _LONGEST_STEP = 1e-4, 3, 1e6
-_FLAT_CYCLES = 3
-# The most that an iteration multiplies an entry by, once the tables have settled.
-_GROWTH = 1.01
-# By default, the cycles end on a gain in the whole log likelihood of at most this much.
-_NEGLIGIBLE = 1e-3
 _IMPOSSIBLE_START = FIRST_FAILURE
 
 Tables = dict[int, Any]
@@ -56,34 +57,6 @@ class Fit(eqx.Module):
     converged: Bool[Array, ""]
 
     __repr__ = summary
-
-
-class _Point(NamedTuple):
-    """Tables, those that one iteration makes of them, and their objective for each record."""
-
-    tables: Tables
-    following: Tables
-    objective: Any
-    log_likelihood: Any
-
-
-class _State(NamedTuple):
-    """What SQUAREM carries.
-
-    Attributes:
-        earlier: The tables before `point`.
-        cycle_objective: The objective when the cycle began.
-        longest: The longest extrapolation to try.
-        phase: The next iteration's place in its cycle, from 1; 0 until progress is slow.
-        flat_cycles: How many cycles in a row have gained less than the tolerance.
-    """
-
-    point: _Point
-    earlier: Tables
-    cycle_objective: Any
-    longest: Any
-    phase: Any
-    flat_cycles: Any
 
 
 def expectation_maximization(
@@ -141,8 +114,7 @@ def expectation_maximization(
     distinct, weights = _distinct(cases)
     plan = planned(structure, "families", (), distinct)
     prior = prior_counts(structure, pseudocount, None, or_zero=True)
-    default = _NEGLIGIBLE / max(cases.shape[0], 10_000)
-    tol = as_real("tol", default if tol is None else tol, least=0)
+    tol = as_real("tol", default_gain(cases.shape[0]) if tol is None else tol, least=0)
     most = as_count("max_iterations", max_iterations)
     rest = distinct.values, weights, prior, Budget(tol, most, trace=most)
     fitted, history, iterations, status = execute(_maximize, plan, tables, *rest)
@@ -187,7 +159,7 @@ def _maximize(
     weights = weights.astype(dtype)
     records = xp.maximum(weights.sum(), 1)
 
-    def em_step(tables: Tables) -> _Point:
+    def em_step(tables: Tables) -> Point:
         expect = functools.partial(_expected_counts, plan, tables)
         counts, log_likelihood = in_batches(expect, plan, values, weights)
         objective = log_likelihood + sum(
@@ -195,17 +167,19 @@ def _maximize(
             for v, table in tables.items()
         )
         following = {v: normalized(counts[v] + prior[v], dtype) for v in tables}
-        return _Point(tables, following, objective / records, log_likelihood)
+        growing = is_growing(tables, following)
+        return Point(tables, following, objective / records, log_likelihood, growing)
 
-    first, zero = em_step(tables), np.int32(0)
+    first = em_step(tables)
     end, status, stats = iterate_eagerly(
-        functools.partial(_squarem_step, em_step, budget.tol),
-        _State(first, tables, first.objective, np.array(_LONGEST_STEP, dtype), zero, zero),
+        lambda state: state.step(em_step, _repaired, budget.tol),
+        Squarem.start(first),
         budget,
         xp.where(first.log_likelihood > -np.inf, RUNNING, _IMPOSSIBLE_START),
         lambda state: state.point.log_likelihood,
     )
-    return end.point.tables, xp.append(first.log_likelihood, stats.trace), stats.iterations, status
+    history = xp.append(first.log_likelihood, stats.trace)
+    return end.point.parameters, history, stats.iterations, status
 
 
 def _expected_counts(
@@ -229,48 +203,7 @@ def _expected_counts(
     return counts, long_sum(weights * xp.where(weights > 0, logs, 0))
 
 
-def _squarem_step(em_step: Callable[[Tables], _Point], tol: Any, old: _State) -> tuple[_State, Any]:
-    """One iteration, which may start from extrapolated tables, and whether it has converged."""
-    last, extrapolates = old.point, old.phase == _CYCLE
-    xp, info = namespace(last.objective), np.finfo(last.tables[0].dtype)
-    ahead, length = _extrapolated(old.earlier, last.tables, last.following, old.longest)
-    new = em_step(_chosen(extrapolates, ahead, last.following))
-    noise = 4 * info.eps * abs(last.objective)
-    refused = extrapolates & ~(new.objective >= last.objective - noise)
-    new = _chosen(refused, last, new)
-    longest = xp.where(refused, length / 4, xp.where(extrapolates, 4 * old.longest, old.longest))
-
-    # A small gain may only mean slow progress, so it is judged over whole cycles. An entry that is
-    # still multiplying may be too small as yet to gain anything.
-    pairs = [(table, new.following[v]) for v, table in new.tables.items()]
-    growing = xp.stack([(b > _GROWTH * a + info.tiny**0.5).any() for a, b in pairs]).any()
-    flat = (abs(new.objective - old.cycle_objective) < tol + noise) & ~growing
-    counted = extrapolates & (~refused | (length < _CYCLE))
-    cycles = xp.where(extrapolates & ~flat, 0, old.flat_cycles + counted).astype(np.int32)
-    slow = abs(new.objective - last.objective) < xp.maximum(tol, _SLOW)
-    phase = xp.where(old.phase > 0, old.phase % _CYCLE + 1, slow).astype(np.int32)
-    fixed = xp.stack([(a == b).all() for a, b in pairs]).all()
-    objective = xp.where(phase <= 1, new.objective, old.cycle_objective)
-    state = _State(new, last.tables, objective, longest.clip(1, _LONGEST_STEP), phase, cycles)
-    return state, ((cycles >= _FLAT_CYCLES) | fixed) & (tol > 0)
-
-
-def _extrapolated(first: Tables, second: Tables, third: Tables, longest: Any) -> tuple[Tables, Any]:
-    """Where three iterates in a row are heading, and the step's length, from 1 to `longest`.
-
-    A length of 1 gives the third. No entry falls by more than a factor of 10, so none is lost.
-    """
-    xp = namespace(third[0])
-    steps = {v: second[v] - first[v] for v in first}
-    bends = {v: third[v] - second[v] - steps[v] for v in first}
-    step, bend = (xp.sqrt(sum((x**2).sum() for x in each.values())) for each in (steps, bends))
-    length = xp.maximum(step / xp.maximum(bend, step / longest + (step == 0)), 1)
-    ahead = {v: first[v] + 2 * length * steps[v] + length**2 * bends[v] for v in first}
-    tables = {v: normalized(xp.maximum(ahead[v], third[v] / 10), third[v].dtype) for v in first}
-    return tables, length
-
-
-def _chosen(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    if is_traced(condition):
-        return select(condition, chosen, otherwise)
-    return chosen if condition else otherwise
+def _repaired(ahead: Tables, last: Point) -> Tables:
+    """Extrapolated tables in which no entry falls by more than a factor of 10, so none is lost."""
+    xp, third = namespace(last.objective), last.following
+    return {v: normalized(xp.maximum(ahead[v], third[v] / 10), third[v].dtype) for v in third}
