@@ -4,9 +4,10 @@ Each `D` comes out as a weighted sum of squares, so no rounding can make it nega
 Bierman's filter). Unlike a Cholesky factor, the form has a derivative at a variance of 0.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -33,8 +34,20 @@ def of_covariance(cov: Float[Array, "n n"]) -> Factors:
     return Factors(columns.T, D)
 
 
-def triangular(wide: Factors) -> tuple[Factors, Float[Array, "n m"]]:
-    """The same covariance with a triangular `L`, by Gram-Schmidt, and `L^-1 wide.L`."""
+def semidefinite(cov: Any) -> Float[np.ndarray, "n n"]:
+    """A concrete covariance in float64, less what rounding made negative in a singular one."""
+    cov = np.asarray(cov, float)
+    deviations = np.sqrt(abs(np.diag(cov)))
+    scales = np.outer(deviations, deviations)
+    values, vectors = np.linalg.eigh((cov + cov.T) / (2 * np.where(scales > 0, scales, 1)))
+    return cov - scales * ((vectors * np.minimum(values, 0)) @ vectors.T)
+
+
+def triangular(wide: Factors, count: int | None = None) -> tuple[Factors, Float[Array, "n m"]]:
+    """The same covariance with a triangular `L`, by Gram-Schmidt, and `L^-1 wide.L`.
+
+    It may stop after `count` rows. The others are then regressed on those, and keep what is left.
+    """
     rows, rounding = jnp.arange(len(wide.L)), 4 * jnp.finfo(wide.L.dtype).eps
 
     def eliminate(rest: Array, row: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -47,7 +60,7 @@ def triangular(wide: Factors) -> tuple[Factors, Float[Array, "n m"]]:
         reduced = _zeroed(reduced, abs(reduced) <= rounding * abs(rest))
         return reduced, (column + (rows == row), pivot)
 
-    reduced, (columns, D) = lax.scan(eliminate, wide.L, rows)
+    reduced, (columns, D) = lax.scan(eliminate, wide.L, rows[:count])
     return Factors(columns.T, D), reduced
 
 

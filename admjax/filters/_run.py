@@ -18,6 +18,7 @@ from ..core import Discrete
 from ..core._iteration import RUNNING, Status
 from ..core._pytrees import like, summary
 from ..models._checks import Table
+from ._factors import semidefinite
 from ._interface.filter import Belief, Corrector, Failure, Filter, Key, Update, split
 from ._interface.inputs import as_members, lost_to_rounding, narrowed
 from ._interface.particles import take_states
@@ -112,10 +113,14 @@ def _in_float64(
         actions = np.asarray(actions, float)
     # JAX cannot transform float64 steps in a float32 program, so these stay out of any trace.
     with jax.ensure_compile_time_eval(), jax.enable_x64(True):
-        filter = jax.tree.map(_widened, filter)
+        filter = eqx.tree_at(_covariances, jax.tree.map(_widened, filter), replace_fn=semidefinite)
         belief = None if belief is None else filter._as_belief(belief)
         track, status = jax.device_get(_run(filter, None, belief, actions, observations, record))
     return track if keep else jax.tree.map(lambda leaf: to_device(leaf, dtype), track), status
+
+
+def _covariances(filter: Any) -> tuple[Any, Any]:
+    return filter.model.noise_cov, filter.model.start_cov
 
 
 def _widened(leaf: Any) -> Any:
