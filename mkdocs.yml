@@ -74,6 +74,7 @@ nav:
   - POMDPs:
       - pomdp-models.md
       - filters.md
+      - fitting.md
       - pomdps.md
       - controllers.md
       - belief-planning.md

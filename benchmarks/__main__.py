@@ -31,6 +31,7 @@ _RACES = {
         "pomdps": "lower_hallway lower_tag_avoid both_hallway both_tag_avoid others",
         "pomdp_sweeps": "tigers crying_babies",
         "pomcp": "tiger",
+        "fitting": "few_states more_states many_states one_long_sequence linear_gaussian",
     },
     "Games": {"games": "small_games small_games_pivoting"},
     "Networks": {

@@ -1,4 +1,9 @@
 from ._discrete import Discrete as Discrete
+from ._fitting.fit import Fit as Fit
+from ._fitting.fit import fit as fit
+from ._fitting.smooth import Smoothed as Smoothed
+from ._fitting.smooth import most_likely_path as most_likely_path
+from ._fitting.smooth import smooth as smooth
 from ._injection import AdaptiveInjection as AdaptiveInjection
 from ._injection import Injection as Injection
 from ._interface.agent import BeliefAgent as BeliefAgent

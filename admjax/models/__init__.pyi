@@ -21,6 +21,7 @@ from ._network.bayes_net import BayesNet as BayesNet
 from ._network.bayes_net import DecisionNetwork as DecisionNetwork
 from ._network.factor import Factor as Factor
 from ._network.gaussian import Gaussian as Gaussian
+from ._pomdp.hidden_markov import HiddenMarkovModel as HiddenMarkovModel
 from ._pomdp.pomdp import DiscretePOMDP as DiscretePOMDP
 from ._records.fitted import FittedMDP as FittedMDP
 from ._records.frames import from_frame as from_frame

@@ -649,6 +649,12 @@ add(
         human := rl.Human(drone()),
         human.init(key(), adm.Spec(adm.Discrete(2), adm.Discrete(2), 0.9)),
     ),
+    hindsight=lambda: [
+        filters.fit(
+            adm.models.HiddenMarkovModel([[1.0]], [EVEN]), observations=[0, 1, 1], max_iterations=3
+        ),
+        filters.smooth(tiger(), observations=[0], actions=[0]),
+    ],
     risks=lambda: [
         mdps.robust_value_iteration(drone(), radius=0.2),
         mdps.return_distribution(drone(), [0, 1], horizon=2, atoms=8),

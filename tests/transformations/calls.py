@@ -195,6 +195,14 @@ add(
     ),
     "BeliefAgent",
 )
+add(
+    filters,
+    lambda call, x: [
+        call(model, actions=[0, 0], observations=[0, 1])
+        for model in (problems.tiger(1 / (1 + x)), problems.kayak(obs_var=x))
+    ],
+    "fit smooth most_likely_path",
+)
 
 
 def learned(problem, agent):

@@ -26,6 +26,8 @@ def pomdp_lines(pomdp: Any) -> Iterator[str]:
     """The file of a `DiscretePOMDP`."""
     hint = "For an MDP, use .mdp." * isinstance(pomdp, FiniteProblem)
     require_kind(".pomdp", pomdp, isinstance(pomdp, DiscretePOMDP), "a DiscretePOMDP", hint)
+    if pomdp.observes_start:
+        raise ValueError("A .pomdp file has no reading of the first state. Use .adm.")
     require_valid(pomdp)
     require_at_most(MOST_SENSOR_ENTRIES, pomdp.O.size, "entries in O")
     return _lines(pomdp.mdp, pomdp)

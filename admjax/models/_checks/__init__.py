@@ -1,6 +1,7 @@
 """What constructors check of their input."""
 
 from .hidden_nan import without_guard
+from .underflow import decode_underflow
 from .validation import (
     CHECKED_MISS,
     HARMLESS,

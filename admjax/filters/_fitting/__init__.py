@@ -1,0 +1,1 @@
+"""What whole sequences say in hindsight: about their hidden states, and about the model."""

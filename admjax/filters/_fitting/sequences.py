@@ -1,0 +1,219 @@
+"""Logs as users hold them, laid end to end as one array of steps.
+
+One loop then serves sequences of any lengths, in time and memory that follow their sum.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Int
+
+from ..._numerics.arrays import array_module, is_traced
+from ...core._errors import raise_if
+from ...models import DiscretePOMDP, LinearGaussianPOMDP
+from ...models._checks import refuse
+from ...models._labels import GAP, Labels, as_indices, is_series
+from .._interface.inputs import as_members
+
+Model = DiscretePOMDP | LinearGaussianPOMDP
+
+# Arrays grow by this many steps or by a sixteenth, so that similar logs share a program.
+_LEAST_STEPS, _KEPT_BITS = 256, 5
+
+
+class Steps(NamedTuple):
+    """One entry for each hidden state that the logs pass through.
+
+    Attributes:
+        action: What led to the state; 0 at the first of a sequence.
+        observation: What was read of it; `GAP` or NaN if nothing.
+        first: Whether it begins a sequence.
+        real: False for padding, each step of which is an empty sequence.
+    """
+
+    action: Any
+    observation: Any
+    first: Bool[Any, " step"]
+    real: Bool[Any, " step"]
+
+
+class Layout(NamedTuple):
+    """The step that holds each sequence's first reading, and how many readings it has."""
+
+    offsets: Int[np.ndarray, " sequence"]
+    lengths: Int[np.ndarray, " sequence"]
+    many: bool
+
+    def place(self, step: Any) -> str:
+        """A step, as the user would count it."""
+        sequence = np.searchsorted(self.offsets + self.lengths, step, "right")
+        sequence = min(int(sequence), len(self.offsets) - 1)
+        reading = max(step - self.offsets[sequence], 0)
+        return f"reading {reading}" + f" of sequence {sequence}" * self.many
+
+
+def read_steps(model: Model, observations: Any, actions: Any, many: bool) -> tuple[Steps, Layout]:
+    """Sequences or, unless `many`, one sequence, with the timing of `run`."""
+    seen, lengths = _joined("observation", model, observations, many)
+    if actions is not None:
+        taken, moves = _joined("action", model, actions, many)
+    elif isinstance(model, DiscretePOMDP) and model.n_actions > 1:
+        raise ValueError(f"The model has {model.n_actions} actions, so it needs actions=.")
+    else:
+        moves = np.maximum(lengths - model.observes_start, 0)
+        taken = np.zeros((moves.sum(), *model.action_space.shape), np.int32)
+    if len(moves) != len(lengths):
+        raise ValueError(
+            f"There are {len(lengths)} sequences of observations, but {len(moves)} of actions."
+        )
+    extra = lengths - moves
+    refuse(
+        (extra != 0) & (extra != 1),
+        lambda at: (
+            f"{f'In sequence {at}, ' * many}{moves[at]} actions need {moves[at]} observations, or "
+            f"one more for the first state, not {lengths[at]}."
+        ),
+    )
+
+    count, firsts = int((moves + 1).sum()), np.cumsum(moves + 1) - moves - 1
+    unit = max(_LEAST_STEPS, 1 << max(count.bit_length() - _KEPT_BITS, 0))
+    real = np.arange(count if is_traced(model, seen, taken) else count + -count % unit) < count
+    moved = real.copy()
+    moved[firsts] = False
+    has_reading = moved.copy()
+    has_reading[firsts] = extra
+    # Unless the model observes its start, a reading of the first state is a placeholder.
+    is_read = has_reading if model.observes_start else moved
+    gap = GAP if isinstance(model, DiscretePOMDP) else np.nan
+    taken, seen = _spread(taken, moved, moved, 0), _spread(seen, has_reading, is_read, gap)
+    steps, layout = Steps(taken, seen, ~moved, real), Layout(firsts + 1 - extra, lengths, many)
+    _check_values(model, steps, layout)
+    return steps, layout
+
+
+def holds_many(model: Model, observations: Any) -> bool:
+    """Whether these are several sequences, and not the readings of one."""
+    if hasattr(observations, "columns"):
+        return False
+    rows: Any = observations if _is_array(observations) else _items("observations", observations)
+    if isinstance(model, DiscretePOMDP):
+        return len(rows) > 0 and _is_sequence(rows[0]) and not _is_label(model, rows[0])
+    size = len(model.observation_cov)
+    if _is_array(rows):
+        return rows.ndim > 2 or (rows.ndim == 2 and size == 1 != rows.shape[1])
+    rows = list(filter(_is_sequence, rows))
+    if size == 1 and any(len(row) != 1 for row in rows):
+        return True
+    return any(np.ndim(row) > 1 if _is_array(row) else any(map(_is_sequence, row)) for row in rows)
+
+
+def _joined(kind: str, model: Model, given: Any, many: bool) -> tuple[Any, np.ndarray]:
+    """All the actions or observations in one array, and how many each sequence has."""
+    name, read = f"{kind}s", _indices if isinstance(model, DiscretePOMDP) else _vectors
+    if not many:
+        values = read(kind, model, [_as_sequence(name, given)])
+        return values, np.array([len(values)])
+    if _is_array(given) and given.ndim > 1:
+        parts, lengths = [given.reshape(-1, *given.shape[2:])], [given.shape[1]] * len(given)
+    else:
+        given = parts = [_as_sequence(f"Each of {name}", each) for each in _items(name, given)]
+        lengths = list(map(len, parts))
+    try:
+        return read(kind, model, parts), np.array(lengths, int)
+    except ValueError as error:
+        for at, part in enumerate(given):
+            try:
+                read(kind, model, [part])
+            except ValueError as own:
+                raise ValueError(f"In sequence {at}: {own}") from None
+        raise error
+
+
+def _indices(kind: str, model: Any, parts: Sequence[Any]) -> Any:
+    """Sequences of one type are read together, so their integers are all labels or all indices."""
+    name, labels = f"{kind}s", getattr(model, f"{kind}s")
+    labels = labels if isinstance(labels, range) else Labels(labels)
+    if any(_is_array(part) and part.ndim != 1 for part in parts):
+        raise ValueError(f"A sequence of {name} must have one axis.")
+    if all(isinstance(part, list | tuple) for part in parts) and not is_traced(parts):
+        return as_indices(name, labels, np.fromiter(itertools.chain(*parts), object))
+    if all(type(part) is np.ndarray and part.dtype == parts[0].dtype for part in parts):
+        return as_indices(name, labels, np.concatenate(parts))
+    found = [as_indices(name, labels, part) for part in parts]
+    return array_module(found).concatenate(found)
+
+
+def _vectors(kind: str, model: Any, parts: Sequence[Any]) -> Any:
+    shape = getattr(model, f"{kind}_space").shape
+
+    def vectors(part: Any) -> Any:
+        if isinstance(part, list | tuple) and not is_traced(part):
+            gap = np.full(next((np.shape(row) for row in part if row is not None), shape), np.nan)
+            part = [gap if row is None else row for row in part]
+            if not any(map(np.ma.isMaskedArray, part)):
+                with contextlib.suppress(ValueError, TypeError):  # `as_members` says what is wrong.
+                    part = np.array(part, float)
+        elif is_series(part):
+            part = np.asarray(part, float)
+        return as_members(kind, part, model, many=True) if len(part) else np.zeros((0, *shape))
+
+    found = list(map(vectors, parts))
+    return array_module(found).concatenate(found)
+
+
+def _spread(values: Any, slots: np.ndarray, kept: np.ndarray, fill: Any) -> Any:
+    """`values` in the true entries of `slots`, and `fill` wherever they are not `kept`."""
+    xp, blank = array_module(values), np.full((1, *values.shape[1:]), fill)
+    blank = blank.astype(values.dtype if values.dtype.kind == "f" or fill == fill else float)
+    return xp.concatenate([blank, values])[np.where(kept, np.cumsum(slots), 0)]
+
+
+def _check_values(model: Model, steps: Steps, layout: Layout) -> None:
+    def require(holds: Any, describe: Callable[[str], str]) -> None:
+        if is_traced(holds):
+            raise_if(~holds.all(), lambda at: describe(layout.place(at)), holds.argmin())
+        else:
+            refuse(~holds, lambda at: describe(layout.place(at)))
+
+    taken, seen = steps.action, steps.observation
+    if isinstance(model, DiscretePOMDP):
+        can_take = (taken >= 0) & (taken < model.n_actions)
+        can_see = (seen >= GAP) & (seen < model.n_observations)
+    else:
+        can_take, can_see = (array_module(x).isfinite(x) for x in (taken, seen))
+        can_take, can_see = can_take.all(1), (can_see | (seen != seen)).all(1)
+    require(can_take, "The action before {} is missing, or is none of the model's.".format)
+    require(can_see, "The model cannot give {}. Mark a missing one with None.".format)
+
+
+def _items(name: str, given: Any) -> list[Any]:
+    if isinstance(given, dict) or not hasattr(given, "__len__"):
+        raise TypeError(f"{name} must be a list or an array, not {type(given).__name__}.")
+    return list(given)
+
+
+def _as_sequence(name: str, given: Any) -> Any:
+    if not (_is_sequence(given) or isinstance(given, str)):
+        raise ValueError(f"{name} must be a sequence, such as a list or an array, not {given!r}.")
+    return given if _is_array(given) or is_series(given) else list(given)
+
+
+def _is_array(given: Any) -> bool:
+    """Whether it is a rectangular array, and not an array of sequences."""
+    if isinstance(given, np.ndarray) and given.dtype == object and given.size:
+        return not _is_sequence(given.flat[0])
+    return isinstance(given, np.ndarray | jax.Array)
+
+
+def _is_sequence(given: Any) -> bool:
+    return (
+        hasattr(given, "__len__") and not isinstance(given, str) and getattr(given, "ndim", 1) > 0
+    )
+
+
+def _is_label(model: DiscretePOMDP, given: Any) -> bool:
+    return isinstance(given, tuple) and given in model.observations
