@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from ..._numerics.control import select
+from ..._numerics.random.threefry import Words
 from ..._numerics.xla.programs import filter_jit
 from ...core import Uniform
-from ...core._interfaces import from_key
+from ...core._interfaces import draw
 from ...core._iteration import CONVERGED, FIRST_FAILURE, Budget, Point, Squarem, Status, iterate
 from .faults import Fault, no_fault
 from .sequences import Steps
@@ -65,7 +66,7 @@ class Climb(NamedTuple):
 
 @filter_jit
 def best_climb(
-    steps: Steps, family: Family, budget: Budget, key: PRNGKeyArray, starts: Array, room: int
+    steps: Steps, family: Family, budget: Budget, key: Words, starts: Array, room: int
 ) -> tuple[Climb, Float[Array, " room"]]:
     """The best climb, and each start's last log-likelihood, in an array with `room` for all."""
     steps, family = _without_derivative((steps, family))
@@ -78,7 +79,7 @@ def best_climb(
 
     def attempt(carry: Any) -> Any:
         done, best, ends = carry
-        noise = from_key(Uniform(len(flat)), jax.random.fold_in(key, done), flat.dtype)
+        noise = draw(Uniform(len(flat)), key, done, flat.dtype)
         movable = jax.tree.map(lambda weight: weight > 0, best.weights)
         start = select(done == 0, family.guess, family.scattered(unflatten(noise), movable))
         new = _climb(steps, family, budget, start)

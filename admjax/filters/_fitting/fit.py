@@ -4,11 +4,11 @@ import dataclasses
 from typing import Any, Generic, TypeVar
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ..._numerics.arrays import array_module, is_traced, to_device
+from ..._numerics.random.threefry import key_words
 from ...core._errors import as_count, as_real, raise_if
 from ...core._iteration import OUT_OF_ITERATIONS, Budget, Status, default_gain
 from ...core._pytrees import summary
@@ -114,18 +114,17 @@ def fit(
     starts, most = as_count("starts", starts), as_count("max_iterations", max_iterations)
     if key is None and starts > 1:
         raise TypeError("fit draws its further starts at random, so it needs a key.")
-    with jax.ensure_compile_time_eval():
-        key = jax.random.key(0) if key is None else key
+    words = (np.uint32(0),) * 2 if key is None else key_words(key)
     tol = as_real("tol", default_gain(layout.lengths.sum()) if tol is None else tol, least=0)
     pseudocount = as_real("pseudocount", pseudocount, least=0)
 
     def climbed(family: Family, tol: Any = tol, limit: int = most, count: int = starts) -> Any:
         budget = Budget(tol, np.int32(limit + 1), trace=max(most, _MOST_ITERATIONS) + 1)
         room = max(starts, _MOST_STARTS)
-        return computed(best_climb, model, steps, family, budget, key, np.int32(count), room)
+        return computed(best_climb, model, steps, family, budget, words, np.int32(count), room)
 
     if isinstance(model, DiscretePOMDP):
-        careful = is_traced(model, steps, key, tol, pseudocount)
+        careful = is_traced(model, steps, words, tol, pseudocount)
         family = FiniteFamily.of(model, as_masks(fixed), pseudocount, careful)
     elif is_traced(pseudocount) or np.asarray(pseudocount):
         raise ValueError(
