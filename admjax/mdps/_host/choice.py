@@ -19,6 +19,7 @@ from ...core._iteration import Status, close_progress, show_progress
 from ...models import DiscreteMDP
 from ...models._host import FEW_STATES, WIDEST_BAND
 from ...models._mdp import is_stored, outcome_shape
+from ...models._operators import with_joined_tables
 from .._criteria.base import Settings
 from .._model.failures import Code, host_status
 from .._solution import Solution
@@ -128,6 +129,8 @@ def by_structure(
         swept, status = compiled(problem, policy, brief, not counts)
         if not _falls_short(stop_gradients(swept), status, known):
             return swept, status
+    if mesh is not None:
+        known = known._replace(problem=with_joined_tables(known.problem))
     found = _on_host(known, stop_gradients(swept), began)
     if found and (found.status.converged or status is None or not status.converged):
 

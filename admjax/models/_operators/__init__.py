@@ -17,5 +17,5 @@ from .base import (
 from .build import cancelled_in_mean, operator_of
 from .dense import DenseOperator
 from .moves import Moves, moves_of
-from .sharded import by_states, with_split_tables
+from .sharded import by_states, with_joined_tables, with_split_tables
 from .shared import SharedOperator

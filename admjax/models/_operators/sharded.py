@@ -108,6 +108,13 @@ def with_split_tables(problem: FiniteProblem, mesh: Mesh) -> FiniteProblem:
     return eqx.tree_at(_tables, problem, replace_fn=sent)
 
 
+def with_joined_tables(problem: FiniteProblem) -> FiniteProblem:
+    """A model from `with_split_tables` on the host, without the rows that filled it up."""
+    if not is_stored(problem):
+        return problem
+    return eqx.tree_at(_tables, problem, replace_fn=lambda x: np.asarray(x)[: problem.n_states])
+
+
 def from_split_tables(source: Callable[[SparseMDP], Rows], model: SparseMDP, mesh: Mesh) -> Rows:
     """`source` of each device's part of a model from `with_split_tables`."""
 
