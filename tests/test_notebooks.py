@@ -26,3 +26,10 @@ def test_a_notebook_holds_one_clean_run(path):
     figures = [o["data"].pop("image/png") for o in outputs if "image/png" in o.get("data", {})]
     assert figures
     assert not MACHINE_PATH.findall(json.dumps(cells).replace("\\n", " "))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_listed_and_its_links_lead_somewhere(path):
+    assert f"]({path.name})" in (FOLDER / "README.md").read_text("utf-8")
+    links = re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))", path.read_text("utf-8"))
+    assert [link for link in links if not (FOLDER / link).exists()] == []

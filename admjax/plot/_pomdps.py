@@ -82,6 +82,6 @@ def bounds(solution: Any, *, ax: Axes | None = None) -> Axes:
         (line,) = ax.step(seconds, bound, where="post", c=shade, marker=marker, markevery=marked)
         lines.append((line, f"{name} bound: {bound[-1]:z.6g}"))
     if 0 < 30 * seconds[0] < seconds[-1]:
-        ax.set_xscale("log")
+        style.log_x(ax)
     style.legend(ax, lines)
     return style.name_axes(ax, "Seconds", "Value at the start")

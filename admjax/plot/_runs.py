@@ -48,7 +48,7 @@ def curves(
             ax.fill_between(x, mean - reach, mean + reach, color=line.get_color(), alpha=0.2, lw=0)
         lines.append((line, style.with_gaps(label, mean)))
     if all(_is_geometric(x) for x, _ in checked.values()):
-        ax.set_xscale("log")
+        style.log_x(ax)
     elif ax.get_xscale() == "linear" and all((x == x.round()).all() for x, _ in checked.values()):
         style.whole_ticks(ax.xaxis)
     ax.grid(color=style.PALE)

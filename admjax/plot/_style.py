@@ -130,6 +130,17 @@ def whole_ticks(axis: Any) -> None:
     axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
+def log_x(ax: Axes) -> None:
+    """A logarithmic x axis. On a short one, matplotlib's own labels would run together."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    ax.set_xscale("log")
+    if ax.dataLim.x1 < 200 * ax.dataLim.x0:
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(NullFormatter())
+
+
 def entries(ax: Axes) -> list[tuple[Any, str]]:
     """What the legend holds so far, so that a second call on the same axes adds to it."""
     if (old := ax.get_legend()) is None:

@@ -116,3 +116,8 @@ def test_a_trade_off_is_drawn_through_its_corners_and_its_shade_widens_nothing(a
     assert -1 < ax.get_xlim()[0] < 0
     with pytest.raises(TypeError, match=r"use plot\.pareto"):
         plot.trade_off(curve.values, ax=ax)
+
+
+def test_a_short_log_axis_has_few_plain_labels(ax, shown):
+    plot.curves({"": ([0.2, 0.6, 2, 6], [1] * 4)}, xlabel="", ylabel="", ax=ax).set_yticks([])
+    assert shown(ax) == ["0.2", "0.5", "1", "2", "5"]
