@@ -11,4 +11,6 @@ from ._planner.planner import Plan as Plan
 from ._planner.planner import Planner as Planner
 from ._tree.despot import DeterminizedSparseTreeSearch as DeterminizedSparseTreeSearch
 from ._tree.mcts import MCTS as MCTS
+from ._tree.particle_filter_tree import ParticleFilterTree as ParticleFilterTree
 from ._tree.pomcp import POMCP as POMCP
+from ._tree.pomcpow import POMCPOW as POMCPOW

@@ -19,6 +19,7 @@ from ._games import rock_paper_scissors as rock_paper_scissors
 from ._games import travelers_dilemma as travelers_dilemma
 from ._hex import hex_world as hex_world
 from ._hex import straight_line_hex_world as straight_line_hex_world
+from ._light_dark import light_dark as light_dark
 from ._networks import coffee_machine as coffee_machine
 from ._networks import commute_decision as commute_decision
 from ._networks import commute_network as commute_network

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from ...core import Agent, Discrete, Spec, Transition
 from ...core._errors import counted
@@ -21,12 +21,17 @@ class Tracked(NamedTuple):
     """A belief within an episode, and the last step that led to it.
 
     Saved files hold `fault`: the number of that step's `Failure`, counted from 1, or 0 for none.
+    It is -1 if that step ended the episode.
     """
 
     belief: Belief
     fault: Int[Array, ""]
     action: Array
     observation: Array
+
+    @property
+    def has_ended(self) -> Bool[Array, ""]:
+        return self.fault < 0
 
 
 class Tracker(NamedTuple):
@@ -61,7 +66,7 @@ class Tracker(NamedTuple):
         """The belief after a step."""
         action = jnp.asarray(transition.action, old.action.dtype)
         new = like(self._read(key, old, action, transition.next_observation), old)
-        return new._replace(fault=jnp.where(transition.terminated, 0, new.fault))
+        return new._replace(fault=jnp.where(transition.terminated, -1, new.fault))
 
     def belief(self, tracked: Tracked) -> Belief:
         """The belief to act on."""

@@ -113,8 +113,11 @@ class ExactBeliefMDP(BeliefMDP):
         return probs, beliefs, dot(state, self.filter.model.R[:, action])
 
 
-def as_beliefs(model: Any) -> BeliefMDP:
-    """The beliefs of a filter, or of the most exact one that takes this problem."""
+def as_beliefs(model: Any, **options: Any) -> BeliefMDP:
+    """The beliefs of a filter, or of the most exact one that takes this problem.
+
+    The `options` are for a filter of particles.
+    """
     if isinstance(model, BeliefMDP):
         return model
     if isinstance(model, DiscretePOMDP):
@@ -124,7 +127,7 @@ def as_beliefs(model: Any) -> BeliefMDP:
     elif not isinstance(model, Filter):
         require_problem(model)
         weighs = callable(getattr(model, "observation_log_prob", None))
-        model = filters.Particle(model) if weighs else filters.Rejection(model)
+        model = (filters.Particle if weighs else filters.Rejection)(model, **options)
     kind: Any = ExactBeliefMDP if isinstance(model, filters.Discrete) else BeliefMDP
     return kind(model)
 

@@ -41,7 +41,7 @@ _EXPLANATIONS = {
     OUT_OF_ITERATIONS: "it did not converge in max_simulations; allow more, or set throw=False",
     Failure.REAL_READINGS: (
         "its observations are real numbers that do not recur, so the search cannot learn from "
-        "them. Use MCTS or SparseSampling on the filter, or round the readings in observe"
+        "them. Use POMCPOW or ParticleFilterTree, or round the readings in observe"
     ),
     Failure.DEAD_END: (
         "every action is worth minus infinity, as it may meet a reward, leaf value or bound of "

@@ -68,12 +68,16 @@ class Plan(eqx.Module):
 
 
 class Root(NamedTuple):
-    """Where a search starts. `allowed` is `None` for a `Box` of actions."""
+    """Where a search starts. `allowed` is `None` for a `Box` of actions.
+
+    A search that is `idle` is for a step past an episode's end, so its plan will be discarded.
+    """
 
     stream: Words
     state: PyTree
     allowed: Any
     left: StepsLeft
+    idle: Any = False
 
 
 @stored_as("planning.Clock")
@@ -124,6 +128,11 @@ class Planner(Agent):
             RuntimeError: If the search meets a value that is not finite or a model that is not
                 valid, also under `jit` and `vmap`.
         """
+        return self._checked_plan(key, state, available, steps_left, np.False_)
+
+    def _checked_plan(
+        self, key: PRNGKeyArray, state: PyTree, available: Any, left: Any, idle: Any
+    ) -> Plan:
         if isinstance(self.model, BeliefMDP):
             state = self.model.filter._as_belief(state)
         state = jax.tree.map(_as_array, state)
@@ -131,13 +140,12 @@ class Planner(Agent):
         is_index = len(labels) and isinstance(state, np.ndarray) and state.shape == ()
         if is_index and not 0 <= state < len(labels):
             raise ValueError(f"state {state} is outside 0 to {len(labels) - 1}.")
-        left: Any = steps_left
         if left is not None and not is_traced(left):
             left = np.int32(as_count("steps_left", left))
         if available is not None and not isinstance(self.model.action_space, Discrete):
             raise ValueError("available is for Discrete actions; a Box has no mask.")
         mask = None if available is None else as_flags("available", available, np.shape(available))
-        plan, status = _plan(self, key, state, mask, left)
+        plan, status = _plan(self, key, state, mask, left, idle)
         status = status._replace(details={"state": state})
         status.raise_if_failed(functools.partial(describe, type(self).__name__, labels))
         return plan
@@ -166,7 +174,8 @@ class Planner(Agent):
         # A loop may take idle steps past the end, and discard them.
         left = clock and jnp.maximum(clock.left, 1)
         state = self._tracker.belief(tracked) if self._tracker else observation
-        action = self.plan(key, state, available=available, steps_left=left).action
+        idle = tracked.has_ended if self._tracker else np.False_
+        action = self._checked_plan(key, state, available, left, idle).action
         return action, memory and Memory(tracked, clock and clock._replace(left=left - 1))
 
     def update(self, key: PRNGKeyArray, memory: PyTree, transition: Transition) -> PyTree:
@@ -232,7 +241,12 @@ def greedy(Q: Float[Array, " a"], **details: Any) -> Plan:
 
 @filter_jit
 def _plan(
-    planner: Planner, key: PRNGKeyArray, state: PyTree, available: Available, left: StepsLeft
+    planner: Planner,
+    key: PRNGKeyArray,
+    state: PyTree,
+    available: Available,
+    left: StepsLeft,
+    idle: Bool[Array, ""],
 ) -> tuple[Plan, Status]:
     dynamics, horizon = SearchDynamics(planner.model), planner.model.horizon
     state = dynamics.as_state(state)
@@ -259,7 +273,7 @@ def _plan(
     # The search must end even where a check has failed.
     left = None if left is None else jnp.maximum(left, 1)
     state = state if dynamics.n_states is None else jnp.clip(state, 0, dynamics.n_states - 1)
-    plan, found = planner._search(Root(key_words(key), state, allowed, left))
+    plan, found = planner._search(Root(key_words(key), state, allowed, left, idle))
     status = Status.start()
     for failure, passed in checks.items():
         status = status.unless_decided(jnp.logical_not(passed), failure)

@@ -177,11 +177,12 @@ class Simulations:
 
         nodes = jnp.zeros((size, self.planner._parts, self.width), dtype)
         choices = jnp.full(size, UNSEEN, jnp.int32)
-        tree = Tree(self.index.empty(), nodes, choices, jnp.full(2, -jnp.inf, dtype))
+        extremes = jnp.full(2, -jnp.inf, dtype)
+        tree = Tree(self.index.empty(), nodes, choices, extremes, self._empty_store())
         row = self.index.find(tree.keys, root.state, root.left)
         self.start = Place(jnp.int32(0), root.state, row, jnp.bool_(False))
         path = Path(jnp.zeros(self.levels, jnp.int32), jnp.zeros(self.levels, dtype))
-        tree = self._expand(tree, self.start, root.allowed)
+        tree = self._expand(tree, self.start, root.allowed, jnp.zeros((), dtype))
         first = Progress(tree, self.start, path, jnp.int32(0))
 
         def grow(floor: Array) -> Tree:
@@ -201,7 +202,7 @@ class Simulations:
             plan = greedy(Q, visits=visits)
         else:
             choices = jnp.arange(self.width, dtype=jnp.int32)
-            actions = jax.vmap(self._action, (None, 0))(self.start, choices)
+            actions = jax.vmap(self._candidate)(choices)
             # A late candidate may lead on one lucky return.
             best = greedy(jnp.where(visits == visits.max(), Q, -jnp.inf))
             plan = Plan(actions[best.action], best.value, Q, visits=visits, candidates=actions)
@@ -210,12 +211,12 @@ class Simulations:
 
     def _simulate(self, floor: Array, now: Progress) -> Progress:
         """One simulation. A reward or leaf value below `floor` is a dead end."""
-        end, path = self._descend(now, floor)
+        now = self._descend(now, floor)
+        end, path = now.place, now.path
         lost = entry(path.rewards, end.level - 1) < floor
         dead = jnp.where(end.ended, lost, entry(now.tree.choices, end.row) == DEAD)
         if self.planner.rollout_policy is None:
-            value = jnp.where(end.ended, 0, self.leaf(end.state, after(self.root.left, end.level)))
-            value = value.astype(self.dynamics.dtype)
+            value = jnp.where(end.ended, 0, self._leaf(now.tree, end)).astype(self.dynamics.dtype)
             dead, strayed = dead | (value <= floor), False
         else:
             stream = entry(self.rollout_streams, now.first_draw // self.levels)
@@ -228,7 +229,7 @@ class Simulations:
         def add(carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
             masked = self.root.allowed is not None
             allowed = self.dynamics.available(end.state) if masked else None
-            return self._expand(carry[0], end, allowed), jnp.bool_(False)
+            return self._expand(carry[0], end, allowed, value), jnp.bool_(False)
 
         # Passing `dead` through keeps its read of the tree before the write, and so spares a copy.
         grows = ~(end.ended | dead) & (end.level < self.levels)
@@ -239,7 +240,7 @@ class Simulations:
         end, first_draw = select(dropped, self.start, end), now.first_draw + dropped * self.levels
         return self._backup(Progress(tree, end, path, first_draw), value)
 
-    def _descend(self, now: Progress, floor: Array) -> tuple[Place, Path]:
+    def _descend(self, now: Progress, floor: Array) -> Progress:
         """Follow the choices to a new state, the episode's end, a huge loss or the full depth."""
         tree = now.tree
 
@@ -255,7 +256,7 @@ class Simulations:
             path = with_entry(path, at.level, Path(edge, reward))
             return Place(at.level + 1, state, row, ended | (reward < floor)), path
 
-        return lax.while_loop(goes_on, step, (now.place, now.path))
+        return Progress(tree, *lax.while_loop(goes_on, step, (now.place, now.path)), now.first_draw)
 
     def _successor(
         self, now: Progress, at: Place, choice: Array, edge: Array
@@ -279,18 +280,31 @@ class Simulations:
             value = reward + self.dynamics.gamma * value
             row, choice = tree.row_and_choice(edge)
             nodes = tree.nodes_after(row, choice, value, self.planner.prior is not None)
-            extremes = jnp.maximum(tree.extremes, jnp.stack([-value, value]))
+            tree, value, met = self._passed_up(tree._replace(nodes=nodes), row, choice, value)
+            extremes = jnp.maximum(tree.extremes, jnp.stack([-met, met]))
             choices = with_entry(tree.choices, row, self._choose(entry(nodes, row), extremes))
             first_draw = jnp.where(level == 0, first_draw + self.levels, first_draw)
-            tree = Tree(tree.keys, nodes, choices, extremes)
+            tree = tree._replace(choices=choices, extremes=extremes)
             return tree, self.start._replace(level=level), first_draw, value
 
         first = now.tree, now.place, now.first_draw, value
         tree, place, first_draw, _ = lax.while_loop(lambda carry: carry[1].level > 0, step, first)
         return Progress(tree, place, now.path, first_draw)
 
-    def _expand(self, tree: Tree, at: Place, allowed: Array | None) -> Tree:
-        """The tree with a node for a new state."""
+    def _passed_up(
+        self, tree: Tree, row: Array, choice: Array, value: Array
+    ) -> tuple[Tree, Array, Array]:
+        """Once a node has a return: the tree, what its parent gets, and what `extremes` gets."""
+        return tree, value, value
+
+    def _empty_store(self) -> PyTree:
+        return None
+
+    def _leaf(self, tree: Tree, at: Place) -> Array:
+        return self.leaf(at.state, after(self.root.left, at.level))
+
+    def _expand(self, tree: Tree, at: Place, allowed: Array | None, value: Array) -> Tree:
+        """The tree with a node for a new state, whose leaf had this `value`."""
         weights = zeros = jnp.zeros(self.width, self.dynamics.dtype)
         allowed = jnp.ones(self.width, bool) if allowed is None else allowed
         valid, first = allowed.any(), allowed
@@ -305,25 +319,32 @@ class Simulations:
         left = after(self.root.left, at.level)
         keys = self.index.take(tree.keys, at.row, at.state, left)
         nodes, choices = with_entry((tree.nodes, tree.choices), at.row, (node, first.argmax()))
-        return Tree(keys, nodes, choices, jnp.where(valid, tree.extremes, jnp.nan))
+        return Tree(keys, nodes, choices, jnp.where(valid, tree.extremes, jnp.nan), tree.store)
 
     def _choose(self, node: Float[Array, "part action"], extremes: Array) -> Int[Array, ""]:
         """The next action of a node that has been visited."""
+        scores = self._scores(node, extremes)
+        if self.planner.action_widening is not None:
+            offered = allowed_choices(self.planner.action_widening, node[COUNT].sum() + 1)
+            scores = jnp.where(jnp.arange(self.width) < offered, scores, -jnp.inf)
+        return _first_largest(scores)
+
+    def _scores(self, node: Float[Array, "part action"], extremes: Array) -> Float[Array, " a"]:
+        """Each action's value with its bonus for exploration."""
         (counts, Q, weights, *_), exploration = node, self.planner.exploration
         if exploration is None:
             spread = extremes[0] + extremes[1]
             exploration = jnp.where(spread > 0, spread / 2, 1)
         total = counts.sum()
         if self.planner.prior is None:
-            scores = Q + exploration * jnp.sqrt(jnp.log(total)) * weights
-        else:
-            tried = jnp.where(jnp.isfinite(Q), counts, 0)
-            mean = jnp.where(tried > 0, tried * Q, 0).sum() / jnp.maximum(tried.sum(), 1)
-            scores = jnp.where(jnp.isposinf(Q), mean, Q) + exploration * jnp.sqrt(total) * weights
-        if self.planner.action_widening is not None:
-            offered = allowed_choices(self.planner.action_widening, total + 1)
-            scores = jnp.where(jnp.arange(self.width) < offered, scores, -jnp.inf)
-        return _first_largest(scores)
+            return Q + exploration * jnp.sqrt(jnp.log(total)) * weights
+        tried = jnp.where(jnp.isfinite(Q), counts, 0)
+        mean = jnp.where(tried > 0, tried * Q, 0).sum() / jnp.maximum(tried.sum(), 1)
+        return jnp.where(jnp.isposinf(Q), mean, Q) + exploration * jnp.sqrt(total) * weights
+
+    def _candidate(self, choice: Array) -> Array:
+        """The action that one of the root's choices stands for."""
+        return self._action(self.start, choice)
 
     def _action(self, at: Place, choice: Array) -> Array:
         if (proposal := self.planner.proposal) is None:

@@ -27,6 +27,8 @@ class Tree(NamedTuple):
     choices: Int[Array, " row"]
     # The lowest return, negated, and the highest. One is NaN or infinity if anything went wrong.
     extremes: Float[Array, "2"]
+    # Whatever else a search keeps for its rows.
+    store: Any = None
 
     @property
     def visits(self) -> Int[Array, "row action"]:
