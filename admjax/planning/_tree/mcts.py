@@ -32,7 +32,7 @@ from .._planner.planner import LeafPlanner, Plan, Root, greedy
 from .._planner.state_index import StateIndex
 from .._planner.values import Values, as_policy, as_values, value_of
 from .tree import COUNT, DEAD, UNSEEN, VALUE, Path, Place, Progress, Tree, without_huge_losses
-from .widening import allowed_choices, as_widening, proposed_action, widened_draw
+from .widening import allowed_choices, as_widening, proposal_key, proposed_action, widened_draw
 
 _STATE_WIDENING, _ACTION_WIDENING = (1.0, 0.25), (2.0, 0.5)
 _FEW_ACTIONS = 8
@@ -140,6 +140,9 @@ class Simulations:
     A learner may give its own discount, and a `leaf` value that takes the steps left as well.
     """
 
+    # The size of the values, where the returns do not show it.
+    ordinary: ArrayLike = 0
+
     def __init__(
         self,
         planner: MCTS,
@@ -192,7 +195,7 @@ class Simulations:
 
             return as_one_kernel(simulate_all, first).tree
 
-        return without_huge_losses(grow, tree, row)
+        return without_huge_losses(grow, tree, row, self.ordinary)
 
     def plan(self, tree: Tree) -> Plan:
         """What the root of a grown tree says."""
@@ -349,7 +352,8 @@ class Simulations:
     def _action(self, at: Place, choice: Array) -> Array:
         if (proposal := self.planner.proposal) is None:
             return choice
-        return proposed_action(self.dynamics, proposal, self.proposal_streams, at, choice)
+        key = proposal_key(self.proposal_streams, at.row, choice)
+        return proposed_action(self.dynamics, proposal, key, at.state)
 
 
 def _first_largest(scores: Float[Array, " a"]) -> Int[Array, ""]:

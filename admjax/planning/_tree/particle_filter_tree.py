@@ -17,10 +17,10 @@ from ...core._interfaces import Key
 from ...filters import Particle, Particles
 from .._planner.dynamics import entry, repeated, with_entry
 from .._planner.planner import Root
-from .tree import Place, Progress, Tree
+from .tree import Place, Progress
 from .weighted import RESAMPLING, ROOT_STATES, Turn, WeightedPlanner, WeightedSimulations
 
-# How many of a new belief's particles share in its leaf value.
+# How many of a new belief's particles share in its gain of leaf value.
 _VALUED = 16
 
 
@@ -51,12 +51,14 @@ class _Simulations(WeightedSimulations):
     def _record(self, now: Progress, turn: Turn, carried: Any, row: Array) -> tuple[Progress, Any]:
         end, source, particles = now.place, self._source(turn), jnp.arange(self.count)
         move = jax.vmap(self._moved, (None, None, 0, 0))
-        states, rewards, ended = move(turn, turn.branch, self._parents(turn, carried), particles)
-        state, reward, has_ended = entry(states, source), rewards.mean(), entry(ended, source)
+        parents = self._parents(turn, carried)
+        states, rewards, ended = steps = move(turn, turn.branch, parents, particles)
+        state, _, has_ended = entry(steps, source)
+        reward = rewards.mean() + self._mean_gain(turn, parents, steps)
         # A child is the belief given that the episode goes on.
         moved = Particles(states, jnp.where(ended & ~has_ended, -jnp.inf, 0).astype(reward.dtype))
         seen = self._observed(turn, turn.branch, state)
-        key = self._noise(Key(), turn, turn.branch, RESAMPLING)
+        key = self._noise(Key(), turn.scenario, turn.branch, RESAMPLING)
         belief, log_likelihood = self.filter._correct(key, moved, turn.action, seen)
         reward = jnp.where(has_ended | jnp.isfinite(log_likelihood), reward, jnp.nan)
 
@@ -65,15 +67,14 @@ class _Simulations(WeightedSimulations):
         stored = with_entry(now.tree.store.particles, row, (belief.states, reward))
         return now._replace(place=end, path=path), stored
 
-    def _leaf(self, tree: Tree, at: Place) -> Array:
-        belief, count = entry(tree.store.particles[0], at.row), min(self.count, _VALUED)
-        spaced = (2 * jnp.arange(count, dtype=jnp.int32) + 1) * self.count // (2 * count)
-
-        def value(particle: Array) -> Float[Array, ""]:
-            state = at.state._replace(hidden=entry(belief, particle))
-            return super(_Simulations, self)._leaf(tree, at._replace(state=state))
-
-        return lax.map(value, spaced).mean()
+    def _mean_gain(self, turn: Turn, parents: PyTree, steps: Step) -> Float[Array, ""]:
+        """The gain in leaf value of a few particles, evenly spaced from the source."""
+        count = min(self.count, _VALUED)
+        spaced = self._source(turn) + jnp.arange(count, dtype=jnp.int32) * self.count // count
+        gains = lax.map(
+            lambda i: self._gain(turn, *entry((parents, steps), i)), spaced % self.count
+        )
+        return gains.mean()
 
     def _source(self, turn: Turn) -> Array:
         """The particle that gives a branch its observation."""

@@ -50,16 +50,17 @@ class _Simulations(WeightedSimulations):
             state = select(weight < total, gathered.lists.at_weight(at.row, weight), state)
         state = select(at.level == 0, self._root_state(position), state)
         step = self._moved(turn, turn.visits, state)
+        reward = step.reward + self._gain(turn, state, step)
         if self.children is None:
             seen = self._observed(turn, turn.visits, step.state)
-            return self._reached(now, turn, step, seen), step.reward, carried
+            return self._reached(now, turn, step, seen), reward, carried
 
         at = self._reached(now, turn, step, turn.branch)
         seen, first_fit = entry(gathered[1:], at.row)
         weight = jnp.exp(jnp.minimum(self._fit(turn, step.state, seen) - first_fit, _HEAVIEST))
         weight = jnp.where(at.ended | (entry(now.tree.choices, at.row) < 0), 0, weight)
         trail = with_entry(carried, turn.level, _Trail(at.row, step.state, weight))
-        return at, jnp.where(jnp.isnan(weight), jnp.nan, step.reward), trail
+        return at, jnp.where(jnp.isnan(weight), jnp.nan, reward), trail
 
     def _record(self, now: Progress, turn: Turn, carried: Any, row: Array) -> tuple[Progress, Any]:
         gathered, state = now.tree.store.particles, now.place.state.hidden

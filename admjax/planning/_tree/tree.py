@@ -102,11 +102,13 @@ class Progress(NamedTuple):
     first_draw: Int[Array, ""]
 
 
-def without_huge_losses(grow: Callable[[Array], Tree], empty: Tree, root: Array) -> Tree:
+def without_huge_losses(
+    grow: Callable[[Array], Tree], empty: Tree, root: Array, ordinary: Any
+) -> Tree:
     """`grow(-inf)` or, if that met a huge loss which the root can avoid, `grow(floor)`.
 
     That rules out whatever pays less than `floor`. Such a loss would swamp the means above it, and
-    the default exploration.
+    the default exploration. It must also dwarf the size that is `ordinary`.
     """
 
     def search(carry: tuple[Tree, Array, Array]) -> tuple[Tree, Array, Array]:
@@ -116,7 +118,7 @@ def without_huge_losses(grow: Callable[[Array], Tree], empty: Tree, root: Array)
         mixed = (abs(new.extremes[1]) < -own_floor) & ((Q > 0) & (-own_floor > Q)).any()
         size, at_root = abs(new.extremes).max(), entry(new.nodes, root)[VALUE]
         avoided = (size > 0) & (size < -floor) & jnp.isfinite(at_root).any()
-        again = is_first & mixed & jnp.isfinite(own_floor)
+        again = is_first & mixed & (ordinary < -own_floor) & jnp.isfinite(own_floor)
         return select(is_first | avoided, new, old), own_floor, again
 
     first = empty, jnp.full((), -jnp.inf, empty.nodes.dtype), jnp.bool_(True)

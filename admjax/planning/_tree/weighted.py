@@ -3,6 +3,11 @@
 An action has a few children, each for one observation that was drawn. Randomness is addressed by a
 scenario, which is a hash of the branches taken from the root but not of the actions. So rival
 actions meet the same states and the same noise, and their differences stand out sooner.
+
+A few children are a poor sample of where an action leads. So each reward is shaped by the leaf
+value: it gains `gamma U(s') - U(s)`, and leaves are worth 0. That changes no action's true value
+but by the mean of `U` at the root. All the particles then share in `U`, and the children need
+only measure how far the truth lies from it.
 """
 
 import abc
@@ -18,7 +23,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from ..._numerics.control import select
-from ..._numerics.random.threefry import to_key
+from ..._numerics.random.threefry import Words, to_key
+from ..._numerics.summation import accurate_sum
 from ..._numerics.xla.batching import in_turn
 from ...core import Box, Discrete, Step
 from ...core._errors import refuse_large
@@ -31,7 +37,7 @@ from .._planner.dynamics import SearchDynamics, after, entry, repeated, with_ent
 from .._planner.planner import Plan, Root
 from .._planner.state_index import mix_bits
 from .._planner.values import as_policy
-from .fully_observed import coordinates, sampled_values, tabular_values
+from .fully_observed import Estimate, coordinates, sampled_values, tabular_values
 from .histories import (
     FullyObserved,
     History,
@@ -42,7 +48,7 @@ from .histories import (
 )
 from .mcts import MCTS, Simulations
 from .tree import COUNT, UNSEEN, VALUE, Path, Place, Progress, Tree
-from .widening import allowed_choices, as_widening
+from .widening import allowed_choices, as_widening, proposed_action
 
 _OBSERVATION_WIDENING, _ACTION_WIDENING = (0.5, 0.4), (3.0, 0.25)
 # Up to this many discrete observations each get a child, with no widening.
@@ -56,7 +62,7 @@ _EXPLORATION = 0.05
 # How many actions of a `Box` must be tried before their best replaces a node's leaf value.
 _FIRST_ACTIONS = 8
 # The uses of a draw's random numbers. Each particle moves by one of its own, from the last on.
-OBSERVING, RESAMPLING, MOVING = range(3)
+PROPOSING, OBSERVING, RESAMPLING, MOVING = range(4)
 # The golden ratio's share of a word. Its multiples are evenly spread, however many there are.
 _GOLDEN = np.uint32(0x9E3779B9)
 
@@ -146,7 +152,7 @@ class WeightedSimulations(Simulations, abc.ABC):
 
     def __init__(self, planner: WeightedPlanner, root: Root) -> None:
         inner, self.pomdp = planner._on_histories(), cast(Any, planner.model.problem)
-        drawing, self.fitting, moving = (entry(substreams(root.stream, 3), i) for i in range(3))
+        drawing, fitting, moving = (entry(substreams(root.stream, 3), i) for i in range(3))
         self.hidden = hidden_dynamics(self.pomdp, planner._held_states)
         states = planner.model.filter._sample(to_key(drawing), root.state, ROOT_STATES, True)
         states = self.hidden.typed(states)
@@ -158,11 +164,34 @@ class WeightedSimulations(Simulations, abc.ABC):
 
         rows, branches = inner.simulations + 1, planner._branches
         self.index: Any = history_index(self.dynamics, rows, self.width, branches)
-        self.estimates = planner.leaf_value is None and planner.rollout_policy is None
         self.scenario, self.children = moving[0], None
         if (widening := planner.observation_widening) is not None:
             visits = jnp.arange(rows, dtype=self.dynamics.dtype)
             self.children = jnp.minimum(allowed_choices(widening, visits), branches.n)
+
+        self.estimate = self._estimate(planner, fitting)
+        potentials = jax.vmap(self._potential, (0, None))(self.states, jnp.int32(0))
+        self.offset, self.ordinary = accurate_sum(potentials) / ROOT_STATES, abs(potentials).mean()
+
+    def plan(self, tree: Tree) -> Plan:
+        found: Any = super().plan(tree)
+        return dataclasses.replace(found, value=found.value + self.offset, Q=found.Q + self.offset)
+
+    def _estimate(self, planner: WeightedPlanner, stream: Words) -> Estimate:
+        """The leaf value of a hidden state. A rollout counts that for itself."""
+        if planner.rollout_policy is not None:
+            return lambda state, level: jnp.zeros(())
+        if planner.leaf_value is not None:
+            return lambda state, level: self.planner._leaf(self.root.state._replace(hidden=state))
+        if is_tabular(self.pomdp):
+            return tabular_values(self.pomdp, self.levels, self.root.left)
+
+        def propose(state: PyTree, number: Array) -> Array:
+            return self._proposed(state, stream[0], number)
+
+        return sampled_values(
+            self.hidden, self.states, propose, stream, self.levels, self.root.left
+        )
 
     @abc.abstractmethod
     def _no_particles(self, rows: int) -> tuple[PyTree, PyTree]:
@@ -177,13 +206,7 @@ class WeightedSimulations(Simulations, abc.ABC):
         """After a descent's last turn: the progress, and the particles with a new node in `row`."""
 
     def _empty_store(self) -> Store:
-        rows, left = self.index.size + 1, self.root.left
-        if self.estimates and is_tabular(self.pomdp):
-            self.estimate = tabular_values(self.pomdp, self.levels, left)
-        elif self.estimates:
-            propose = lambda state, number: self._proposed(state, self.fitting[0], number)  # noqa: E731
-            given = self.hidden, self.states, propose, self.fitting
-            self.estimate = sampled_values(*given, self.levels, left)
+        rows = self.index.size + 1
         particles, self.carried = self._no_particles(rows)
         totals = jnp.zeros((rows, 3), self.dynamics.dtype)
         return Store(totals, repeated(self.root.state.hidden, rows), particles)
@@ -239,15 +262,15 @@ class WeightedSimulations(Simulations, abc.ABC):
 
     def _moved(self, turn: Turn, number: Array, state: PyTree, particle: Any = 0) -> Step:
         """A particle's step in one of a scenario's numbered draws."""
-        noise = self._noise(self.hidden.noise, turn, number, MOVING + particle)
+        noise = self._noise(self.hidden.noise, turn.scenario, number, MOVING + particle)
         return self.hidden.step(state, turn.action, noise, after(self.root.left, turn.level))
 
     def _observed(self, turn: Turn, number: Array, state: PyTree) -> Array:
-        key = self._noise(Key(), turn, number, OBSERVING)
+        key = self._noise(Key(), turn.scenario, number, OBSERVING)
         return jnp.asarray(self.pomdp.observe(key, state, turn.action))
 
-    def _noise(self, declared: PyTree, turn: Turn, number: Array, use: Any) -> PyTree:
-        return draw(declared, (turn.scenario, number.astype(jnp.uint32)), use, self.dynamics.dtype)
+    def _noise(self, declared: PyTree, scenario: Array, number: Array, use: Any) -> PyTree:
+        return draw(declared, (scenario, number.astype(jnp.uint32)), use, self.dynamics.dtype)
 
     def _spread(self, scenario: Array, number: Array) -> Float[Array, ""]:
         """A uniform number. Those of a scenario's first few `number`s lie far apart."""
@@ -258,16 +281,25 @@ class WeightedSimulations(Simulations, abc.ABC):
         return entry(self.states, (position * ROOT_STATES).astype(jnp.int32))
 
     def _proposed(self, state: PyTree, scenario: Array, choice: Array) -> Array:
-        return self._action(Place(jnp.int32(0), state, scenario, jnp.bool_(False)), choice)
+        key = self._noise(Key(), scenario, choice, PROPOSING)
+        return proposed_action(self.dynamics, self.planner.proposal, key, state)
 
     def _candidate(self, choice: Array) -> Array:
         state = self._root_state(self._spread(self.scenario, choice))
         return self._proposed(state, self.scenario, choice)
 
+    def _gain(self, turn: Turn, state: PyTree, step: Step) -> Float[Array, ""]:
+        """What a step adds to the leaf value of its state, and so to its reward."""
+        later = jnp.where(step.terminated, 0, self._potential(step.state, turn.level + 1))
+        return self.dynamics.gamma * later - self._potential(state, turn.level)
+
+    def _potential(self, state: PyTree, level: Array) -> Float[Array, ""]:
+        value = self.estimate(state, level).astype(self.dynamics.dtype)
+        return jnp.where(value == -jnp.inf, 0, value)
+
     def _leaf(self, tree: Tree, at: Place) -> Array:
-        if self.estimates:
-            return self.estimate(at.state.hidden, at.level)
-        return super()._leaf(tree, at)
+        """The rewards have counted a leaf's value, unless that marks a dead end."""
+        return jnp.where(super()._leaf(tree, at) == -jnp.inf, -jnp.inf, 0)
 
     def _expand(self, tree: Tree, at: Place, allowed: Array | None, value: Array) -> Tree:
         totals = with_entry(tree.store.totals, at.row, jnp.stack([1, value, value]))

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.random import sampling
 from ..._numerics.random.threefry import Words, to_key
@@ -16,7 +16,6 @@ from ...core import Spec
 from ...core._errors import as_real
 from .._planner.dynamics import SearchDynamics, entry
 from .._planner.state_index import mix_bits
-from .tree import Place
 
 
 def as_widening(name: str, given: Any) -> tuple[Array, Array]:
@@ -41,14 +40,18 @@ def widened_draw(
     return _window(edge, jnp.where(allowed > held, held, sampling.below(held, pick)), draws)
 
 
+def proposal_key(streams: Words, row: Array, choice: Array) -> PRNGKeyArray:
+    """The key that draws the action for which a node's choice stands."""
+    return to_key(entry(streams, _window(row, choice, len(streams[0]))))
+
+
 def proposed_action(
-    dynamics: SearchDynamics, proposal: Any, streams: Words, at: Place, choice: Array
+    dynamics: SearchDynamics, proposal: Any, key: PRNGKeyArray, state: PyTree
 ) -> Float[Array, "*shape"]:
-    """The action of a `Box` that a node's choice stands for."""
+    """The action of a `Box` that a proposal gives in this state."""
     model, gamma, space = dynamics.problem, dynamics.gamma, dynamics.space
-    key = to_key(entry(streams, _window(at.row, choice, len(streams[0]))))
     memory = proposal.init(key, Spec(space, model.observation_space, gamma, model.horizon))
-    action = jnp.asarray(proposal.act(key, memory, at.state, None)[0], gamma.dtype)
+    action = jnp.asarray(proposal.act(key, memory, state, None)[0], gamma.dtype)
     if action.shape != space.shape:
         raise ValueError(f"proposal must give shape {space.shape}, not {action.shape}.")
     return jnp.clip(action, space.low, space.high).astype(gamma.dtype)
