@@ -150,6 +150,14 @@ def commutes(ax: Axes, times: Any) -> None:
     name_axes(ax, "Morning, in minutes", "Evening, in minutes").grid(color=PALE)
 
 
+def readings(ax: Axes, dark: Any) -> None:
+    positions = np.arange(-30, 31).repeat(20)
+    keys = jax.random.split(KEY, len(positions))
+    seen = jax.vmap(dark.observe, (0, 0, None))(keys, positions, 0)
+    ax.plot(positions, seen, ".", color=BLUE, alpha=0.4, ms=4)
+    name_axes(ax, "Position", "Reading").grid(color=PALE)
+
+
 VALUES = "optimal values and actions."
 MAP, WIDE_MAP = Picture(solved(), VALUES), Picture(solved(), VALUES, WIDE)
 ROOMS = Picture(solved(average=True), "relative values and optimal actions.", TALL)
@@ -210,6 +218,7 @@ PICTURES = {
     ),
     "catch": Picture(throws, "what each throw pays.", arguments=THROWS),
     "rock_sample": Picture(rocks, "the start.", arguments={"tabular": False}),
+    "light_dark": Picture(readings, "20 readings at each position, with the light at 10."),
     "tram_loop": Picture(tracked(adm.filters.Discrete, 0, 30), "beliefs along one ride."),
     "kayak": Picture(tracked(adm.filters.Kalman, np.ones(1), 20), "a Kalman filter's beliefs."),
     "drifting_buoy": Picture(

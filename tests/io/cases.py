@@ -160,6 +160,7 @@ add(
     savings=lambda: problems.savings(2, 2, max_assets=0.1),
     post_decision=lambda: adm.models.PostDecisionMDP([[0, 0]], [[0]], [[1.0]], [[1.0, 2.0]], 0.5),
     rover=problems.range_only_rover,
+    light_dark=problems.light_dark,
     rock_sample=lambda: problems.rock_sample(3, 1, tabular=False),
     regulator=regulator,
     park=lambda: problems.park(["PMX"]),
@@ -308,6 +309,14 @@ def plan(pair):
 def planner(kind, problem=drone, state=0, **options):
     return lambda: (kind(problem(), depth=2, **options), np.asarray(state))
 
+
+add(
+    lambda planner: (planner.simulations, planner.exploration, *planner.observation_widening),
+    pomcpow=lambda: planning.POMCPOW(problems.light_dark(), depth=2, simulations=4, exploration=1),
+    particle_filter_tree=lambda: planning.ParticleFilterTree(
+        kayak(), depth=2, simulations=4, exploration=1
+    ),
+)
 
 EVEN = [0.5, 0.5]
 add(

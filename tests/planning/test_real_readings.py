@@ -48,7 +48,7 @@ def plan(kind, blur, key, **options):
     ],
 )
 def test_branching_on_readings_needs_them_to_recur(kind, options, key):
-    with pytest.raises(RuntimeError, match="observations are real numbers that do not recur"):
+    with pytest.raises(RuntimeError, match=r"real numbers that do not recur.* Use POMCPOW"):
         plan(kind, 0.1, key, **options)
     sharp = plan(kind, 0.0, key, **options)
     assert sharp.action == SCAN

@@ -165,6 +165,8 @@ add(
     planning,
     lambda kind, x, **own: kind(tiger(x), depth=2, **own).plan(key(), EVEN),
     POMCP={"simulations": 4},
+    POMCPOW={"simulations": 4, "observation_widening": (1, 0.5)},
+    ParticleFilterTree={"simulations": 4, "particles": 2},
     DeterminizedSparseTreeSearch={"scenarios": 2},
     GapHeuristicSearch={"lower_bound": -200.0, "upper_bound": 200.0, "simulations": 2},
 )

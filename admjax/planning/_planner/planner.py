@@ -200,6 +200,9 @@ class Planner(Agent):
     def _search(self, root: Root) -> tuple[Plan, Status]:
         """The plan from a state that is not terminal, and its failure, if any."""
 
+    def _as_root(self, dynamics: SearchDynamics, state: PyTree) -> PyTree:
+        return dynamics.as_state(state)
+
     def _require_discrete(self) -> None:
         if not isinstance(self.model.action_space, Discrete):
             raise TypeError(
@@ -249,7 +252,7 @@ def _plan(
     idle: Bool[Array, ""],
 ) -> tuple[Plan, Status]:
     dynamics, horizon = SearchDynamics(planner.model), planner.model.horizon
-    state = dynamics.as_state(state)
+    state = planner._as_root(dynamics, state)
     if left is not None and (left.shape or not jnp.issubdtype(left.dtype, jnp.integer)):
         raise ValueError(f"steps_left must be one integer, not {left.dtype}{list(left.shape)}.")
     if left is not None or horizon is not None:

@@ -61,6 +61,10 @@ class HistoryPlanner(Planner):
         """What tells apart the children of an action."""
         return self.model.problem.observation_space
 
+    def _as_root(self, dynamics: SearchDynamics, state: PyTree) -> PyTree:
+        # The search only draws from the belief, so that may hold any number of particles.
+        return state
+
     def _on_histories(self, **options: Any) -> MCTS:
         return MCTS(
             FullyObserved(self.model.problem, self._branches, self.simulations * self.depth),

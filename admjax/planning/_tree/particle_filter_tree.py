@@ -40,13 +40,18 @@ class _Simulations(WeightedSimulations):
     def _take(self, now: Progress, at: Place, turn: Turn, carried: Any) -> tuple[Place, Array, Any]:
         beliefs, rewards = now.tree.store.particles
         belief = entry(beliefs, at.row)
-        step, branch = Step(at.state.hidden, jnp.zeros(()), jnp.bool_(False)), turn.branch
-        if self.children is None:
-            source = self._source(turn)
-            step = self._moved(turn, branch, entry(self._parents(turn, belief), source), source)
-            branch = self._observed(turn, branch, step.state)
-        at = self._reached(now, turn, step, branch)
-        return at, entry(rewards, at.row), belief
+        if self.children is not None:
+            stays = Step(at.state.hidden, jnp.zeros(()), jnp.bool_(False))
+            at = self._reached(now, turn, stays, turn.branch)
+            return at, entry(rewards, at.row), belief
+
+        source = self._source(turn)
+        state = entry(self._parents(turn, belief), source)
+        step = self._moved(turn, turn.branch, state, source)
+        at = self._reached(now, turn, step, self._observed(turn, turn.branch, step.state))
+        # The root's belief is finer than the particles that made the child.
+        own = step.reward + self._gain(turn, state, step)
+        return at, jnp.where(turn.level == 0, own, entry(rewards, at.row)), belief
 
     def _record(self, now: Progress, turn: Turn, carried: Any, row: Array) -> tuple[Progress, Any]:
         end, source, particles = now.place, self._source(turn), jnp.arange(self.count)
@@ -102,7 +107,8 @@ class ParticleFilterTree(WeightedPlanner):
             belief between searches. Unless an exact one applies, it has 10,000 particles.
         depth: The most steps in a simulation.
         simulations: How many to run. Each adds at most one belief.
-        particles: How many states each belief in the tree holds.
+        particles: How many states each belief in the tree holds. Below the root, a state that is
+            less likely than one in so many may be missed.
         exploration: As in `POMCPOW`.
         leaf_value: As in `POMCPOW`. A new belief takes its mean over up to 16 particles.
         rollout_policy: As in `POMCPOW`. It starts from the particle that gave the observation.
