@@ -43,6 +43,7 @@ _RACES = {
 _TABLES = {
     "Lists of equilibria": "equilibria",
     "Teams": "teams",
+    "Planning with real readings": "real_readings",
     "Memory on several devices": "devices",
     "This machine": "machine",
     "Ten times the size": "scaling",

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.stats import norm
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
@@ -46,7 +45,7 @@ class LightDark(Problem):
         return sampling.below(2 * _WIDEST_START + 1, noise) - _WIDEST_START
 
     def transition(self, state: Int[ArrayLike, ""], action: Any, noise: PyTree) -> Step:
-        state, move = jnp.asarray(state, jnp.int32), jnp.asarray(np.int32(self.actions))[action]
+        state, move = jnp.asarray(state, jnp.int32), jnp.array(self.actions, jnp.int32)[action]
         over, stops = self.is_terminal(state), move == 0
         reward = jnp.where(stops, jnp.where(state == 0, self.prize, -self.prize), -self.step_cost)
         reached = jnp.where(over | stops, _ENDED, jnp.clip(state + move, -_WALL, _WALL))

@@ -97,7 +97,8 @@ def _induction(backup: Callable[[Array], Array], final: Array, levels: int, left
         return U if left is None else jnp.where(level == left, final, U)
 
     def step(later: Array, level: Array) -> tuple[Array, Array]:
-        return (settled(backup(later), level),) * 2
+        U = settled(backup(later), level)
+        return U, U
 
     last = settled(jnp.zeros_like(final), levels)
     return jnp.append(lax.scan(step, last, jnp.arange(levels), reverse=True)[1], last)
