@@ -342,4 +342,4 @@ add(
     "monte_carlo importance_sampling",
 )
 add(validation, lambda f, x: f(machine(x), POLICY, steps=2), "adversarial_search")
-add(validation, lambda f, x: f([machine(x), flat(x)]), "robust_dynamic_programming")
+add(validation, lambda f, x: f([machine(x), flat(x), machine(x)]), "robust_dynamic_programming")

@@ -195,7 +195,7 @@ def _bisect(table: Array, first: Any, width: Any, u: Float[Array, ""], last: Any
 
     if fixed and width <= _WIDEST_PROBE and backend_of().wide_probes:
         # Reads that do not wait for each other can share a kernel.
-        return sum((jnp.int32(passed(first + place)) for place in range(width - 1)), first)
+        return first + sum(jnp.int32(passed(first + place)) for place in range(width - 1))
 
     def halve(done: Array, at: Array) -> Array:
         half = jnp.int32(1 << (levels - 1 - done))

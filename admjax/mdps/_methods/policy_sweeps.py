@@ -151,7 +151,8 @@ def _extrapolate(
     carry = U, U - before, jnp.int32(first), spread(U - before) > span
     if unrolling.is_small(U) and not chain.operator.can_factorise:
         # One block, with no test, leaves a single wait in each round of the solve.
-        return block(carry)[::2]
+        U, _, sweeps, _ = block(carry)
+        return U, sweeps
     U, _, sweeps, _ = lax.while_loop(
         lambda carry: (carry[3] | (carry[2] < least)) & (carry[2] < most), block, carry
     )
