@@ -83,7 +83,7 @@ def others() -> Row:
     )
     workload = f"{len(names)} other files, within 0.1% of the lower bound at {SHORT} s"
     ours, theirs = Timing(seconds[slowest], 0, None), Timing(SHORT, 0, None)
-    return Row(workload, ours, " and ".join(sorted(sources)), theirs, 1, note)
+    return Row(workload, ours, " and ".join(sorted(sources)), theirs, 5, note)
 
 
 def _passing(name: str, *, both: bool) -> Row:

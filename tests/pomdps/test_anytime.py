@@ -9,7 +9,7 @@ import pytest
 from figures import assert_figure
 
 import admjax as adm
-from admjax.pomdps._search import lower, meter, teeth
+from admjax.pomdps._search import lower, meter, tables, teeth
 from admjax.pomdps._search.anytime import solve_anytime
 from admjax.pomdps._search.groups import Groups
 from admjax.pomdps._search.tables import SearchTables
@@ -41,8 +41,8 @@ def corridor(length, gamma):
     T[:, 0, 2:] = 0
     T[:, 0, 2:, :, 0], R[:, 0, 2:] = 0.5, [[1, -1], [-1, 1]]
     n, start = 2 * length, np.tile(np.arange(length) == 0, 2) / 2
-    tables = T.reshape(n, 4, n), R.reshape(n, 4), O.reshape(4, n, 3)
-    return adm.DiscretePOMDP(*tables, gamma, start=start)
+    arrays = T.reshape(n, 4, n), R.reshape(n, 4), O.reshape(4, n, 3)
+    return adm.DiscretePOMDP(*arrays, gamma, start=start)
 
 
 def kernel(model):
@@ -119,6 +119,51 @@ def test_it_compiles_nothing_and_repeats_itself(compilations):
     first, second = (adm.solve(model, max_iterations=6, throw=False) for _ in range(2))
     assert not compilations and first.iterations <= 6
     np.testing.assert_array_equal(first.alphas, second.alphas)
+
+
+def test_the_answer_does_not_depend_on_the_cores(monkeypatch):
+    monkeypatch.setattr(meter, "_WORTH_SHARING", 0)
+    monkeypatch.setattr(tables, "_PART_ENTRIES", 2000)
+    model, solutions = random_model(2, 40, 0.95, blocks=2), []
+    for cores in 1, 4:
+        monkeypatch.setattr(meter, "usable_cores", lambda cores=cores: cores)
+        solutions.append(adm.solve(model, max_iterations=9, throw=False))
+    np.testing.assert_array_equal(*(solution.alphas for solution in solutions))
+    np.testing.assert_array_equal(*(solution.history.upper for solution in solutions))
+    assert_policy_keeps_its_promise(model, solutions[1])
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_a_failure_on_either_thread_is_raised_and_leaves_no_thread(monkeypatch, error):
+    monkeypatch.setattr(meter, "usable_cores", lambda: 2)
+    before, started = set(threading.enumerate()), threading.Event()
+
+    def job():
+        started.set()
+        if error is MemoryError:
+            raise error
+
+    with pytest.raises(error), meter.Meter().sharing() as do:
+        do(1e9, job)
+        assert started.wait(60)
+        if error is KeyboardInterrupt:
+            raise error
+    assert set(threading.enumerate()) <= before
+
+
+def test_the_first_policy_finds_a_distant_reward():
+    # A ring of cells, whose last pays for stopping. Moves slip, and readings may be a cell off.
+    n, gamma = 50, 0.99
+    stay, T = np.eye(n), np.zeros((n, 2, n))
+    T[:, 0], T[:, 1, 0] = 0.2 * stay + 0.8 * np.roll(stay, 1, 1), 1
+    R = np.column_stack([np.zeros(n), np.where(np.arange(n) == n - 1, 1, -1)])
+    O = 0.9 * stay + 0.05 * (np.roll(stay, 1, 1) + np.roll(stay, -1, 1))
+    model = adm.DiscretePOMDP(T, R, np.stack([O, O]), gamma, start=0)
+    solution = adm.solve(model, max_iterations=4, throw=False)
+    arrival = (0.8 * gamma / (1 - 0.2 * gamma)) ** (n - 1)
+    seen = arrival / (1 - gamma * arrival)
+    assert 0.7 * seen < solution.value < seen
+    assert_policy_keeps_its_promise(model, solution)
 
 
 def check_against_brute_force(seed):

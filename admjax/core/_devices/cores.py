@@ -36,7 +36,7 @@ def for_members(
     """
     if mesh is not None and size:
         return _on_devices(function, size, arguments, mesh)
-    shares = min(shares, size, _cores())
+    shares = min(shares, size, usable_cores())
     if shares > 1 and backend_of(arguments).members_in_turn and is_outermost():
         members = _filling(shares, size).reshape(shares, -1)
         with beside(arguments):
@@ -81,5 +81,6 @@ def _joined(parts: list[PyTree], size: int) -> PyTree:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[:size], *parts)
 
 
-def _cores() -> int:
+def usable_cores() -> int:
+    """How many cores this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

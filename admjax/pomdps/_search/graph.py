@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .groups import Groups
+from .groups import Groups, Tile
 from .rows import Indices, Numbers, Rows, lengths, rows_of, spread, stack
 from .teeth import TEETH, costs_of, fit
 
@@ -67,22 +67,28 @@ class Graph:
         """Give these branches, which lead to `beliefs`, better teeth if there are any."""
         depths, widths = self.beliefs @ self.corners - self.values, lengths(self.beliefs)
         teeth, weights = np.zeros((len(branches), TEETH), int), np.zeros((len(branches), TEETH))
+
+        def fit_tile(tile: Tile, nodes: Indices, points: Numbers, costs: Numbers) -> None:
+            at, weights[tile.rows] = fit(tile.beliefs, points, depths[nodes], costs)
+            teeth[tile.rows] = nodes[at]
+
         last, nodes, points, costs = -1, np.zeros(0, int), np.zeros(0), np.zeros(0)
-        for group, rows, columns, dense in self.groups.tiles(beliefs):
-            if group != last or not isinstance(columns, slice):
-                nodes, points = self._members[group], self._points[group][:, columns]
-                last = group if isinstance(columns, slice) else -1
-                useful = (depths[nodes] > 0) & (np.count_nonzero(points, 1) == widths[nodes])
-                self.tables.meter.spend(
-                    5e4 + points.size * (3 + 10 * useful.sum() / (len(nodes) + 1))
-                )
-                nodes, points = nodes[useful], points[useful]
-                costs = costs_of(points, depths[nodes]) if len(nodes) else points
-            if len(nodes):
-                at, weights[rows] = fit(dense, points, depths[nodes], costs)
-                teeth[rows] = nodes[at]
-                scores = len(dense) * len(nodes) * (1 + dense.shape[1] / 16)
-                self.tables.meter.spend(TEETH * (5e4 + 12 * dense.size + scores))
+        with self.tables.meter.sharing() as do:
+            for tile in self.groups.tiles(beliefs):
+                group, _, columns, dense = tile
+                if group != last or not isinstance(columns, slice):
+                    nodes, points = self._members[group], self._points[group][:, columns]
+                    last = group if isinstance(columns, slice) else -1
+                    useful = (depths[nodes] > 0) & (np.count_nonzero(points, 1) == widths[nodes])
+                    each = 3 + 10 * useful.sum() / (len(nodes) + 1)
+                    self.tables.meter.spend(5e4 + points.size * each)
+                    nodes, points = nodes[useful], points[useful]
+                    costs = costs_of(points, depths[nodes]) if len(nodes) else points
+                if len(nodes):
+                    # Only the products leave Python's lock free for long.
+                    self.tables.meter.spend(TEETH * (5e4 + 12 * dense.size))
+                    scores = len(dense) * len(nodes) * (1 + dense.shape[1] / 16)
+                    do(TEETH * scores, fit_tile, tile, nodes, points, costs)
         before = (self.weights[branches] * depths[self.teeth[branches]]).sum(1)
         better = (weights * depths[teeth]).sum(1) > before
         self.teeth[branches[better]] = teeth[better]

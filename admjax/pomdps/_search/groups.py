@@ -14,8 +14,6 @@ from scipy.sparse import csgraph
 from .rows import Indices, Rows, lengths, normalised, row_numbers, rows_of, spread
 from .tables import SearchTables
 
-# A model this small is one group, so that its vectors serve every belief, reachable or not.
-_ALWAYS_WHOLE = 32
 # In a group wider than this, a tile keeps only the states that its beliefs use.
 _WIDE, _TILE_ROWS = 96, 256
 
@@ -40,7 +38,8 @@ class Groups:
 
     def __init__(self, tables: SearchTables) -> None:
         self.tables = tables
-        whole = tables.n_states <= _ALWAYS_WHOLE and tables.horizon is None
+        # A small model is one group, so that its vectors serve every belief, reachable or not.
+        whole = tables.small and tables.horizon is None
         self.of = np.zeros(tables.n_states, int) if whole else _partition(tables)
         self.members = _uniform(self.of, self.of >= 0)
         self.sizes = lengths(self.members)
@@ -62,7 +61,8 @@ class Groups:
         # Beliefs with nearby states then share a tile.
         place = beliefs @ self.slot if widest > _WIDE else np.zeros(len(groups))
         order = np.lexsort((place, groups))
-        beliefs, groups = beliefs[order], groups[order]
+        if (order[1:] < order[:-1]).any():
+            beliefs, groups = beliefs[order], groups[order]
         rows, slots, offsets = row_numbers(beliefs), self.slot[beliefs.indices], beliefs.indptr
         ends = (np.flatnonzero(np.diff(groups, append=-1)) + 1).tolist()
         self.tables.meter.spend(2e5 + 15 * beliefs.nnz + 1e4 * len(ends))

@@ -29,6 +29,11 @@ class Chain(NamedTuple):
         self.tables.meter.spend(3e4 + 1.5 * (self.outer.nnz + self.inner.nnz) + 5 * len(x))
         return self.outer @ (self.inner @ x)
 
+    def merged(self) -> "Chain":
+        """The same map with one entry for each row and column, for when it is applied often."""
+        self.tables.meter.spend(2e5 + 5 * self.inner.nnz)
+        return self._replace(inner=self.inner @ sparse.eye_array(self.inner.shape[1], format="csr"))
+
     def transposed(self) -> "Chain":
         return Chain(self.inner.T, self.outer.T, self.tables)
 

@@ -3,6 +3,7 @@
 A backup adds a node that leads to older ones, and those are kept while it is. So the bound is a
 value that the policy really earns. Now and then the nodes in use are also copied, wired to each
 other and evaluated, which leaps ahead where the discount is near 1 and frees the old ones.
+Unless the model is small, it begins with a controller that imitates the informed bound's policy.
 """
 
 from typing import NamedTuple
@@ -12,13 +13,15 @@ import numpy as np
 from .groups import Groups, Tile
 from .linear import from_below
 from .nodes import NodeBackup, Nodes
-from .rows import Indices, Numbers, Rows, spread, stack
+from .rows import Indices, Numbers, Rows, row_numbers, spread, stack
 from .sample import Sample
 from .tables import Branches
 
 _SWEEPS, _SWEEPS_PER_EVALUATION = 9, 3
+# If a round's first loop is best at no more than this share of the beliefs, only its last follows.
+_HELPFUL = 0.1
 # A backup must gain this share of the gap, summed over all steps; an evaluation may lose it.
-_PRECISION = 1e-3
+_PRECISION, _IMITATION_PRECISION = 1e-3, 1e-2
 # The nodes kept for their descendants' sake: at most so many for each one in use, and a few more.
 _ANCESTORS, _SPARE_NODES = 16, 4096
 _FIRST_BELIEFS, _GROWTH = 160, 1.35
@@ -61,9 +64,10 @@ class LowerSearch:
     Args:
         groups: The model's groups.
         blind: The value of repeating each action, by `[action, state]`.
+        informed: An upper bound of the same form, whose policy guides the first round.
     """
 
-    def __init__(self, groups: Groups, blind: Numbers) -> None:
+    def __init__(self, groups: Groups, blind: Numbers, informed: Numbers) -> None:
         self.groups, self.tables, self.node_backup = groups, groups.tables, NodeBackup(groups)
         self.sample = Sample(groups)
         self.size = _affordable(_FIRST_BELIEFS, self.node_backup.entries_per_node)
@@ -72,6 +76,9 @@ class LowerSearch:
         self.pool = self._blind_nodes(blind)
         self._activate(np.arange(len(self.pool.groups)))
         self.root = self._best_root()
+        guide = self.pool._replace(values=self._cut(informed))
+        action = int((self.tables.start @ informed.T).argmax())
+        self.guide: tuple[Nodes, int] | None = None if self.tables.small else (guide, action)
 
     def values(self, beliefs: Rows) -> Numbers:
         """The bound at beliefs that each lie in one group."""
@@ -79,25 +86,32 @@ class LowerSearch:
 
     def improve(self, hints: Hints, gap: float, dtype: type) -> None:
         """One round."""
-        groups, sample, tables = self.groups, self.sample, self.tables
+        groups, sample, tables, tol = self.groups, self.sample, self.tables, _PRECISION * gap
         if len(hints.actions):
-            self._evaluate_hints(hints, _PRECISION * gap, dtype)
-        sample.redraw(self.best, self.root.action, *hints[:2], int(self.size), gap)
+            self._evaluate_hints(hints, tol, dtype)
+        guide, self.guide = self.guide, None
+        sample.redraw(*(guide or (self.best, self.root.action)), *hints[:2], int(self.size), gap)
         count, owners = len(sample.weights), groups.holding(sample.beliefs)
         points = self._points(sample.beliefs, dtype)
         tiles = list(groups.tiles(sample.beliefs, dtype))
+        if guide:
+            choices = guide[0].take(guide[0].best(groups, tiles, count)[0])
+            self._imitate(choices, points, _IMITATION_PRECISION * gap)
         heavy, loop = np.argsort(-sample.weights, kind="stable"), np.zeros(0, int)
+        loops_help = True
         for sweep in range(1, _SWEEPS + 1):
             own, values = self.best.best(groups, tiles, count)
+            if sweep == _SWEEPS_PER_EVALUATION + 1:
+                loops_help = np.isin(self.active[own], loop).mean() > _HELPFUL
             used, homes = np.unique(own[heavy], return_index=True)
             self._activate(self.active[used])
             chosen, Q = self._lookahead(points)
             plans = self._plans(points, chosen, Q.argmax(1), owners, sample.uniform)
-            better = Q.max(1) - values > _PRECISION * gap / tables.span
+            better = Q.max(1) - values > tol / tables.span
             last = sweep == _SWEEPS or not better.any()
             first = len(self.pool.groups)
-            if last or sweep % _SWEEPS_PER_EVALUATION == 0:
-                self._evaluate_loop(plans[heavy[homes]], _PRECISION * gap)
+            if last or (loops_help and sweep % _SWEEPS_PER_EVALUATION == 0):
+                self._evaluate_loop(plans[heavy[homes]], self.best.values, tol)
                 loop = np.arange(first, len(self.pool.groups))
             self._back_up(plans[better])
             self._activate(np.append(np.arange(first, len(self.pool.groups)), self.active))
@@ -130,12 +144,29 @@ class LowerSearch:
         successors = self.active.astype(np.int32)[nodes.successors]
         self.pool = self.pool.join(nodes._replace(successors=successors, values=values))
 
-    def _evaluate_loop(self, plans: Indices, tol: float) -> None:
-        """Add a node for each active one's plan, with the others as successors."""
+    def _evaluate_loop(self, plans: Indices, guess: Numbers, tol: float) -> None:
+        """Add and evaluate a node for each plan, whose successors count among these plans."""
         nodes = self._nodes(plans)
-        values = from_below(*self.node_backup.chain(nodes, nodes), self.best.values, tol)
+        chain, rewards = self.node_backup.chain(nodes, nodes)
+        values = from_below(chain.merged(), rewards, guess, tol)
         successors = nodes.successors + len(self.pool.groups)
         self.pool = self.pool.join(nodes._replace(successors=successors, values=values))
+
+    def _imitate(self, choices: Nodes, points: _Points, tol: float) -> None:
+        """Add a node for each sampled belief, with the action of that belief's choice.
+
+        It moves on to the node whose belief is most like its posterior. That needs no values, so
+        one evaluation carries a reward back from any distance.
+        """
+        groups, sample, first = self.groups, self.sample, len(self.pool.groups)
+        # The likeness of two beliefs is the dot product of their square roots.
+        states = groups.members[choices.groups]
+        roots = choices._replace(values=sample.beliefs[row_numbers(states), states.indices] ** 0.5)
+        tiles = (tile._replace(beliefs=tile.beliefs**0.5) for tile in points.tiles)
+        nearest, _ = roots.best(groups, tiles, len(points.branches.pairs))
+        plans = self._plans(points, nearest, choices.actions, choices.groups, sample.uniform)
+        self._evaluate_loop(plans, choices.values, tol)
+        self._activate(np.append(np.arange(first, len(self.pool.groups)), self.active))
 
     def _evaluate_hints(self, hints: Hints, tol: float, dtype: type) -> None:
         """Add and evaluate the upper bound's policy. A long detour would take a sweep a step."""
@@ -151,7 +182,8 @@ class LowerSearch:
         chain, rewards = self.node_backup.chain(nodes, self.best.join(nodes))
         later = chain(np.append(self.best.values, nodes.values))
         rewards = self.tables.down(rewards + later, self.best.values, rewards)
-        values = from_below(chain._replace(inner=chain.inner[:, known:]), rewards, rewards, tol)
+        chain = chain._replace(inner=chain.inner[:, known:]).merged()
+        values = from_below(chain, rewards, rewards, tol)
         places = np.append(self.active, first + np.arange(len(own))).astype(np.int32)
         successors = places[nodes.successors]
         self.pool = self.pool.join(nodes._replace(successors=successors, values=values))
@@ -219,9 +251,13 @@ class LowerSearch:
         reached = groups.holding(tables.posteriors(predicted, *branches[:2]))
         at = branches.pairs, branches.observations
         successors[at] = reached * tables.n_actions + actions[branches.pairs]
-        states = groups.members[owners]
-        values = blind[spread(actions, states), states.indices]
-        return Nodes(owners, actions, successors, groups.sizes[owners], values)
+        return Nodes(owners, actions, successors, groups.sizes[owners], self._cut(blind))
+
+    def _cut(self, Q: Numbers) -> Numbers:
+        """Values by `[action, state]`, as the vectors of a node for each group and action."""
+        owners, actions = np.divmod(np.arange(len(self.groups) * len(Q)), len(Q))
+        states = self.groups.members[owners]
+        return Q[spread(actions, states), states.indices]
 
 
 def _affordable(beliefs: float, entries_each: float) -> float:

@@ -54,15 +54,23 @@ class Nodes(NamedTuple):
         firsts = np.searchsorted(self.groups, np.arange(len(groups) + 1))
         ends, firsts = self.offsets[firsts].tolist(), firsts.tolist()
         chosen, values = np.zeros(count, int), np.zeros(count)
-        block, last = self.values, -1
-        for group, rows, columns, beliefs in tiles:
-            if group != last:
-                block = self.values[ends[group] : ends[group + 1]].astype(beliefs.dtype)
-                block, last = block.reshape(firsts[group + 1] - firsts[group], -1).T.copy(), group
-            scores = beliefs @ block[columns]
+
+        def score(tile: Tile, block: Numbers) -> None:
+            scores = tile.beliefs @ block[tile.columns]
             at = scores.argmax(1)
-            chosen[rows], values[rows] = firsts[group] + at, scores[np.arange(len(at)), at]
-            groups.tables.meter.spend(2e4 + scores.size * (0.5 + beliefs[0].nbytes / 130))
+            chosen[tile.rows] = firsts[tile.group] + at
+            values[tile.rows] = scores[np.arange(len(at)), at]
+
+        block, last = self.values, -1
+        with groups.tables.meter.sharing() as do:
+            for tile in tiles:
+                group, rows, _, beliefs = tile
+                if group != last:
+                    block = self.values[ends[group] : ends[group + 1]].astype(beliefs.dtype)
+                    block = block.reshape(firsts[group + 1] - firsts[group], -1).T.copy()
+                    last = group
+                each = 0.5 + beliefs[0].nbytes / 130
+                do(2e4 + len(rows) * block.shape[1] * each, score, tile, block)
         return chosen, values
 
 

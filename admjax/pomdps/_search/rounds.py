@@ -61,7 +61,7 @@ def rounds(tables: SearchTables) -> Iterator[Bounds]:
     yield (known := known._replace(upper=upper))
 
     groups, corners = Groups(tables), informed.max(0)
-    below = LowerSearch(groups, blind)
+    below = LowerSearch(groups, blind, informed)
     above = UpperSearch(groups, corners, state_bounds.stays_known(tables, observed), below.values)
     lower_effort, upper_effort = _Effort(1), _Effort(_UPPER_PRICE)
     while min(lower_effort.idle, upper_effort.idle) < _PATIENCE:

@@ -14,7 +14,9 @@ from .rows import Indices, Numbers, Rows, lengths, normalised, row_numbers, rows
 
 # Probabilities this small, far below rounding, are dropped, so that no product underflows.
 _NEGLIGIBLE = 1e-30
-_MOST_ENTRIES = 10**8
+_FEW_STATES, _MOST_ENTRIES = 32, 10**8
+# Posteriors are found in parts of this size, which stay in the cache of a core.
+_PART_ENTRIES = 2**17
 ROUNDOFF = 2.0**-53
 # A reward that cannot be reached is cut to this many times the largest reward that can.
 _MOST_UNREACHABLE = 1e3
@@ -35,11 +37,13 @@ class SearchTables:
 
     Attributes:
         model: The tables of one step.
+        small: Whether a step has so few states that the first rounds usually solve it.
         T: Next states, by `action * n_states + state`. The rows of the last step are empty.
         emit: Observations, by `action * n_states + next_state`.
         reachable: The states that the start leads to. At the others, `R` may be below the model's.
         span: The most that the discounts of an episode's steps add up to.
         small_value: A value that is small beside the rewards.
+        uneven: Whether some rewards are huge beside others.
         value_spread: About how much choices change a value; infinite if rewards have no offset.
     """
 
@@ -49,7 +53,7 @@ class SearchTables:
             raise RuntimeError(INVALID_MODEL)
         self.meter, self.horizon, self.gamma, self.O = meter, horizon, model.gamma, model.O
         self.n_actions, n, self.n_observations = model.O.shape
-        self.n_states = n * (horizon or 1)
+        self.n_states, self.small = n * (horizon or 1), n <= _FEW_STATES
         self.T: Rows = _unrolled(model, horizon) if horizon else model.transitions
         self.untimed = np.arange(self.n_states) % n
         self.R = model.R[0][self.untimed]
@@ -68,7 +72,7 @@ class SearchTables:
         rewards = self.R[self.reachable]
         typical = (rewards.max() - np.median(rewards)) or np.ptp(rewards)
         self.value_spread = typical * self.span if 0 < typical < abs(rewards).min() else math.inf
-        self._uneven = paid.max(initial=0) > _UNEVEN * self.small_value
+        self.uneven = paid.max(initial=0) > _UNEVEN * self.small_value
         self.terms = int(lengths(self.T).max() + lengths(self.emit).max()) + 8
         # The dot product with this tells beliefs apart.
         self.hash_weights = np.random.default_rng(0).uniform(1, 2, self.n_states)
@@ -101,22 +105,36 @@ class SearchTables:
     def correct(self, predicted: Rows, actions: Indices, observations: Indices) -> Rows:
         """Each prediction after its observation, which must be possible."""
         self.meter.spend(1e5 + 25 * predicted.nnz)
+        return self._correct(predicted, actions, observations)
+
+    def posteriors(self, predicted: Rows, pairs: Indices, observations: Indices) -> Rows:
+        """The belief that each branch leads to."""
+        entries = int(lengths(predicted)[pairs].sum())
+        parts: list[Rows] = [None] * (count := 1 + entries // _PART_ENTRIES)
+
+        def fill(part: int) -> None:
+            at = slice(part * len(pairs) // count, (part + 1) * len(pairs) // count)
+            actions = pairs[at] % self.n_actions
+            parts[part] = self._correct(predicted[pairs[at]], actions, observations[at])
+
+        with self.meter.sharing() as do:
+            for part in range(count):
+                do(1e5 + 25 * entries / count, fill, part)
+        return stack(*parts) if count > 1 else parts[0]
+
+    def keys(self, beliefs: Rows) -> Indices:
+        """A number for each belief. Beliefs that differ by rounding alone usually share it."""
+        if self.uneven:
+            # Beside a huge penalty, beliefs that differ only in their tiny shares differ in value.
+            beliefs = rows_of(beliefs.data**0.25, beliefs.indices, beliefs.indptr, self.n_states)
+        return np.rint((beliefs @ self.hash_weights) * 2.0**44).astype(np.int64)
+
+    def _correct(self, predicted: Rows, actions: Indices, observations: Indices) -> Rows:
         at = spread(actions * self.O[0].size + observations, predicted)
         at += self.n_observations * self.untimed[predicted.indices]
         weights = predicted.data * self.O.ravel()[at]
         joint = rows_of(weights, predicted.indices, predicted.indptr, self.n_states)
         return normalised(joint, _NEGLIGIBLE)
-
-    def posteriors(self, predicted: Rows, pairs: Indices, observations: Indices) -> Rows:
-        """The belief that each branch leads to."""
-        return self.correct(predicted[pairs], pairs % self.n_actions, observations)
-
-    def keys(self, beliefs: Rows) -> Indices:
-        """A number for each belief. Beliefs that differ by rounding alone usually share it."""
-        if self._uneven:
-            # Beside a huge penalty, beliefs that differ only in their tiny shares differ in value.
-            beliefs = rows_of(beliefs.data**0.25, beliefs.indices, beliefs.indptr, self.n_states)
-        return np.rint((beliefs @ self.hash_weights) * 2.0**44).astype(np.int64)
 
     def _by_action(self, beliefs: Rows, actions: Indices) -> Rows:
         shift = spread((actions * self.n_states).astype(beliefs.indices.dtype), beliefs)
