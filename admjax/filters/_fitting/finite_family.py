@@ -75,12 +75,11 @@ class FiniteFamily(Family):
         chain = Chain.of(parameters, self.successors)
         if self.careful:
             counts, logs = careful_counts(chain, steps)
-            status = first_fault(logs, exact=True)
+            log_likelihood, status = accurate_sum(logs), first_fault(logs, exact=True)
         else:
-            counts, logs, is_right = quick_counts(chain, steps)
+            counts, log_likelihood, is_right = quick_counts(chain, steps)
             status = no_fault().unless_decided(~is_right, Fault.UNDERFLOW)
-        objective = log_likelihood = accurate_sum(logs) if self.careful else logs.sum()
-        following, weights = {}, {}
+        objective, following, weights = log_likelihood, {}, {}
         for name, table in parameters.items():
             free = self.free[name] & (self.guess[name] > 0)
             count = jnp.where(free, counts[name] + self.pseudocount, 0)

@@ -1,5 +1,6 @@
 """The passes of a finite model over the steps: forward-backward, and Viterbi's."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -100,7 +101,7 @@ def tables_of(model: DiscretePOMDP) -> tuple[Tables, Successors]:
 
 
 def quick_counts(chain: Chain, steps: Steps) -> tuple[Tables, Array, Bool[Array, ""]]:
-    """Expected counts in plain float64, each step's log-likelihood, and whether they are right.
+    """Expected counts in plain float64, the log-likelihood, and whether they are right.
 
     A state whose probability underflowed could not be brought back by later evidence. So the
     forward pass keeps a floor under every state, and can only overstate the likelihood. The
@@ -141,7 +142,8 @@ def quick_counts(chain: Chain, steps: Steps) -> tuple[Tables, Array, Bool[Array,
     counts = chain.as_tables(sums[0] * chain.probs, sums[1], sums[2] * chain.start)
     owed = (steps.first & steps.real).sum() - counts["start"].sum()
     agree = abs(owed) < _MOST_OWED + len(scales) * 1e-13
-    return counts, jnp.where(steps.real, -jnp.log(scales), 0), agree & (scales.max() < 1 / _FLOOR)
+    log_likelihood = -_log_product(jnp.where(steps.real, scales, 1))
+    return counts, log_likelihood, agree & (scales < 1 / _FLOOR).all()
 
 
 def careful_counts(chain: Chain, steps: Steps) -> tuple[Tables, Array]:
@@ -227,6 +229,13 @@ def viterbi(chain: Chain, steps: Steps, skipped: int) -> tuple[Int[Array, " step
         return lax.scan(backward, first_best(last), (steps, scores), reverse=True)[1], gains
 
     return as_one_kernel(passes, logs, steps)
+
+
+def _log_product(factors: Float[Array, " n"]) -> Float[Array, ""]:
+    """The sum of their logarithms, with one logarithm for each block of them."""
+    mantissas, exponents = widened(factors)
+    blocks = jnp.pad(mantissas, (0, -len(factors) % 16), constant_values=1).reshape(16, -1)
+    return jnp.log(math.prod(jnp.unstack(blocks))).sum() + math.log(2) * exponents.sum(dtype=float)
 
 
 def _flows(chain: Chain, belief: Wide, step: Steps) -> tuple[Array, Array, Array]:
