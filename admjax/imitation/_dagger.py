@@ -68,6 +68,8 @@ class _Dagger(Method):
     cloner: Cloner
     given: Examples | None
 
+    refuses = ("filter",)
+
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         actions, size = problem.action_space, self.queries.episodes * self.queries.steps
         rows, dtype = self.queries.rounds * size, Interaction(problem, policy).dtype

@@ -105,8 +105,8 @@ def gail(
             optimizer, learning_rate, default=functools.partial(traceable, _fading, last)
         ),
         chosen_optimizer(None, None),
-        as_real("clip", clip, above=0),
         as_real("entropy_weight", entropy_weight),
+        as_real("clip", clip, above=0),
         max_kl=None,
         expert=expert,
         discriminator=discriminator,
@@ -144,6 +144,8 @@ class _GAIL(PPO):
     expert: Demonstrations
     discriminator: Any
     discriminator_optimizer: Optimizer
+
+    refuses = ("filter",)
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         key, own_key = jax.random.split(key)

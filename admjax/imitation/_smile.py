@@ -53,6 +53,8 @@ class _Smile(Method):
     cloner: Cloner
     beta: Scalar
 
+    refuses = ("filter",)
+
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         copies = eqx.filter_vmap(lambda: policy, axis_size=self.queries.rounds)()
         return State(Mixture(copies, self._weights(1)), None, jnp.int32(0))

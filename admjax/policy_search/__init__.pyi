@@ -28,6 +28,7 @@ from ._search.evolution_strategies import (
 )
 from ._search.genetic import genetic_search as genetic_search
 from ._search.hooke_jeeves import hooke_jeeves as hooke_jeeves
+from ._training.beliefs import BeliefPolicy as BeliefPolicy
 from ._training.critic import Critic as Critic
 from ._training.distributions import Categorical as Categorical
 from ._training.distributions import DiagonalGaussian as DiagonalGaussian
@@ -37,9 +38,11 @@ from ._training.policies import LinearGaussian as LinearGaussian
 from ._training.policies import StochasticPolicy as StochasticPolicy
 from ._training.policies import TabularSoftmax as TabularSoftmax
 from ._training.policies import default_policy as default_policy
-from ._training.training import History as History
-from ._training.training import Options as Options
-from ._training.training import Training as Training
+from ._training.recurrent import RecurrentPolicy as RecurrentPolicy
+from ._training.results import Evaluations as Evaluations
+from ._training.results import History as History
+from ._training.results import Options as Options
+from ._training.results import Training as Training
 from ._training.updates import clipped_step as clipped_step
 from ._training.updates import plain_step as plain_step
 from ._training.updates import restricted_step as restricted_step

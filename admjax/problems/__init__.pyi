@@ -4,6 +4,7 @@ from ._chains import river_swim as river_swim
 from ._collision import collision_avoidance as collision_avoidance
 from ._control import cart_pole as cart_pole
 from ._control import mountain_car as mountain_car
+from ._control import pendulum as pendulum
 from ._episodic import cliff_walking as cliff_walking
 from ._episodic import frozen_lake as frozen_lake
 from ._episodic import grid_world as grid_world
@@ -48,6 +49,7 @@ from ._small import rover_grid as rover_grid
 from ._small import slip_grid as slip_grid
 from ._stocks.inventory import perishable_inventory as perishable_inventory
 from ._stocks.savings import savings as savings
+from ._t_maze import t_maze as t_maze
 from ._teams import collaborative_predator_prey as collaborative_predator_prey
 from ._teams import lost_hiker as lost_hiker
 from ._teams import multicaregiver as multicaregiver

@@ -1,4 +1,4 @@
-"""The classic control problems: continuous states and a few actions."""
+"""The classic control problems, whose states are a few real numbers."""
 
 import math
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._numerics.arrays import array_module, to_device
 from ..core import Agent, Box, Discrete, Problem, Step, Uniform
+from ..core._errors import as_count
 from ..core._interfaces import Available
 from ..core._pytrees import stored_as
 from ..models._checks import Table, as_array, refuse
@@ -215,3 +216,83 @@ def cart_pole(
     physics = force, pole_length, cart_mass, pole_mass, gravity, dt
     numbers: Any = *physics, x_limit, angle_limit, gamma
     return CartPole(*numbers, textbook=textbook)
+
+
+@stored_as("problems.Pendulum")
+class Pendulum(Problem):
+    """What `pendulum` returns."""
+
+    gravity: Float[Array, ""]
+    mass: Float[Array, ""]
+    length: Float[Array, ""]
+    dt: Float[Array, ""]
+    max_torque: Float[Array, ""]
+    max_speed: Float[Array, ""]
+    gamma: Float[Array, ""]
+    horizon: int | None = eqx.field(static=True)  # pyright: ignore[reportIncompatibleMethodOverride]
+
+    reset_noise = Uniform(2)  # pyright: ignore[reportAssignmentType]
+
+    def __post_init__(self) -> None:
+        self.horizon = None if self.horizon is None else as_count("horizon", self.horizon)
+        store_numbers(self, positive=["mass", "length", "dt", "max_torque", "max_speed"])
+
+    @property
+    def action_space(self) -> Box:
+        return self._within(self.max_torque)
+
+    @property
+    def observation_space(self) -> Box:
+        return self._within(1, 1, self.max_speed)
+
+    def initial(self, noise: Float[Array, "2"]) -> Float[Array, "2"]:
+        angle, speed = 2 * noise - 1
+        return jnp.stack([math.pi * angle, jnp.clip(speed, -self.max_speed, self.max_speed)])
+
+    def transition(self, state: Float[ArrayLike, "2"], action: Any, noise: PyTree) -> Step:
+        angle, speed = jnp.asarray(state, self.gamma.dtype)
+        torque = jnp.asarray(action, self.gamma.dtype).reshape(())
+        torque = jnp.clip(torque, -self.max_torque, self.max_torque)
+        tilt = (angle + math.pi) % (2 * math.pi) - math.pi
+        cost = tilt**2 + 0.1 * speed**2 + 0.001 * torque**2
+        falling = 1.5 * self.gravity / self.length * jnp.sin(angle)
+        speed += self.dt * (falling + 3 * torque / (self.mass * self.length**2))
+        speed = jnp.clip(speed, -self.max_speed, self.max_speed)
+        return Step(jnp.stack([angle + self.dt * speed, speed]), -cost, jnp.bool_(False))
+
+    def observe(self, key: PRNGKeyArray, state: Any, action: Any = None) -> Float[Array, "3"]:
+        angle, speed = jnp.asarray(state, self.gamma.dtype)
+        return jnp.stack([jnp.cos(angle), jnp.sin(angle), speed])
+
+    def _within(self, *limits: Any) -> Box:
+        high = array_module(limits).asarray(limits, self.gamma.dtype)
+        return Box(-high, high)
+
+
+def pendulum(
+    gravity: Number = 10.0,
+    mass: Number = 1.0,
+    length: Number = 1.0,
+    dt: Number = 0.05,
+    max_torque: Number = 2.0,
+    max_speed: Number = 8.0,
+    gamma: Number = 1.0,
+    *,
+    horizon: int | None = 200,
+) -> Pendulum:
+    """Swing a rod upright and hold it there, with a motor too weak to lift it directly.
+
+    This is Gymnasium's `Pendulum-v1`. The state is `(angle, speed)`, where the angle 0 is upright,
+    and the agent sees `(cos(angle), sin(angle), speed)`. It starts at any angle, with a speed from
+    -1 to 1. An action is an array of one torque `u`, which is clipped to `max_torque`. A step costs
+    `angle**2 + 0.1 speed**2 + 0.001 u**2`, with the angle taken from -pi to pi. Good policies earn
+    about -150.
+
+    Example:
+        >>> import jax, admjax as adm
+        >>> step = adm.problems.pendulum().step(jax.random.key(0), [0.0, 0.0], [2.0])
+        >>> [round(x, 3) for x in step.state.tolist()], round(float(step.reward), 3)
+        ([0.015, 0.3], -0.004)
+    """
+    numbers: Any = gravity, mass, length, dt, max_torque, max_speed, gamma
+    return Pendulum(*numbers, horizon=horizon)

@@ -155,6 +155,7 @@ add(
     team=hiker,
     cart_pole=problems.cart_pole,
     mountain_car=problems.mountain_car,
+    pendulum=problems.pendulum,
     game_2048=problems.game_2048,
     inventory=problems.perishable_inventory,
     savings=lambda: problems.savings(2, 2, max_assets=0.1),
@@ -272,6 +273,15 @@ add(
     categorical_network=lambda: (drone(), search.CategoricalNetwork(network(adm.Discrete(2), 2))),
     gaussian_network=with_policy(
         line, lambda m: search.GaussianNetwork(network(m.observation_space, 1), m.action_space)
+    ),
+    recurrent_policy=with_policy(
+        tiger, lambda m: search.RecurrentPolicy(m, key=key(), width=2, hidden=())
+    ),
+    belief_policy=with_policy(
+        tiger,
+        lambda m: search.BeliefPolicy(
+            filters.Discrete(m), search.CategoricalNetwork(network(adm.Box(0.0, 1.0, (2,)), 3))
+        ),
     ),
     linear_gaussian_policy=lambda: (line(), search.LinearGaussian([[-0.5]])),
     mixture=with_policy(
@@ -647,6 +657,12 @@ add(
         ),
     ],
     training=lambda: search.policy_gradient(drone(), softmax(), key=key(), iterations=2, **FEW),
+    evaluated_training=lambda: search.policy_gradient(
+        drone(), softmax(), key=key(), iterations=2, evaluate_every=1, evaluation_steps=3, **FEW
+    ),
+    recall=lambda: search.RecurrentPolicy(drone(), key=key(), width=2, hidden=()).init(
+        key(), adm.Spec(adm.Discrete(2), adm.Discrete(2), drone().gamma)
+    ),
     cloning=lambda: adm.imitation.behavioral_cloning(drone(), demonstrations()),
     comparison=lambda: rl.compare(
         swim(), {"random": adm.RandomPolicy()}, key=key(), runs=2, steps=4

@@ -27,9 +27,12 @@ def ladder(scale=1.0, penalty=0.0, horizon=None):
     "method", [ps.ppo, *(pytest.param(m, marks=thorough) for m in (ps.trpo, gail))]
 )
 def test_a_history_waits_for_an_episode_to_end(method, key):
-    """An episode takes 150 steps that pay 2, so the first ends in the third batch of 64."""
+    """An episode takes 150 steps that pay 2, so the first ends in the third batch of 64.
+
+    Four of the six streams are cut before that, to put them out of step. Those cuts do not count.
+    """
     clock = adm.DiscreteMDP(np.ones((1, 2, 1)), [[2, 2]], 1.0, horizon=150)
-    history = method(clock, key=key, iterations=6, episodes=4).history
+    history = method(clock, key=key, iterations=6, episodes=6).history
     np.testing.assert_array_equal(history.value, [np.nan] * 2 + [300] * 4)
     np.testing.assert_array_equal(history.length, [np.nan] * 2 + [150] * 4)
     np.testing.assert_array_equal(history.standard_error, [np.nan] * 2 + [0] * 4)

@@ -122,30 +122,38 @@ class BeliefAgent(Agent):
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> Memory:
         own, inner = split(key, 2)
-        shown = dataclasses.replace(spec, observation_space=self.filter._belief_space())
+        shown = dataclasses.replace(spec, observation_space=self._shown_space())
         return Memory(self._tracker.init(own, spec), self.agent.init(inner, shown))
 
     def begin(self, key: PRNGKeyArray, memory: Memory, observation: PyTree) -> Memory:
         own, inner = split(key, 2)
         tracked = self._tracker.begin(own, memory.tracked, observation)
-        return Memory(tracked, self.agent.begin(inner, memory.inner, tracked.belief))
+        return Memory(tracked, self.agent.begin(inner, memory.inner, self._shown(tracked.belief)))
 
     def act(
         self, key: PRNGKeyArray, memory: Memory, observation: PyTree, available: Available
     ) -> tuple[Any, Memory]:
-        belief = self._tracker.belief(memory.tracked)
+        belief = self._shown(self._tracker.belief(memory.tracked))
         action, inner = self.agent.act(key, memory.inner, belief, available)
         return action, memory._replace(inner=inner)
 
     def update(self, key: PRNGKeyArray, memory: Memory, transition: Transition) -> Memory:
         own, inner = split(key, 2)
         tracked = self._tracker.update(own, memory.tracked, transition)
-        believed = transition._replace(observation=memory.belief, next_observation=tracked.belief)
+        before, after = self._shown(memory.belief), self._shown(tracked.belief)
+        believed = transition._replace(observation=before, next_observation=after)
         return Memory(tracked, self.agent.update(inner, memory.inner, believed))
 
     def policy(self, memory: Memory) -> Agent:
         """The same filter, with what the inner agent has learned."""
-        return BeliefAgent(self.filter, self.agent.policy(memory.inner), throw=self.throw)
+        return eqx.tree_at(lambda whole: whole.agent, self, self.agent.policy(memory.inner))
+
+    def _shown(self, belief: Belief) -> PyTree:
+        """What the inner agent observes of a belief."""
+        return belief
+
+    def _shown_space(self) -> Space:
+        return self.filter._belief_space()
 
     @property
     def _tracker(self) -> Tracker:

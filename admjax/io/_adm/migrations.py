@@ -45,6 +45,9 @@ FORMER = {
     "policy_search.GradientEstimate _mishap _score gradient standard_error value": Migration(
         "policy_search.GradientEstimate", _replacing("_mishap", _status=None)
     ),
+    "policy_search.Training converged critic failed history iterations policy": Migration(
+        "policy_search.Training", lambda fields: fields | {"evaluations": None, "_memory": None}
+    ),
 } | {
     f"{name} final_metric gamma horizon problem step_metric trace": Migration(
         name, _replacing("trace")

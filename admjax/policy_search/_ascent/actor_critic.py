@@ -1,5 +1,6 @@
 """Actor-critic with generalised advantages (book, sections 13.1 and 13.2)."""
 
+import functools
 from typing import Any, ClassVar, Unpack
 
 import equinox as eqx
@@ -7,12 +8,36 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from ...core import Problem
+from ...core import Discrete, Problem
 from ...core._errors import as_count, as_real
 from .._training import critic as _critic
+from .._training.batches import (
+    CRITIC_RATES,
+    Batch,
+    Batched,
+    Learner,
+    Passes,
+    entropy_weight_of,
+    surrogate,
+)
 from .._training.experience import Experience, Scalar, discounts, log_probs
-from .._training.training import Episodic, Options, Outcome, State, Training, episode_sizes, train
-from .._training.updates import Optimizer, ascend, ascend_in_turn, chosen_optimizer, first_state
+from .._training.recurrent import recurrent_and_hidden
+from .._training.results import Options, Training
+from .._training.sampler import Sampler
+from .._training.training import Episodic, Outcome, State, episode_sizes, or_defaults, train
+from .._training.updates import (
+    Optimizer,
+    Rates,
+    ascend,
+    ascend_in_turn,
+    chosen_optimizer,
+    first_state,
+)
+
+# For a policy that learns from streams. It takes one step in each iteration.
+_RATES = Rates(5e-3, 5e-3)
+# The first extra weight on the entropy of discrete actions, and its share left after each step.
+_EXTRA_ENTROPY, _FADING = 1.0, 0.99
 
 
 def actor_critic(
@@ -20,9 +45,12 @@ def actor_critic(
     policy: Any = None,
     *,
     key: PRNGKeyArray,
-    iterations: int = 200,
+    recurrent: bool = False,
+    iterations: int | None = None,
     episodes: int = 16,
     steps: int | None = None,
+    window: int | None = None,
+    entropy_weight: ArrayLike | None = None,
     learning_rate: ArrayLike | None = None,
     optimizer: Optimizer | None = None,
     critic: Any = True,
@@ -30,7 +58,7 @@ def actor_critic(
     critic_learning_rate: ArrayLike | None = None,
     critic_optimizer: Optimizer | None = None,
     gamma: ArrayLike | None = None,
-    lam: ArrayLike = 0.95,
+    lam: ArrayLike | None = None,
     **options: Unpack[Options],
 ) -> Training:
     """Ascend `sum_t gamma**t score_t A_t`, with generalised advantages (book, section 13.2).
@@ -39,19 +67,49 @@ def actor_critic(
     error; `lam=0` is the basic method of section 13.1. The critic descends half its squared error
     against the return from each step, summed over an episode. A cut episode bootstraps.
 
-    The arguments are those of `policy_gradient` and `ppo`. The critic takes `critic_steps` steps
-    in each iteration.
+    For a recurrent policy, or with `filter=`, it gathers steps as `ppo` does, from streams that run
+    on. It then takes one step up the mean of `score_t A_t` and the weighted entropy, where `A` is
+    standardised. For discrete actions the entropy has an extra weight of `0.99**iteration`.
+
+    Arguments that are not listed here are those of `policy_gradient` and `ppo`.
+
+    Args:
+        iterations: By default 200, or 600 on streams.
+        steps: The cap on an episode's length, as `episode_steps` is in `ppo`.
+        window: On streams, how far each goes in an iteration; by default 64.
+        entropy_weight: On streams, by default 0.01.
+        learning_rate: As in `policy_gradient`, but on streams 5e-3 for a network.
+        critic_steps: How many steps the critic takes in each iteration.
+        lam: By default 0.95, or 0.8 on streams.
     """
-    method = _ActorCritic(
-        *episode_sizes(problem, episodes, steps),
-        chosen_optimizer(optimizer, learning_rate),
-        critic,
-        as_count("critic_steps", critic_steps),
-        chosen_optimizer(critic_optimizer, critic_learning_rate, prefix="critic_"),
-        _critic.critic_gamma(problem, gamma),
-        as_real("lam", lam, least=0, most=1),
+    recurrent, hidden = recurrent_and_hidden(policy, recurrent, options)
+    count, trust = or_defaults((iterations, lam), (600, 0.8) if hidden else (200, 0.95))
+    of_critic = functools.partial(
+        chosen_optimizer, critic_optimizer, critic_learning_rate, prefix="critic_"
     )
-    return train(method, problem, policy, key, iterations, options)
+    if critic is False or critic is None:
+        raise TypeError("actor_critic needs a critic. For none, use ppo(critic=False).")
+    if hidden:
+        method = _OnStreams(
+            Sampler(problem, critic, episodes, window, steps, gamma, trust, recurrent),
+            Passes(as_count("critic_steps", critic_steps), 1),
+            chosen_optimizer(optimizer, learning_rate, rates=_RATES),
+            of_critic(rates=CRITIC_RATES),
+            entropy_weight_of(entropy_weight, hidden),
+        )
+    elif window is not None or entropy_weight is not None:
+        raise ValueError("window and entropy_weight apply only with recurrent=True or filter=.")
+    else:
+        method = _ActorCritic(
+            *episode_sizes(problem, episodes, steps),
+            chosen_optimizer(optimizer, learning_rate),
+            critic,
+            as_count("critic_steps", critic_steps),
+            of_critic(),
+            _critic.critic_gamma(problem, gamma),
+            as_real("lam", trust, least=0, most=1),
+        )
+    return train(method, problem, policy, key, count, options)
 
 
 class WithCritic(Episodic):
@@ -66,7 +124,7 @@ class WithCritic(Episodic):
     of_actions: ClassVar[bool] = False
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
-        critic = _critic.first_critic(self.critic, problem, key, self.of_actions)
+        critic = _critic.first_critic(self.critic, problem, key, of_actions=self.of_actions)
         moments = first_state(self.optimizer, policy), first_state(self.critic_optimizer, critic)
         return State(policy, critic, moments)
 
@@ -101,3 +159,29 @@ class _ActorCritic(WithCritic):
         critic = _critic.rescaled(state.critic, targets, seen)
         critic, fitted = self._fitted(critic, state.memory[1], errors, seen)
         return State(policy, critic, (moments, fitted)), score, status
+
+
+class _OnStreams(Batched):
+    """One step of the policy for each batch of the streams.
+
+    Nothing limits how far a step moves the policy, so it would give up a risky action before it
+    had learned when that pays. An extra weight on the entropy prevents this, and then fades.
+    """
+
+    optimizer: Optimizer
+
+    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
+        state = super().start(problem, policy, key)
+        (moved, fitted), streams = state.memory
+        # The entropy of real actions has no limit, and a large weight would widen them for ever.
+        extra = _EXTRA_ENTROPY if isinstance(problem.action_space, Discrete) else 0
+        moved = moved, jnp.asarray(extra, self.entropy_weight.dtype)
+        return state._replace(memory=((moved, fitted), streams))
+
+    def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
+        policy, (moments, extra) = actor
+        objective = functools.partial(
+            surrogate, batch=batch, entropy_weight=self.entropy_weight + extra
+        )
+        policy, moments = ascend(self.optimizer, policy, moments, objective)
+        return policy, (moments, _FADING * extra)

@@ -12,7 +12,9 @@ from ...core._interfaces import Available, as_agent, centre_and_radius
 from .._training import critic as _critic
 from .._training.experience import Scalar, discounts, sums_to_go
 from .._training.policies import StochasticPolicy
-from .._training.training import Options, Outcome, State, Training, episode_sizes, train
+from .._training.recurrent import RecurrentPolicy
+from .._training.results import Options, Training
+from .._training.training import Outcome, State, episode_sizes, train
 from .._training.updates import Optimizer, ascend, chosen_optimizer
 from .actor_critic import WithCritic
 
@@ -67,6 +69,8 @@ class _Deterministic(WithCritic):
     needs_log_prob, of_actions = False, True
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
+        if isinstance(policy, RecurrentPolicy):
+            raise TypeError("This method cannot train a RecurrentPolicy. Use ppo or trpo.")
         policy = policy.greedy() if isinstance(policy, StochasticPolicy) else policy
         return super().start(problem, policy, key)
 

@@ -17,7 +17,8 @@ from ...mdps._model import as_table
 from ...mdps._quadratic import as_linear_quadratic, evaluate_linear
 from .._training.experience import Scalar, Score
 from .._training.policies import LinearGaussian, TabularSoftmax
-from .._training.training import Method, Options, Outcome, State, Training, train, trainable
+from .._training.results import Options, Training
+from .._training.training import Method, Outcome, State, train, trainable
 from .._training.updates import (
     Optimizer,
     chosen_optimizer,
@@ -134,6 +135,8 @@ def _value_if_found(solution: mdps.Solution) -> Scalar:
 
 class _Exact(Method):
     optimizer: Optimizer
+
+    refuses = ("filter",)
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         return State(policy, memory=first_state(self.optimizer, policy))

@@ -14,7 +14,8 @@ from ...core import Problem
 from ...core._errors import as_count, as_real
 from .._gradients.likelihood_ratio import baseline_terms, summed_scores
 from .._training.experience import Scalar
-from .._training.training import Episodic, Options, Outcome, State, Training, episode_sizes, train
+from .._training.results import Options, Training
+from .._training.training import Episodic, Outcome, State, episode_sizes, train
 from .._training.vectors import Vector, as_vector
 
 

@@ -10,7 +10,8 @@ from ...core import Problem
 from .._gradients.estimate import Estimator
 from .._gradients.likelihood_ratio import baseline_subtraction
 from .._training.experience import Scalar, Score
-from .._training.training import Episodic, Options, Outcome, State, Training, episode_sizes, train
+from .._training.results import Options, Training
+from .._training.training import Episodic, Outcome, State, episode_sizes, train
 from .._training.updates import Optimizer, chosen_optimizer, first_state, follow
 
 

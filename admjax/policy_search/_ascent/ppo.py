@@ -1,21 +1,35 @@
 """Proximal policy optimisation (book, section 12.5)."""
 
+import functools
 from typing import Any, Unpack
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import ArrayLike, PRNGKeyArray
 
 from ..._numerics.control import select
 from ...core import Problem
 from ...core._errors import as_real
-from .._training.batches import Batch, Batched, Learner, Passes, Samples
-from .._training.experience import Scalar, log_probs
-from .._training.policies import StochasticPolicy
+from ...core._interfaces import split_parameters
+from .._training.batches import (
+    CRITIC_RATES,
+    Batch,
+    Batched,
+    Learner,
+    Passes,
+    entropy_weight_of,
+    ratios_and_entropies,
+)
+from .._training.experience import Scalar
+from .._training.recurrent import recurrent_and_hidden
+from .._training.results import Options, Training
 from .._training.sampler import Sampler
-from .._training.training import Options, Training, train
-from .._training.updates import Optimizer, ascend, chosen_optimizer
+from .._training.training import train
+from .._training.updates import Optimizer, Rates, chosen_optimizer, follow
+
+# Over this many steps, a faster spread narrows before the mean has found the best actions.
+_RATES = Rates(2e-3, 2e-3)
 
 
 def ppo(
@@ -23,6 +37,7 @@ def ppo(
     policy: Any = None,
     *,
     key: PRNGKeyArray,
+    recurrent: bool = False,
     iterations: int = 64,
     episodes: int = 32,
     steps: int | None = None,
@@ -31,14 +46,14 @@ def ppo(
     minibatches: int = 8,
     clip: ArrayLike = 0.2,
     max_kl: ArrayLike | None = 0.03,
-    entropy_weight: ArrayLike = 0.0,
+    entropy_weight: ArrayLike | None = None,
     learning_rate: ArrayLike | None = None,
     optimizer: Optimizer | None = None,
     critic: Any = True,
     critic_learning_rate: ArrayLike | None = None,
     critic_optimizer: Optimizer | None = None,
     gamma: ArrayLike | None = None,
-    lam: ArrayLike = 0.95,
+    lam: ArrayLike = 0.9,
     **options: Unpack[Options],
 ) -> Training:
     """Ascend the mean of `min(r A, clip(r) A)` on each batch (book, section 12.5).
@@ -52,21 +67,26 @@ def ppo(
         problem: Any problem.
         policy: An `Agent` with `log_prob`, by default from `default_policy`.
         key: The source of all randomness.
+        recurrent: Whether the default policy is a `RecurrentPolicy`, which has a memory. Its
+            gradient reaches back through the `steps` of a batch, a minibatch holds whole streams,
+            and the critic sees the policy's summary `h` in place of the observation.
         iterations: How many batches to gather.
         episodes: How many episodes run side by side.
         steps: How far each goes in an iteration: by default 64 or, with no critic, to its end.
-        episode_steps: The cap on an episode's length: by default the horizon, or 500.
+        episode_steps: The cap on an episode's length: by default the horizon, or 500. With no
+            horizon, the default for a recurrent policy is where `gamma**t` falls to 0.01, but no
+            less than `steps` and no more than 500.
         epochs: The passes over each batch.
         minibatches: The steps in each pass.
         clip: `r` is clipped to within this of 1.
         max_kl: A step is skipped once the policy has diverged this far from the one that gathered
             the batch. Clipping alone does not hold a narrow Gaussian. `None` skips nothing.
-        entropy_weight: The weight of the policy's entropy in the objective.
-        learning_rate: Adam's rate: by default 2e-3 for a network (1e-2 for its `log_sd`), and
-            else 3e-2.
+        entropy_weight: The weight of the policy's entropy in the objective: by default 0, or 0.01
+            for a recurrent policy or with `filter=`.
+        learning_rate: Adam's rate: by default 2e-3 for a network, and else 3e-2.
         optimizer: Any optax optimiser, in place of Adam.
         critic: A module `observation -> value`, `True` for a `Critic`, or `False` for none.
-        critic_learning_rate: As `learning_rate`.
+        critic_learning_rate: As `learning_rate`, but by default 1e-2 for a network.
         critic_optimizer: As `optimizer`.
         gamma: The discount in the advantages. By default it is the problem's, but a critic on a
             problem with `gamma=1` and no horizon uses 0.99.
@@ -82,13 +102,16 @@ def ppo(
         >>> bool(trained.history.value[-1] > 5 * trained.history.value[0])
         True
     """
+    recurrent, hidden = recurrent_and_hidden(policy, recurrent, options)
     method = PPO(
-        Sampler(problem, critic, episodes, steps, episode_steps, gamma, lam),
+        Sampler(problem, critic, episodes, steps, episode_steps, gamma, lam, recurrent),
         Passes(epochs, minibatches),
-        chosen_optimizer(optimizer, learning_rate),
-        chosen_optimizer(critic_optimizer, critic_learning_rate, prefix="critic_"),
+        chosen_optimizer(optimizer, learning_rate, rates=_RATES),
+        chosen_optimizer(
+            critic_optimizer, critic_learning_rate, prefix="critic_", rates=CRITIC_RATES
+        ),
+        entropy_weight_of(entropy_weight, hidden),
         as_real("clip", clip, above=0),
-        as_real("entropy_weight", entropy_weight),
         None if max_kl is None else as_real("max_kl", max_kl, above=0),
     )
     return train(method, problem, policy, key, iterations, options)
@@ -99,37 +122,27 @@ class PPO(Batched):
 
     optimizer: Optimizer
     clip: Scalar
-    entropy_weight: Scalar
     max_kl: Scalar | None
 
     def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
         return self.passes.run(self._step_policy, actor, batch, key)
 
     def _step_policy(self, actor: Learner, part: Batch) -> Learner:
-        new = ascend(self.optimizer, *actor, lambda policy: self._objective(policy, part))
+        parameters, rebuild = split_parameters(actor[0])
+        objective = functools.partial(self._objective, part=part)
+        both = jax.value_and_grad(lambda it: objective(rebuild(it)), has_aux=True)
+        (value, divergence), gradient = both(parameters)
+        new = follow(self.optimizer, *actor, value, gradient, lambda it: objective(it)[0])
         if self.max_kl is None:
             return new
-        ratio, _ = _ratios_and_entropies(actor[0], part)
-        too_far = (part.weight * (ratio - 1 - jnp.log(ratio))).mean() > self.max_kl
         arrays, rest = eqx.partition((actor, new), eqx.is_array)
-        return eqx.combine(select(too_far, *arrays), rest[0])
+        return eqx.combine(select(divergence > self.max_kl, *arrays), rest[0])
 
-    def _objective(self, policy: Any, part: Batch) -> Scalar:
-        ratio, entropy = _ratios_and_entropies(policy, part)
+    def _objective(self, policy: Any, part: Batch) -> tuple[Scalar, Scalar]:
+        """The clipped objective, and an estimate of how far the policy has diverged."""
+        policy, part = part.memoryless(policy)
+        ratio, entropy = ratios_and_entropies(policy, part)
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gains = jnp.minimum(ratio * part.advantage, clipped * part.advantage)
-        return (part.weight * (gains + self.entropy_weight * entropy)).mean()
-
-
-def _ratios_and_entropies(policy: Any, batch: Batch) -> tuple[Samples, Samples]:
-    """Both from one pass. The entropy of a policy that has only `log_prob` is an estimate."""
-    if not isinstance(policy, StochasticPolicy):
-        log_ratio = batch.log_ratios(log_probs(policy, batch))
-        return jnp.exp(log_ratio), -jnp.exp(log_ratio) * (log_ratio + batch.log_prob)
-
-    def both(observation: PyTree, action: Array, available: Any) -> tuple[Scalar, Scalar]:
-        distribution = policy.distribution(observation, available)
-        return distribution.log_prob(action), distribution.entropy()
-
-    log_prob, entropy = jax.vmap(both)(batch.observation, batch.action, batch.available)
-    return jnp.exp(batch.log_ratios(log_prob)), entropy
+        objective = (part.weight * (gains + self.entropy_weight * entropy)).mean()
+        return objective, (part.weight * (ratio - 1 - jnp.log(ratio))).mean()

@@ -21,7 +21,8 @@ from ...planning._planner import Root, SearchDynamics
 from ...planning._tree import Simulations
 from .._training import critic as _critic
 from .._training.experience import Scalar, score_of
-from .._training.training import Options, Outcome, State, Training, episode_sizes, train
+from .._training.results import Options, Training
+from .._training.training import Outcome, State, episode_sizes, train
 from .._training.updates import Optimizer, ascend_in_turn, chosen_optimizer
 from .actor_critic import WithCritic
 
@@ -110,6 +111,8 @@ class _TreeSearch(WithCritic):
     simulations: int = eqx.field(static=True)
     states: PyTree
     exploration: Scalar | None
+
+    refuses = ("filter",)
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         play_key, root_key, search_key = jax.random.split(key, 3)

@@ -8,11 +8,22 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ...core import Problem
 from ...core._iteration import CONVERGED, Budget, Status, iterate
-from .._training.batches import Batch, Batched, Learner, Passes, Samples
+from .._training.batches import (
+    CRITIC_RATES,
+    Batch,
+    Batched,
+    Learner,
+    Passes,
+    Samples,
+    entropy_weight_of,
+    surrogate,
+)
 from .._training.experience import Scalar, log_probs
 from .._training.policies import StochasticPolicy
+from .._training.recurrent import recurrent_and_hidden
+from .._training.results import Options, Training
 from .._training.sampler import Sampler
-from .._training.training import Options, Training, train
+from .._training.training import or_defaults, train
 from .._training.updates import Optimizer, chosen_optimizer
 from .._training.vectors import Vector, as_vector
 from .natural_gradient import TrustRegion, hessian_product
@@ -25,20 +36,22 @@ def trpo(
     policy: Any = None,
     *,
     key: PRNGKeyArray,
-    iterations: int = 48,
+    recurrent: bool = False,
+    iterations: int | None = None,
     episodes: int = 32,
     steps: int | None = None,
     episode_steps: int | None = None,
-    epsilon: ArrayLike = 0.02,
-    damping: ArrayLike = 0.1,
+    epsilon: ArrayLike | None = None,
+    damping: ArrayLike | None = None,
     cg_iterations: int = 10,
+    entropy_weight: ArrayLike | None = None,
     critic: Any = True,
     critic_epochs: int = 4,
     critic_minibatches: int = 8,
     critic_learning_rate: ArrayLike | None = None,
     critic_optimizer: Optimizer | None = None,
     gamma: ArrayLike | None = None,
-    lam: ArrayLike = 0.95,
+    lam: ArrayLike | None = None,
     **options: Unpack[Options],
 ) -> Training:
     """Trust region policy optimisation (book, section 12.4).
@@ -52,21 +65,32 @@ def trpo(
     `natural_gradient`, and the divergence at step `t` is weighted by `gamma**t`. The other
     arguments are those of `ppo`.
 
+    A hidden state makes the advantages noisier. So for a recurrent policy, or with `filter=`, the
+    defaults are `iterations=96`, `epsilon=0.01`, `damping=0.2` and `lam=0.7`.
+
     Args:
-        epsilon: The limit on the divergence.
-        damping: Added to the diagonal of the Fisher matrix.
+        iterations: By default 48.
+        epsilon: The limit on the divergence; by default 0.02.
+        damping: Added to the diagonal of the Fisher matrix; by default 0.1.
+        lam: By default 0.9.
         cg_iterations: The cap on conjugate-gradient iterations.
         critic_epochs: The critic's passes over each batch.
         critic_minibatches: Its steps in each pass.
     """
+    recurrent, hidden = recurrent_and_hidden(policy, recurrent, options)
+    defaults = (96, 0.01, 0.2, 0.7) if hidden else (48, 0.02, 0.1, 0.9)
+    count, limit, damped, trust = or_defaults((iterations, epsilon, damping, lam), defaults)
     method = _TRPO(
-        Sampler(problem, critic, episodes, steps, episode_steps, gamma, lam),
+        Sampler(problem, critic, episodes, steps, episode_steps, gamma, trust, recurrent),
         Passes(critic_epochs, critic_minibatches),
         None,
-        chosen_optimizer(critic_optimizer, critic_learning_rate, prefix="critic_"),
-        TrustRegion(epsilon, damping, cg_iterations),
+        chosen_optimizer(
+            critic_optimizer, critic_learning_rate, prefix="critic_", rates=CRITIC_RATES
+        ),
+        entropy_weight_of(entropy_weight, hidden),
+        TrustRegion(limit, damped, cg_iterations),
     )
-    return train(method, problem, policy, key, iterations, options)
+    return train(method, problem, policy, key, count, options)
 
 
 class _TRPO(Batched):
@@ -75,25 +99,25 @@ class _TRPO(Batched):
     def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
         policy, _ = actor
         theta, policy_of = as_vector(policy)
-        sizing = limiting = batch.weight / len(batch.weight)
+        old, flat = batch.memoryless(policy)
+        sizing = limiting = flat.weight / len(flat.weight)
         if self.sampler.critic is None:
-            sizing = (batch.weight > 0) / self.sampler.episodes
-            limiting *= self.sampler.gamma**batch.time
+            sizing = (flat.weight > 0) / self.sampler.episodes
+            limiting *= self.sampler.gamma**flat.time
 
-        def surrogate(theta: Vector) -> Scalar:
-            ratios = jnp.exp(batch.log_ratios(log_probs(policy_of(theta), batch)))
-            return (batch.weight * ratios * batch.advantage).mean()
+        def gain(theta: Vector) -> Scalar:
+            return surrogate(policy_of(theta), batch, self.entropy_weight)
 
         def divergence(theta: Vector, weights: Samples) -> Scalar:
-            return (weights * _divergences(policy, policy_of(theta), batch)).sum()
+            return (weights * _divergences(old, flat, *batch.memoryless(policy_of(theta)))).sum()
 
-        before, gradient = jax.value_and_grad(surrogate)(theta)
+        before, gradient = jax.value_and_grad(gain)(theta)
         step = self.region.step(hessian_product(lambda x: divergence(x, sizing), theta), gradient)
 
         def halve(_: None, status: Status, attempt: Array) -> tuple[None, Status]:
             trial = theta + jnp.ldexp(step, 1 - attempt)
             close = divergence(trial, limiting) <= self.region.epsilon
-            return None, status.unless_decided(close & (surrogate(trial) > before), CONVERGED)
+            return None, status.unless_decided(close & (gain(trial) > before), CONVERGED)
 
         attempts = jnp.where(step.any(), _MOST_HALVINGS + 1, 0)
         _, status, stats = iterate(halve, None, Budget(max_iterations=attempts))
@@ -102,9 +126,14 @@ class _TRPO(Batched):
         return policy_of(theta + accepted + 0 * step), None
 
 
-def _divergences(old: Any, new: Any, batch: Batch) -> Samples:
+def _divergences(old: Any, as_old: Batch, new: Any, batch: Batch) -> Samples:
     """`KL(old, new)` at each step or, for a policy that has only `log_prob`, an estimate of it."""
     if isinstance(old, StochasticPolicy):
-        return jax.vmap(lambda *at: old.kl(new, *at))(batch.observation, batch.available)
+
+        def one(before: Any, after: Any, available: Any) -> Scalar:
+            theirs: Any = new.distribution(after, available)
+            return old.distribution(before, available).kl(theirs)
+
+        return jax.vmap(one)(as_old.observation, batch.observation, batch.available)
     log_ratio = batch.log_ratios(log_probs(new, batch))
     return jnp.expm1(log_ratio) - log_ratio

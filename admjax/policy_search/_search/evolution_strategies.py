@@ -13,7 +13,8 @@ from ...core import Problem
 from ...core._errors import as_count, as_real
 from ...core._iteration import Status
 from .._training.experience import Scalar, Score
-from .._training.training import Options, Outcome, State, Training, episode_sizes, train
+from .._training.results import Options, Training
+from .._training.training import Outcome, State, episode_sizes, train
 from .._training.updates import Optimizer, chosen_optimizer, first_state, follow, plain_step
 from .._training.vectors import as_parameters, as_vector
 from .ranking import Population, Search

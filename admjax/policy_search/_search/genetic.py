@@ -8,7 +8,8 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from ...core import Problem
 from ...core._errors import as_real
 from .._training.experience import Scalar
-from .._training.training import Options, Outcome, State, Training, episode_sizes, train
+from .._training.results import Options, Training
+from .._training.training import Outcome, State, episode_sizes, train
 from .._training.vectors import as_vector
 from .ranking import PopulationSearch, around, population_sizes
 

@@ -12,7 +12,8 @@ from ..._numerics.arrays import is_traced
 from ...core import Problem
 from ...core._errors import as_count, as_real
 from .._training.experience import Scalar
-from .._training.training import Options, Outcome, State, Training, episode_sizes, train
+from .._training.results import Options, Training
+from .._training.training import Outcome, State, episode_sizes, train
 from .._training.vectors import along_axes, as_vector
 from .ranking import Search
 
@@ -55,6 +56,8 @@ class _HookeJeeves(Search):
     step_size: Scalar
     shrink: Scalar
     tol: Scalar
+
+    refuses = "evaluate_every", "pause_after", "resume"
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         return State(policy, memory=(self.step_size, key))

@@ -9,31 +9,40 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import take
 from ..._numerics.control import scan_modules
 from ...core import Problem, Uniform
-from ...core._errors import as_count
+from ...core._errors import as_count, as_real
 from ...core._interfaces import from_key
 from . import critic as _critic
 from .experience import Experience, Scalar, discounts, log_probs, sums_to_go
+from .policies import StochasticPolicy
+from .recurrent import Recall
 from .sampler import Sampler
 from .training import Method, Outcome, State
-from .updates import Optimizer, ascend, first_state
+from .updates import Optimizer, Rates, ascend, first_state
 
 Samples = Float[Array, " sample"]
 # A policy or a critic, with its optimiser's state.
 Learner = tuple[Any, PyTree]
 
+# The default weight of the entropy where the state is hidden. A policy must there go on trying
+# actions that fail at first, until it has learned from its history when they pay.
+_HIDDEN_ENTROPY = 0.01
+# Advantages are only as good as the critic, so it learns faster than the policy.
+CRITIC_RATES = Rates(1e-2, 1e-2)
+
 
 class Batch(NamedTuple):
-    """Steps in one flat axis.
+    """Steps in one flat axis or, for a recurrent policy, in a row for each stream.
 
     Attributes:
         log_prob: Of the action, under the policy that took it.
         target: What the critic should say.
         weight: The step's weight in a mean. It is 0 for padding, and the weights average 1.
+        memory: What a recurrent policy remembered at the start of each row.
     """
 
     observation: PyTree
@@ -44,6 +53,18 @@ class Batch(NamedTuple):
     advantage: Samples
     target: Samples | None
     weight: Samples
+    memory: Recall | None = None
+
+    def flat(self) -> "Batch":
+        """The rows, one after another."""
+        return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), self._replace(memory=None))
+
+    def memoryless(self, policy: Any) -> tuple[Any, "Batch"]:
+        """The part of a policy that needs no memory, and the flat steps as that part sees them."""
+        if self.memory is None:
+            return policy, self
+        summaries = jax.vmap(policy._along)(self.memory, self)
+        return policy.head, self._replace(observation=summaries).flat()
 
     def log_ratios(self, log_prob: Samples) -> Samples:
         """How much likelier `log_prob` makes each action than the policy that took it, as a log."""
@@ -70,7 +91,8 @@ class Passes(eqx.Module):
         """Apply `step` to each minibatch in turn."""
         size = len(batch.weight)
         if self.minibatches > size:
-            raise ValueError(f"minibatches is {self.minibatches}, but a batch has {size} steps.")
+            unit = "steps" if batch.memory is None else "episodes, each of which is kept whole"
+            raise ValueError(f"minibatches is {self.minibatches}, but a batch has {size} {unit}.")
 
         if self.minibatches == 1:
             return scan_modules(lambda x, _: (step(x, batch), None), learner, None, self.epochs)[0]
@@ -94,10 +116,14 @@ class Batched(Method):
     passes: Passes
     optimizer: Optimizer | None
     critic_optimizer: Optimizer
+    entropy_weight: Scalar
 
     @abc.abstractmethod
     def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
         """The policy after learning from a batch."""
+
+    def is_recurrent(self) -> bool:
+        return self.sampler.recurrent
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         critic, streams = self.sampler.start(problem, policy, key)
@@ -107,26 +133,44 @@ class Batched(Method):
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (moments, streams), (key, order_key) = state.memory, jax.random.split(key)
-        seen, streams, score, status = self.sampler.gather(problem, state.policy, streams, key)
-        policy, critic, moments = self.learn(state.policy, state.critic, moments, seen, order_key)
-        return State(policy, critic, (moments, streams)), score, status
+        seen, later, score, status = self.sampler.gather(problem, state.policy, streams, key)
+        memory = None
+        if self.sampler.recurrent:
+            fresh = jax.vmap(state.policy._blank, axis_size=self.sampler.episodes)
+            memory = fresh(None) if streams is None else streams.positions.memory
+        policy, critic, moments = self.learn(*state[:2], moments, seen, order_key, memory)
+        return State(policy, critic, (moments, later)), score, status
 
     def learn(
-        self, policy: Any, critic: Any, moments: PyTree, seen: Experience, key: PRNGKeyArray
+        self,
+        policy: Any,
+        critic: Any,
+        moments: PyTree,
+        seen: Experience,
+        key: PRNGKeyArray,
+        memory: Recall | None = None,
     ) -> tuple[Any, Any, PyTree]:
         """The policy, the critic and the optimisers' states, after learning from these steps."""
         (moved, fitted), gamma = moments, self.sampler.gamma
+        head, observations = policy, seen.observation
+        if memory is not None:
+            head, seen = policy.head, jax.vmap(policy._summarised)(memory, seen)
         if critic is None:
-            batch = _episode_batch(policy, seen, gamma)
+            rows = _as_rows(seen, _episode_advantages(seen, gamma), None)
         else:
             values, advantages = _critic.advantages(critic, seen, gamma, self.sampler.lam)
             targets = values + advantages
-            batch = _as_batch(policy, seen, _standardised(advantages, seen), targets)
+            rows = _as_rows(seen, _standardised(advantages, seen), targets)
             critic = _critic.rescaled(critic, targets, seen)
+        flat = rows.flat()
+        own = flat = flat._replace(log_prob=log_probs(head, flat))
+        if memory is not None:
+            log_prob = flat.log_prob.reshape(seen.time.shape)
+            own = rows._replace(observation=observations, log_prob=log_prob, memory=memory)
         # One loop for both is slower on a CPU, where XLA then hands each step between threads.
-        policy, moved = self._improved((policy, moved), batch, key)
+        policy, moved = self._improved((policy, moved), own, key)
         if critic is not None:
-            critic, fitted = self.passes.run(self._step_critic, (critic, fitted), batch, key)
+            critic, fitted = self.passes.run(self._step_critic, (critic, fitted), flat, key)
         return policy, critic, (moved, fitted)
 
     def _step_critic(self, learner: Learner, part: Batch) -> Learner:
@@ -137,20 +181,45 @@ class Batched(Method):
         return ascend(self.critic_optimizer, *learner, objective)
 
 
-def _episode_batch(policy: Any, seen: Experience, gamma: Scalar) -> Batch:
-    """A batch whose advantage is `gamma**t G_t`, less its mean over the episodes still running."""
+def entropy_weight_of(given: ArrayLike | None, hidden: bool) -> Scalar:
+    """The user's weight, or else the default one."""
+    return as_real(
+        "entropy_weight", (_HIDDEN_ENTROPY if hidden else 0.0) if given is None else given
+    )
+
+
+def surrogate(policy: Any, batch: Batch, entropy_weight: Scalar) -> Scalar:
+    """The mean of `r A` and the weighted entropy."""
+    policy, batch = batch.memoryless(policy)
+    ratio, entropy = ratios_and_entropies(policy, batch)
+    return (batch.weight * (ratio * batch.advantage + entropy_weight * entropy)).mean()
+
+
+def ratios_and_entropies(policy: Any, batch: Batch) -> tuple[Samples, Samples]:
+    """Both from one pass. The entropy of a policy that has only `log_prob` is an estimate."""
+    if not isinstance(policy, StochasticPolicy):
+        log_ratio = batch.log_ratios(log_probs(policy, batch))
+        return jnp.exp(log_ratio), -jnp.exp(log_ratio) * (log_ratio + batch.log_prob)
+
+    def both(observation: PyTree, action: Array, available: Any) -> tuple[Scalar, Scalar]:
+        distribution = policy.distribution(observation, available)
+        return distribution.log_prob(action), distribution.entropy()
+
+    log_prob, entropy = jax.vmap(both)(batch.observation, batch.action, batch.available)
+    return jnp.exp(batch.log_ratios(log_prob)), entropy
+
+
+def _episode_advantages(seen: Experience, gamma: Scalar) -> Float[Array, "episode step"]:
+    """`gamma**t G_t`, less its mean over the episodes still running."""
     to_go = discounts(seen, gamma) * sums_to_go(seen.reward, seen.ended, gamma)
-    baseline = to_go.sum(0) / jnp.maximum(seen.taken.sum(0), 1)
-    return _as_batch(policy, seen, to_go - baseline[None], None)
+    return to_go - (to_go.sum(0) / jnp.maximum(seen.taken.sum(0), 1))[None]
 
 
-def _as_batch(policy: Any, seen: Experience, advantage: Array, target: Array | None) -> Batch:
-    """Steps by episode as one flat batch. Nothing in it depends on a policy that is varied."""
+def _as_rows(seen: Experience, advantage: Array, target: Array | None) -> Batch:
+    """A batch with a row for each episode, and as yet no `log_prob`."""
     weight = seen.taken * (seen.taken.size / jnp.maximum(seen.taken.sum(), 1))
-    parts = seen.observation, seen.available, seen.action, seen.time, None, advantage, target
-    batch = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), Batch(*parts, weight))  # pyright: ignore[reportArgumentType]
-    weight = batch.weight.astype(advantage.dtype)
-    return batch._replace(log_prob=log_probs(policy, batch), weight=weight)
+    parts: Any = seen.observation, seen.available, seen.action, seen.time, None, advantage, target
+    return Batch(*parts, weight=weight.astype(advantage.dtype))
 
 
 def _standardised(advantages: Array, seen: Experience) -> Array:

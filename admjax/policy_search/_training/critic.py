@@ -36,6 +36,7 @@ class Critic(eqx.Module):
             observations, none: a table.
         activation: The function after each hidden layer.
         of_actions: Whether it is called as `critic(observation, action)`, for a `Box` of actions.
+        space: What it sees, if that is not the problem's observations.
 
     Attributes:
         network: The `Network`, whose outputs are not yet in the units of the rewards.
@@ -55,12 +56,14 @@ class Critic(eqx.Module):
         hidden: Sequence[int] | None = None,
         activation: Callable[[Array], Array] = jnp.tanh,
         of_actions: bool = False,
+        space: Space | None = None,
     ) -> None:
         require_one_agent(problem)
-        space, self._horizon = problem.observation_space, problem.horizon
+        space = problem.observation_space if space is None else space
+        self._horizon = problem.horizon
         self._spaces = (space, problem.action_space) if of_actions else None
         if of_actions:
-            space = joined_space(problem)
+            space = joined_space(problem, space)
         if hidden is None:
             hidden = () if isinstance(space, Discrete) else (64, 64)
         outputs = 1 if self._horizon is None else 3
@@ -82,10 +85,10 @@ class Critic(eqx.Module):
         return lax.stop_gradient(self._shift) + lax.stop_gradient(self._scale) * value
 
 
-def first_critic(given: Any, problem: Problem, key: PRNGKeyArray, of_actions: bool = False) -> Any:
+def first_critic(given: Any, problem: Problem, key: PRNGKeyArray, **options: Any) -> Any:
     """The user's critic, or the default one for `True`."""
     if given is True:
-        return Critic(problem, key=key, of_actions=of_actions)
+        return Critic(problem, key=key, **options)
     if not callable(given) or not jax.tree.leaves(split_parameters(given)[0]):
         raise TypeError(
             "critic must be a callable module or a jax.tree_util.Partial with floating arrays as "
@@ -151,18 +154,24 @@ def half_squares(critic: Any, errors: Float[Array, "*steps"]) -> Float[Array, "*
     return (errors / unit) ** 2 / 2
 
 
-def joined_space(problem: Problem) -> Box:
+def joined_space(problem: Problem, observations: Space | None = None) -> Box:
     """The space of `joined`."""
-    spaces: Any = problem.observation_space, problem.action_space
-    size = sum(s.n if isinstance(s, Discrete) else math.prod(s.shape) for s in spaces)
+    observations = problem.observation_space if observations is None else observations
+    size = encoded_size(observations) + encoded_size(problem.action_space)
     ones = jnp.ones(size, float_dtype(problem.gamma))
     return Box(-ones, ones)
 
 
 def joined(spaces: tuple[Space, Space], observation: Array, action: Array) -> Float[Array, " n"]:
     """An observation and an action as one input to a network."""
-    parts = [
-        jax.nn.one_hot(member, space.n) if isinstance(space, Discrete) else scaled(space, member)
-        for space, member in zip(spaces, (observation, action), strict=True)
-    ]
-    return jnp.concatenate(parts)
+    return jnp.concatenate([encoded(spaces[0], observation), encoded(spaces[1], action)])
+
+
+def encoded(space: Space, member: Array) -> Float[Array, " n"]:
+    """A member of a space as a network's input: one-hot, or scaled by the bounds."""
+    return jax.nn.one_hot(member, space.n) if isinstance(space, Discrete) else scaled(space, member)
+
+
+def encoded_size(space: Space) -> int:
+    """The length of `encoded`."""
+    return space.n if isinstance(space, Discrete) else math.prod(space.shape)

@@ -1,11 +1,13 @@
 """Gathering the steps of an iteration, from fresh episodes or from streams that run on."""
 
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ..._numerics.control import select
 from ..._numerics.random.threefry import Words, key_words
@@ -19,13 +21,20 @@ from .experience import Episodes, Experience, Scalar, Score, as_experience, scor
 from .training import episode_cap
 
 _STREAM_STEPS = 64
+# The discount below which the rest of an episode hardly counts.
+_NEGLIGIBLE = 0.01
 
 
 class Streams(NamedTuple):
-    """Episodes under way, and their returns so far. `score` is of the last to end, or NaN."""
+    """Episodes under way, their returns so far and their caps.
+
+    Attributes:
+        score: That of the last episodes to end, or NaN.
+    """
 
     positions: Position
     earned: Float[Array, " episode"]
+    caps: Int[Array, " episode"]
     score: Score
 
 
@@ -35,6 +44,8 @@ class Sampler(eqx.Module):
     episodes: int = eqx.field(static=True)
     steps: int = eqx.field(static=True)
     cap: int = eqx.field(static=True)
+    recurrent: bool = eqx.field(static=True)
+    cuts_early: bool = eqx.field(static=True)
     critic: Any
     gamma: Scalar
     lam: Scalar
@@ -48,8 +59,11 @@ class Sampler(eqx.Module):
         episode_steps: int | None,
         gamma: ArrayLike | None,
         lam: ArrayLike,
+        recurrent: bool = False,
     ) -> None:
         self.cap = episode_cap(problem, episode_steps, "episode_steps")
+        self.recurrent = recurrent
+        self.cuts_early = recurrent and episode_steps is None and problem.horizon is None
         self.episodes = as_count("episodes", episodes)
         self.lam = as_real("lam", lam, least=0, most=1)
         self.critic = None if critic is False else critic
@@ -70,8 +84,13 @@ class Sampler(eqx.Module):
         begin = jax.vmap(lambda stream: loop.start(stream, loop.init(stream)))
         positions = begin(substreams(key_words(key), self.episodes))
         nothing = Score(*jnp.full(3, jnp.nan, loop.dtype))
-        streams = Streams(positions, jnp.zeros(self.episodes, loop.dtype), nothing)
-        return first_critic(self.critic, problem, critic_key), streams
+        # Episodes of one length would stay in step, and each batch would hold only one part of
+        # them. So first episodes are cut after different numbers of batches, and are not scored.
+        batches = -(-self._cap(loop) // self.steps)
+        caps = self.steps * (batches - jnp.arange(self.episodes, dtype=jnp.int32) % batches)
+        streams = Streams(positions, jnp.zeros(self.episodes, loop.dtype), caps, nothing)
+        space = policy.summary_space if self.recurrent else None
+        return first_critic(self.critic, problem, critic_key, space=space), streams
 
     def gather(
         self, problem: Problem, policy: Any, streams: Streams | None, key: PRNGKeyArray
@@ -82,20 +101,30 @@ class Sampler(eqx.Module):
             return seen, None, score, status
 
         loop = Interaction(problem, as_agent(policy))
-        times = jnp.arange(self.steps, dtype=jnp.int32)
+        times, cap = jnp.arange(self.steps, dtype=jnp.int32), self._cap(loop)
 
         def record(earned: Scalar, visit: Visit) -> tuple[Scalar, tuple[Experience, Scalar]]:
             seen = as_experience(loop, visit)
             earned += loop.gamma**seen.time * seen.reward
             return jnp.where(seen.ended, 0, earned), (seen, earned)
 
-        def walk(first: Position, earned: Scalar, stream: Words) -> Any:
-            noise = loop.noise_at(stream, times, first.memory)
+        def walk(first: Position, earned: Scalar, own_cap: Array, stream: Words) -> Any:
+            noise, limit = loop.noise_at(stream, times, first.memory), jnp.minimum(own_cap, cap)
             return collect(
-                loop, first, noise, times, cap=self.cap, total=earned, fold=record, resets=True
+                loop, first, noise, times, cap=limit, total=earned, fold=record, resets=True
             )
 
         words = substreams(key_words(key), self.episodes)
-        positions, earned, (seen, sums) = jax.vmap(walk)(streams.positions, streams.earned, words)
-        score = select(seen.ended.any(), score_of(sums, seen.time + 1, seen.ended), streams.score)
-        return seen, Streams(positions, earned, score), score, first_failure(positions.status)
+        positions, earned, (seen, sums) = jax.vmap(walk)(*streams[:3], words)
+        whole = seen.terminated | (seen.time + 1 >= cap)
+        score = select(whole.any(), score_of(sums, seen.time + 1, whole), streams.score)
+        later = Streams(positions, earned, jnp.where(seen.ended.any(1), cap, streams.caps), score)
+        return seen, later, score, first_failure(positions.status)
+
+    def _cap(self, loop: Interaction) -> Int[Array, ""]:
+        """The most steps in an episode of a stream."""
+        if not self.cuts_early:
+            return jnp.int32(self.cap)
+        # A blank memory is met only at a start, and those steps weigh most in the value.
+        felt = -math.log(_NEGLIGIBLE) / abs(jnp.log(lax.stop_gradient(loop.gamma)))
+        return jnp.clip(jnp.ceil(felt), self.steps, self.cap).astype(jnp.int32)

@@ -1,18 +1,19 @@
-"""The one compiled loop that runs every method, and what it returns."""
+"""The one compiled loop that runs every method."""
 
 import abc
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypedDict
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import Partial
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import floats_as_arrays
 from ..._numerics.control import select
@@ -31,72 +32,21 @@ from ...core._iteration import (
     iterate,
     show_progress,
 )
-from ...core._pytrees import overrides, summary
+from ...core._pytrees import overrides
 from ...core._simulation import NEXT_FAILURE, failure_describer, first_failure
+from .beliefs import BeliefPolicy, Filtered
+from .evaluation import Evaluator, blanked_after
 from .experience import Episodes, Score
 from .policies import default_policy
+from .recurrent import RecurrentPolicy
+from .results import History, Options, Training
+from .resuming import continued, restored
 
 # The cap on an episode's length while training, where the problem has no horizon.
 DEFAULT_STEPS = 500
-_NO_VALUE, _BAD_POLICY, _BAD_CRITIC = range(NEXT_FAILURE, NEXT_FAILURE + 3)
-
-
-class Options(TypedDict, total=False):
-    """The keywords that every training method takes.
-
-    Attributes:
-        record: Whether `history.policy` keeps the policy of every iteration.
-        progress: Whether to show a progress bar.
-        throw: Whether a failure raises a `RuntimeError` that names the iteration. If not, `failed`
-            is set and the result holds the last sound policy, which suits a sweep under `vmap`.
-    """
-
-    record: bool
-    progress: bool
-    throw: bool
-
-
-class History(eqx.Module):
-    """One row for each iteration, from before its update. After a stop the last row repeats.
-
-    Attributes:
-        value: The mean discounted return of the iteration's episodes. In a search, that of its
-            best candidate; in an exact method, the exact value. Where episodes run on between
-            iterations, it is that of the latest to end, and the row is NaN until one has.
-        standard_error: The standard error of `value`.
-        length: The mean length of those episodes, where there are any.
-        policy: With `record=True`, the policies, stacked along a first axis.
-    """
-
-    value: Float[Array, " iteration"]
-    standard_error: Float[Array, " iteration"]
-    length: Float[Array, " iteration"] | None
-    policy: PyTree = None
-
-    __repr__ = summary
-
-
-class Training(eqx.Module):
-    """A training run.
-
-    Attributes:
-        policy: The last policy, in the form that the first was given.
-        critic: The last critic, if the method has one.
-        history: How each iteration went.
-        iterations: How many were completed.
-        failed: With `throw=False`, whether the run would have raised an error.
-        converged: From `hooke_jeeves`, whether the step shrank to `tol`. The other methods have no
-            tolerance, and give `None`.
-    """
-
-    policy: Any
-    critic: Any
-    history: History
-    iterations: Int[Array, ""]
-    failed: Bool[Array, ""]
-    converged: Bool[Array, ""] | None = None
-
-    __repr__ = summary
+_NO_VALUE, _BAD_POLICY, _BAD_CRITIC, _BAD_TEST, _BAD_RESUME = range(NEXT_FAILURE, NEXT_FAILURE + 5)
+# Where each of these keys lies in the run's own. Iteration `i` has the one at `_FIRST_STEP + i`.
+_POLICY, _START, _FIRST_STEP, _TESTS = 0, 1, 2, 2**31 - 1
 
 
 class State(NamedTuple):
@@ -109,17 +59,25 @@ class State(NamedTuple):
 
 # The next state, the old policy's score, and the status of any episodes.
 Outcome = tuple[State, Score, Status | None]
-# The last state, the iterations completed, how the run ended, and its history.
-_Run = tuple[State, Array, Status, History]
-_Iteration = Callable[[State, Array], tuple[State, Status, History]]
+# A history and any evaluations, or one iteration's row of each.
+_Rows = tuple[History, Any]
+# The last state, the iterations completed, how the run ended, and its rows.
+_Run = tuple[State, Array, Status, _Rows]
+_Iteration = Callable[[State, Array], tuple[State, Status, _Rows]]
 
 
 class Method(eqx.Module):
     """One way to improve a policy. Its fields are its settings."""
 
-    # The hidden layers of the default policy, and whether a policy must have `log_prob`.
+    # The hidden layers of the default policy, whether a policy must have `log_prob`, and the
+    # `Options` that make no sense for this method.
     hidden: ClassVar[tuple[int, ...]] = (64, 64)
     needs_log_prob: ClassVar[bool] = True
+    refuses: ClassVar[tuple[str, ...]] = ()
+
+    def is_recurrent(self) -> bool:
+        """Whether it trains a `RecurrentPolicy`, by gradients through its memory."""
+        return False
 
     def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
         """The state before the first iteration."""
@@ -155,14 +113,47 @@ def train(
     """Run a method from `policy`, or from the default one if that is `None`."""
     require_one_agent(problem)
     check_keywords(options, Options.__annotations__)
+    iterations, filter = as_count("iterations", iterations), options.get("filter")
+    if isinstance(policy, BeliefPolicy):
+        policy, filter = policy.agent, policy.filter if filter is None else filter
+    for name in method.refuses:
+        if (filter if name == "filter" else options.get(name)) is not None:
+            raise TypeError(f"This method does not take {name}=. See policy_search.Options.")
     if policy is not None:
-        policy = trainable(policy, needs_log_prob=method.needs_log_prob)
+        needs_log_prob = method.needs_log_prob and not method.is_recurrent()
+        policy = trainable(policy, needs_log_prob=needs_log_prob)
+    if filter is not None:
+        problem = Filtered(problem, filter, key)
+    steps = episode_cap(problem, options.get("evaluation_steps"), "evaluation_steps")
+    evaluator = Evaluator.of(options, steps)
     flags = bool(options.get("record")), bool(options.get("progress"))
-    iterations = as_count("iterations", iterations)
-    result, status = _train(method, problem, policy, key, iterations, *flags)
+
+    # A program of its own makes the first state, so a resumed run goes through the same code.
+    first, earlier = _start(method, problem, policy, key), options.get("resume")
+    if earlier is not None:
+        first = State(*restored(earlier, *first, record=flags[0]))
+    begin, end = _span(earlier, iterations, options.get("pause_after"))
+    completed = np.int32(0) if earlier is None else earlier.iterations
+    at = np.int32(begin), completed
+    result, status = _train(method, problem, first, key, *at, end - begin, evaluator, *flags)
     if options.get("throw", True):
         status.raise_if_failed(functools.partial(_describe, failure_describer(problem)))
-    return result
+    if evaluator is not None:
+        result = evaluator.kept(result, begin)
+    return result if earlier is None else continued(earlier, result)
+
+
+def _span(earlier: Training | None, iterations: int, pause_after: int | None) -> tuple[int, int]:
+    """The first iteration to run, and the one after the last."""
+    begin = 0 if earlier is None else len(earlier.history.value)
+    end = iterations if pause_after is None else as_count("pause_after", pause_after)
+    if min(end, iterations) <= begin:
+        raise ValueError(
+            f"The run to resume already has {begin} iterations. "
+            f"{'iterations' if iterations <= end else 'pause_after'} counts from its start, so "
+            "raise that."
+        )
+    return begin, min(end, iterations)
 
 
 def _describe(describe_step: Callable[[Status], str], status: Status) -> str:
@@ -171,6 +162,13 @@ def _describe(describe_step: Callable[[Status], str], status: Status) -> str:
         return (
             f"The step is {status.details['step']:g} after {iteration} iterations, still above "
             "tol. Raise max_iterations."
+        )
+    if status.code == _BAD_RESUME:
+        return f"The run to resume had failed at iteration {iteration}."
+    if status.code == _BAD_TEST:
+        return (
+            f"The evaluation at iteration {iteration} met an unavailable action or a reward that "
+            "is not finite. Train with throw=False and call rollout to find the step."
         )
     if status.code == _NO_VALUE:
         return (
@@ -201,6 +199,11 @@ def trainable(policy: Any, *, needs_log_prob: bool) -> Any:
             f"A table or array ({name}) is no policy to train. Use TabularSoftmax(logits), "
             "LinearGaussian(gain, sd) or another module with parameters."
         )
+    if needs_log_prob and isinstance(policy, RecurrentPolicy):
+        raise TypeError(
+            "This method cannot train a RecurrentPolicy. Use ppo, trpo, actor_critic, or a search "
+            "such as cross_entropy."
+        )
     if needs_log_prob and not (isinstance(policy, Agent) and hasattr(policy, "log_prob")):
         raise TypeError(
             f"This method needs an Agent with log_prob, which {name} is not. Wrap a network in "
@@ -222,6 +225,11 @@ def trainable(policy: Any, *, needs_log_prob: bool) -> Any:
     return policy
 
 
+def or_defaults(given: tuple[Any, ...], defaults: tuple[Any, ...]) -> list[Any]:
+    """Each option, or its default where it is `None`."""
+    return [other if own is None else own for own, other in zip(given, defaults, strict=True)]
+
+
 def episode_cap(problem: Problem, steps: int | None, name: str = "steps") -> int:
     """The most steps that a training episode may take."""
     require_one_agent(problem)
@@ -235,43 +243,71 @@ def episode_sizes(problem: Problem, episodes: int, steps: int | None) -> tuple[i
     return as_count("episodes", episodes), episode_cap(problem, steps)
 
 
+def _key_at(key: PRNGKeyArray, place: Any) -> PRNGKeyArray:
+    return jax.random.fold_in(to_key(key_words(key)), place)
+
+
+@filter_jit
+def _start(method: Method, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
+    if policy is None and method.is_recurrent():
+        policy = RecurrentPolicy(problem, key=_key_at(key, _POLICY))
+    elif policy is None:
+        policy = default_policy(problem, key=_key_at(key, _POLICY), hidden=method.hidden)
+    return method.start(problem, policy, _key_at(key, _START))
+
+
 @filter_jit
 def _train(
     method: Method,
     problem: Problem,
-    policy: Any,
+    state: State,
     key: PRNGKeyArray,
-    iterations: int,
+    begin: Any,
+    completed: Any,
+    count: int,
+    evaluator: Evaluator | None,
     record: bool,
     progress: bool,
 ) -> tuple[Training, Status]:
-    keys = jax.random.split(to_key(key_words(key)), iterations + 2)
-    if policy is None:
-        policy = default_policy(problem, key=keys[0], hidden=method.hidden)
-    first, static = eqx.partition(method.start(problem, policy, keys[1]), eqx.is_array)
+    """`count` iterations from the one numbered `begin`. Its `evaluations` has a row for each."""
+    first, static = eqx.partition(state, eqx.is_array)
 
-    def iteration(arrays: State, index: Array) -> tuple[State, Status, History]:
+    def for_the_user(policy: Any) -> Any:
+        return BeliefPolicy(problem.filter, policy) if isinstance(problem, Filtered) else policy
+
+    def shown(arrays: State) -> Any:
+        return eqx.filter(for_the_user(eqx.combine(arrays, static).policy), eqx.is_array)
+
+    def iteration(arrays: State, index: Array) -> tuple[State, Status, _Rows]:
         old = eqx.combine(arrays, static)
-        new, score, status = method.step(problem, old, keys[2 + index])
+        new, score, status = method.step(problem, old, _key_at(key, _FIRST_STEP + index))
+        status, tested = _checked(status, old, new, score), None
+        if evaluator is not None:
+            tested, broke = evaluator.if_due(problem, new.policy, _key_at(key, _TESTS), index + 1)
+            status = status.unless_decided(broke, _BAD_TEST)
         if progress:
-            show_progress("train", index / iterations, (index + 1) / iterations)
-        row = History(*score, arrays.policy if record else None)
-        return eqx.filter(new, eqx.is_array), _checked(status, old, new, score), row
+            show_progress("train", (index - begin) / count, (index - begin + 1) / count)
+        row = History(*score, shown(arrays) if record else None)
+        return eqx.filter(new, eqx.is_array), status, (row, tested)
 
     converges = overrides(method, Method, "is_done")
-    loop = functools.partial(_until_done, is_done=method.is_done) if converges else _for_all
-    last, completed, status, history = loop(iteration, first, iterations)
+    if converges:
+        last, completed, status, rows = _until_done(iteration, first, count, method.is_done, shown)
+    else:
+        last, completed, status, rows = _for_all(iteration, first, begin, completed, count)
     if progress:
         close_progress(completed)
+    (history, evaluations), memory = rows, tuple(jax.tree.leaves(last.memory))
+    policy, critic, _ = eqx.combine(last, static)
+    policy, converged = for_the_user(policy), status.converged if converges else None
     if record:
-        history = dataclasses.replace(history, policy=eqx.combine(history.policy, static.policy))
-    last = eqx.combine(last, static)
-    converged = status.converged if converges else None
-    result = Training(last.policy, last.critic, history, completed, status.failed, converged)
+        history = dataclasses.replace(history, policy=eqx.combine(history.policy, policy))
+    ending = completed, status.failed, converged
+    result = Training(policy, critic, history, *ending, evaluations, memory)
     return result, Status(status.code, status.details | {"iteration": completed})
 
 
-def _for_all(iteration: _Iteration, first: State, count: int) -> _Run:
+def _for_all(iteration: _Iteration, first: State, begin: Array, done: Array, count: int) -> _Run:
     """Run every iteration, as a `scan` that can be differentiated."""
 
     def step(carry: tuple[State, Array], index: Array) -> tuple[Any, Any]:
@@ -282,23 +318,32 @@ def _for_all(iteration: _Iteration, first: State, count: int) -> _Run:
         return (select(sound, new, old), completed + sound), (status, row)
 
     indices = jnp.arange(count, dtype=jnp.int32)
-    (last, completed), (statuses, rows) = lax.scan(step, (first, jnp.int32(0)), indices)
-    history = jax.tree.map(lambda leaf: leaf[jnp.minimum(indices, completed)], rows)
-    return last, completed, first_failure(statuses), history
+    (last, completed), (statuses, (rows, tests)) = lax.scan(step, (first, done), begin + indices)
+    history = jax.tree.map(lambda leaf: leaf[jnp.clip(completed - begin, 0, indices)], rows)
+    if tests is not None:
+        tests = blanked_after(completed, tests)
+    status = first_failure(statuses)
+    status = status._replace(code=jnp.where(done < begin, _BAD_RESUME, status.code))
+    return last, completed, status, (history, tests)
 
 
 def _until_done(
-    iteration: _Iteration, first: State, count: int, is_done: Callable[[State], Array]
+    iteration: _Iteration,
+    first: State,
+    count: int,
+    is_done: Callable[[State], Array],
+    shown: Callable[[State], Any],
 ) -> _Run:
     """Run until the method is done, or for at most `count` iterations."""
 
     def step(carry: tuple[State, History], _: Status, number: Array) -> tuple[Any, Status]:
-        new, status, row = iteration(carry[0], number - 1)
+        new, status, (row, _) = iteration(carry[0], number - 1)
         kept = select(status.failed, carry[0], new)
         return (kept, row), status.unless_decided(is_done(new), CONVERGED)
 
-    _, status, row = jax.tree.map(jnp.zeros_like, jax.eval_shape(iteration, first, jnp.int32(0)))
-    row = dataclasses.replace(row, policy=None if row.policy is None else first.policy)
+    shapes = jax.eval_shape(iteration, first, jnp.int32(0))
+    _, status, (row, _) = jax.tree.map(jnp.zeros_like, shapes)
+    row = dataclasses.replace(row, policy=None if row.policy is None else shown(first))
     (last, _), status, (taken, history) = iterate(
         step,
         (first, row),
@@ -306,7 +351,7 @@ def _until_done(
         status=status.unless_decided(is_done(first), CONVERGED),
         row=lambda carry: carry[1],
     )
-    return last, taken - (status.code >= FIRST_FAILURE), status, history
+    return last, taken - (status.code >= FIRST_FAILURE), status, (history, None)
 
 
 def _checked(status: Status | None, old: State, new: State, score: Score) -> Status:

@@ -5,7 +5,7 @@ Its numbers are array leaves: a new one compiles nothing, and `vmap` reaches the
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +23,17 @@ Optimizer = optax.GradientTransformation
 _Module = TypeVar("_Module")
 _Objective = Callable[[_Module], Float[Array, ""]]
 
-# Adam's default rates. A Gaussian's spread, a table and a linear map have to move much further
-# than a network's weights.
-_DEEP_RATE, _SPREAD_RATE, _SHALLOW_RATE = 2e-3, 1e-2, 3e-2
+
+@jax.tree_util.register_static
+class Rates(NamedTuple):
+    """Adam's default rates for a network: for its weights, and for a Gaussian's `log_sd`."""
+
+    weights: float
+    spread: float
+
+
+# A Gaussian's spread, a table and a linear map have to move much further than a network's weights.
+_DEEP_RATES, _SHALLOW_RATE = Rates(2e-3, 1e-2), 3e-2
 # Adam's usual 1e-8 would swamp the gradient of small rewards. This is where its squares underflow.
 _ADAM_FLOOR = 1e-18
 
@@ -67,12 +75,13 @@ def chosen_optimizer(
     prefix: str = "",
     default: Callable[[Any], Optimizer] | None = None,
     default_rate: float | None = None,
+    rates: Rates = _DEEP_RATES,
 ) -> Optimizer:
     """The user's optimiser, or else `default` at their rate. That is Adam unless given."""
     if optimizer is None:
         rate = default_rate if learning_rate is None else learning_rate
         rate = None if rate is None else as_real(f"{prefix}learning_rate", rate, least=0)
-        return traceable(adam, rate) if default is None else default(rate)
+        return traceable(adam, rate, rates) if default is None else default(rate)
     if learning_rate is not None:
         raise ValueError(f"Give {prefix}learning_rate or {prefix}optimizer, not both.")
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -178,7 +187,7 @@ def _restricted(epsilon: Array) -> Optimizer:
     return optax.stateless(scale)
 
 
-def adam(rate: Array | None) -> Optimizer:
+def adam(rate: Array | None, deep_rates: Rates = _DEEP_RATES) -> Optimizer:
     """Adam at this rate, or at the default for each parameter."""
 
     def scale(step: PyTree, _: PyTree) -> PyTree:
@@ -188,7 +197,7 @@ def adam(rate: Array | None) -> Optimizer:
 
         def by_default(path: tuple[Any, ...], leaf: Array) -> Array:
             spread = bool(path) and getattr(path[-1], "name", None) == "log_sd"
-            deep_rate = _SPREAD_RATE if spread else _DEEP_RATE
+            deep_rate = deep_rates.spread if spread else deep_rates.weights
             return -(deep_rate if deep else _SHALLOW_RATE) * leaf
 
         return jax.tree.map_with_path(by_default, step)
