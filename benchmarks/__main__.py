@@ -44,6 +44,7 @@ _TABLES = {
     "Lists of equilibria": "equilibria",
     "Teams": "teams",
     "Planning with real readings": "real_readings",
+    "Training at the defaults": "training",
     "Memory on several devices": "devices",
     "This machine": "machine",
     "Ten times the size": "scaling",

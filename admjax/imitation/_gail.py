@@ -16,6 +16,7 @@ from ..core._interfaces import Space, split_parameters
 from ..policy_search import Options, Training
 from ..policy_search._ascent import PPO
 from ..policy_search._training import (
+    Bonus,
     Experience,
     Optimizer,
     Outcome,
@@ -105,7 +106,7 @@ def gail(
             optimizer, learning_rate, default=functools.partial(traceable, _fading, last)
         ),
         chosen_optimizer(None, None),
-        as_real("entropy_weight", entropy_weight),
+        Bonus(problem, entropy_weight),
         as_real("clip", clip, above=0),
         max_kl=None,
         expert=expert,

@@ -74,6 +74,29 @@ def wear(ax: Axes, problem: Any) -> None:
     ax.legend(title="Subscriber", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
+def swing(ax: Axes, pendulum: Any) -> None:
+    def pump(key: Any, seen: Any) -> Any:
+        """Push along the swing until it has the energy to reach the top, then balance."""
+        cos, sin, speed = seen
+        lacking = 15 * (1 - cos) - speed**2 / 2
+        return jax.numpy.where(cos > 0.95, -10 * sin - 2 * speed, lacking * speed)[None]
+
+    angles = adm.rollout(pendulum, pump, key=KEY, episodes=4, record=True).states[:, :121, 0]
+    for index, heights in enumerate(np.cos(angles)):
+        ax.plot(heights, color=colour(index))
+    name_axes(ax, "Step", "Height of the tip")
+
+
+def corridor(ax: Axes, maze: Any) -> None:
+    length = (maze.n_states - 1) // 2 - 2
+    cells = [(x, 0, PALE) for x in range(length + 1)] + [(length, 1, GREEN), (length, -1, RED)]
+    for x, y, fill in cells:
+        ax.fill(x + np.r_[-1, 1, 1, -1] / 2, y + np.r_[-1, -1, 1, 1] / 2, fc=fill, ec=INK)
+    ax.text(0, 0, "↑", color=BLUE, **CENTRED)
+    ax.set_aspect("equal")
+    ax.set_axis_off()
+
+
 def regulator(ax: Axes, problem: Any) -> None:
     gains = np.linspace(-1.8, -0.2, 81)
     value = jax.jit(jax.vmap(problem.exact_value))
@@ -205,6 +228,8 @@ PICTURES = {
         "a state near a fall, at `x_limit=2`.",
         arguments={"x_limit": 2.0},
     ),
+    "pendulum": Picture(swing, "four swings up, by a rule that pumps in energy."),
+    "t_maze": Picture(corridor, "the maze when the sign points left.", (6.0, 1.4)),
     "game_2048": Picture(at(BOARD), "a board."),
     "simple_regulator": Picture(regulator, "the exact values of linear Gaussian policies."),
     "linear_quadratic": Picture(slider, "optimal paths of a sliding mass.", arguments=SLIDER),

@@ -16,14 +16,15 @@ TIGER_OPTIMUM = 19.3714
 
 
 def value(problem, policy):
-    return adm.rollout(problem, policy, key=jax.random.key(99), steps=150, episodes=2000).value
+    return adm.rollout(problem, policy, key=jax.random.key(99), steps=120, episodes=8000).value
 
 
 def test_a_recurrent_policy_acts_on_the_summaries_of_its_equation(key, tmp_path):
-    tiger, rng = P.tiger(), np.random.default_rng(0)
+    tiger, rng = P.tiger(), np.random.default_rng(1)
     policy = eqx.filter_eval_shape(ps.RecurrentPolicy, tiger, key=key, width=4, hidden=())
     policy = jax.tree.map(lambda x: rng.standard_normal(x.shape, np.float32), policy)
     policy = eqx.tree_at(lambda p: p.head.network.space, policy, adm.Box(-1.0, 1.0, (4,)))
+    policy = eqx.tree_at(lambda p: p.head.network.biases[0], policy, np.zeros(3, np.float32))
     adm.save(tmp_path / "policy.adm", jax.device_put(policy).greedy())
     greedy = adm.load(tmp_path / "policy.adm")
     runs = jax.device_get(adm.rollout(tiger, greedy, key=key, steps=30, record=True))

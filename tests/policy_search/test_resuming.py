@@ -13,6 +13,7 @@ from admjax import policy_search as ps
 thorough = pytest.mark.thorough
 pytestmark = pytest.mark.usefixtures("float32")
 DRONE = functools.partial(adm.problems.delivery_drone, gamma=0.5)
+REGULATOR = adm.problems.simple_regulator
 
 
 def assert_identical(ours, theirs):
@@ -26,17 +27,14 @@ def reloaded(run, folder):
     return adm.load(folder / "run.adm")
 
 
-def test_a_saved_run_resumes_exactly_and_its_tests_match_the_exact_values(tmp_path):
-    rule = optax.adam(optax.cosine_decay_schedule(0.5, 6))
-    options = {"evaluate_every": 2, "evaluation_episodes": 2000, "evaluation_steps": 20}
-    options |= {"optimizer": rule, "record": True}
-    train = functools.partial(ps.exact_policy_gradient, DRONE())
+def test_a_saved_run_resumes_exactly_on_a_schedule(key, tmp_path):
+    rule, first = optax.adam(optax.cosine_decay_schedule(0.5, 6)), ps.LinearGaussian(0.0)
+    options = {"optimizer": rule, "record": True}
+    sizes = {"episodes": 2, "steps": 2, "estimator": ps.pathwise}
+    train = functools.partial(ps.policy_gradient, REGULATOR(), first, key=key, **sizes)
     whole, half = train(iterations=6, **options), train(iterations=3, **options)
     assert_identical(train(iterations=6, resume=reloaded(half, tmp_path), **options), whole)
-    tests = whole.evaluations
-    assert tests.iteration.tolist() == [2, 4, 6] and tests.length.tolist() == [20] * 3
-    exact = np.asarray(whole.history.value)[[2, 4]]
-    assert (abs(tests.value[:2] - exact) < 4 * tests.standard_error[:2]).all()
+    assert whole.policy.gain != half.policy.gain
 
     with pytest.raises(ValueError, match="already has 6 iterations"):
         train(iterations=6, resume=whole, **options)
@@ -44,7 +42,7 @@ def test_a_saved_run_resumes_exactly_and_its_tests_match_the_exact_values(tmp_pa
         train(optimizer=ps.plain_step(1), resume=half, record=True)
     with pytest.raises(ValueError, match="had record=True"):
         train(optimizer=rule, resume=half)
-    with pytest.raises(TypeError, match="whole Training, not TabularSoftmax"):
+    with pytest.raises(TypeError, match="whole Training, not LinearGaussian"):
         train(optimizer=rule, resume=half.policy)
 
 
@@ -67,13 +65,13 @@ def test_a_method_that_plans_for_all_its_iterations_can_pause(key):
 
 
 @thorough
-def test_a_sweep_resumes_and_a_run_that_failed_stays_so(key):
+def test_an_evaluated_sweep_resumes_and_a_run_that_failed_stays_so(key):
     def train(rate, resume=None, **options):
         options = {"episodes": 4, "estimator": ps.pathwise, "throw": False} | options
+        options |= {"evaluate_every": 3, "evaluation_episodes": 2000, "record": True}
         first, rule = ps.LinearGaussian(-0.5, 0.5), ps.plain_step(rate)
-        regulator = adm.problems.simple_regulator()
         return ps.policy_gradient(
-            regulator, first, key=key, optimizer=rule, resume=resume, **options
+            REGULATOR(), first, key=key, optimizer=rule, resume=resume, **options
         )
 
     rates = np.float32([0.05, 1e3])
@@ -82,10 +80,14 @@ def test_a_sweep_resumes_and_a_run_that_failed_stays_so(key):
     rest = jax.vmap(functools.partial(train, iterations=10))(rates, half)
     whole = jax.vmap(functools.partial(train, iterations=10))(rates)
     assert_identical(rest, whole)
+    tests, policies = jax.device_get((whole.evaluations, whole.history.policy))
+    assert tests.iteration[0].tolist() == [3, 6, 9] and np.isnan(tests.value[1, -1])
+    exact = jax.vmap(REGULATOR().exact_value)(np.c_[policies.gain[0], policies.sd[0]][3::3])
+    assert (abs(tests.value[0] - exact) < 4 * tests.standard_error[0]).all()
     with pytest.raises(ValueError, match="stack of runs"):
         train(0.05, half, iterations=10)
     with pytest.raises(RuntimeError, match="to resume had failed"):
-        train(1e3, jax.tree.map(lambda leaf: leaf[1], half), iterations=10, throw=True)
+        jax.vmap(functools.partial(train, iterations=10, throw=True))(rates, half)
 
 
 def test_options_that_a_method_cannot_honour_are_refused(key):

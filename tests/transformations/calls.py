@@ -314,6 +314,19 @@ add(
     exact_policy_gradient={"iterations": 2},
     exact_natural_gradient={"iterations": 2},
 )
+add(
+    search,
+    lambda f, x: search.ppo(
+        machine(x),
+        f(machine(x), key=key(), width=2),
+        key=key(),
+        iterations=2,
+        minibatches=1,
+        evaluate_every=2,
+        **FEW,
+    ),
+    "RecurrentPolicy",
+)
 add(search, lambda f, x: f(line(x), search.LinearGaussian([[-0.5]]), key=key(), **FEW), "pathwise")
 add(
     search, lambda f, x: f(line(x), key=key(), iterations=2, **FEW), "deterministic_policy_gradient"

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from ...core import Discrete, Problem
+from ...core import Problem
 from ...core._errors import as_count, as_real
 from .._training import critic as _critic
 from .._training.batches import (
     CRITIC_RATES,
     Batch,
     Batched,
+    Bonus,
     Learner,
     Passes,
-    entropy_weight_of,
     surrogate,
 )
 from .._training.experience import Experience, Scalar, discounts, log_probs
@@ -36,8 +36,6 @@ from .._training.updates import (
 
 # For a policy that learns from streams. It takes one step in each iteration.
 _RATES = Rates(5e-3, 5e-3)
-# The first extra weight on the entropy of discrete actions, and its share left after each step.
-_EXTRA_ENTROPY, _FADING = 1.0, 0.99
 
 
 def actor_critic(
@@ -69,7 +67,7 @@ def actor_critic(
 
     For a recurrent policy, or with `filter=`, it gathers steps as `ppo` does, from streams that run
     on. It then takes one step up the mean of `score_t A_t` and the weighted entropy, where `A` is
-    standardised. For discrete actions the entropy has an extra weight of `0.99**iteration`.
+    standardised.
 
     Arguments that are not listed here are those of `policy_gradient` and `ppo`.
 
@@ -77,7 +75,7 @@ def actor_critic(
         iterations: By default 200, or 600 on streams.
         steps: The cap on an episode's length, as `episode_steps` is in `ppo`.
         window: On streams, how far each goes in an iteration; by default 64.
-        entropy_weight: On streams, by default 0.01.
+        entropy_weight: On streams, by default 0.01, plus `0.99**iteration` for discrete actions.
         learning_rate: As in `policy_gradient`, but on streams 5e-3 for a network.
         critic_steps: How many steps the critic takes in each iteration.
         lam: By default 0.95, or 0.8 on streams.
@@ -95,7 +93,7 @@ def actor_critic(
             Passes(as_count("critic_steps", critic_steps), 1),
             chosen_optimizer(optimizer, learning_rate, rates=_RATES),
             of_critic(rates=CRITIC_RATES),
-            entropy_weight_of(entropy_weight, hidden),
+            Bonus(problem, entropy_weight, hidden, fading=0.99),
         )
     elif window is not None or entropy_weight is not None:
         raise ValueError("window and entropy_weight apply only with recurrent=True or filter=.")
@@ -162,26 +160,9 @@ class _ActorCritic(WithCritic):
 
 
 class _OnStreams(Batched):
-    """One step of the policy for each batch of the streams.
-
-    Nothing limits how far a step moves the policy, so it would give up a risky action before it
-    had learned when that pays. An extra weight on the entropy prevents this, and then fades.
-    """
+    """One step of the policy for each batch of the streams."""
 
     optimizer: Optimizer
 
-    def start(self, problem: Problem, policy: Any, key: PRNGKeyArray) -> State:
-        state = super().start(problem, policy, key)
-        (moved, fitted), streams = state.memory
-        # The entropy of real actions has no limit, and a large weight would widen them for ever.
-        extra = _EXTRA_ENTROPY if isinstance(problem.action_space, Discrete) else 0
-        moved = moved, jnp.asarray(extra, self.entropy_weight.dtype)
-        return state._replace(memory=((moved, fitted), streams))
-
-    def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
-        policy, (moments, extra) = actor
-        objective = functools.partial(
-            surrogate, batch=batch, entropy_weight=self.entropy_weight + extra
-        )
-        policy, moments = ascend(self.optimizer, policy, moments, objective)
-        return policy, (moments, _FADING * extra)
+    def _improved(self, actor: Learner, batch: Batch, weight: Scalar, key: PRNGKeyArray) -> Learner:
+        return ascend(self.optimizer, *actor, lambda policy: surrogate(policy, batch, weight))

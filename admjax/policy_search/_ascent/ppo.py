@@ -16,20 +16,22 @@ from .._training.batches import (
     CRITIC_RATES,
     Batch,
     Batched,
+    Bonus,
     Learner,
     Passes,
-    entropy_weight_of,
     ratios_and_entropies,
 )
 from .._training.experience import Scalar
 from .._training.recurrent import recurrent_and_hidden
 from .._training.results import Options, Training
 from .._training.sampler import Sampler
-from .._training.training import train
+from .._training.training import or_defaults, train
 from .._training.updates import Optimizer, Rates, chosen_optimizer, follow
 
 # Over this many steps, a faster spread narrows before the mean has found the best actions.
 _RATES = Rates(2e-3, 2e-3)
+# A hidden state keeps the advantages noisy to the end, so only a falling rate lets a policy settle.
+_HIDDEN_RATES = _RATES._replace(settling=1000)
 
 
 def ppo(
@@ -38,14 +40,14 @@ def ppo(
     *,
     key: PRNGKeyArray,
     recurrent: bool = False,
-    iterations: int = 64,
+    iterations: int | None = None,
     episodes: int = 32,
     steps: int | None = None,
     episode_steps: int | None = None,
     epochs: int = 4,
     minibatches: int = 8,
     clip: ArrayLike = 0.2,
-    max_kl: ArrayLike | None = 0.03,
+    max_kl: ArrayLike | None = 0.05,
     entropy_weight: ArrayLike | None = None,
     learning_rate: ArrayLike | None = None,
     optimizer: Optimizer | None = None,
@@ -53,7 +55,7 @@ def ppo(
     critic_learning_rate: ArrayLike | None = None,
     critic_optimizer: Optimizer | None = None,
     gamma: ArrayLike | None = None,
-    lam: ArrayLike = 0.9,
+    lam: ArrayLike | None = None,
     **options: Unpack[Options],
 ) -> Training:
     """Ascend the mean of `min(r A, clip(r) A)` on each batch (book, section 12.5).
@@ -70,7 +72,8 @@ def ppo(
         recurrent: Whether the default policy is a `RecurrentPolicy`, which has a memory. Its
             gradient reaches back through the `steps` of a batch, a minibatch holds whole streams,
             and the critic sees the policy's summary `h` in place of the observation.
-        iterations: How many batches to gather.
+        iterations: How many batches to gather: by default 64, or 128 for a recurrent policy or
+            with `filter=`.
         episodes: How many episodes run side by side.
         steps: How far each goes in an iteration: by default 64 or, with no critic, to its end.
         episode_steps: The cap on an episode's length: by default the horizon, or 500. With no
@@ -81,16 +84,19 @@ def ppo(
         clip: `r` is clipped to within this of 1.
         max_kl: A step is skipped once the policy has diverged this far from the one that gathered
             the batch. Clipping alone does not hold a narrow Gaussian. `None` skips nothing.
-        entropy_weight: The weight of the policy's entropy in the objective: by default 0, or 0.01
-            for a recurrent policy or with `filter=`.
-        learning_rate: Adam's rate: by default 2e-3 for a network, and else 3e-2.
+        entropy_weight: The weight of the policy's entropy in the objective: by default 0. For a
+            recurrent policy or with `filter=` it is 0.01, plus `0.9**iteration` if the actions are
+            discrete.
+        learning_rate: Adam's rate: by default 2e-3 for a network, and else 3e-2. For a
+            recurrent policy or with `filter=`, the default is divided by `1 + step / 1000`.
         optimizer: Any optax optimiser, in place of Adam.
         critic: A module `observation -> value`, `True` for a `Critic`, or `False` for none.
         critic_learning_rate: As `learning_rate`, but by default 1e-2 for a network.
         critic_optimizer: As `optimizer`.
         gamma: The discount in the advantages. By default it is the problem's, but a critic on a
             problem with `gamma=1` and no horizon uses 0.99.
-        lam: From 0, which trusts the critic, to 1, which uses it only as a baseline.
+        lam: From 0, which trusts the critic, to 1, which uses it only as a baseline. By default
+            it is 0.85, or 0.7 for a recurrent policy or with `filter=`.
         options: See `Options`.
 
     Raises:
@@ -103,18 +109,19 @@ def ppo(
         True
     """
     recurrent, hidden = recurrent_and_hidden(policy, recurrent, options)
+    count, trust = or_defaults((iterations, lam), (128, 0.7) if hidden else (64, 0.85))
     method = PPO(
-        Sampler(problem, critic, episodes, steps, episode_steps, gamma, lam, recurrent),
+        Sampler(problem, critic, episodes, steps, episode_steps, gamma, trust, recurrent),
         Passes(epochs, minibatches),
-        chosen_optimizer(optimizer, learning_rate, rates=_RATES),
+        chosen_optimizer(optimizer, learning_rate, rates=_HIDDEN_RATES if hidden else _RATES),
         chosen_optimizer(
             critic_optimizer, critic_learning_rate, prefix="critic_", rates=CRITIC_RATES
         ),
-        entropy_weight_of(entropy_weight, hidden),
+        Bonus(problem, entropy_weight, hidden),
         as_real("clip", clip, above=0),
         None if max_kl is None else as_real("max_kl", max_kl, above=0),
     )
-    return train(method, problem, policy, key, iterations, options)
+    return train(method, problem, policy, key, count, options)
 
 
 class PPO(Batched):
@@ -124,12 +131,12 @@ class PPO(Batched):
     clip: Scalar
     max_kl: Scalar | None
 
-    def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
-        return self.passes.run(self._step_policy, actor, batch, key)
+    def _improved(self, actor: Learner, batch: Batch, weight: Scalar, key: PRNGKeyArray) -> Learner:
+        return self.passes.run(functools.partial(self._step_policy, weight), actor, batch, key)
 
-    def _step_policy(self, actor: Learner, part: Batch) -> Learner:
+    def _step_policy(self, weight: Scalar, actor: Learner, part: Batch) -> Learner:
         parameters, rebuild = split_parameters(actor[0])
-        objective = functools.partial(self._objective, part=part)
+        objective = functools.partial(self._objective, part=part, weight=weight)
         both = jax.value_and_grad(lambda it: objective(rebuild(it)), has_aux=True)
         (value, divergence), gradient = both(parameters)
         new = follow(self.optimizer, *actor, value, gradient, lambda it: objective(it)[0])
@@ -138,11 +145,11 @@ class PPO(Batched):
         arrays, rest = eqx.partition((actor, new), eqx.is_array)
         return eqx.combine(select(divergence > self.max_kl, *arrays), rest[0])
 
-    def _objective(self, policy: Any, part: Batch) -> tuple[Scalar, Scalar]:
+    def _objective(self, policy: Any, part: Batch, weight: Scalar) -> tuple[Scalar, Scalar]:
         """The clipped objective, and an estimate of how far the policy has diverged."""
         policy, part = part.memoryless(policy)
         ratio, entropy = ratios_and_entropies(policy, part)
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gains = jnp.minimum(ratio * part.advantage, clipped * part.advantage)
-        objective = (part.weight * (gains + self.entropy_weight * entropy)).mean()
+        objective = (part.weight * (gains + weight * entropy)).mean()
         return objective, (part.weight * (ratio - 1 - jnp.log(ratio))).mean()

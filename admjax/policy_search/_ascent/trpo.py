@@ -12,10 +12,10 @@ from .._training.batches import (
     CRITIC_RATES,
     Batch,
     Batched,
+    Bonus,
     Learner,
     Passes,
     Samples,
-    entropy_weight_of,
     surrogate,
 )
 from .._training.experience import Scalar, log_probs
@@ -87,7 +87,7 @@ def trpo(
         chosen_optimizer(
             critic_optimizer, critic_learning_rate, prefix="critic_", rates=CRITIC_RATES
         ),
-        entropy_weight_of(entropy_weight, hidden),
+        Bonus(problem, entropy_weight, hidden),
         TrustRegion(limit, damped, cg_iterations),
     )
     return train(method, problem, policy, key, count, options)
@@ -96,7 +96,7 @@ def trpo(
 class _TRPO(Batched):
     region: TrustRegion
 
-    def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
+    def _improved(self, actor: Learner, batch: Batch, weight: Scalar, key: PRNGKeyArray) -> Learner:
         policy, _ = actor
         theta, policy_of = as_vector(policy)
         old, flat = batch.memoryless(policy)
@@ -106,7 +106,7 @@ class _TRPO(Batched):
             limiting *= self.sampler.gamma**flat.time
 
         def gain(theta: Vector) -> Scalar:
-            return surrogate(policy_of(theta), batch, self.entropy_weight)
+            return surrogate(policy_of(theta), batch, weight)
 
         def divergence(theta: Vector, weights: Samples) -> Scalar:
             return (weights * _divergences(old, flat, *batch.memoryless(policy_of(theta)))).sum()

@@ -1,6 +1,6 @@
 """The training loop, and the parts that its methods share."""
 
-from .batches import Passes
+from .batches import Bonus, Passes
 from .critic import joined, joined_space
 from .experience import Episodes, Experience, Scalar, Score, log_probs
 from .sampler import Sampler

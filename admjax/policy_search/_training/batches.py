@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from ..._numerics.arrays import take
 from ..._numerics.control import scan_modules
-from ...core import Problem, Uniform
+from ...core import Discrete, Problem, Uniform
 from ...core._errors import as_count, as_real
 from ...core._interfaces import from_key
 from . import critic as _critic
@@ -28,9 +28,6 @@ Samples = Float[Array, " sample"]
 # A policy or a critic, with its optimiser's state.
 Learner = tuple[Any, PyTree]
 
-# The default weight of the entropy where the state is hidden. A policy must there go on trying
-# actions that fail at first, until it has learned from its history when they pay.
-_HIDDEN_ENTROPY = 0.01
 # Advantages are only as good as the critic, so it learns faster than the policy.
 CRITIC_RATES = Rates(1e-2, 1e-2)
 
@@ -106,21 +103,44 @@ class Passes(eqx.Module):
         return scan_modules(take_step, learner, orders.reshape(-1, grid[1]) % size)[0]
 
 
+class Bonus(eqx.Module):
+    """The weight of the entropy in an iteration: `lasting + extra * fading**iteration`."""
+
+    lasting: Scalar
+    extra: Scalar
+    fading: Scalar
+
+    def __init__(
+        self, problem: Problem, given: ArrayLike | None, hidden: bool = False, fading: float = 0.9
+    ) -> None:
+        # Where the state is hidden, a risky action fails until the policy has learned from its
+        # history when that pays, so it must be kept from giving the action up. The entropy of real
+        # actions has no limit, and a large weight would widen them for ever.
+        explores = hidden and given is None
+        extra = explores and isinstance(problem.action_space, Discrete)
+        self.lasting = as_real("entropy_weight", 0.01 * explores if given is None else given)
+        self.extra, self.fading = as_real("extra", float(extra)), as_real("fading", fading)
+
+    def at(self, iteration: Int[Array, ""]) -> Scalar:
+        """The weight in this iteration."""
+        return self.lasting + self.extra * self.fading**iteration
+
+
 class Batched(Method):
     """A method that learns from one batch in each iteration.
 
-    Its memory is the states of the policy's and the critic's optimisers, and the streams.
+    Its memory is the states of both optimisers with the count of iterations, and the streams.
     """
 
     sampler: Sampler
     passes: Passes
     optimizer: Optimizer | None
     critic_optimizer: Optimizer
-    entropy_weight: Scalar
+    bonus: Bonus
 
     @abc.abstractmethod
-    def _improved(self, actor: Learner, batch: Batch, key: PRNGKeyArray) -> Learner:
-        """The policy after learning from a batch."""
+    def _improved(self, actor: Learner, batch: Batch, weight: Scalar, key: PRNGKeyArray) -> Learner:
+        """The policy after learning from a batch, with this `weight` on its entropy."""
 
     def is_recurrent(self) -> bool:
         return self.sampler.recurrent
@@ -129,7 +149,7 @@ class Batched(Method):
         critic, streams = self.sampler.start(problem, policy, key)
         moved = None if self.optimizer is None else first_state(self.optimizer, policy)
         fitted = None if critic is None else first_state(self.critic_optimizer, critic)
-        return State(policy, critic, ((moved, fitted), streams))
+        return State(policy, critic, ((moved, fitted, jnp.int32(0)), streams))
 
     def step(self, problem: Problem, state: State, key: PRNGKeyArray) -> Outcome:
         (moments, streams), (key, order_key) = state.memory, jax.random.split(key)
@@ -151,7 +171,7 @@ class Batched(Method):
         memory: Recall | None = None,
     ) -> tuple[Any, Any, PyTree]:
         """The policy, the critic and the optimisers' states, after learning from these steps."""
-        (moved, fitted), gamma = moments, self.sampler.gamma
+        (moved, fitted, done), gamma = moments, self.sampler.gamma
         head, observations = policy, seen.observation
         if memory is not None:
             head, seen = policy.head, jax.vmap(policy._summarised)(memory, seen)
@@ -168,10 +188,10 @@ class Batched(Method):
             log_prob = flat.log_prob.reshape(seen.time.shape)
             own = rows._replace(observation=observations, log_prob=log_prob, memory=memory)
         # One loop for both is slower on a CPU, where XLA then hands each step between threads.
-        policy, moved = self._improved((policy, moved), own, key)
+        policy, moved = self._improved((policy, moved), own, self.bonus.at(done), key)
         if critic is not None:
             critic, fitted = self.passes.run(self._step_critic, (critic, fitted), flat, key)
-        return policy, critic, (moved, fitted)
+        return policy, critic, (moved, fitted, done + 1)
 
     def _step_critic(self, learner: Learner, part: Batch) -> Learner:
         def objective(critic: Any) -> Scalar:
@@ -179,13 +199,6 @@ class Batched(Method):
             return -(part.weight * _critic.half_squares(critic, errors)).mean()
 
         return ascend(self.critic_optimizer, *learner, objective)
-
-
-def entropy_weight_of(given: ArrayLike | None, hidden: bool) -> Scalar:
-    """The user's weight, or else the default one."""
-    return as_real(
-        "entropy_weight", (_HIDDEN_ENTROPY if hidden else 0.0) if given is None else given
-    )
 
 
 def surrogate(policy: Any, batch: Batch, entropy_weight: Scalar) -> Scalar:

@@ -15,7 +15,7 @@ from ..._numerics.xla.programs import filter_jit
 from ...core import Problem
 from ...core._errors import as_count
 from ...core._interfaces import as_agent
-from ...core._simulation import estimate, run_episodes
+from ...core._simulation import mean_and_error, run_episodes
 from .results import Evaluations, Options, Training
 
 _EPISODES = 100
@@ -47,7 +47,7 @@ class Evaluator(eqx.Module):
             (returns, lengths, *_), statuses = run_episodes(
                 members, problem, agent, own, self.steps, False, False
             )
-            row = *estimate(problem, agent, returns), lengths.mean(dtype=dtype)
+            row = *mean_and_error(problem, agent, returns), lengths.mean(dtype=dtype)
             return jnp.array(row, dtype), statuses.failed.any()
 
         # Runs under `vmap` share their iteration, so this stays a branch.

@@ -26,10 +26,14 @@ _Objective = Callable[[_Module], Float[Array, ""]]
 
 @jax.tree_util.register_static
 class Rates(NamedTuple):
-    """Adam's default rates for a network: for its weights, and for a Gaussian's `log_sd`."""
+    """Adam's default rates for a network: for its weights, and for a Gaussian's `log_sd`.
+
+    With `settling`, both are divided by `1 + step / settling`.
+    """
 
     weights: float
     spread: float
+    settling: int | None = None
 
 
 # A Gaussian's spread, a table and a linear map have to move much further than a network's weights.
@@ -203,7 +207,10 @@ def adam(rate: Array | None, deep_rates: Rates = _DEEP_RATES) -> Optimizer:
         return jax.tree.map_with_path(by_default, step)
 
     # On one flat vector, Adam is three kernels and not three for each array.
-    return optax.chain(optax.flatten(optax.scale_by_adam(eps=_ADAM_FLOOR)), optax.stateless(scale))
+    rules = [optax.flatten(optax.scale_by_adam(eps=_ADAM_FLOOR)), optax.stateless(scale)]
+    if rate is None and (settling := deep_rates.settling):
+        rules.append(optax.scale_by_schedule(lambda step: 1 / (1 + step / settling)))
+    return optax.chain(*rules)
 
 
 def _norm(gradient: PyTree) -> Float[Array, ""]:
