@@ -1,5 +1,6 @@
 """`solve` and `evaluate`: they pick the method that suits the model and the criterion."""
 
+import inspect
 import pkgutil
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 from . import games, mdps, models, pomdps
 from ._numerics.arrays import is_traced, stop_gradients
 from .core import FiniteProblem, Problem
+from .core._errors import check_keywords
 from .core._interfaces import Policy, require_problem
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ def _solve_semi_markov(problem: "SemiMarkovMDP", **options: Any) -> "Solution":
 
 def _solve_pomdp(problem: "DiscretePOMDP", **options: Any) -> "pomdps.Solution":
     if "max_beliefs" in options or is_traced(stop_gradients((problem, options))):
+        check_keywords(options, inspect.signature(pomdps.compiled_search).parameters)
         return pomdps.compiled_search(problem, **options)
     from .pomdps._search import solve_anytime  # It loads SciPy's sparse solvers.
 

@@ -148,13 +148,15 @@ def test_a_bad_member_is_flagged_and_spoils_no_other(float32):
     np.testing.assert_allclose(solution.value[~bad], 12.11, atol=0.005)
 
 
-def test_a_model_that_is_too_large_is_refused_before_any_work():
+def test_large_models_and_bad_options_are_refused_before_any_work():
     with pytest.raises(ValueError, match=r"at most 64 states, not 257.*grad still works"):
         jax.eval_shape(adm.solve, problems.rock_sample(4, 4))
     with pytest.raises(ValueError, match=r"1000000 steps.*past its limit"):
         jax.eval_shape(functools.partial(adm.solve, horizon=10**6), problems.tiger())
     with pytest.raises(ValueError, match="max_beliefs must exceed the 2 states"):
         adm.solve(problems.tiger(), max_beliefs=2)
+    with pytest.raises(TypeError, match="Did you mean 'max_beliefs'"):
+        jax.eval_shape(functools.partial(adm.solve, max_belief=8), problems.tiger())
     with pytest.raises(ValueError, match="gamma < 1 or horizon="):
         pomdps.compiled_search(problems.machine_replacement())
 
