@@ -16,7 +16,7 @@ from ..._numerics.arrays import float_dtype, is_traced, largest
 from ..._numerics.random.threefry import Words, key_words
 from ..._numerics.ties import first_best
 from ..._numerics.xla.programs import filter_jit
-from ...core import Agent, Discrete, FiniteProblem, Problem, Spec, Transition
+from ...core import Agent, Discrete, FiniteProblem, Spec, Transition
 from ...core._errors import as_count
 from ...core._interfaces import Available, require_problem
 from ...core._iteration import CONVERGED, Status
@@ -98,7 +98,8 @@ class Planner(Agent):
     state, and the agent tracks one from its observations.
     """
 
-    model: Problem
+    # A problem or a filter is given. With a hidden state, what is kept is a `BeliefMDP`.
+    model: Any
     _: dataclasses.KW_ONLY
     depth: int = eqx.field(static=True)
 

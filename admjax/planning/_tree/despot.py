@@ -21,7 +21,7 @@ from ...core._pytrees import as_function
 from ...core._simulation import substreams
 from ...models import DiscretePOMDP
 from ...models._checks import as_array
-from .._planner.beliefs import BeliefMDP, as_alphas, as_beliefs
+from .._planner.beliefs import as_alphas, as_beliefs
 from .._planner.dynamics import SearchDynamics, after, entry
 from .._planner.failures import Failure
 from .._planner.planner import Plan, Planner, Root, greedy
@@ -51,7 +51,6 @@ class DeterminizedSparseTreeSearch(Planner):
             an array of alpha vectors, or anything with `alphas`.
     """
 
-    model: BeliefMDP
     _: dataclasses.KW_ONLY
     scenarios: int = eqx.field(static=True)
     leaf_value: Values = 0.0

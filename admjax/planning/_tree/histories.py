@@ -16,7 +16,7 @@ from ...core._interfaces import Policy, Space, blank
 from ...core._pytrees import overrides
 from ...core._simulation import Wrapper
 from ...models import DiscretePOMDP
-from .._planner.beliefs import BeliefMDP, as_beliefs
+from .._planner.beliefs import as_beliefs
 from .._planner.dynamics import SearchDynamics, entry
 from .._planner.planner import Planner
 from .._planner.state_index import Keys, StateIndex, as_words
@@ -30,7 +30,6 @@ _MOST_LISTED = 2**22
 class HistoryPlanner(Planner):
     """A planner that runs `MCTS` on histories. Its leaves and rollouts see the hidden state."""
 
-    model: BeliefMDP
     _: dataclasses.KW_ONLY
     simulations: int = eqx.field(static=True)
     exploration: ArrayLike | None = None
