@@ -1,6 +1,7 @@
 """One method at one point of the sweep with one seed, and what is measured of it."""
 
 import dataclasses
+import inspect
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -73,7 +74,7 @@ def trial(
     if "solver" in (method := config["methods"][label]):
         arguments = arguments_of(label, method, settings)
         solver = arguments.pop("solver")
-        if _calls.resolve(solver) is solve and isinstance(problem, DiscretePOMDP):
+        if inspect.unwrap(_calls.resolve(solver)) is solve and isinstance(problem, DiscretePOMDP):
             solver = "pomdps.anytime_search"  # so that its reach does not depend on the sweep
         result = _calls.call(solver, arguments, problem, key)
         metrics, policy = _measured(result), getattr(result, "policy", None)
