@@ -72,7 +72,7 @@ def rover() -> Contest:
     return docking, 15, 25, policies | dict(_planners(docking, depth=10, simulations=1000))
 
 
-def _planners(problem: adm.Problem, **options: int) -> Iterator[tuple[str, adm.Agent]]:
+def _planners(problem: adm.Problem, **options: Any) -> Iterator[tuple[str, adm.Agent]]:
     return ((kind.__name__, kind(problem, **options)) for kind in PLANNERS)
 
 

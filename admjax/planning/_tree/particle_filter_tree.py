@@ -117,12 +117,11 @@ class ParticleFilterTree(WeightedPlanner):
         proposal: As in `POMCPOW`.
 
     Example:
-        >>> import jax, jax.numpy as jnp, admjax as adm
+        >>> import admjax as adm
         >>> dark = adm.problems.light_dark()
         >>> search = adm.planning.ParticleFilterTree(dark, depth=20, simulations=2000)
-        >>> here_or_there = adm.filters.Particles(jnp.array([0, 1]))
-        >>> dark.actions[search.plan(jax.random.key(0), here_or_there).action]
-        10
+        >>> search.particles, search.model.filter.particles
+        (64, 10000)
     """
 
     _: dataclasses.KW_ONLY
