@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import threading
@@ -143,7 +144,7 @@ def test_a_failure_on_either_thread_is_raised_and_leaves_no_thread(monkeypatch, 
         if error is MemoryError:
             raise error
 
-    with pytest.raises(error), meter.Meter().sharing() as do:
+    with pytest.raises(error), contextlib.closing(meter.Meter()) as own, own.sharing() as do:
         do(1e9, job)
         assert started.wait(60)
         if error is KeyboardInterrupt:

@@ -120,6 +120,7 @@ def _tighten(tables: SearchTables, budget: Budget, dtype: np.dtype) -> tuple[Bou
             # The products are small. BLAS threads gain little, and on a busy machine their waits
             # for each other make the search ten times slower.
             threadpool_limits(1, "blas"),
+            contextlib.closing(tables.meter),
             _display() as show,
             contextlib.suppress(Stopped),
         ):

@@ -5,14 +5,14 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
 from ...core._devices import usable_cores
 
 # Smaller jobs would lose more to handing over Python's lock than another core gains.
-_WORTH_SHARING = 3e5
+_WORTH_SHARING = 1e5
 
 
 class Stopped(Exception):
@@ -29,6 +29,8 @@ class Meter:
         self.max_seconds = math.inf if max_seconds is None else max_seconds
         self.stop = stop or threading.Event()
         self._helpers = usable_cores() - 1
+        # A thread starts only once there is a job for it, and is kept: a new one is slow to help.
+        self._pool = ThreadPoolExecutor(max(self._helpers, 1))
 
     @property
     def seconds(self) -> float:
@@ -56,16 +58,20 @@ class Meter:
                 finished.result()
             # A second job waits for each thread, which would else idle while this one works.
             if work >= _WORTH_SHARING and len(handed) < 2 * self._helpers:
-                handed[pool.submit(job, *arguments)] = partial(job, *arguments)
+                handed[self._pool.submit(job, *arguments)] = partial(job, *arguments)
             else:
                 job(*arguments)
 
-        # A thread starts only once there is a job for it.
-        with ThreadPoolExecutor(max(self._helpers, 1)) as pool:
+        try:
             yield do
             for future, job in reversed(handed.items()):
                 if future.cancel():
                     job()
-        for future in handed:
-            if not future.cancelled():
-                future.result()
+        finally:
+            wait(running := [future for future in handed if not future.cancel()])
+        for future in running:
+            future.result()
+
+    def close(self) -> None:
+        """End the threads."""
+        self._pool.shutdown()
