@@ -65,6 +65,8 @@ nav:
       - approximation.md
       - planning.md
       - policy-search.md
+      - training.md
+      - control.md
       - validation.md
   - Learning:
       - bandits.md
