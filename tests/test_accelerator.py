@@ -69,8 +69,11 @@ def test_both_backends_learn_alike(key, agent, checkpoints):
     [adm.mdps.modified_policy_iteration, pytest.param(adm.mdps.value_iteration, marks=thorough)],
 )
 def test_an_accelerator_solves_within_its_bound(form, solver):
+    # A CPU fuses the written-out sweeps across their barriers. The older code generator, which
+    # these tests otherwise use, then needs memory that doubles with each sweep.
+    options = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
     with tuned_for(ACCELERATOR):
-        solution = solver(getattr(CASE, form)(0.9))
+        solution = jax.jit(solver, compiler_options=options)(getattr(CASE, form)(0.9))
     bound = float(solution.error_bound)
     assert abs(np.asarray(solution.U) - optimal_values(CASE, 0.9)).max() <= bound < 1e-6
 
