@@ -59,15 +59,15 @@ class Critic(eqx.Module):
         space: Space | None = None,
     ) -> None:
         require_one_agent(problem)
-        space = problem.observation_space if space is None else space
+        seen: Space = problem.observation_space if space is None else space
         self._horizon = problem.horizon
-        self._spaces = (space, problem.action_space) if of_actions else None
+        self._spaces = (seen, problem.action_space) if of_actions else None
         if of_actions:
-            space = joined_space(problem, space)
+            seen = joined_space(problem, seen)
         if hidden is None:
-            hidden = () if isinstance(space, Discrete) else (64, 64)
+            hidden = () if isinstance(seen, Discrete) else (64, 64)
         outputs = 1 if self._horizon is None else 3
-        self.network = Network(space, outputs, hidden=hidden, key=key, activation=activation)
+        self.network = Network(seen, outputs, hidden=hidden, key=key, activation=activation)
         self._shift = self._scale = jnp.zeros_like(self.network.biases[0], shape=())
 
     def __call__(self, observation: Any, action: Any = None, *, time: ArrayLike = 0) -> Scalar:
@@ -156,8 +156,8 @@ def half_squares(critic: Any, errors: Float[Array, "*steps"]) -> Float[Array, "*
 
 def joined_space(problem: Problem, observations: Space | None = None) -> Box:
     """The space of `joined`."""
-    observations = problem.observation_space if observations is None else observations
-    size = encoded_size(observations) + encoded_size(problem.action_space)
+    seen: Space = problem.observation_space if observations is None else observations
+    size = encoded_size(seen) + encoded_size(problem.action_space)
     ones = jnp.ones(size, float_dtype(problem.gamma))
     return Box(-ones, ones)
 
