@@ -57,11 +57,15 @@ def run(
     It works under `jit` and `vmap`, and the result is differentiable in the model. With
     nothing traced, the Gaussian filters compute in float64 wherever that could matter.
 
+    Like an agent's filter, it is not told whether the episode has ended, so a terminal state stays
+    in the belief. `smooth` takes that evidence too.
+
     Args:
         filter: Any filter.
         observations: One for each action, along the first axis. With one more, as `rollout`
             records them, the first is a reading of the first state. It is taken for a placeholder
-            and skipped unless the model `observes_start`. A masked entry is missing, as NaN is.
+            and skipped unless the model `observes_start`. Discrete ones may be labels. A real one
+            that is `None` or masked is missing, as NaN is.
         actions: By default all are 0, and the first observation is of the first state if the
             model `observes_start`.
         key: The source of a particle filter's randomness.

@@ -16,12 +16,18 @@ def random_pomdp(seed, **keywords):
     return adm.DiscretePOMDP(T, np.eye(3, 2), O, 0.9, start=start, **keywords)
 
 
-def paths(model, actions, observations):
-    """The probability of each path of states, the one before the first action too."""
+def paths(model, actions, observations, terminated=False):
+    """The probability of each path of states, the one before the first action too.
+
+    Of those reached, only the last may be terminal. `terminated` says whether it is, or is `None`.
+    """
+    terminal = np.asarray(model.terminal)
     T, O, start = (np.asarray(x, float) for x in (model.T, model.O, model.start))
     joint = np.zeros((model.n_states,) * (len(actions) + 1))
     readings = [None] * (len(actions) + 1 - len(observations)) + list(observations)
     for path in itertools.product(*map(range, joint.shape)):
+        if terminal[list(path[1:-1])].any() or terminated not in (None, terminal[path[-1]]):
+            continue
         moves = [T[s, a, reached] for s, a, reached in zip(path, actions, path[1:], strict=False)]
         seen = zip([0, *actions], path, readings, strict=True)
         joint[path] = start[path[0]] * np.prod(moves + [O[at] for at in seen if at[2] is not None])
@@ -32,11 +38,12 @@ def marginal(joint, *axes):
     return np.einsum(joint / joint.sum(), range(joint.ndim), axes)
 
 
-def expected_counts(model, actions, observations):
+def expected_counts(model, actions, observations, terminated=None):
     """Of `T`, `O` and `start`, over several sequences."""
     T, O, start = (np.zeros(x.shape) for x in (model.T, model.O, model.start))
-    for taken, seen in zip(actions, observations, strict=True):
-        joint = paths(model, taken, seen)
+    terminated = terminated or [False] * len(actions)
+    for taken, seen, ended in zip(actions, observations, terminated, strict=True):
+        joint = paths(model, taken, seen, ended)
         start += marginal(joint, 0)
         for t, (action, reading) in enumerate(zip(taken, seen, strict=True)):
             T[:, action] += marginal(joint, t, t + 1)

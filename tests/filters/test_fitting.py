@@ -17,16 +17,20 @@ ONE_STEP = {"max_iterations": 1, "throw": False}
 CYCLE = {"actions": [[0] * 60] * 3, "observations": [[0, 0, 1] * 20] * 3}
 
 
-def normalized(counts):
+def normalized(counts, unused):
+    counts = np.where(counts.any(-1, keepdims=True), counts, unused)
     return counts / counts.sum(-1, keepdims=True)
 
 
-def assert_one_step(guess, found, pseudocount=0, tolerance=1e-12):
-    counts = expected_counts(guess, ACTIONS, READINGS)
+def assert_one_step(guess, found, pseudocount=0, tolerance=1e-12, terminated=(False,) * 4):
+    counts = expected_counts(guess, ACTIONS, READINGS, terminated)
     for name, count in zip(("T", "O", "start"), counts, strict=True):
-        assert_allclose(getattr(found.model, name), normalized(count + pseudocount), 0, tolerance)
+        expected = normalized(count + pseudocount, getattr(guess, name))
+        assert_allclose(getattr(found.model, name), expected, 0, tolerance)
     for model, value in zip((guess, found.model), found.history, strict=True):
-        chances = [paths(model, *log).sum() for log in zip(ACTIONS, READINGS, strict=True)]
+        chances = [
+            paths(model, *log).sum() for log in zip(ACTIONS, READINGS, terminated, strict=True)
+        ]
         assert_allclose(value, np.log(chances).sum(), 10 * tolerance)
 
 
@@ -36,6 +40,46 @@ def test_an_iteration_normalises_the_expected_counts(pseudocount):
     found = fit(guess, **LOGS, **ONE_STEP, pseudocount=pseudocount)
     assert_one_step(guess, found, pseudocount)
     assert found.iterations == 1 and not found.converged
+
+
+ENDS = [True, True, False, False]
+
+
+def test_an_iteration_counts_how_each_log_ended():
+    guess = random_pomdp(0, terminal=[False, False, True])
+    found = fit(guess, **LOGS, terminated=ENDS, **ONE_STEP)
+    assert_one_step(guess, found, terminated=ENDS)
+    padded = {name: [(row + [0] * 5)[:5] for row in rows] for name, rows in LOGS.items()}
+    same = fit(guess, **padded, lengths=[5, 1, 0, 3], terminated=ENDS, **ONE_STEP)
+    assert_array_equal(same.history, found.history)
+    with pytest.raises(ValueError, match="needs terminated="):
+        fit(guess, **padded)
+    with pytest.raises(ValueError, match=r"padding.*lengths=logs\.lengths"):
+        fit(guess, **padded, terminated=ENDS)
+    with pytest.raises(ValueError, match="padding"):
+        fit(random_pomdp(0, horizon=3), **padded)
+
+
+@pytest.mark.thorough
+def test_a_hidden_chance_of_ending_is_learned_from_padded_rollouts(key):
+    def pump(wear, failure):
+        T = [
+            [[1 - wear, wear, 0], [1, 0, 0]],
+            [[0, 1 - failure, failure], [1, 0, 0]],
+            np.eye(3)[[2, 2]],
+        ]
+        O, ends = [[[0.85, 0.15], [0.2, 0.8], [0.2, 0.8]]] * 2, [False, False, True]
+        return adm.DiscretePOMDP(
+            T, np.eye(3, 2), O, 0.9, start=[0.9, 0, 0.1], terminal=ends, horizon=12
+        )
+
+    logs = adm.rollout(
+        pump(0.1, 0.2), adm.RandomPolicy(), key=key, steps=20, episodes=4000, record=True
+    )
+    given = {name: getattr(logs, name) for name in (*LOGS, "lengths", "terminated")}
+    found = fit(pump(0.3, 0.5), **given).model
+    assert_allclose(found.T, pump(0.1, 0.2).T, atol=0.03)
+    assert_allclose(found.start, [0.9, 0, 0.1], atol=0.02)
 
 
 def test_logs_may_hold_labels_arrays_gaps_and_placeholders():
@@ -89,6 +133,10 @@ def test_a_symmetric_guess_is_left():
         ({"actions": [*ACTIONS[:3], [0, None, 0]]}, ValueError, "before reading 1 of sequence 3"),
         ({"actions": None}, ValueError, "needs actions="),
         ({"actions": [], "observations": []}, ValueError, "no observations"),
+        ({"lengths": [5, 2, 0, 3]}, ValueError, "sequence 1 must be from 0 to its 1 actions"),
+        ({"lengths": [5, 1]}, ValueError, "an integer for each sequence"),
+        ({"terminated": [False]}, ValueError, r"Boolean array of shape \(4,\)"),
+        ({"terminated": ENDS}, ValueError, "sequence 0 ended, but the model has no terminal"),
         ({"fixed": "Start"}, ValueError, "'start'"),
         ({"fixed": {"T": np.eye(3)}}, ValueError, "Boolean array of shape"),
         ({"starts": 2}, TypeError, "needs a key"),
@@ -98,6 +146,12 @@ def test_a_symmetric_guess_is_left():
 def test_a_mistake_is_named(changes, error, message):
     with pytest.raises(error, match=message):
         fit(random_pomdp(0), **LOGS | changes)
+
+
+def test_a_model_that_actions_move_needs_them():
+    for call in fit, smooth:
+        with pytest.raises(ValueError, match="Ta is not 0, so it needs actions="):
+            call(linear_model(), observations=np.ones((3, 2)))
 
 
 @pytest.mark.thorough
@@ -180,13 +234,23 @@ def test_a_linear_fit_is_level_in_the_entries_that_are_free():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("units", [(1e-6, 1e-6), (1e7, 1e7), (1e-3, 1e4)])
-def test_the_units_of_the_readings_do_not_matter(units):
-    logs = linear_logs(linear_model(), LENGTHS)
-    expected = fit(linear_model(**ROUGH), **logs).log_likelihood
+@pytest.mark.parametrize(
+    ("units", "fixed"),
+    [
+        ((1e-6, 1e-6), "Os"),
+        ((1e7, 1e7), "Os"),
+        ((1e-5, 1e4), "Os"),
+        ((1e-3, 1e4), ()),
+        ((1e-4, 1e-4), "noise_cov"),
+    ],
+)
+def test_the_units_of_the_readings_do_not_matter(units, fixed):
+    logs, guess = linear_logs(linear_model(), LENGTHS), linear_model(**ROUGH | {"Ta": [[1], [1]]})
+    expected = fit(guess, **logs, fixed=fixed).log_likelihood
     expected -= (~np.isnan(np.vstack(logs["observations"])) @ np.log(units)).sum()
     logs["observations"] = [each * units for each in logs["observations"]]
-    assert_allclose(fit(linear_model(**ROUGH), **logs).log_likelihood, expected, atol=0.1)
+    found = fit(guess, **logs, fixed=fixed)
+    assert_allclose([found.log_likelihood, found.by_start[0]], expected, atol=0.1)
 
 
 @pytest.mark.thorough
@@ -204,7 +268,8 @@ def test_a_state_that_the_guess_never_shows_is_brought_in():
     logs = linear_logs(linear_model(), LENGTHS) | {"actions": None}
     found = fit(linear_model(**ROUGH | {"Os": [[1, 0], [1, 0]]}), **logs)
     assert found.by_start[0] < found.log_likelihood - 10
-    assert_allclose(found.log_likelihood, fit(linear_model(), **logs).log_likelihood, atol=0.1)
+    still = linear_model(Ta=ROUGH["Ta"])
+    assert_allclose(found.log_likelihood, fit(still, **logs).log_likelihood, atol=0.1)
 
 
 @pytest.mark.thorough

@@ -113,3 +113,21 @@ def test_a_reading_that_could_be_a_label_is_refused():
     for indices, chance in (jnp.array([1, 2]), 0.06), ([0, 1], 0.15):
         track = filters.run(filters.Discrete(die), observations=indices)
         np.testing.assert_allclose(track.log_likelihood, np.log(chance))
+
+
+def test_filters_take_labels_and_name_a_gap():
+    tiger = adm.problems.tiger()
+    exact, listen, left = filters.Discrete(tiger), tiger.actions[0], tiger.observations[0]
+    track = filters.run(exact, actions=[listen] * 2, observations=np.array([left] * 2))
+    np.testing.assert_allclose(track.belief[0], 0.85**2 / (0.85**2 + 0.15**2))
+    np.testing.assert_allclose(exact.update(None, [0.5, 0.5], listen, left).belief[0], 0.85)
+    with pytest.raises(ValueError, match=r"observations\[1\] is missing.*predict"):
+        filters.run(exact, actions=[0, 0], observations=[0, None])
+    with pytest.raises(ValueError, match="no value 'roar'"):
+        filters.run(exact, actions=[0], observations=["roar"])
+
+
+def test_a_real_reading_that_is_none_is_missing():
+    kalman = filters.Kalman(level())
+    tracks = (filters.run(kalman, observations=[1, gap, 3]) for gap in (None, np.nan))
+    np.testing.assert_array_equal(*(track.beliefs.mean for track in tracks))

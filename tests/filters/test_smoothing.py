@@ -19,19 +19,46 @@ from tests.filters.hindsight import (
 LOG = {"actions": [0, 1, 1, 0, 1], "observations": [2, None, 0, 1, 1]}
 
 
-def assert_enumerated(model, actions, observations):
-    joint = paths(model, actions, observations)
+def assert_enumerated(model, actions, observations, terminated=False):
+    joint = paths(model, actions, observations, terminated)
     joint = joint.sum(0) if len(actions) == len(observations) else joint
-    found = smooth(model, actions=actions, observations=observations)
+    log = {"actions": actions, "observations": observations, "terminated": terminated}
+    found = smooth(model, **log)
     assert_allclose(found.beliefs, [marginal(joint, t) for t in range(joint.ndim)], atol=1e-12)
     assert_allclose(found.log_likelihood, np.log(joint.sum()))
-    path = most_likely_path(model, actions=actions, observations=observations)
+    path = most_likely_path(model, **log)
     assert_allclose(joint[tuple(np.asarray(path))], joint.max())
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_finite_model_agrees_with_every_path(seed):
     assert_enumerated(random_pomdp(seed), **LOG)
+
+
+@pytest.mark.parametrize("terminated", [False, True])
+def test_only_the_last_state_of_a_log_that_ended_is_terminal(terminated):
+    assert_enumerated(random_pomdp(0, terminal=[False, False, True]), **LOG, terminated=terminated)
+
+
+def test_the_horizon_ends_a_log_in_any_state():
+    model = random_pomdp(0, terminal=[False, False, True], horizon=5)
+    joint, found = paths(model, **LOG, terminated=None), smooth(model, **LOG, terminated=True)
+    assert_allclose(found.beliefs, [marginal(joint, t + 1) for t in range(5)], atol=1e-12)
+
+
+@pytest.mark.thorough
+def test_padded_logs_may_be_mapped_over():
+    model = random_pomdp(0, terminal=[False, False, True])
+    lengths, ends = np.array([2, 5, 3]), np.array([True, False, False])
+    found = jax.vmap(lambda n, end: smooth(model, **LOG, lengths=n, terminated=end))(lengths, ends)
+    for at, (n, end) in enumerate(zip(lengths, ends, strict=True)):
+        joint = paths(model, *(each[:n] for each in LOG.values()), end)
+        expected = [marginal(joint, min(t + 1, n)) for t in range(5)]
+        assert_allclose(found.beliefs[at], expected, atol=1e-12)
+        assert_allclose(found.log_likelihood[at], np.log(joint.sum()))
+        assert_allclose(
+            smooth(model, **LOG, lengths=n, terminated=end).beliefs, expected, atol=1e-12
+        )
 
 
 def test_a_reading_of_the_first_state_is_a_placeholder_as_in_run():

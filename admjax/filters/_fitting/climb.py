@@ -28,10 +28,15 @@ _ESCAPES = 3
 
 
 class Family(eqx.Module):
-    """The models that differ from `guess` only in the entries that are `free`."""
+    """The models that differ from `guess` only in the entries that are `free`.
+
+    Attributes:
+        rescaled: The guess in the units of the data. If it differs, it gets a climb of its own.
+    """
 
     guess: Parameters
     free: Parameters
+    rescaled: Parameters | None
 
     @abc.abstractmethod
     def em_step(self, steps: Steps, parameters: Parameters) -> Point:
@@ -45,8 +50,8 @@ class Family(eqx.Module):
         """Extrapolated parameters made valid, or else with a NaN."""
 
     @abc.abstractmethod
-    def scattered(self, noise: Parameters, movable: Parameters) -> Parameters:
-        """A random start around the guess, from uniform noise."""
+    def scattered(self, guess: Parameters, noise: Parameters, movable: Parameters) -> Parameters:
+        """A random start around a guess, from uniform noise."""
 
     @abc.abstractmethod
     def is_symmetric(self, parameters: Parameters) -> Bool[Array, ""]:
@@ -71,6 +76,9 @@ def best_climb(
     """The best climb, and each start's last log-likelihood, in an array with `room` for all."""
     steps, family = _without_derivative((steps, family))
     flat, unflatten = ravel_pytree(family.guess)
+    rescaled = family.guess if family.rescaled is None else family.rescaled
+    # The guess and its rescaled form both count as start 0.
+    first = -(ravel_pytree(rescaled)[0] != flat).any().astype(jnp.int32)
 
     def proceed(carry: Any) -> Bool[Array, ""]:
         done, best, _ = carry
@@ -81,16 +89,18 @@ def best_climb(
         done, best, ends = carry
         noise = draw(Uniform(len(flat)), key, done, flat.dtype)
         movable = jax.tree.map(lambda weight: weight > 0, best.weights)
-        start = select(done == 0, family.guess, family.scattered(unflatten(noise), movable))
-        new = _climb(steps, family, budget, start)
-        wins = (done == 0) | (new.score > best.score + _MARGIN)
+        centre = jax.tree.map(jnp.where, movable, rescaled, family.guess)
+        start = select(done == 0, centre, family.scattered(centre, unflatten(noise), movable))
+        new = _climb(steps, family, budget, select(done == first, family.guess, start))
+        wins = (done == first) | (new.score > best.score + _MARGIN)
         best = select(wins | (new.status.code == Fault.UNDERFLOW), new, best)
-        end = jnp.where(new.status.code < FIRST_FAILURE, new.history[-1], jnp.nan)
-        return done + 1, best, ends.at[done].set(end, mode="drop")
+        own = select(done <= 0, best, new)
+        end = jnp.where(own.status.code < FIRST_FAILURE, own.history[-1], jnp.nan)
+        return done + 1, best, ends.at[jnp.maximum(done, 0)].set(end, mode="drop")
 
     zero, history = jnp.int32(0), jnp.zeros(budget.trace, flat.dtype)
     nothing = Climb(family.guess, family.guess, history[0], history, zero, no_fault())
-    return lax.while_loop(proceed, attempt, (zero, nothing, jnp.zeros(room, flat.dtype)))[1:]
+    return lax.while_loop(proceed, attempt, (first, nothing, jnp.zeros(room, flat.dtype)))[1:]
 
 
 def _climb(steps: Steps, family: Family, budget: Budget, start: Parameters) -> Climb:

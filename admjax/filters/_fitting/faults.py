@@ -42,9 +42,15 @@ def describe_fault(layout: Layout, model: str, status: Any) -> str:
             "repeats others, give more data, or hold observation_cov fixed."
         )
     if status.code == Fault.IMPOSSIBLE:
+        ending = (
+            " Or check lengths and terminated: a state is terminal only at the last step of a "
+            "sequence that terminated, and there it must be."
+        )
         return (
             f"Under the {model}, {layout.place(at)} is impossible: given what came before, it has "
             "probability 0. Make the zeros in T, O or start that rule it out positive."
+            + ending
+            * layout.has_endings
         )
     return (
         f"The log-likelihood is not finite at {layout.place(at)}. Look for a {model} that is not "

@@ -38,6 +38,7 @@ class FiniteFamily(Family):
     """The tables of a `DiscretePOMDP`. Unless it is `careful`, an underflow is a fault."""
 
     successors: Successors
+    terminal: Bool[Array, " s"]
     pseudocount: Float[Array, ""]
     careful: bool = eqx.field(static=True)
 
@@ -45,7 +46,7 @@ class FiniteFamily(Family):
     def of(
         cls, model: DiscretePOMDP, fixed: Mapping[str, Any], pseudocount: Any, careful: bool
     ) -> "FiniteFamily":
-        (tables, successors), n = tables_of(model), model.n_states
+        (tables, successors, terminal), n = tables_of(model), model.n_states
         shapes = {"T": (n, model.n_actions, n), "O": model.O.shape, "start": (n,)}
         if model.n_actions == 1:
             # A hidden Markov model's masks need no axis for its action.
@@ -62,7 +63,7 @@ class FiniteFamily(Family):
             free["T"] = xp.take_along_axis(free["T"], xp.asarray(successors), -1)
         elif successors is not None:
             free["T"] = np.full(successors.shape, free["T"][0, 0, 0])
-        return cls(tables, free, successors, pseudocount, careful)
+        return cls(tables, free, None, successors, terminal, pseudocount, careful)
 
     def model(self, guess: DiscretePOMDP, tables: Tables) -> DiscretePOMDP:
         """The guess with these tables."""
@@ -72,7 +73,7 @@ class FiniteFamily(Family):
         return eqx.tree_at(lambda model: (model.mdp, model.O), guess, (mdp, sensor))
 
     def em_step(self, steps: Steps, parameters: Tables) -> Point:
-        chain = Chain.of(parameters, self.successors)
+        chain = Chain.of(parameters, self.successors, self.terminal)
         if self.careful:
             counts, logs = careful_counts(chain, steps)
             log_likelihood, status = accurate_sum(logs), first_fault(logs, exact=True)
@@ -97,18 +98,18 @@ class FiniteFamily(Family):
 
         return jax.tree.map(table, ahead, last.following, last.weights)
 
-    def scattered(self, noise: Tables, movable: Tables) -> Tables:
+    def scattered(self, guess: Tables, noise: Tables, movable: Tables) -> Tables:
         """Each entry is multiplied by an exponential draw, which makes an even row uniform."""
 
         def table(guess: Array, noise: Array, movable: Array) -> Array:
             return _shared(guess * (1e-3 - jnp.log1p(-noise)), movable, guess)
 
-        return jax.tree.map(table, self.guess, noise, movable)
+        return jax.tree.map(table, guess, noise, movable)
 
     def is_symmetric(self, parameters: Tables) -> Bool[Array, ""]:
         """Whether two states give the same readings, as they did in the guess."""
         rows = jnp.concatenate([self.guess["O"], parameters["O"]]).swapaxes(0, 1)
-        rows = rows.reshape(len(rows), -1)
+        rows = jnp.column_stack([rows.reshape(len(rows), -1), self.terminal.astype(rows.dtype)])
         # Sorted by any irregular sum of their entries, rows that are alike come together.
         mix = np.sin(np.arange(1, rows.shape[1] + 1) ** 2).astype(rows.dtype)
         rows = rows[jnp.argsort((rows * mix[None]).sum(1))]

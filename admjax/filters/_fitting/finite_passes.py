@@ -23,6 +23,7 @@ from ...core._errors import refuse_large
 from ...models import DiscreteMDP, DiscretePOMDP, SparseMDP
 from ...models._checks import decode_underflow
 from ...models._pomdp import corrected
+from .endings import ENDINGS, allowed_states
 from .sequences import Steps
 
 # `T` by `[s, a, k]`, where `k` is the next state or a slot of a sparse row; `O`; and `start`.
@@ -37,7 +38,8 @@ class Chain(NamedTuple):
     """A model's tables, arranged so that a step reads one block of each.
 
     Attributes:
-        sensor: The chance of each `row` from each state. A missing reading has the chance 1.
+        sensor: The chance of each `row` from each state. A row is an action, a reading and an
+            ending. A missing reading has the chance 1.
     """
 
     probs: Float[Array, "a s k"]
@@ -46,13 +48,15 @@ class Chain(NamedTuple):
     start: Float[Array, " s"]
 
     @classmethod
-    def of(cls, tables: Tables, successors: Successors) -> "Chain":
+    def of(cls, tables: Tables, successors: Successors, terminal: Bool[Array, " s"]) -> "Chain":
         sensor = jnp.pad(tables["O"].mT, [(0, 0), (1, 0), (0, 0)], constant_values=1)
+        sensor = jnp.where(allowed_states(terminal)[None, None], sensor[:, :, None], 0)
         probs, successors = jax.tree.map(lambda x: x.swapaxes(0, 1), (tables["T"], successors))
-        return cls(probs, successors, lax.collapse(sensor, 0, 2), tables["start"])
+        return cls(probs, successors, lax.collapse(sensor, 0, 3), tables["start"])
 
     def row(self, step: Steps) -> Int[Array, "..."]:
-        return step.action * (len(self.sensor) // len(self.probs)) + step.observation + 1
+        first = step.action * (len(self.sensor) // len(self.probs))
+        return first + (step.observation + 1) * len(ENDINGS) + step.ending
 
     def at_targets(self, action: Array, values: Array) -> Array:
         """For each of an action's outcomes, the value of the state that it reaches."""
@@ -69,7 +73,7 @@ class Chain(NamedTuple):
 
     def as_tables(self, moves: Array, readings: Array, starts: Array) -> Tables:
         """Numbers in the shapes of `probs`, `sensor` and `start`, in those of the model."""
-        readings = readings.reshape(len(self.probs), -1, len(starts))[:, 1:].mT
+        readings = readings.reshape(len(self.probs), -1, len(ENDINGS), len(starts))[:, 1:].sum(2).mT
         return {"T": moves.swapaxes(0, 1), "O": readings, "start": starts}
 
 
@@ -86,7 +90,8 @@ def stored_mdp(model: DiscretePOMDP) -> DiscreteMDP | SparseMDP:
     return replace(mdp, successors=reached, probs=probs, rewards=paid, overflow=None)
 
 
-def tables_of(model: DiscretePOMDP) -> tuple[Tables, Successors]:
+def tables_of(model: DiscretePOMDP) -> tuple[Tables, Successors, Bool[Array, " s"]]:
+    """The arguments of `Chain.of`."""
     mdp, start = stored_mdp(model), model.start
     if not is_traced(start):
         start = np.asarray(start)
@@ -97,7 +102,7 @@ def tables_of(model: DiscretePOMDP) -> tuple[Tables, Successors]:
     probs, successors = (
         (mdp.T, None) if isinstance(mdp, DiscreteMDP) else (mdp.probs, mdp.successors)
     )
-    return {"T": probs, "O": model.O, "start": start}, successors
+    return {"T": probs, "O": model.O, "start": start}, successors, model.terminal
 
 
 def quick_counts(chain: Chain, steps: Steps) -> tuple[Tables, Array, Bool[Array, ""]]:

@@ -57,6 +57,8 @@ def fit(
     *,
     observations: Any,
     actions: Any = None,
+    lengths: Any = None,
+    terminated: Any = None,
     fixed: Fixed = (),
     pseudocount: ArrayLike = 0.0,
     starts: int = 1,
@@ -71,7 +73,8 @@ def fit(
     every third leaps ahead along the path, unless that loses ground. It climbs to a local optimum.
     A probability or a variance that is 0 in the guess stays 0, and whatever the data say nothing
     of keeps its guess. If it ends with states that the guess could not tell apart either, it adds
-    up to three random starts.
+    up to three random starts. A linear guess whose scale is far from the data's is climbed from
+    twice: as it is, and in the data's units.
 
     It works under `jit` and `vmap`, and has no derivative. With nothing traced it computes in
     float64.
@@ -83,7 +86,12 @@ def fit(
         observations: A list of sequences of any lengths, an array with a row for each, or one
             sequence. Each is timed as in `run`. Discrete readings are labels or indices. `None`,
             NaN, a masked entry and the index -1 are missing, as one entry of a vector may be.
-        actions: The same for the actions, of which none may be missing.
+        actions: The same for the actions, of which none may be missing. They are needed unless the
+            model has one action, or its `Ta` is 0.
+        lengths: How many actions of each sequence were taken, as in `Rollouts`. What follows is
+            padding. It is needed if sequences of one size hold an episode that ended.
+        terminated: Whether each sequence's last step ended its episode, as in `Rollouts`, or one
+            flag for all. It is needed if the model has terminal states.
         fixed: The names of the parts to keep, or a dict from names to Boolean arrays that are true
             at the entries to keep.
         pseudocount: What to add to each expected count of a finite model, so that no probability
@@ -108,7 +116,8 @@ def fit(
         [[0.0, 1.0], [1.0, 0.0]]
     """
     model = checked_model("fit", guess)
-    steps, layout = read_steps(model, observations, actions, holds_many(model, observations))
+    many = holds_many(model, observations)
+    steps, layout = read_steps(model, observations, actions, lengths, terminated, many)
     if not layout.lengths.sum():
         raise ValueError("There are no observations to fit to.")
     starts, most = as_count("starts", starts), as_count("max_iterations", max_iterations)
@@ -131,7 +140,7 @@ def fit(
             "pseudocount is for finite models, and a LinearGaussianPOMDP has no counts."
         )
     else:
-        family = LinearFamily.of(model, as_masks(fixed))
+        family = LinearFamily.of(model, as_masks(fixed), steps)
     best, ends = climbed(family)
     if not is_traced(best) and best.status.code == Fault.UNDERFLOW:
         best, ends = climbed(dataclasses.replace(family, careful=True))
@@ -149,7 +158,8 @@ def fit(
     fitted: Any = family.model(model, best.parameters)  # pyright: ignore[reportArgumentType]
     log_likelihood, dtype = best.history[-1], model.gamma.dtype
     if isinstance(family, LinearFamily) and log_likelihood.dtype != dtype:
-        rounded = dataclasses.replace(family, guess=matrices_of(fitted))
+        matrices = matrices_of(fitted)
+        rounded = dataclasses.replace(family, guess=matrices, rescaled=matrices)
         log_likelihood = climbed(rounded, np.zeros(()), 0, 1)[0].history[0]
         _refuse_rounded(best, log_likelihood, layout.lengths.sum())
     return Fit(

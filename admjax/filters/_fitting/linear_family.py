@@ -25,6 +25,7 @@ from .climb import Family
 from .faults import Fault, first_fault
 from .fixed import free_entries
 from .linear_passes import COVARIANCES, Filtered, Matrices, System, filtered, matrices_of, moments
+from .linear_units import in_data_units
 from .sequences import Steps
 
 # In roundings. It damps a change along regressors that repeat each other, and moves no optimum.
@@ -45,14 +46,16 @@ class LinearFamily(Family):
     precision: Any = eqx.field(static=True)
 
     @classmethod
-    def of(cls, model: LinearGaussianPOMDP, fixed: Mapping[str, Any]) -> "LinearFamily":
+    def of(
+        cls, model: LinearGaussianPOMDP, fixed: Mapping[str, Any], steps: Steps
+    ) -> "LinearFamily":
         guess = matrices_of(model)
         free = free_entries(fixed, {name: part.shape for name, part in guess.items()})
         for name in COVARIANCES:
             _require_blocks(name, free[name], getattr(model, name))
         dynamics, sensor = np.hstack([free["Ts"], free["Ta"]]), free["Os"]
         uneven = bool((dynamics != dynamics[:1]).any()), bool((sensor != sensor[:1]).any())
-        return cls(guess, free, uneven, model.gamma.dtype)
+        return cls(guess, free, in_data_units(guess, free, steps), uneven, model.gamma.dtype)
 
     def model(self, guess: LinearGaussianPOMDP, matrices: Matrices) -> LinearGaussianPOMDP:
         """The guess with these matrices."""
@@ -103,8 +106,8 @@ class LinearFamily(Family):
         sensor = self._definite(ahead["observation_cov"], 0)[0]
         return ahead | {"observation_cov": sensor + 0 * jnp.concatenate(kept).sum()}
 
-    def scattered(self, noise: Matrices, movable: Matrices) -> Matrices:
-        guess, centred = self.guess, jax.tree.map(lambda x: 2 * x - 1, noise)
+    def scattered(self, guess: Matrices, noise: Matrices, movable: Matrices) -> Matrices:
+        centred = jax.tree.map(lambda x: 2 * x - 1, noise)
         states = _deviations(guess["noise_cov"] + guess["start_cov"])
         readings = dot(abs(guess["Os"]), states) + _deviations(guess["observation_cov"])
         new = guess | {name: guess[name] * 10 ** centred[name][0, 0] for name in COVARIANCES}

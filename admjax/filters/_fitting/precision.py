@@ -13,7 +13,8 @@ from ..._numerics.arrays import is_traced
 from ..._numerics.xla.tracing import is_outermost
 from ...models import DiscretePOMDP
 from .._interface.inputs import narrowed
-from .sequences import Model, Steps
+from .endings import Model
+from .sequences import Steps
 
 _Result = TypeVar("_Result")
 

@@ -3,9 +3,8 @@
 One loop then serves sequences of any lengths, in time and memory that follow their sum.
 """
 
-import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,13 +12,11 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from ..._numerics.arrays import array_module, is_traced
-from ...core._errors import raise_if
-from ...models import DiscretePOMDP, LinearGaussianPOMDP
+from ...models import DiscretePOMDP
 from ...models._checks import refuse
 from ...models._labels import GAP, Labels, as_indices, is_series
 from .._interface.inputs import as_members
-
-Model = DiscretePOMDP | LinearGaussianPOMDP
+from .endings import GOES_ON, UNKNOWN, Model, forbid, read_endings, read_lengths
 
 # Arrays grow by this many steps or by a sixteenth, so that similar logs share a program.
 _LEAST_STEPS, _KEPT_BITS = 256, 5
@@ -33,12 +30,14 @@ class Steps(NamedTuple):
         observation: What was read of it; `GAP` or NaN if nothing.
         first: Whether it begins a sequence.
         real: False for padding, each step of which is an empty sequence.
+        ending: What the log says of whether the state is terminal.
     """
 
     action: Any
     observation: Any
     first: Bool[Any, " step"]
     real: Bool[Any, " step"]
+    ending: Int[Any, " step"]
 
 
 class Layout(NamedTuple):
@@ -47,6 +46,7 @@ class Layout(NamedTuple):
     offsets: Int[np.ndarray, " sequence"]
     lengths: Int[np.ndarray, " sequence"]
     many: bool
+    has_endings: bool
 
     def place(self, step: Any) -> str:
         """A step, as the user would count it."""
@@ -56,41 +56,52 @@ class Layout(NamedTuple):
         return f"reading {reading}" + f" of sequence {sequence}" * self.many
 
 
-def read_steps(model: Model, observations: Any, actions: Any, many: bool) -> tuple[Steps, Layout]:
+def read_steps(
+    model: Model, observations: Any, actions: Any, lengths: Any, terminated: Any, many: bool
+) -> tuple[Steps, Layout]:
     """Sequences or, unless `many`, one sequence, with the timing of `run`."""
-    seen, lengths = _joined("observation", model, observations, many)
+    seen, readings = _joined("observation", model, observations, many)
     if actions is not None:
         taken, moves = _joined("action", model, actions, many)
-    elif isinstance(model, DiscretePOMDP) and model.n_actions > 1:
-        raise ValueError(f"The model has {model.n_actions} actions, so it needs actions=.")
     else:
-        moves = np.maximum(lengths - model.observes_start, 0)
+        _allow_no_actions(model, lengths)
+        moves = np.maximum(readings - model.observes_start, 0)
         taken = np.zeros((moves.sum(), *model.action_space.shape), np.int32)
-    if len(moves) != len(lengths):
+    if len(moves) != len(readings):
         raise ValueError(
-            f"There are {len(lengths)} sequences of observations, but {len(moves)} of actions."
+            f"There are {len(readings)} sequences of observations, but {len(moves)} of actions."
         )
-    extra = lengths - moves
+    extra = readings - moves
     refuse(
         (extra != 0) & (extra != 1),
         lambda at: (
             f"{f'In sequence {at}, ' * many}{moves[at]} actions need {moves[at]} observations, or "
-            f"one more for the first state, not {lengths[at]}."
+            f"one more for the first state, not {readings[at]}."
         ),
     )
+    made = moves if lengths is None else read_lengths(lengths, moves, many)
+    is_rectangle = _is_array(observations) or (len(moves) > 1 and not np.ptp(moves))
+    endings = read_endings(model, terminated, made, many, is_rectangle and lengths is None)
 
-    count, firsts = int((moves + 1).sum()), np.cumsum(moves + 1) - moves - 1
+    # Traced lengths cannot set a shape, so the steps beyond them stay, as padding.
+    kept = moves if is_traced(made) else made
+    count, firsts = int((kept + 1).sum()), np.cumsum(kept + 1) - kept - 1
     unit = max(_LEAST_STEPS, 1 << max(count.bit_length() - _KEPT_BITS, 0))
-    real = np.arange(count if is_traced(model, seen, taken) else count + -count % unit) < count
-    moved = real.copy()
-    moved[firsts] = False
-    has_reading = moved.copy()
-    has_reading[firsts] = extra
+    spare = 0 if is_traced(model, seen, taken, endings) else -count % unit
+    owner = np.pad(np.repeat(np.arange(len(kept)), kept + 1), (0, spare), constant_values=-1)
+    time, last = np.arange(len(owner)) - firsts[owner], made[owner]
+    real = time <= last
+    moved = real & (time > 0)
     # Unless the model observes its start, a reading of the first state is a placeholder.
-    is_read = has_reading if model.observes_start else moved
+    is_read = moved | ((time == 0) & (extra == 1)[owner] & model.observes_start)
     gap = GAP if isinstance(model, DiscretePOMDP) else np.nan
-    taken, seen = _spread(taken, moved, moved, 0), _spread(seen, has_reading, is_read, gap)
-    steps, layout = Steps(taken, seen, ~moved, real), Layout(firsts + 1 - extra, lengths, many)
+    taken = _picked(taken, (np.cumsum(moves) - moves - 1)[owner] + time, moved, 0)
+    seen = _picked(seen, (np.cumsum(readings) - moves - 1)[owner] + time, is_read, gap)
+    # `rollout` takes one step even from a terminal state, so an action says nothing of the first.
+    xp = array_module(endings)
+    ending = xp.where(time == last, endings[owner], xp.where(moved, GOES_ON, UNKNOWN))
+    steps = Steps(taken, seen, ~moved, real, ending.astype(np.int32))
+    layout = Layout(firsts + 1 - extra, kept + extra, many, terminated is not None)
     _check_values(model, steps, layout)
     return steps, layout
 
@@ -151,13 +162,7 @@ def _vectors(kind: str, model: Any, parts: Sequence[Any]) -> Any:
     shape = getattr(model, f"{kind}_space").shape
 
     def vectors(part: Any) -> Any:
-        if isinstance(part, list | tuple) and not is_traced(part):
-            gap = np.full(next((np.shape(row) for row in part if row is not None), shape), np.nan)
-            part = [gap if row is None else row for row in part]
-            if not any(map(np.ma.isMaskedArray, part)):
-                with contextlib.suppress(ValueError, TypeError):  # `as_members` says what is wrong.
-                    part = np.array(part, float)
-        elif is_series(part):
+        if is_series(part):
             part = np.asarray(part, float)
         return as_members(kind, part, model, many=True) if len(part) else np.zeros((0, *shape))
 
@@ -165,19 +170,26 @@ def _vectors(kind: str, model: Any, parts: Sequence[Any]) -> Any:
     return array_module(found).concatenate(found)
 
 
-def _spread(values: Any, slots: np.ndarray, kept: np.ndarray, fill: Any) -> Any:
-    """`values` in the true entries of `slots`, and `fill` wherever they are not `kept`."""
-    xp, blank = array_module(values), np.full((1, *values.shape[1:]), fill)
+def _allow_no_actions(model: Model, lengths: Any) -> None:
+    if lengths is not None:
+        raise ValueError("lengths counts actions, so it needs actions=, even if they are all 0.")
+    if not isinstance(model, DiscretePOMDP):
+        advice = "The model's Ta is not 0, so it needs actions=. If none were taken, set Ta to 0."
+        forbid(array_module(model.Ta).asarray(model.Ta).any()[None], lambda _: advice)
+    elif model.n_actions > 1:
+        raise ValueError(f"The model has {model.n_actions} actions, so it needs actions=.")
+
+
+def _picked(values: Any, places: np.ndarray, kept: Any, fill: Any) -> Any:
+    """The `values` at these `places`, and `fill` wherever they are not `kept`."""
+    xp, blank = array_module(values, kept), np.full((1, *values.shape[1:]), fill)
     blank = blank.astype(values.dtype if values.dtype.kind == "f" or fill == fill else float)
-    return xp.concatenate([blank, values])[np.where(kept, np.cumsum(slots), 0)]
+    return xp.concatenate([blank, values])[array_module(kept).where(kept, places + 1, 0)]
 
 
 def _check_values(model: Model, steps: Steps, layout: Layout) -> None:
-    def require(holds: Any, describe: Callable[[str], str]) -> None:
-        if is_traced(holds):
-            raise_if(~holds.all(), lambda at: describe(layout.place(at)), holds.argmin())
-        else:
-            refuse(~holds, lambda at: describe(layout.place(at)))
+    def require(holds: Any, message: str) -> None:
+        forbid(~holds, lambda at: message.format(layout.place(at)))
 
     taken, seen = steps.action, steps.observation
     if isinstance(model, DiscretePOMDP):
@@ -186,8 +198,8 @@ def _check_values(model: Model, steps: Steps, layout: Layout) -> None:
     else:
         can_take, can_see = (array_module(x).isfinite(x) for x in (taken, seen))
         can_take, can_see = can_take.all(1), (can_see | (seen != seen)).all(1)
-    require(can_take, "The action before {} is missing, or is none of the model's.".format)
-    require(can_see, "The model cannot give {}. Mark a missing one with None.".format)
+    require(can_take, "The action before {} is missing, or is none of the model's.")
+    require(can_see, "The model cannot give {}. Mark a missing one with None.")
 
 
 def _items(name: str, given: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..._numerics.arrays import is_traced, to_device
+from ..._numerics.arrays import array_module, is_traced, to_device
 from ..._numerics.summation import accurate_sum
 from ..._numerics.xla.programs import filter_jit
 from ...core._errors import raise_if
@@ -20,11 +20,12 @@ from .._interface.filter import Belief
 from .._interface.inputs import lost_to_rounding
 from .._kalman import GaussianBelief, Kalman
 from . import finite_passes, linear_passes
+from .endings import Model
 from .faults import describe_fault, first_fault
 from .finite_passes import Chain, Successors, Tables
 from .linear_passes import Matrices, System
 from .precision import computed
-from .sequences import Model, Steps, holds_many, read_steps
+from .sequences import Steps, holds_many, read_steps
 
 
 class Smoothed(eqx.Module):
@@ -42,7 +43,14 @@ class Smoothed(eqx.Module):
     __repr__ = summary
 
 
-def smooth(model: Model | Discrete | Kalman, *, observations: Any, actions: Any = None) -> Smoothed:
+def smooth(
+    model: Model | Discrete | Kalman,
+    *,
+    observations: Any,
+    actions: Any = None,
+    lengths: Any = None,
+    terminated: Any = None,
+) -> Smoothed:
     """`P(s_t | all the readings)` at each reading, where a filter uses only those up to `t`.
 
     It is exact, works under `jit` and `vmap`, and is differentiable in the model. With nothing
@@ -51,7 +59,10 @@ def smooth(model: Model | Discrete | Kalman, *, observations: Any, actions: Any 
     Args:
         model: A `DiscretePOMDP`, a `HiddenMarkovModel` or a `LinearGaussianPOMDP`, or its filter.
         observations: One sequence, timed as in `run`. It may hold labels and gaps, as in `fit`.
-        actions: As in `run`.
+        actions: As in `fit`.
+        lengths: How many of the actions were taken. After them, the last belief repeats.
+        terminated: Whether the last step ended the episode. It is needed if the model has
+            terminal states, and the log-likelihood then covers it too.
 
     Raises:
         RuntimeError: If a reading is impossible. The message names it.
@@ -62,11 +73,16 @@ def smooth(model: Model | Discrete | Kalman, *, observations: Any, actions: Any 
         >>> found.beliefs.mean.shape
         (2, 1)
     """
-    return _in_hindsight("smooth", model, observations, actions, path=False)
+    return _in_hindsight("smooth", model, observations, actions, lengths, terminated, path=False)
 
 
 def most_likely_path(
-    model: Model | Discrete | Kalman, *, observations: Any, actions: Any = None
+    model: Model | Discrete | Kalman,
+    *,
+    observations: Any,
+    actions: Any = None,
+    lengths: Any = None,
+    terminated: Any = None,
 ) -> Array:
     """The states, one for each reading, that maximise `P(s_1, ..., s_n | all the readings)`.
 
@@ -80,7 +96,9 @@ def most_likely_path(
         >>> adm.filters.most_likely_path(coins, observations=[1, 0, 1, 1, 1, 1, 1]).tolist()
         [0, 0, 1, 1, 1, 1, 1]
     """
-    found = _in_hindsight("most_likely_path", model, observations, actions, path=True).beliefs
+    found = _in_hindsight(
+        "most_likely_path", model, observations, actions, lengths, terminated, path=True
+    ).beliefs
     return found.mean if isinstance(found, GaussianBelief) else found
 
 
@@ -97,11 +115,19 @@ def checked_model(caller: str, given: Any) -> Model:
     return model
 
 
-def _in_hindsight(caller: str, given: Any, observations: Any, actions: Any, path: bool) -> Smoothed:
+def _in_hindsight(
+    caller: str,
+    given: Any,
+    observations: Any,
+    actions: Any,
+    lengths: Any,
+    terminated: Any,
+    path: bool,
+) -> Smoothed:
     model = checked_model(caller, given)
     if holds_many(model, observations):
         raise ValueError(f"{caller} takes one sequence. For several, use a loop or jax.vmap.")
-    steps, layout = read_steps(model, observations, actions, many=False)
+    steps, layout = read_steps(model, observations, actions, lengths, terminated, many=False)
     skipped, dtype = int(layout.offsets[0]), model.gamma.dtype
     if isinstance(model, DiscretePOMDP):
         program, rest = (_viterbi, [skipped]) if path else (_finite, [])
@@ -111,7 +137,9 @@ def _in_hindsight(caller: str, given: Any, observations: Any, actions: Any, path
     else:
         beliefs, total, status = computed(_linear, model, steps, linear_passes.matrices_of(model))
     status.raise_if_failed(functools.partial(describe_fault, layout, "model"))
-    found = Smoothed(jax.tree.map(lambda x: x[skipped:][: layout.lengths[0]], beliefs), total)
+    last = steps.real.sum() - 1
+    rows = array_module(last).minimum(skipped + np.arange(len(observations)), last)
+    found = Smoothed(jax.tree.map(lambda x: x[rows], beliefs), total)
     if isinstance(model, LinearGaussianPOMDP) and np.any(
         lost_to_rounding(model, steps.observation)
     ):
@@ -120,16 +148,18 @@ def _in_hindsight(caller: str, given: Any, observations: Any, actions: Any, path
 
 
 @filter_jit
-def _finite(steps: Steps, tables: Tables, successors: Successors) -> tuple[Any, Array, Status]:
-    beliefs, logs, _ = finite_passes.smoothed(Chain.of(tables, successors), steps)
+def _finite(
+    steps: Steps, tables: Tables, successors: Successors, terminal: Array
+) -> tuple[Any, Array, Status]:
+    beliefs, logs, _ = finite_passes.smoothed(Chain.of(tables, successors, terminal), steps)
     return beliefs, accurate_sum(logs), first_fault(logs, exact=True)
 
 
 @filter_jit
 def _viterbi(
-    steps: Steps, tables: Tables, successors: Successors, skipped: int
+    steps: Steps, tables: Tables, successors: Successors, terminal: Array, skipped: int
 ) -> tuple[Any, Array, Status]:
-    states, logs = finite_passes.viterbi(Chain.of(tables, successors), steps, skipped)
+    states, logs = finite_passes.viterbi(Chain.of(tables, successors, terminal), steps, skipped)
     return states, logs.sum(), first_fault(logs, exact=True)
 
 
