@@ -8,9 +8,11 @@ import jax
 import numpy as np
 import pytest
 from figures import assert_figure
+from orchard import orchard
+from scipy.optimize import linprog
 
 import admjax as adm
-from admjax.pomdps._search import lower, meter, tables, teeth
+from admjax.pomdps._search import lower, meter, simplex, tables, teeth
 from admjax.pomdps._search.anytime import solve_anytime
 from admjax.pomdps._search.groups import Groups
 from admjax.pomdps._search.tables import SearchTables
@@ -269,6 +271,51 @@ def test_teeth_fit_under_the_belief_and_beat_one_tooth():
     assert (weights * depths[chosen]).sum(1).mean() > 1.1 * sawtooth.mean()
 
 
+def test_the_simplex_method_finds_the_best_mixture():
+    rng = np.random.default_rng(0)
+    beliefs, points = (rng.dirichlet(np.full(6, 0.7), count) for count in (12, 60))
+    points[::3, 0] = beliefs[::2, 0] = 0
+    beliefs[1], beliefs[3, 2], points[::4, 2] = points[1], 1e-25, 1e-26
+    depths = 1 - (points**2).sum(1)
+    chosen, weights = simplex.fit(beliefs, points, depths)
+    assert (weights >= 0).all()
+    assert ((weights[..., None] * points[chosen]).sum(1) <= beliefs * (1 + 1e-15)).all()
+    best = [-linprog(-depths, points.T, belief).fun for belief in beliefs]
+    np.testing.assert_allclose((weights * depths[chosen]).sum(1), best, rtol=1e-6)
+
+
+def test_a_small_model_whose_beliefs_drift_converges_soon():
+    solution = adm.solve(orchard(), max_iterations=20)
+    assert bounds(solution)[0] < 148.2587 < bounds(solution)[1] < solution.value + 0.015
+
+
+@pytest.mark.parametrize("kind", ["terminal", "by state", "not for one action"])
+def test_an_offset_that_some_rewards_lack_does_not_set_the_tolerance(kind):
+    # Each model is worth a known amount more than a plain one, for every sensible policy.
+    plain = orchard(n=3)
+    T, R, O = map(np.asarray, (plain.T, plain.R, plain.O))
+    if kind == "terminal":
+        T = np.pad(0.99 * T, ((0, 1), (0, 0), (0, 1)))
+        T[..., 3] = 1 - T.sum(-1)
+        R, O = np.pad(R + 1e4, ((0, 1), (0, 0))), O[:, [0, 1, 2, 2]]
+        model = adm.DiscretePOMDP(T, R, O, 0.95, start=[0.6, 0.4, 0, 0], terminal=np.arange(4) == 3)
+        plain, more = adm.replace(plain, gamma=0.95 * 0.99), 1e4 / (1 - 0.95 * 0.99)
+    elif kind == "by state":
+        bonus = np.array([3e5, 1e5, 0])
+        R = R + bonus[:, None] - 0.95 * T @ bonus
+        model, more = adm.DiscretePOMDP(T, R, O, 0.95, start=plain.start), 2.2e5
+    else:
+        R, taken = np.pad(R + 1e4, ((0, 0), (0, 1))), [0, 1, 2, 0]
+        model, more = adm.DiscretePOMDP(T[:, taken], R, O[taken], 0.95, start=plain.start), 2e5
+    assert abs(adm.solve(model).value - more - adm.solve(plain).value) < 0.05
+    assert adm.solve(model).error_bound < 0.1
+
+
+def test_a_table_by_state_is_told_from_one_by_observation(key):
+    with pytest.raises(ValueError, match=r"has 3 observations and 3 actions.*pomdp.mdp.*qmdp"):
+        adm.rollout(orchard(), [0, 0, 2, 2], key=key, steps=5)
+
+
 @pytest.mark.parametrize("horizon", [None, 6])
 @pytest.mark.parametrize("calls", [0, 40, 300])
 def test_ctrl_c_keeps_the_best_policy(monkeypatch, calls, horizon):
@@ -300,8 +347,10 @@ def test_caps(monkeypatch, capsys):
     with pytest.raises(RuntimeError, match="Rounding in float64"):
         adm.solve(tiger, tol=1e-15)
     monkeypatch.setattr("admjax.pomdps._search.anytime.DEFAULT_SECONDS", 1e-9)
-    with pytest.warns(RuntimeWarning, match="Pass max_seconds="):
-        adm.solve(tiger)
+    for solve in adm.solve, adm.pomdps.anytime_search:
+        with pytest.warns(RuntimeWarning, match="Pass max_seconds=") as caught:
+            solve(tiger)
+        assert caught[0].filename == __file__
 
 
 def test_degenerate_models():

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from orchard import orchard
 
 import admjax as adm
 from admjax import pomdps, problems
@@ -91,6 +92,7 @@ def test_the_tiger_has_its_value_and_slope_at_every_accuracy(float32):
         ({"gamma": float(np.float32(0.9999))}, 10),
         ({"r_tiger": -1e9}, 0.01),
         ({"r_listen": 9999.0, "r_tiger": 9900.0, "r_escape": 10010.0}, 0.5),
+        ({"r_listen": 9999.0, "r_tiger": 0.0, "r_escape": 10010.0}, 1),
         ({"r_listen": -1e-20, "r_tiger": -1e-18, "r_escape": 1e-19}, 1e-22),
         ({"r_listen": -1e25, "r_tiger": -1e27, "r_escape": 1e26}, 1e23),
         ({"r_listen": 0.0, "r_tiger": 0.0, "r_escape": 0.0}, 0),
@@ -182,6 +184,17 @@ def test_the_call_of_the_manual_in_both_modes(float32):
     np.testing.assert_allclose(jax.jacfwd(value)(0.82), expected[1], rtol=1e-3)
     with pytest.raises(RuntimeError, match="not valid"):
         jax.vmap(jax.grad(value))(accuracies + 0.3).block_until_ready()
+
+
+@pytest.mark.thorough
+def test_an_offset_that_the_terminal_state_lacks_leaves_the_slope_right(float32):
+    def value(growth, **options):
+        return adm.solve(orchard(growth, n=5, offset=1e4, fatal=True), **options).value
+
+    with jax.enable_x64():
+        slope = float(value(0.201, tol=1e-3) - value(0.199, tol=1e-3)) / 0.002
+    for gradient in jax.grad(value), jax.jit(jax.grad(value)):
+        assert abs(gradient(0.2) / slope - 1) < 0.02
 
 
 @pytest.mark.thorough

@@ -9,11 +9,12 @@ import functools
 import os
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import jax
 from jaxlib.version import __version__, __version_info__
+
+from ..warn import warn
 
 _NEWEST_TESTED = (0, 12, 2)
 _MOST_SECONDS = 120
@@ -35,12 +36,10 @@ def kernels_work() -> bool:
     if note and os.path.exists(note):
         return True
     if fault := _fault():
-        warnings.warn(
+        warn(
             f"admjax's fast path for small loops on a CPU failed its trial on jaxlib {__version__} "
             f"({fault}), so it is off. The answers are the same, but may take several times as "
-            "long. Upgrade admjax.",
-            RuntimeWarning,
-            stacklevel=2,
+            "long. Upgrade admjax."
         )
     elif note:
         with contextlib.suppress(OSError):

@@ -228,7 +228,13 @@ def check_table_fits(shape: tuple[int, ...], spec: Spec) -> None:
     if not isinstance(observations, Discrete) or not isinstance(actions, Discrete):
         raise ValueError("A policy table needs discrete observations and actions.")
     if shape != (observations.n, actions.n)[: len(shape)]:
+        hint = (
+            " A table has a row for each observation, which in an MDP is the state. A POMDP hides "
+            "its state, so run a table by state on pomdp.mdp, or use pomdps.qmdp(pomdp).policy, "
+            "which acts on a belief."
+        )
         raise ValueError(
             f"The policy table has shape {shape}, but the problem has "
-            f"{counted(observations.n, 'state')} and {counted(actions.n, 'action')}."
+            f"{counted(observations.n, 'observation')} and {counted(actions.n, 'action')}."
+            + (hint if shape[0] != observations.n else "")
         )

@@ -48,6 +48,7 @@ class _Search(NamedTuple):
     beliefs: Beliefs
     criterion: Endless | Horizon
     best: Found
+    seen: Scalar  # the first upper bound, whose mixtures of corners reveal the state
     grain: Scalar  # differences in value that are well below this do not matter
     idle: Int[Array, ""]
 
@@ -77,7 +78,8 @@ def compiled_search(
         pomdp: The model, of at most 64 states.
         horizon: The number of steps; by default the model's own, or unlimited.
         tol: The `error_bound` to reach. By default it aims for 1e-4 of the value, and settles for
-            1% if the beliefs run out or rounding leaves more.
+            1% if the beliefs run out or rounding leaves more. Both are less where choices change
+            only a small part of the value.
         max_beliefs: The room for beliefs, which is rounded up to a multiple of 8. By default it is
             64 for two states, 128 for three and 256 for more.
         max_iterations: A cap on rounds.
@@ -166,7 +168,8 @@ def _search(
         best = best._replace(
             upper=jnp.fmin(new.upper, old.best.upper), rounding=new.rounding, reward=new.reward
         )
-        aim = goals.gaps(best)[0]
+        seen = jnp.where(number == 1, best.upper, old.seen)
+        aim = goals.gaps(best, seen)[0]
         grain = jnp.maximum(aim, best.rounding)
         beliefs, sources = grown(old.beliefs, ahead, new.losses, 0.01 * grain)
         gained = (beliefs.size > old.beliefs.size) | (best.gap < 0.99 * old.best.gap)
@@ -174,7 +177,7 @@ def _search(
         end = jnp.where(beliefs.size < slots, _STALLED, _FULL)
         status = status.unless_decided(best.gap <= aim, CONVERGED)
         status = status.unless_decided(idle >= _PATIENCE, end)
-        return _Search(beliefs, criterion.with_beliefs(sources), best, grain, idle), status
+        return _Search(beliefs, criterion.with_beliefs(sources), best, seen, grain, idle), status
 
     status = (
         Status.start()
@@ -183,9 +186,10 @@ def _search(
         .unless_decided(budget.tol is not None and ~(budget.tol > 0), _BAD_TOL)
     )
     nothing = _nothing_found(tables, horizon, slots)
-    first = _Search(beliefs, criterion, nothing, nothing.rounding, jnp.int32(0))
+    first = _Search(beliefs, criterion, nothing, nothing.upper, nothing.rounding, jnp.int32(0))
     last, status, stats = iterate(step, first, budget.capped(2 * slots + 100), status=status)
-    close = Status.start().unless_decided(last.best.gap <= goals.gaps(last.best)[1], CONVERGED)
+    widest = goals.gaps(last.best, last.seen)[1]
+    close = Status.start().unless_decided(last.best.gap <= widest, CONVERGED)
     return last.best, close.or_else(status), stats.iterations
 
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..._numerics.arrays import is_traced, stop_gradients, to_device, unit_roundoff
+from ..._numerics.warn import warn
 from ...core import Agent
 from ...core._errors import as_count, check_keywords
 from ...core._iteration import Budget
@@ -55,6 +55,7 @@ def anytime_search(
         pomdp: The model.
         horizon: The number of steps; by default the model's own, or unlimited.
         tol: The `error_bound` to reach. By default 1e-4 of the value or, with a horizon, 1e-9.
+            It is less where choices change only a small part of the value.
         max_iterations: A cap on rounds. Unlike one on time, it gives the same answer every time.
         max_seconds: A cap on running time. With it, falling short of `tol` is no error: read
             `.converged`. With none of `tol`, `max_seconds` and `max_iterations`, it stops after
@@ -94,8 +95,7 @@ def solve_anytime(
     if not (converged or meter.stop.is_set()) and options.get("throw", True):
         bounds = f"The optimum is between {known.lower:.7g} and {known.upper:.7g}"
         if unlimited:
-            message = f"{bounds} after {meter.seconds:.0f} s. Pass max_seconds= or tol= to go on."
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warn(f"{bounds} after {meter.seconds:.0f} s. Pass max_seconds= or tol= to go on.")
         elif seconds is None:
             raise RuntimeError(f"{bounds}, {gap:.2g} apart. {_remedy(known, dtype, done == most)}")
 
@@ -206,14 +206,15 @@ def value_size(tables: SearchTables, lower: float, upper: float) -> float:
 
     Near zero it counts as a small share of a reward, and an offset in the rewards does not count.
     """
-    return max(min(abs(lower), abs(upper), tables.value_spread), tables.small_value)
+    return max(min(abs(lower), abs(upper), float(tables.stakes.spread)), tables.small_value)
 
 
 def _goal(tables: SearchTables, known: Bounds, tol: float | None, dtype: np.dtype) -> float:
-    """`tol`, or a share of the value."""
+    """`tol`, or a share of the value, or of the stakes where those are far smaller."""
     size = value_size(tables, known.lower, known.upper)
     share = _EXACT_TOL if tables.horizon else _DEFAULT_TOL
-    return tol or max(size * share, _rounding(known, dtype))
+    most = _DEFAULT_TOL * float(tables.stakes.cap(known.seen - known.lower))
+    return tol or max(min(size * share, most), _rounding(known, dtype))
 
 
 def _rounding(known: Bounds, dtype: np.dtype, roundings: float = 6) -> float:

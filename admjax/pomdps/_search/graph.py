@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from . import simplex
 from .groups import Groups, Tile
 from .rows import Indices, Numbers, Rows, lengths, rows_of, spread, stack
 from .teeth import TEETH, costs_of, fit
@@ -18,6 +19,7 @@ class Graph:
     """Node 0 is the start belief. A pair is `node * n_actions + action`.
 
     Attributes:
+        exact: Whether the model is so small that each branch gets the best mixture of all.
         corners: The bound where the state is known.
         corner_nodes: The node of each corner, or -1.
         values: The bound at each node.
@@ -27,13 +29,16 @@ class Graph:
 
     def __init__(self, groups: Groups, corners: Numbers) -> None:
         self.groups, self.tables, self.corners = groups, groups.tables, corners.copy()
-        tables = groups.tables
+        tables, widest = groups.tables, int(groups.sizes.max())
+        # In a larger model, the many tiles would cost more than their better mixtures gain.
+        self.exact = tables.small and widest <= simplex.MOST_STATES
+        self.n_teeth = widest if self.exact else TEETH
         self.corner_nodes = np.full(tables.n_states, -1)
         self.beliefs = self.predicted = sparse.csr_array((0, tables.n_states))
         self.values, self.rewards = np.zeros(0), np.zeros((0, tables.n_actions))
         self.pairs, self.observations = np.zeros((2, 0), int)
-        self.chances, self.weights = np.zeros(0), np.zeros((0, TEETH))
-        self.teeth = np.zeros((0, TEETH), np.int32)
+        self.chances, self.weights = np.zeros(0), np.zeros((0, self.n_teeth))
+        self.teeth = np.zeros((0, self.n_teeth), np.int32)
         self._known: dict[int, int] = {}
         self._members = [np.zeros(0, int)] * len(groups)
         self._points = [np.zeros((0, size)) for size in groups.sizes]
@@ -44,7 +49,7 @@ class Graph:
 
     def up(self, Q: Any) -> Any:
         """The most that the results of a backup may be, given its rounding and its teeth's."""
-        terms = self.tables.terms + 2 * (int(self.groups.sizes.max()) + 2 * TEETH)
+        terms = self.tables.terms + 2 * (int(self.groups.sizes.max()) + 2 * self.n_teeth)
         return self.tables.up(Q, self.corners, self.values, self.rewards, terms=terms)
 
     @property
@@ -66,7 +71,13 @@ class Graph:
     def refit(self, branches: Indices, beliefs: Rows) -> None:
         """Give these branches, which lead to `beliefs`, better teeth if there are any."""
         depths, widths = self.beliefs @ self.corners - self.values, lengths(self.beliefs)
-        teeth, weights = np.zeros((len(branches), TEETH), int), np.zeros((len(branches), TEETH))
+        weights = np.zeros((len(branches), self.n_teeth))
+        teeth = np.zeros(weights.shape, int)
+
+        def solve_tile(tile: Tile, nodes: Indices, points: Numbers) -> None:
+            own = tile.rows, slice(points.shape[1])
+            at, weights[own] = simplex.fit(tile.beliefs, points, depths[nodes])
+            teeth[own] = nodes[at]
 
         def fit_tile(tile: Tile, nodes: Indices, points: Numbers, costs: Numbers) -> None:
             at, weights[tile.rows] = fit(tile.beliefs, points, depths[nodes], costs)
@@ -84,7 +95,11 @@ class Graph:
                     self.tables.meter.spend(5e4 + points.size * each)
                     nodes, points = nodes[useful], points[useful]
                     costs = costs_of(points, depths[nodes]) if len(nodes) else points
-                if len(nodes):
+                if len(nodes) and self.exact:
+                    pivots = 2 * dense.shape[1]
+                    self.tables.meter.spend(pivots * (5e4 + 5 * dense.size * dense.shape[1]))
+                    do(pivots * len(dense) * len(nodes), solve_tile, tile, nodes, points)
+                elif len(nodes):
                     # Only the products leave Python's lock free for long.
                     self.tables.meter.spend(TEETH * (5e4 + 12 * dense.size))
                     scores = len(dense) * len(nodes) * (1 + dense.shape[1] / 16)
@@ -126,7 +141,7 @@ class Graph:
 
     def mixtures(self) -> Rows:
         """The discounted future of each pair, from the corners' values and the nodes' excess."""
-        offsets = TEETH * np.searchsorted(self.pairs, np.arange(self.rewards.size + 1))
+        offsets = self.n_teeth * np.searchsorted(self.pairs, np.arange(self.rewards.size + 1))
         weights = (self.weights * self.chances[:, None]).ravel()
         teeth = rows_of(weights, self.teeth.flatten(), offsets, len(self))
         teeth.eliminate_zeros()
@@ -151,8 +166,8 @@ class Graph:
         self.pairs = np.append(self.pairs, pairs + self.rewards.size)
         self.observations = np.append(self.observations, observations)
         self.chances = np.append(self.chances, chances)
-        self.teeth = np.concatenate([self.teeth, np.zeros((len(pairs), TEETH), np.int32)])
-        self.weights = np.concatenate([self.weights, np.zeros((len(pairs), TEETH))])
+        self.teeth = np.concatenate([self.teeth, np.zeros((len(pairs), self.n_teeth), np.int32)])
+        self.weights = np.concatenate([self.weights, np.zeros((len(pairs), self.n_teeth))])
         self.beliefs = stack(self.beliefs, beliefs)
         self.predicted = stack(self.predicted, predicted)
         self.rewards = np.concatenate([self.rewards, beliefs @ self.tables.R])

@@ -26,6 +26,7 @@ class Bounds(NamedTuple):
         blind: Lower bounds on the value of repeating each action, by `[action, state]`.
         root: The best policy, if it is not one of those.
         rounding: The gap that rounding alone may leave.
+        seen: The upper bound of an agent that sees the state.
     """
 
     lower: float
@@ -34,6 +35,7 @@ class Bounds(NamedTuple):
     groups: Groups | None = None
     root: Root | None = None
     rounding: float = 0.0
+    seen: float = np.inf
 
 
 def first_bounds(tables: SearchTables) -> Bounds:
@@ -55,7 +57,8 @@ def rounds(tables: SearchTables) -> Iterator[Bounds]:
     terms = tables.start.nnz
     lower = tables.down((tables.start @ blind.T).max(), blind, terms=terms)
     upper = tables.up(best := (tables.start @ observed.T).max(), observed, terms=terms)
-    yield (known := Bounds(lower, upper, blind, rounding=8 * (upper - best) * tables.span))
+    rounding = 8 * (upper - best) * tables.span
+    yield (known := Bounds(lower, upper, blind, rounding=rounding, seen=upper))
     informed = state_bounds.informed(tables, observed)
     upper = tables.up((tables.start @ informed.T).max(), informed, terms=terms)
     yield (known := known._replace(upper=upper))

@@ -9,6 +9,7 @@ from scipy import sparse
 from ...models import DiscretePOMDP
 from ...models._host import HostTables, reached_from
 from .._policies.belief_policies import INVALID_MODEL
+from .._stakes import Stakes
 from .meter import Meter
 from .rows import Indices, Numbers, Rows, lengths, normalised, row_numbers, rows_of, spread, stack
 
@@ -44,7 +45,7 @@ class SearchTables:
         span: The most that the discounts of an episode's steps add up to.
         small_value: A value that is small beside the rewards.
         uneven: Whether some rewards are huge beside others.
-        value_spread: About how much choices change a value; infinite if rewards have no offset.
+        stakes: How much choices can matter.
     """
 
     def __init__(self, pomdp: DiscretePOMDP, meter: Meter, horizon: int | None = None) -> None:
@@ -69,9 +70,7 @@ class SearchTables:
         # The least reward counts too, or a huge penalty that is never paid would set the scale.
         paid = abs(self.R[self.reachable[:, None] & (self.R != 0)])
         self.small_value = float(paid.min(initial=1e-4 * paid.max(initial=0)))
-        rewards = self.R[self.reachable]
-        typical = (rewards.max() - np.median(rewards)) or np.ptp(rewards)
-        self.value_spread = typical * self.span if 0 < typical < abs(rewards).min() else math.inf
+        self.stakes = Stakes.of(self.R[self.reachable], self.span)
         self.uneven = paid.max(initial=0) > _UNEVEN * self.small_value
         self.terms = int(lengths(self.T).max() + lengths(self.emit).max()) + 8
         # The dot product with this tells beliefs apart.
