@@ -307,8 +307,10 @@ def test_an_offset_that_some_rewards_lack_does_not_set_the_tolerance(kind):
     else:
         R, taken = np.pad(R + 1e4, ((0, 0), (0, 1))), [0, 1, 2, 0]
         model, more = adm.DiscretePOMDP(T[:, taken], R, O[taken], 0.95, start=plain.start), 2e5
-    assert abs(adm.solve(model).value - more - adm.solve(plain).value) < 0.05
-    assert adm.solve(model).error_bound < 0.1
+    # The costliest sensible action loses 9 a step, and the gap may be 0.2% of that over all steps.
+    low, high = bounds(adm.solve(model))
+    least, most = np.add(bounds(adm.solve(plain)), more)
+    assert low <= most and least <= high <= low + 0.002 * 9 / (1 - 0.95)
 
 
 def test_a_table_by_state_is_told_from_one_by_observation(key):

@@ -169,8 +169,7 @@ def _search(
             upper=jnp.fmin(new.upper, old.best.upper), rounding=new.rounding, reward=new.reward
         )
         seen = jnp.where(number == 1, best.upper, old.seen)
-        aim = goals.gaps(best, seen)[0]
-        grain = jnp.maximum(aim, best.rounding)
+        aim, _, grain = goals.gaps(best, seen)
         beliefs, sources = grown(old.beliefs, ahead, new.losses, 0.01 * grain)
         gained = (beliefs.size > old.beliefs.size) | (best.gap < 0.99 * old.best.gap)
         idle = jnp.where(gained, 0, old.idle + 1)
@@ -188,7 +187,7 @@ def _search(
     nothing = _nothing_found(tables, horizon, slots)
     first = _Search(beliefs, criterion, nothing, nothing.upper, nothing.rounding, jnp.int32(0))
     last, status, stats = iterate(step, first, budget.capped(2 * slots + 100), status=status)
-    widest = goals.gaps(last.best, last.seen)[1]
+    widest = goals.gaps(last.best, last.seen).close
     close = Status.start().unless_decided(last.best.gap <= widest, CONVERGED)
     return last.best, close.or_else(status), stats.iterations
 

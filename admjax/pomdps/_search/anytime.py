@@ -128,9 +128,13 @@ def _tighten(tables: SearchTables, budget: Budget, dtype: np.dtype) -> tuple[Bou
                 history.append((tables.meter.seconds, known.lower, known.upper))
                 if budget.progress:
                     show(*history[-1])
-                if _gap(known[:2], dtype) <= _goal(tables, known, budget.tol, dtype):
+                # Small stakes still decide the policy where `dtype` cannot show them in the value.
+                gap, most = known.upper - known.lower, budget.tol or _widest(tables, known)
+                if gap <= most and _gap(known[:2], dtype) <= _goal(
+                    tables, known, budget.tol, dtype
+                ):
                     break
-                if known.upper - known.lower <= _rounding(known, dtype, 0.1):
+                if gap <= _rounding(known, dtype, 0.1):
                     break
     except KeyboardInterrupt:
         tables.meter.stop.set()
@@ -213,8 +217,12 @@ def _goal(tables: SearchTables, known: Bounds, tol: float | None, dtype: np.dtyp
     """`tol`, or a share of the value, or of the stakes where those are far smaller."""
     size = value_size(tables, known.lower, known.upper)
     share = _EXACT_TOL if tables.horizon else _DEFAULT_TOL
-    most = _DEFAULT_TOL * float(tables.stakes.cap(known.seen - known.lower))
-    return tol or max(min(size * share, most), _rounding(known, dtype))
+    return tol or max(min(size * share, _widest(tables, known)), _rounding(known, dtype))
+
+
+def _widest(tables: SearchTables, known: Bounds) -> float:
+    """The widest default gap that the stakes allow."""
+    return _DEFAULT_TOL * float(tables.stakes.cap(known.seen - known.lower))
 
 
 def _rounding(known: Bounds, dtype: np.dtype, roundings: float = 6) -> float:
