@@ -92,6 +92,33 @@ def test_bad_arguments_are_named(kind):
         kind(dark, depth=20, simulations=10**8)
 
 
+class Bet(adm.Problem):
+    """Pass, or stake 10 on one chance in five of 100, which is worth 12."""
+
+    gamma, noise, reset_noise = 0.9, adm.Uniform(), adm.Uniform()
+    action_space = observation_space = adm.Discrete(2)
+
+    def initial(self, noise):
+        return jnp.int32(0)
+
+    def transition(self, over, action, noise):
+        return jnp.int32(1), (1 - over) * action * jnp.where(noise < 0.2, 100.0, -10.0), True
+
+    def observation_log_prob(self, over, action, seen):
+        return jnp.where(seen == over, 0.0, -jnp.inf)
+
+
+@pytest.mark.parametrize(
+    "kind", [P.MCTS, *(pytest.param(kind, marks=thorough) for kind in (P.POMCP, P.POMCPOW))]
+)
+def test_an_action_is_not_given_up_for_its_first_few_returns(kind):
+    planner = kind(Bet(), depth=1, simulations=4000)
+    start = 0 if kind is P.MCTS else adm.filters.Particles(np.zeros(1, np.int32))
+    # Most searches lose their first two bets. Its 200 sure tries give the value an error of 3.
+    plans = [planner.plan(jax.random.key(seed), start) for seed in range(10)]
+    np.testing.assert_allclose([plan.Q for plan in plans], [[0, 12]] * 10, atol=3)
+
+
 def test_a_list_is_searched_as_its_running_sums_are():
     rng = np.random.default_rng(0)
     rows, weights = rng.integers(3, size=300), rng.integers(4, size=300).astype(np.float32)

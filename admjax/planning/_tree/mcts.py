@@ -36,6 +36,8 @@ from .widening import allowed_choices, as_widening, proposal_key, proposed_actio
 
 _STATE_WIDENING, _ACTION_WIDENING = (1.0, 0.25), (2.0, 0.5)
 _FEW_ACTIONS = 8
+# By default, the root's actions share this part of its visits evenly, however badly they begin.
+_EVEN_SHARE = 0.1
 
 
 class MCTS(LeafPlanner):
@@ -56,7 +58,8 @@ class MCTS(LeafPlanner):
         depth: The most steps in a simulation.
         simulations: How many to run.
         exploration: The constant `c`, in units of value. By default it is half the range of the
-            returns so far.
+            returns so far and, unless there is a `prior`, each first action is sure of an even
+            part of a tenth of the visits.
         leaf_value: A number, a table `U[s]` or a function `state -> value`.
         rollout_policy: If given, it goes on from a new state to `depth`, for the leaf value.
         prior: Action probabilities, as a table `[s, a]` or a function of the state. The search
@@ -285,7 +288,8 @@ class Simulations:
             nodes = tree.nodes_after(row, choice, value, self.planner.prior is not None)
             tree, value, met = self._passed_up(tree._replace(nodes=nodes), row, choice, value)
             extremes = jnp.maximum(tree.extremes, jnp.stack([-met, met]))
-            choices = with_entry(tree.choices, row, self._choose(entry(nodes, row), extremes))
+            chosen = self._choose(entry(nodes, row), extremes, at_root=level == 0)
+            choices = with_entry(tree.choices, row, chosen)
             first_draw = jnp.where(level == 0, first_draw + self.levels, first_draw)
             tree = tree._replace(choices=choices, extremes=extremes)
             return tree, self.start._replace(level=level), first_draw, value
@@ -324,9 +328,16 @@ class Simulations:
         nodes, choices = with_entry((tree.nodes, tree.choices), at.row, (node, first.argmax()))
         return Tree(keys, nodes, choices, jnp.where(valid, tree.extremes, jnp.nan), tree.store)
 
-    def _choose(self, node: Float[Array, "part action"], extremes: Array) -> Int[Array, ""]:
+    def _choose(
+        self, node: Float[Array, "part action"], extremes: Array, at_root: ArrayLike = False
+    ) -> Int[Array, ""]:
         """The next action of a node that has been visited."""
         scores = self._scores(node, extremes)
+        if self.planner.exploration is None and self.planner.prior is None:
+            # The default bonus follows the returns so far, so it is too small to bring back an
+            # action whose first few missed a prize. Further down, such bad luck averages out.
+            starved = node[COUNT] < _EVEN_SHARE / self.width * node[COUNT].sum()
+            scores = jnp.where(at_root & starved & (scores > -jnp.inf), jnp.inf, scores)
         if self.planner.action_widening is not None:
             offered = allowed_choices(self.planner.action_widening, node[COUNT].sum() + 1)
             scores = jnp.where(jnp.arange(self.width) < offered, scores, -jnp.inf)

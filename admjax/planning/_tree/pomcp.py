@@ -35,8 +35,7 @@ class POMCP(HistoryPlanner):
         model: Any problem, or a filter of one. The filter tracks the belief between searches.
         depth: The most steps in a simulation.
         simulations: How many to run.
-        exploration: The constant `c`, in units of value. By default it is half the range of the
-            returns so far.
+        exploration: The constant `c`, in units of value. The default is that of `MCTS`.
         leaf_value: A number, a table `U[s]` or a function of the hidden state.
         rollout_policy: If given, it goes on from a new history to `depth`, seeing the state.
         action_widening: Limits the actions drawn from a `Box`, as in `MCTS`.

@@ -104,7 +104,8 @@ class POMCPOW(WeightedPlanner):
         depth: The most steps in a simulation.
         simulations: How many to run.
         exploration: The constant `c`, in units of value. By default it is a twentieth of the range
-            of the action values so far.
+            of the action values so far, and each first action is sure of an even part of a tenth
+            of the simulations.
         leaf_value: A number, a table `U[s]` or a function of the hidden state. By default it is
             what the steps up to `depth` would earn if the state were seen. That is exact for a
             `DiscretePOMDP`, and otherwise estimated on 256 states that random walks reach.
