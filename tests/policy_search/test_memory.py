@@ -82,6 +82,10 @@ def test_slips_are_named(key):
         ps.ppo(tiger, ps.TabularSoftmax(np.zeros((2, 3))), key=key, recurrent=True)
     with pytest.raises(TypeError, match="filter must be a filter"):
         ps.ppo(tiger, key=key, filter=tiger)
+    with pytest.raises(TypeError, match="not the class Discrete"):
+        ps.ppo(tiger, key=key, filter=filters.Discrete)
+    with pytest.raises(TypeError, match="is the class RecurrentPolicy"):
+        ps.ppo(tiger, ps.RecurrentPolicy, key=key, recurrent=True)
     with pytest.raises(ValueError, match="has 4 actions, but the problem has 3"):
         ps.ppo(tiger, key=key, filter=filters.Discrete(P.fork()))
     with pytest.raises(TypeError, match="does not take filter="):

@@ -63,9 +63,10 @@ class Filtered(Wrapper):
 
     def __init__(self, problem: Problem, filter: Filter, key: PRNGKeyArray) -> None:
         if not isinstance(filter, Filter):
+            is_class = isinstance(filter, type)
+            found = f"the class {filter.__name__}" if is_class else type(filter).__name__
             raise TypeError(
-                "filter must be a filter, such as filters.Discrete(problem), not "
-                f"{type(filter).__name__}."
+                f"filter must be a filter, such as filters.Discrete(problem), not {found}."
             )
         spec = Spec(problem.action_space, problem.observation_space, problem.gamma)
         self.problem, self.filter, self.blank = problem, filter, Tracker(filter).init(key, spec)

@@ -21,7 +21,7 @@ from .beliefs import BeliefPolicy
 from .critic import encoded, encoded_size
 from .experience import Experience
 from .policies import default_policy
-from .results import Options
+from .results import Options, Training
 
 Hidden = Float[Array, " width"]
 
@@ -196,7 +196,8 @@ def recurrent_and_hidden(policy: Any, recurrent: bool, options: Options) -> tupl
     """Whether a call trains a `RecurrentPolicy`, and whether it trains that or one on beliefs."""
     believes = isinstance(policy, BeliefPolicy)
     given = isinstance(policy.agent if believes else policy, RecurrentPolicy)
-    if recurrent and policy is not None and not given:
+    # `trainable` has better words for a class, or for a whole run.
+    if recurrent and not given and not isinstance(policy, type | Training | None):
         raise TypeError(
             f"recurrent=True trains a RecurrentPolicy, which {type(policy).__name__} is not. Give "
             "one, or leave the policy out."
