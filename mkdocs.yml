@@ -6,7 +6,7 @@ theme:
   name: material
   font: false
   palette: { primary: blue grey, accent: deep orange }
-  features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, search.highlight]
 extra_css: [assets/site.css]
 
 exclude_docs: _hooks/
@@ -47,54 +47,18 @@ plugins:
 
 # docs/_hooks/reference.py adds the API reference.
 nav:
-  - Start:
+  - Learn:
       - Home: index.md
-      - Tutorial: tutorial.md
-      - Problems: problems.md
-      - Simulation: simulation.md
-      - Conventions: conventions.md
-      - The book's chapters: book.md
-      - Moving from other libraries: migrating.md
-  - MDPs:
-      - models.md
-      - data.md
-      - solvers.md
-      - time.md
-      - risk.md
+      - tutorial.md
       - fleet.md
-      - approximation.md
-      - planning.md
-      - policy-search.md
-      - training.md
-      - control.md
-      - validation.md
-  - Learning:
-      - bandits.md
-      - learning.md
-      - markov.md
-      - imitation.md
-  - POMDPs:
-      - pomdp-models.md
-      - filters.md
-      - fitting.md
-      - pomdps.md
-      - controllers.md
-      - belief-planning.md
-  - Games:
-      - games.md
-      - teams.md
-  - Networks: networks.md
-  - Workbench:
-      - command-line.md
-      - experiments.md
-      - plots.md
-      - files.md
-      - saving.md
-      - interop.md
-      - gpu.md
-      - devices.md
-      - transformations.md
-      - precision.md
-      - performance.md
-      - Limits: limits.md
-      - development.md
+  - Do a job:
+      - Build a model: [models.md, data.md, time.md, pomdp-models.md]
+      - Solve an MDP: [solvers.md, risk.md, approximation.md, planning.md, control.md]
+      - Judge a policy: [simulation.md, validation.md, plots.md]
+      - Learn from experience:
+          [bandits.md, learning.md, policy-search.md, training.md, imitation.md, markov.md]
+      - Handle a hidden state: [filters.md, fitting.md, pomdps.md, controllers.md, belief-planning.md]
+      - Model players or variables: [games.md, teams.md, networks.md]
+      - Run at scale: [experiments.md, saving.md, interop.md, transformations.md, gpu.md, devices.md]
+  - Look up: [problems.md, command-line.md, files.md, book.md, migrating.md]
+  - Understand: [conventions.md, precision.md, performance.md, development.md]

@@ -1,4 +1,4 @@
-"""Run the benchmarks on the backend at hand, and print the manual's tables in Markdown."""
+"""Run the benchmarks on the backend at hand, and print their tables in Markdown."""
 
 import os
 import subprocess
