@@ -84,6 +84,10 @@ def run(
 
         def compiled(problem: Any, policy: Any, settings: Settings, brief: bool) -> Any:
             method = probe if brief and probe is not None else solver
+            if probe is not None and len(criteria) == 1:
+                # With its cap as a number too, a full solve shares the probe's program.
+                most = np.asarray(criteria[0].most_iterations, np.int32)
+                settings = settings._replace(budget=settings.budget.capped(most))
             if mesh is None and not backup.maps_rows:
                 problem = with_shared_rows(problem)
             inputs = (problem, *problems[1:]), checked, rewards, method, backup, policy

@@ -147,7 +147,8 @@ def outcome_tables(problem: FiniteProblem, states: Int[Array, " n"]) -> Outcomes
 
 def outcome_shape(problem: FiniteProblem) -> jax.ShapeDtypeStruct:
     """The shape and type of one row of probabilities."""
-    return eqx.filter_eval_shape(settled_outcomes, problem, jnp.int32(0), jnp.int32(0))[0]
+    index = jax.ShapeDtypeStruct((), np.int32)
+    return eqx.filter_eval_shape(settled_outcomes, problem, index, index)[0]
 
 
 def state_flags(problem: FiniteProblem) -> tuple[Array, Array]:
