@@ -116,7 +116,7 @@ def test_pomcp_asks_at_the_fork_and_depends_on_its_key_alone(key):
 @thorough
 @pytest.mark.parametrize("listed", [True, False])
 def test_pomcp_tends_to_the_exact_value_of_a_horizon(listed, key, monkeypatch, precision):
-    monkeypatch.setattr("admjax.planning._tree.pomcp._MOST_LISTED", 2**30 * listed)
+    monkeypatch.setattr("admjax.planning._tree.histories._MOST_LISTED", 2**30 * listed)
     tiger = adm.replace(P.tiger(gamma=1.0), horizon=3)
     planner = planning.POMCP(tiger, depth=9, simulations=400_000 + listed, exploration=110)
     plan = planner.plan(key, tiger.start)

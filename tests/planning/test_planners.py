@@ -71,7 +71,6 @@ def test_score_on_hex_world(name):
     assert (Q[tiles].max(1) - Q[tiles, np.array(actions)]).mean() <= most_loss
 
 
-@pytest.mark.thorough
 def test_a_deep_search_is_the_optimal_policy():
     mdp, _, Q, _ = solved_hex_world()
     search = P.ForwardSearch(mdp, depth=20)

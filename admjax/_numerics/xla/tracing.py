@@ -1,11 +1,7 @@
 """Questions about the present trace, and about that of a function."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 from jax.extend.core import Jaxpr, find_top_trace
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from ..arrays import is_traced
 
@@ -21,12 +17,6 @@ def under_jit() -> bool:
     Under `grad` or `vmap` alone they run at once, and the host can read their results.
     """
     return is_traced(jax.device_put(0))
-
-
-def depends_on_first(function: Callable[..., Any], *arguments: Any) -> bool:
-    """Whether the result is computed from the first argument, which is one array."""
-    jaxpr = jax.make_jaxpr(lambda *arguments: function(*arguments))(*arguments).jaxpr
-    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][0]
 
 
 def opened(jaxpr: Jaxpr) -> Jaxpr:

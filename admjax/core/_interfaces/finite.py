@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from ..._numerics.arrays import array_module, float_dtype, is_traced
 from ..._numerics.random import sampling
 from ..._numerics.xla.barriers import prevent_folding
-from ..._numerics.xla.tracing import depends_on_first
+from ..._numerics.xla.dependence import depends_on_first
 from .._errors.arguments import is_distribution
 from .._pytrees.subclassing import default, hook, method, overrides
 from .noise import Uniform, choice_noise

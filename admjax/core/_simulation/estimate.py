@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float
 
 from ..._numerics.arrays import is_traced, stop_gradients
 from ..._numerics.summation import accurate_sum
+from ..._numerics.xla.dependence import depends_on_first
 from ..._numerics.xla.programs import filter_jit, jit
-from ..._numerics.xla.tracing import depends_on_first
 from .._interfaces.agent import Agent
 from .._interfaces.finite import FiniteProblem, settled_outcomes, start_distribution
 from .._interfaces.problem import Problem

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from ..._numerics.arrays import float_dtype
+from ..._numerics.xla.dependence import depends_on_first
 from ..._numerics.xla.programs import filter_jit
-from ..._numerics.xla.tracing import depends_on_first
 from .._interfaces.finite import FiniteProblem, listed_outcomes, settled_outcomes
 from .._interfaces.problem import Problem
 from .._interfaces.state_types import some_action, state_type

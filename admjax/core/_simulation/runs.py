@@ -18,8 +18,9 @@ from ..._numerics.slices import item
 from ..._numerics.summation import absorbed
 from ..._numerics.xla import unrolling
 from ..._numerics.xla.backend import backend_of
+from ..._numerics.xla.dependence import depends_on_first
 from ..._numerics.xla.one_kernel import as_one_kernel, fits_one_kernel
-from ..._numerics.xla.tracing import depends_on_first, under_jit
+from ..._numerics.xla.tracing import under_jit
 from .._interfaces.agent import Agent
 from .._interfaces.finite import FiniteProblem, settled_outcomes
 from .._interfaces.noise import draw

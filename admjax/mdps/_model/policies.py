@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 from ..._numerics.arrays import stop_gradients
 from ..._numerics.xla.barriers import prevent_folding
-from ..._numerics.xla.tracing import depends_on_first
+from ..._numerics.xla.dependence import depends_on_first
 from ...core import Agent, FiniteProblem, Problem, Spec, TablePolicy, TimedPolicy
 from ...core._errors import is_distribution
 from ...core._interfaces import Policy, as_agent
