@@ -89,7 +89,8 @@ def _mistyping(typed: list[str], known: list[str]) -> float:
     """The cost of the slips. Words that both names share do not make the others more alike."""
     n_words = len(known)
     for end in 0, -1:
-        while len(typed) > 1 and len(known) > 1 and typed[end] == known[end]:
+        # A lone letter, as in `t_maze`, is too little to count as a word.
+        while min(len(typed), len(known), len(known[end])) > 1 and typed[end] == known[end]:
             rest = slice(1, None) if end == 0 else slice(-1)
             typed, known = typed[rest], known[rest]
     first, second = "".join(typed), "".join(known)

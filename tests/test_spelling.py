@@ -29,6 +29,7 @@ KNOWN = [*OPTIONS.split(), *SOLVERS, *adm.problems.__all__, "west", "maximize", 
         ("rl.UCRL", "rl.UCRL2"),
         ("mdps.perseus", "pomdps.perseus"),
         ("tixi", "taxi"),
+        ("maze", "t_maze"),
         ("stat 13", "state 13"),
     ],
 )
@@ -48,7 +49,7 @@ def test_an_unrelated_word_finds_nothing():
     words = (
         "max_steps max_depth min_seconds n_steps n_agents p_slip top tool_box stop smart_grid "
         "sigma lambda verbose method epochs rl.DQN rl.PPO rl.SAC mdps.lp cart_race "
-        "wumpus_world chess blackjack lunar_lander mountain_goat taxes tag maze work rest "
+        "wumpus_world chess blackjack lunar_lander mountain_goat taxes tag work rest "
         "minimize Z"
     )
     offered = {word: nearest(word, KNOWN) for word in [*words.split(), "state 12", "", "-"]}

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from ._arguments import Command, Play, Run, UsageError, parse
 from ._cache import compilation_cache
@@ -77,7 +77,9 @@ def _run(command: Command) -> tuple[int, str]:
         running = pool.submit(run, command)
         while True:
             try:
-                return running.result()
+                # An endless wait is deaf to it on Windows, and once Polars has been imported.
+                if wait([running], timeout=0.1).done:
+                    return running.result()
             except KeyboardInterrupt:
                 if not ask_to_stop():
                     _die_of_interrupt()

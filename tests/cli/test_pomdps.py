@@ -37,7 +37,10 @@ def test_an_undiscounted_model_needs_a_horizon(capsys):
     assert "--horizon" in capsys.readouterr().err
 
 
-def test_ctrl_c_prints_the_answer_so_far(tiger, capsys, monkeypatch):
+def test_ctrl_c_prints_the_answer_so_far(tiger, capsys, monkeypatch, request):
+    # As after importing Polars, the signal does not end a wait.
+    signal.siginterrupt(signal.SIGINT, False)
+    request.addfinalizer(lambda: signal.siginterrupt(signal.SIGINT, True))
     spend = Meter.spend
 
     def interrupt(self, work):

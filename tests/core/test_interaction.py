@@ -201,7 +201,7 @@ def test_a_traced_model_that_is_not_valid_is_an_error(key):
     [
         (lambda key: adm.rollout(MODEL, UNIFORM, key=key), "needs steps="),
         (lambda key: adm.rollout(MODEL, UNIFORM, key=0, steps=1), "must be a JAX key"),
-        (lambda key: adm.rollout(MODEL, [0, 1], key=key, steps=1), "has 6 states"),
+        (lambda key: adm.rollout(MODEL, [0, 1], key=key, steps=1), "has 6 observations"),
         (lambda key: adm.rollout(MODEL, np.zeros(S), key=key, steps=1), "integer actions"),
         (lambda key: adm.rollout(MODEL, UNIFORM / 2, key=key, steps=1), "at state 0 must be"),
         (lambda key: adm.rollout(MODEL, adm.RandomPolicy, key=key, steps=1), "make an instance"),

@@ -94,7 +94,7 @@ def test_shared_noise_sharpens_a_comparison(key):
         (ps.reward_to_go, REGULATOR, lambda key, s: -s, TypeError, "needs an Agent with log_prob"),
         (ps.pathwise, REGULATOR, lambda key, s: -s, TypeError, "has no parameters"),
         (ps.reward_to_go, MASKED, np.ones((3, 2)) / 2, TypeError, "TabularSoftmax"),
-        (ps.reward_to_go, MASKED, ps.TabularSoftmax([[0, 0]]), ValueError, "has 3 states"),
+        (ps.reward_to_go, MASKED, ps.TabularSoftmax([[0, 0]]), ValueError, "has 3 observations"),
         (ps.reward_to_go, MASKED, LINEAR, ValueError, "action space is Discrete"),
         (ps.pathwise, REGULATOR, ps.LinearGaussian(1e200), RuntimeError, r"inf .* not finite"),
     ],
