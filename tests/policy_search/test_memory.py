@@ -53,9 +53,14 @@ def test_the_defaults_come_close_to_the_optimum_of_the_tiger(method, key):
 
 
 @thorough
-def test_the_defaults_remember_a_sign_for_twenty_steps(key):
-    policy = ps.trpo(P.t_maze(), key=key, recurrent=True, iterations=64).policy
-    assert float(value(P.t_maze(), policy.greedy())) == pytest.approx(4 * 0.98**21, rel=1e-4)
+@pytest.mark.parametrize(
+    "method",
+    [ps.actor_critic, *(pytest.param(each, marks=pytest.mark.slow) for each in (ps.ppo, ps.trpo))],
+)
+def test_the_defaults_remember_a_sign_for_twenty_steps(method):
+    runs = [method(P.t_maze(), key=jax.random.key(seed), recurrent=True) for seed in range(3)]
+    values = [value(P.t_maze(), run.policy.greedy()) for run in runs]
+    np.testing.assert_allclose(values, 4 * 0.98**21, rtol=1e-4)
 
 
 @thorough
