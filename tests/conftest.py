@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import zlib
 
 import jax
 import pytest
@@ -50,6 +51,12 @@ def pytest_collection_modifyitems(config, items):
         chosen = item.callspec.params.get("precision") if hasattr(item, "callspec") else None
         return chosen == "float32" or "float32" in getattr(item, "fixturenames", ())
 
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        if {"thorough", "sweep"} <= marks and zlib.crc32(item.name.encode()) % 3:
+            item.add_marker("slow")
+        if "slow" in marks:
+            item.add_marker("thorough")
     if config.getoption("--as-users"):
         items[:] = filter(in_float32, items)
 

@@ -154,6 +154,7 @@ def test_particles_and_pomcp_on_a_pump_agree_with_exact_inference_and_search(key
 
 
 @pytest.mark.thorough
+@pytest.mark.slow
 def test_pomcp_earns_the_optimum_on_a_pump(key):
     class Brief(Pump):
         horizon = 4

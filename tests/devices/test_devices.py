@@ -17,7 +17,7 @@ import admjax as adm
 from admjax.cli import main
 
 HERE = Path(__file__).parent
-WIDER = pytest.param(True, marks=pytest.mark.thorough)
+WIDER = pytest.param(True, marks=pytest.mark.slow)
 GAMMAS = [0.1, 0.3, 0.5, 0.7, 0.9]
 CONFIG = f"""[problem]
 name = "delivery_drone"

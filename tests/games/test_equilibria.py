@@ -97,7 +97,9 @@ def test_solve_gives_an_equilibrium_at_any_scale(shape):
 
 
 @thorough
-@pytest.mark.parametrize("shape", [(2, 3, 3), (2, 70, 70), (3, 2, 3, 2)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2, 3, 3), pytest.param((2, 70, 70), marks=pytest.mark.slow), (3, 2, 3, 2)], ids=str
+)
 def test_float32_copes_with_payoffs_of_very_different_sizes(shape, float32):
     for R in np.random.default_rng(0).standard_cauchy((12, *shape)).astype(np.float32) ** 2:
         solution = adm.solve(adm.SimpleGame(R))

@@ -201,13 +201,19 @@ FIGURES = {
 }
 
 
-@pytest.mark.parametrize("name", names("games"))
+SLOW = {"predator_prey.fictitious_play": pytest.mark.slow}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(it, marks=SLOW.get(it, ())) for it in names("games")]
+)
 @pytest.mark.thorough
 def test_figure(name):
     assert_figure(name, np.asarray(FIGURES[name](), float))
 
 
 @pytest.mark.thorough
+@pytest.mark.slow
 def test_a_batch_of_large_runs_of_fictitious_play_equals_single_ones():
     agent, sizes = games.FictitiousPlay(HUNT), {"steps": 300, "episode_steps": 10}
     single = games.self_play(HUNT, agent, key=jax.random.split(KEY, 2)[1], **sizes)

@@ -54,6 +54,7 @@ def test_every_planner_brackets_the_optimum(actions, observations, horizon, seed
     "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(2, 40))]
 )
 @pytest.mark.parametrize("budget", [0, 1e6])
+@pytest.mark.sweep
 def test_search_agrees_with_enumeration_however_weak_its_bound(seed, budget, monkeypatch):
     for name in ("_FIRST_BUDGET", "_LATER_BUDGET"):
         monkeypatch.setattr(multiagent_a_star, name, budget)

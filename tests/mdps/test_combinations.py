@@ -124,6 +124,7 @@ def combinations():
 
 
 @pytest.mark.parametrize(("backup", "method", "criterion", "operator"), list(combinations()))
+@pytest.mark.sweep
 def test_each_combination_is_right_or_refused(monkeypatch, backup, method, criterion, operator):
     monkeypatch.setattr(build, "_MOST_TABULATED", 0)
     mesh = jax.make_mesh((1,), ("devices",)) if operator == "sharded" else None

@@ -122,6 +122,7 @@ def test_extrapolation_shortens_a_slow_solve():
 @pytest.mark.parametrize(
     "moves", [QUEUE, PERIODIC, CONVEYOR], ids=["queue", "periodic", "conveyor"]
 )
+@pytest.mark.sweep
 def test_extrapolation_is_safe_on_chains_that_barely_mix(precision, n, gamma, moves):
     model = line(n, moves, gamma)
     assert_within_bound(model, adm.solve(model))
@@ -131,6 +132,7 @@ def test_extrapolation_is_safe_on_chains_that_barely_mix(precision, n, gamma, mo
 @thorough
 @pytest.mark.parametrize("gamma", [0.0, 0.5, 0.9999])
 @pytest.mark.parametrize("kind", ["plain", "the worst reward wins", "ties", "masks and ends"])
+@pytest.mark.sweep
 def test_a_shortlist_at_any_discount_and_precision(precision, gamma, kind):
     model = wide_rows(kind, gamma)
     assert_within_bound(model, adm.solve(model))

@@ -70,7 +70,7 @@ def test_branch_and_bound_figure(key):
     np.testing.assert_array_equal(plans.action, np.array([2, 0])[optimal.argmax(1)])
 
 
-@pytest.mark.parametrize("samples", [1, pytest.param(16, marks=thorough)])
+@pytest.mark.parametrize("samples", [1, pytest.param(16, marks=pytest.mark.slow)])
 @pytest.mark.thorough
 def test_sparse_sampling_figures(samples, key):
     baby = P.crying_baby()
@@ -129,7 +129,7 @@ def test_pomcp_tends_to_the_exact_value_of_a_horizon(listed, key, monkeypatch, p
     [
         (planning.POMCP, {"simulations": 1000, "exploration": 30, "rollout_policy": RANDOM}),
         pytest.param(planning.DeterminizedSparseTreeSearch, {"scenarios": 99}, marks=thorough),
-        pytest.param(planning.SparseSampling, {"samples": 30}, marks=thorough),
+        pytest.param(planning.SparseSampling, {"samples": 30}, marks=pytest.mark.slow),
     ],
 )
 def test_an_agent_plays_a_problem_that_only_simulates(kind, options, key):

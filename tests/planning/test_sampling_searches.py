@@ -161,6 +161,7 @@ def test_a_proposal_sets_the_scale_of_the_candidates(key):
 
 
 @pytest.mark.thorough
+@pytest.mark.slow
 def test_planners_balance_the_pole(key, float32):
     pole = adm.problems.cart_pole()
     for search in (

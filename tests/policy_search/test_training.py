@@ -68,7 +68,9 @@ def scores(method, problem, seeds):
     return np.array([score(jax.random.key(seed)) for seed in seeds])
 
 
-@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(10), marks=thorough)], ids=len)
+@pytest.mark.parametrize(
+    "seeds", [range(1), pytest.param(range(10), marks=pytest.mark.slow)], ids=len
+)
 @pytest.mark.parametrize("method", [ps.ppo, pytest.param(ps.trpo, marks=thorough)])
 def test_the_defaults_balance_the_pole(method, seeds, float32):
     assert np.mean(scores(method, P.cart_pole(), seeds) >= 475) >= 0.9
@@ -76,12 +78,14 @@ def test_the_defaults_balance_the_pole(method, seeds, float32):
 
 @thorough
 @pytest.mark.parametrize("method", [ps.ppo, ps.trpo])
+@pytest.mark.slow
 def test_the_defaults_regulate(method, float32):
     assert scores(method, P.simple_regulator(), range(10)).min() > -0.2
 
 
 @thorough
 @pytest.mark.parametrize("method", [*SAMPLED, ps.deterministic_policy_gradient])
+@pytest.mark.sweep
 def test_every_method_improves_its_default_policy(method, precision):
     assert scores(method, P.simple_regulator(), [0]) > -1
 

@@ -198,6 +198,7 @@ def test_random_models(seed):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(6, 60))
+@pytest.mark.sweep
 def test_more_random_models(seed):
     check_against_brute_force(seed)
 

@@ -122,6 +122,7 @@ def test_a_large_sparse_system_is_solved_and_differentiated():
 @pytest.mark.thorough
 @pytest.mark.parametrize("kinds", list(itertools.product([False, True], repeat=2)))
 @pytest.mark.parametrize(("nodes", "horizon"), [(2, None), (9, None), (105, None), (3, 6)])
+@pytest.mark.sweep
 def test_every_kind_of_controller_is_evaluated(kinds, nodes, horizon, precision):
     pomdp = random_pomdp(1, (5, 3, 4))
     assert_evaluated(pomdp, random_controller(pomdp, nodes, *kinds), horizon)

@@ -79,6 +79,7 @@ def test_contract(name):
 
 @pytest.mark.parametrize("name", [name for name in P.__all__ if continuous_defaults(name)])
 @pytest.mark.thorough
+@pytest.mark.sweep
 def test_traced_parameters_give_the_same_tables_and_their_derivatives(name):
     def build(arguments):
         return tables(constructor(name)(**VARIANTS.get(name, {}), **arguments))

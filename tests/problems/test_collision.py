@@ -127,6 +127,7 @@ def test_float32_reproduces_the_optimal_figures(float32):
 
 
 @pytest.mark.thorough
+@pytest.mark.slow
 def test_intervals_cover_the_optimal_risk():
     for estimate, episodes in (
         (validation.monte_carlo, 10_000),
@@ -140,6 +141,7 @@ def test_intervals_cover_the_optimal_risk():
 
 
 @pytest.mark.thorough
+@pytest.mark.slow
 def test_the_threshold_policies_have_27_on_their_front():
     policies = itertools.starmap(rule, itertools.product(range(25, 301, 25), range(5, 41, 5)))
     assert validation.pareto_front([[risk(p), changes(p)] for p in policies]).sum() == 27

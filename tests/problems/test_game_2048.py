@@ -109,6 +109,7 @@ def test_bad_input_is_refused(key):
 
 
 @pytest.mark.thorough
+@pytest.mark.slow
 def test_planners_beat_random_play(key, float32):
     game, P = adm.problems.game_2048(), adm.planning
     for planner in (

@@ -40,6 +40,7 @@ def test_a_network_with_replay_and_a_target_learns_the_optimal_q(key):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(("capacity", "published"), [(None, 178), (10_000, 123)])
+@pytest.mark.slow
 def test_mountain_car_episodes_shorten_as_published(capacity, published, key, float32):
     car = adm.problems.mountain_car(start_spread=0.1)
     features = adm.mdps.FourierFeatures(car.observation_space, 3)

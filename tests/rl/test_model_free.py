@@ -218,6 +218,7 @@ def test_bad_input(call, message):
 @pytest.mark.parametrize(
     "agent", [*BOOTSTRAPPING, rl.DoubleQLearning(), rl.MonteCarloControl()], ids=name
 )
+@pytest.mark.sweep
 def test_runs_in_turn_equal_runs_together(key, precision, agent, monkeypatch):
     # The agents above were made in float64.
     agent = jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf), float), agent)

@@ -92,6 +92,7 @@ WORLDS = {
 @pytest.mark.parametrize("propensities", [True, False])
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.sweep
 def test_intervals_cover_on_hard_logs(name, method, propensities):
     # Two and a half standard errors below 0.95.
     assert coverage(WORLDS[name], 120, method, propensities)[0] >= 0.9
