@@ -135,6 +135,7 @@ def pump_q(weights, depth):
     return PAY @ weights + 0.9 * np.array(later)
 
 
+@pytest.mark.thorough
 def test_particles_and_pomcp_on_a_pump_agree_with_exact_inference_and_search(key):
     particles = adm.filters.Particle(Pump(), particles=4000)
     planner = adm.planning.POMCP(particles, depth=3, simulations=4000)
@@ -186,6 +187,7 @@ class Audition(adm.Agent):
         return memory["time"] < self.trials * len(memory["wins"])
 
 
+@pytest.mark.thorough
 def test_a_new_agent_has_the_regret_of_its_closed_form(key):
     bandit, lengths = adm.problems.bernoulli_bandit([0.4, 0.6]), [1, 15, 100]
     agents = {f"{trials} trials": Audition(trials) for trials in lengths}

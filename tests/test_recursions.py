@@ -72,6 +72,7 @@ def test_replay_carries_a_reward_back_along_one_episode(agent):
     )
 
 
+@pytest.mark.thorough
 def test_dagger_labels_the_states_that_only_the_learner_reaches():
     """A misleading demonstration sends the learner to state 2, where the expert never goes."""
     fork = adm.DiscreteMDP(np.eye(3)[[[1, 2], [1, 1], [2, 2]]], np.zeros((3, 2)), 0.9, start=0)

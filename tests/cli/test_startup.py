@@ -45,6 +45,7 @@ def folder_in_use():
         return os.environ.get("JAX_COMPILATION_CACHE_DIR")
 
 
+@pytest.mark.thorough
 def test_a_second_run_compiles_nothing_and_imports_little(folder):
     out, err = solve()
     assert "69.49" in out and out.endswith("set()\n") and not err

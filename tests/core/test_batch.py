@@ -67,6 +67,7 @@ def test_arguments_of_different_lengths_are_refused():
         adm.batch(jnp.add)(jnp.ones(3), jnp.ones(4))
 
 
+@pytest.mark.thorough
 def test_a_function_is_not_kept_alive():
     def closure(table):
         return lambda x: table[x]

@@ -182,6 +182,7 @@ def test_a_sound_problem_passes_with_any_key_and_compiles_once(build, compilatio
     assert not compilations
 
 
+@pytest.mark.thorough
 def test_a_catalogue_problem_passes_in_float32(float32):
     assert adm.check_contract(adm.problems.slip_grid()) is None
 

@@ -270,6 +270,7 @@ class Tally(adm.Agent):
         return memory.at[transition.observation, transition.action].add(self.step_size)
 
 
+@pytest.mark.thorough
 def test_the_default_learned_policy_can_be_mapped_and_evaluated(key):
     result = adm.learn(MODEL, Tally(), key=key, episodes=7, episode_steps=5, runs=3)
     np.testing.assert_array_equal(result.memory.sum((1, 2)), 0.5 * result.steps)

@@ -36,16 +36,18 @@ def environment(devices, **more):
     return kept | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)} | more
 
 
-@pytest.mark.parametrize("thorough", [False, WIDER])
-def test_four_devices(thorough):
+@pytest.mark.thorough
+@pytest.mark.parametrize("wider", [False, WIDER])
+def test_four_devices(wider):
     command = [sys.executable, "-m", "pytest", "-n0", "-q", "-p", "no:cacheprovider"]
-    command += ["-m", "thorough" if thorough else "not thorough", HERE / "on_four_devices.py"]
+    command += ["-m", "thorough" if wider else "not thorough", HERE / "on_four_devices.py"]
     done = subprocess.run(command, env=environment(4), timeout=3000, check=False, **OUTPUT)
     assert done.returncode == 0, done.stdout
 
 
-@pytest.mark.parametrize("thorough", [False, WIDER])
-def test_two_processes_run_one_experiment_into_one_folder(tmp_path, thorough):
+@pytest.mark.thorough
+@pytest.mark.parametrize("wider", [False, WIDER])
+def test_two_processes_run_one_experiment_into_one_folder(tmp_path, wider):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     env = environment(2, JAX_COORDINATOR_BIND_ADDRESS=f"127.0.0.1:{port}")
@@ -55,7 +57,7 @@ def test_two_processes_run_one_experiment_into_one_folder(tmp_path, thorough):
             (tmp_path / index).mkdir()
             (tmp_path / index / "config.toml").write_text(CONFIG)
             command = [sys.executable, HERE / "one_of_two.py", str(port), index]
-            command += ["thorough"] * thorough
+            command += ["thorough"] * wider
             started = subprocess.Popen(command, cwd=tmp_path / index, env=env, **OUTPUT)
             processes.append(stack.enter_context(started))
             stack.callback(started.kill)

@@ -85,6 +85,7 @@ def test_kayak_particles(key):
     np.testing.assert_allclose([fitted, *slopes], [-10.608543, -0.361513, -0.240743], atol=0.05)
 
 
+@thorough
 def test_rover_particles(key):
     particle = filters.Particle(P.range_only_rover(), particles=20_000)
     track = filters.run(particle, actions=ROVER_ACTIONS, observations=ROVER_READINGS, key=key)
@@ -107,6 +108,7 @@ def test_injection_keeps_a_fair_sample_beside_the_new_particles(key):
     assert np.count_nonzero(np.asarray(belief.states) == 0) == 0.85 * 80
 
 
+@thorough
 def test_adaptive_injection_waits_for_the_rover_to_be_moved(key):
     readings = np.repeat([3.0, 9.0], 25)
     readings[5:15] = np.nan

@@ -41,6 +41,7 @@ def test_a_run_comes_back_from_overwhelming_evidence(precision):
     assert np.asarray(track.beliefs)[-2, 1] < 2e-32
 
 
+@thorough
 def test_single_steps_and_resumed_runs_come_back_too(float32):
     model, exact = coins(), filters.Discrete(coins())
     first = second = [0.5, 0.5]

@@ -179,6 +179,7 @@ def test_quantal_responses_are_fixed_points_with_true_derivatives():
                 np.testing.assert_allclose(slope, np.subtract(up, down) / 2e-6, atol=1e-6)
 
 
+@thorough
 def test_the_fit_recovers_the_precision_and_level_behind_the_data():
     game = problems.travelers_dilemma()
     truth = games.hierarchical_softmax(game, precision=0.3, level=2)

@@ -220,6 +220,7 @@ def test_a_batch_of_large_runs_of_fictitious_play_equals_single_ones():
     np.testing.assert_allclose(np.array(many(HUNT, agent, 2, **sizes).policy)[:, 1], single.policy)
 
 
+@pytest.mark.thorough
 def test_ties_go_to_the_lowest_action_where_a_value_is_zero():
     """A prey that can stay out of reach is worth 0 by several actions, up to rounding."""
     for Q, policy in zip(hunt_rounds().Q, hunt_rounds().policy, strict=True):

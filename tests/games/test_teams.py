@@ -109,6 +109,7 @@ def test_a_long_plan_shares_its_subplans():
     assert solution.policy[0].depth == 200 and solution.policy[0].n_nodes <= 400
 
 
+@pytest.mark.thorough
 def test_rollout_earns_the_value_of_a_solution(key):
     team = random_game(0, (2, 3, 2), (2, 1, 2))
     solution = adm.solve(team, horizon=3)
@@ -145,6 +146,7 @@ def test_the_central_planner_has_the_joint_tables():
     np.testing.assert_allclose(O[5, :, 3], np.asarray(team.O)[1, 2, :, 1, 1])
 
 
+@pytest.mark.thorough
 def test_optimization_finds_the_best_three_node_controller(key):
     found = games.controller_gradient_ascent(lost_hiker(), key=key, nodes=3, identical=True)
     assert float(found.value) == pytest.approx(7.36 / 0.19, abs=1e-6)

@@ -81,6 +81,7 @@ def test_dagger_figure(key):
     assert_figure("park.dagger_value", over_runs(dagger, key))
 
 
+@thorough
 def test_smile_reaches_the_published_value(key):
     policy = I.smile(park(), best_actions(park()), key=key, steps=60).policy
     np.testing.assert_allclose(policy.weights, 0.2 * 0.8 ** np.arange(10) / (1 - 0.8**10))
@@ -103,6 +104,7 @@ def test_maximum_entropy_figures():
     assert_figure("park.max_entropy_transfer", value(park("B"), np.eye(4)[moved]))
 
 
+@thorough
 def test_maximum_margin_matches_the_experts_features():
     mdp = park()
     counts = visits(mdp, np.eye(4)[best_actions(mdp)])

@@ -152,6 +152,7 @@ def test_sampled_successors_and_continuous_actions_find_the_closed_form(key):
     np.testing.assert_allclose(act(states), -states, atol=1e-12)
 
 
+@pytest.mark.thorough
 def test_a_network_learns_the_values(key, float32):
     line = adm.Box(-3.0, 3.0)
     first = mdps.NeuralRegression(line, 31, key=key, hidden=(16,))
@@ -232,6 +233,7 @@ def test_a_point_outside_a_finite_problem_is_an_error():
         approximate_value_iteration(adm.problems.mountain_trail(6), Table(jnp.zeros(7)))
 
 
+@pytest.mark.thorough
 def test_discretising_gives_the_same_fixed_point_and_its_derivative():
     grid = mdps.SimplexInterpolation(SPACE, 11)
     car = adm.problems.mountain_car(gamma=0.95, start=(0.3, 0.02))

@@ -115,15 +115,10 @@ def is_refused(backup, method, criterion, operator):
     return (method, operator) == ("Gauss-Seidel", "sharded")
 
 
-def combinations():
-    quick = ("entropic", "value iteration", "discounted", "sparse")
-    operators = "dense", "sparse", "listed", "sharded"
-    for backup, (method, criterion), operator in itertools.product(BACKUPS, QUESTIONS, operators):
-        each = backup, method, criterion, operator
-        yield pytest.param(*each, marks=() if each == quick else pytest.mark.thorough)
-
-
-@pytest.mark.parametrize(("backup", "method", "criterion", "operator"), list(combinations()))
+@pytest.mark.thorough
+@pytest.mark.parametrize("operator", ["dense", "sparse", "listed", "sharded"])
+@pytest.mark.parametrize(("method", "criterion"), QUESTIONS)
+@pytest.mark.parametrize("backup", BACKUPS)
 @pytest.mark.sweep
 def test_each_combination_is_right_or_refused(monkeypatch, backup, method, criterion, operator):
     monkeypatch.setattr(build, "_MOST_TABULATED", 0)

@@ -94,6 +94,7 @@ def test_both_modes_match_central_differences(name):
     np.testing.assert_allclose([forward, reverse], expected, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_the_entries_of_T_are_free():
     case = smooth_case(3, terminal=1)
     model = case.dense(0.9)
@@ -143,11 +144,13 @@ def test_a_failure_is_raised_when_only_the_derivative_is_used():
     slope(jnp.array([0.5, 0.0])).block_until_ready()
 
 
+@pytest.mark.thorough
 def test_an_unconverged_derivative_is_nan():
     for derivative in jax.grad, jax.jacfwd:
         assert jnp.isnan(derivative(one_state)(0.5, max_iterations=2, throw=False))
 
 
+@pytest.mark.thorough
 def test_one_batch_may_mix_discounted_and_undiscounted_models():
     gamma = jnp.array([0.5, 1.0])
     values, slopes = jax.vmap(jax.value_and_grad(one_state, 1), (None, 0))(0.5, gamma)

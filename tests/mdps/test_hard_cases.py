@@ -69,6 +69,7 @@ def line(reward):
     return adm.DiscreteMDP(np.eye(3)[[[1], [2], [2]]], [[1], [reward], [0]], 1, start=0)
 
 
+@pytest.mark.thorough
 def test_a_free_step_on_the_way_to_an_absorbing_state_has_a_derivative():
     slope = jax.grad(lambda reward: adm.solve(line(reward)).value)
     assert slope(0.0) == jax.jit(slope)(0.0) == 1
@@ -83,6 +84,7 @@ def test_values_near_underflow_keep_a_true_bound(float32):
     assert 0 < abs(float(solution.U[0]) - 1e-33) <= solution.error_bound
 
 
+@pytest.mark.thorough
 def test_a_horizon_honours_or_refuses_every_option():
     def value(reward, **options):
         return adm.solve(line(reward), horizon=5, **options).value

@@ -36,6 +36,7 @@ def test_the_limit_matches_scipy_within_its_bound(precision):
     assert max(bounds) < 1e-9 if precision == "float64" else np.median(bounds) < 1e-3
 
 
+@pytest.mark.thorough
 def test_a_horizon_earns_its_value_in_simulation(key):
     model = adm.LinearQuadratic(
         *matrices(0), 0.9, 4, start_mean=[1, 0, -2], start_cov=np.ones((3, 3))

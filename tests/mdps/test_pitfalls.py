@@ -112,6 +112,7 @@ def test_a_policy_that_never_ends_has_no_value():
     assert mdps.policy_iteration(model, initial_policy=[0, 0, 0]).U.tolist() == [-4, -2, 0]
 
 
+@pytest.mark.thorough
 def test_an_unavailable_action_has_no_weight_and_no_nan(key):
     model, _ = CASES["masked"][0]
 
@@ -126,12 +127,14 @@ def test_an_unavailable_action_has_no_weight_and_no_nan(key):
     assert not adm.rollout(model, adm.RandomPolicy(), key=key, steps=50, record=True).actions.any()
 
 
+@pytest.mark.thorough
 def test_a_terminal_state_pays_nothing_in_rollouts_or_horizons(key):
     for model in CASES["paying terminal"][0]:
         assert adm.rollout(model, [0, 0, 0], key=key, steps=9).returns.tolist() == [1]
         assert adm.solve(model, horizon=9).U.tolist() == [1, 0, 0]
 
 
+@pytest.mark.thorough
 def test_a_long_ring_is_never_made_dense():
     n = 200_000
     successors = ((np.arange(n) + 1) % n).reshape(n, 1, 1)
@@ -156,6 +159,7 @@ def test_derivatives_of_one_state():
     assert jax.grad(value, (0, 1))(1.0, 0.9) == pytest.approx((10, 100))
 
 
+@pytest.mark.thorough
 def test_new_numbers_compile_nothing(compilations):
     rng = np.random.default_rng(0)
     T = rng.dirichlet(np.ones(4), (4, 2))

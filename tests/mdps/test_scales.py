@@ -166,6 +166,7 @@ def beside_a_penalty(gamma, prize=2.0):
     return adm.SparseMDP(successors, np.ones((4, 2, 1)), rewards, gamma, start=0)
 
 
+@thorough
 def test_values_and_slopes_beside_a_penalty_under_jit(float32):
     values = jax.jit(
         lambda gamma: jax.jvp(lambda g: adm.solve(beside_a_penalty(g)).U, (gamma,), (1.0,))

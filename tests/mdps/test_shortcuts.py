@@ -108,6 +108,7 @@ PERIODIC = [[0.5, 0, 0.5, 0], [0.6, 0, 0.4, 0], [0.9, 0, 0.1, 0]]
 CONVEYOR = [[0, 0, 0, 1], [0, 0, 1, 0], [1, 0, 0, 0]]
 
 
+@thorough
 def test_extrapolation_shortens_a_slow_solve():
     model = line(2**14, QUEUE, 0.999)
     solution = adm.mdps.modified_policy_iteration(model)

@@ -226,6 +226,7 @@ def test_the_gain_is_certified_despite_unreachable_states():
     assert walled.gains[0] == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.thorough
 def test_rows_with_overflow():
     n, rng = 400, np.random.default_rng(0)
     ring = sparse.eye_array(n, k=1) + sparse.eye_array(n, k=1 - n)
@@ -245,6 +246,7 @@ def test_a_slow_dense_model_takes_linear_solves():
     assert solution.iterations < 6
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stored", [0, 10**6])
 def test_a_problem_too_large_to_tabulate(monkeypatch, stored):
     monkeypatch.setattr(build, "_MOST_TABULATED", 0)

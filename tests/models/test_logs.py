@@ -136,6 +136,7 @@ def test_unclear_times_need_rows_that_follow_on(times):
         from_log(log_of(*rows[::-1]) | {"time": times[::-1]}, 0.5)
 
 
+@pytest.mark.thorough
 def test_the_order_of_numbered_steps_does_not_matter(float32):
     there, back, away = ("a", "go", -1, "b"), ("b", "go", -2, "a"), ("b", "go", -2, "c")
     episodes = (1, 0, *there), (1, 1, *back), (2, 0, *there), (2, 1, *away)

@@ -33,6 +33,7 @@ def test_steps_and_observations_follow_the_tables(key):
     assert (step.reward == np.asarray(game.R)[None, :, 4, 1, 2]).all()
 
 
+@pytest.mark.thorough
 def test_learn_runs_a_factored_game_at_its_exact_value(key):
     game = adm.replace(factored()[0], gamma=1.0)
     policy = adm.RandomPolicy(), [2, 0]

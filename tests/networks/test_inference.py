@@ -124,6 +124,7 @@ def test_a_thousand_variables_do_not_underflow(precision):
     assert N.most_probable_explanation(net, evidence).assignment["x0"] == 1
 
 
+@pytest.mark.thorough
 def test_a_thousand_variables_do_not_underflow_under_jit(float32):
     net, evidence, log_evidence = tug_of_war(500, 99)
     answer = jax.jit(lambda net: N.infer(net, "x499", evidence))(net)

@@ -102,6 +102,7 @@ def test_an_iteration_of_em_splits_each_record_by_its_posterior(seed):
     assert np.asarray(fit.history)[int(fit.iterations)] == fit.log_likelihood
 
 
+@pytest.mark.thorough
 def test_em_finds_a_hidden_variable_from_a_batch_of_starts(key):
     graph, labels = {"x": "z", "y": "z"}, {"z": 2}
     data = {"x": [0] * 5 + [1] * 5, "y": [0] * 5 + [1] * 4 + [None]}

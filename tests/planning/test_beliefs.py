@@ -101,6 +101,7 @@ def test_rollouts_of_one_action_tend_to_its_blind_value(key):
     assert plan.standard_error.max() < 1
 
 
+@thorough
 def test_pomcp_asks_at_the_fork_and_depends_on_its_key_alone(key):
     fork = P.fork()
     planner = planning.POMCP(fork, depth=20, simulations=1000, exploration=50)
@@ -128,10 +129,11 @@ def test_pomcp_tends_to_the_exact_value_of_a_horizon(listed, key, monkeypatch, p
     ("kind", "options"),
     [
         (planning.POMCP, {"simulations": 1000, "exploration": 30, "rollout_policy": RANDOM}),
-        pytest.param(planning.DeterminizedSparseTreeSearch, {"scenarios": 99}, marks=thorough),
+        (planning.DeterminizedSparseTreeSearch, {"scenarios": 99}),
         pytest.param(planning.SparseSampling, {"samples": 30}, marks=pytest.mark.slow),
     ],
 )
+@thorough
 def test_an_agent_plays_a_problem_that_only_simulates(kind, options, key):
     """Only a planner that tracks its belief, and honours masks and endings, earns the optimum."""
     planner = kind(filters.Rejection(Prize(), particles=100), depth=2, **options)
@@ -183,6 +185,7 @@ def test_many_scenarios_tend_to_forward_search(key):
     np.testing.assert_allclose(found, exact, atol=0.25)
 
 
+@thorough
 def test_gap_search_figures_and_bounds(key):
     baby = P.crying_baby()
 

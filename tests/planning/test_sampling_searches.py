@@ -103,6 +103,7 @@ def assert_same_search(plan, node):
     np.testing.assert_allclose(plan.Q, np.where(node[0] > 0, node[1], -np.inf))
 
 
+@pytest.mark.thorough
 def test_mcts_is_the_books_recursion_in_a_table_or_hashed(key):
     def bonus(state, N, Q, a):
         return Q[a] + 10 * math.sqrt(math.log(N.sum()) / N[a]) if N[a] else math.inf
@@ -140,6 +141,7 @@ def test_mcts_draws_an_edge_afresh_on_each_visit():
     assert 2.4 < np.mean([plan.Q[0] for plan in plans]) < 3.2
 
 
+@pytest.mark.thorough
 def test_widening_solves_the_regulator(key):
     """The second step's cost shows only if the tree deepens below a noisy first step."""
     search = P.MCTS(adm.problems.simple_regulator(), depth=2, simulations=4000)

@@ -62,6 +62,7 @@ def fuse_plan(kind, key, blur, scale=1.0):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@thorough
 def test_values_match_quadrature_at_any_scale_and_sharpness(kind, key):
     for blur, scale in (0.3, 1.0), (0.3, 1e-6), (0.3, 1e8), (1e-4, 1.0):
         plan, exact = fuse_plan(kind, key, blur, scale), fuse_values(blur, 0.25)

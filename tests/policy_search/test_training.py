@@ -71,7 +71,8 @@ def scores(method, problem, seeds):
 @pytest.mark.parametrize(
     "seeds", [range(1), pytest.param(range(10), marks=pytest.mark.slow)], ids=len
 )
-@pytest.mark.parametrize("method", [ps.ppo, pytest.param(ps.trpo, marks=thorough)])
+@pytest.mark.parametrize("method", [ps.ppo, ps.trpo])
+@thorough
 def test_the_defaults_balance_the_pole(method, seeds, float32):
     assert np.mean(scores(method, P.cart_pole(), seeds) >= 475) >= 0.9
 
@@ -175,6 +176,7 @@ def test_any_module_and_any_optimiser(optimizer, key):
     assert value[-1] > 2 * value[0]
 
 
+@thorough
 def test_exact_methods_reach_the_optimum():
     drone, best = P.delivery_drone(), 69.4915254
     history = ps.exact_policy_gradient(drone, learning_rate=0.3).history.value

@@ -10,6 +10,7 @@ from admjax import policy_search as S
 from tests.planning.searching import Orchard, solved_hex_world
 
 
+@pytest.mark.thorough
 def test_the_books_setting_finds_most_optimal_actions_on_hex_world(compilations):
     mdp, tiles, Q, _ = solved_hex_world()
     for seed in range(3):

@@ -103,6 +103,7 @@ def test_classic_optima(name, optimum):
     np.testing.assert_allclose(bounds(solution), optimum, atol=1e-6, rtol=0)
 
 
+@pytest.mark.thorough
 def test_solution_of_the_crying_baby(key, precision):
     baby = adm.problems.crying_baby()
     solution = adm.solve(baby)

@@ -256,6 +256,7 @@ def ascents(pomdp, nodes, key, count):
     return jax.device_get(jax.jit(lambda key: jax.vmap(climb)(jax.random.split(key, count)))(key))
 
 
+@pytest.mark.thorough
 def test_gradient_ascent_succeeds_as_often_as_stated(key):
     found = ascents(P.crying_baby(), 2, key, 100)
     succeeded = found.value > -24.674935 - 0.01

@@ -36,6 +36,7 @@ def test_kayak_gain():
     np.testing.assert_allclose(solution.value, -(1 + 5**0.5) / 2 - (17**0.5 - 1) / 2)
 
 
+@pytest.mark.thorough
 def test_a_horizon_has_the_value_that_its_agent_earns(key):
     model = cart(horizon=6, observes_start=True)
     solution = lqg(model)

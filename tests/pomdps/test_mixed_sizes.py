@@ -168,7 +168,8 @@ def test_pruning_and_the_sawtooth_search_follow_the_unit(unit):
     assert float(found.value) / unit == pytest.approx(-24.675, rel=1e-3)
 
 
-@pytest.mark.parametrize("name", thorough_but(["sweeps", "rounds"], ["sweeps"]))
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["sweeps", "rounds"])
 def test_point_based_values_and_slopes_are_the_optimums(name, float32):
     @jax.jit
     @jax.value_and_grad

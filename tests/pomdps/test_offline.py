@@ -48,6 +48,7 @@ def test_four_bounds(name, settings):
     assert_figure(f"{name}.bounds", values(getattr(adm.problems, name)(**settings)))
 
 
+@pytest.mark.thorough
 def test_bounds_of_the_fork():
     fork = adm.problems.fork()
     upper = [pomdps.qmdp(fork).value, pomdps.fast_informed_bound(fork).value]
@@ -84,6 +85,7 @@ def test_point_based_methods(baby, key):
         assert_figure("crying_baby.perseus_value", pomdps.perseus(baby, grid(5), key=order).value)
 
 
+@pytest.mark.thorough
 def test_point_based_value_is_differentiable_and_batches():
     def value(parameters):
         names = "p_become_hungry", "r_feed", "p_cry_hungry", "gamma"
@@ -123,6 +125,7 @@ def test_sawtooth(baby):
     assert (settled >= 0).all() and (settled <= swept + 1e-9).all()
 
 
+@pytest.mark.thorough
 def test_triangulation(baby):
     bound = pomdps.triangulated_value_iteration(baby, granularity=10, iterations=150)
     assert_figure("crying_baby.triangulated_excess", excess(bound).max())

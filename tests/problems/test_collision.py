@@ -73,6 +73,7 @@ def test_figure(name):
     assert_figure(f"collision_avoidance.{name}", COMPUTE[name]())
 
 
+@pytest.mark.thorough
 def test_importance_sampling_finds_the_risk_twenty_times_more_closely(key):
     exact = 0.00064161
     found = validation.importance_sampling(collisions(), best().policy, key=key, episodes=500)
@@ -80,6 +81,7 @@ def test_importance_sampling_finds_the_risk_twenty_times_more_closely(key):
     assert 20 * found.standard_error < (exact / 500) ** 0.5
 
 
+@pytest.mark.thorough
 def test_the_lattice_and_the_simulator_agree_with_the_listed_outcomes(key):
     class Listed(type(NOMINAL)):
         def outcomes(self, state, action):

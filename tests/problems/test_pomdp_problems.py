@@ -62,6 +62,7 @@ def test_rock_sample_follows_its_rules_in_every_state():
             np.testing.assert_allclose(O[a, s], seen)
 
 
+@pytest.mark.thorough
 def test_rock_sample_stays_sparse_and_has_no_limit_without_tables():
     pomdp = P.rock_sample()
     assert (pomdp.n_states, pomdp.n_actions) == (12545, 13)

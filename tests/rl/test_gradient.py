@@ -25,6 +25,7 @@ def test_one_update_bootstraps_at_a_cut_honours_the_mask_and_is_scaled(key):
         np.testing.assert_allclose(change(np.array([size, 0]), terminated), [[0, 0], [expected, 0]])
 
 
+@pytest.mark.thorough
 def test_a_network_with_replay_and_a_target_learns_the_optimal_q(key):
     # Staying in state 1 pays 1, and state 0 cannot stay.
     T, mask = np.eye(2)[[[0, 1], [0, 1]]], [[False, True], [True, True]]

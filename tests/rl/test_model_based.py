@@ -94,6 +94,7 @@ def test_a_reward_outside_the_assumed_range_is_refused_by_hand(agent):
         fed(agent, [step(1, 0, 1.5, 0)], n_states=2)
 
 
+@pytest.mark.thorough
 def test_a_reward_outside_the_assumed_range_is_refused_in_a_loop(key):
     river = adm.problems.river_swim(left_reward=-0.1)
     with pytest.raises(RuntimeError, match=r"PSRL assumes rewards in \[0, 1\].* from state 0"):

@@ -133,6 +133,7 @@ def test_q_learning_converges_with_rates_by_visit_and_resumes(key, compilations)
     assert abs(second.memory.Q - exact[None])[:, CASE.mask].max() < 0.05
 
 
+@pytest.mark.thorough
 def test_rates_can_be_mapped_and_differentiated_and_a_budget_flushes_what_waits(key):
     model = adm.DiscreteMDP([[[1]]], [[1]], 0.5)
 

@@ -41,6 +41,7 @@ def test_regret_uses_mean_rewards(key):
     assert rl.regret(arms, result).tolist() == [[12.5, 25]] * 20
 
 
+@pytest.mark.thorough
 def test_the_baselines_restart_at_a_terminal_state(key):
     result = adm.learn(MODEL, UNIFORM, key=key, steps=300, runs=400, checkpoints=[1, 7])
     marks, uniform = [0, 6, 299], totals(UNIFORM[None], 300)
@@ -54,6 +55,7 @@ def test_the_baselines_restart_at_a_terminal_state(key):
     np.testing.assert_allclose(rl.regret(MODEL, result), regret, rtol=1e-9)
 
 
+@pytest.mark.thorough
 def test_with_a_cap_the_best_policy_depends_on_the_budget(key):
     """Leaving at once pays 2. Waiting pays 0, 0 and 3: more for an episode, less for a step."""
     T = np.eye(4)[[[3, 1], [2, 2], [3, 3], [3, 3]]]
@@ -65,6 +67,7 @@ def test_with_a_cap_the_best_policy_depends_on_the_budget(key):
     assert rl.regret(model, by_episode).tolist() == [[3, 6]]
 
 
+@pytest.mark.thorough
 def test_the_uniform_baseline_restarts_at_a_cap(key):
     result = adm.learn(MODEL, UNIFORM, key=key, steps=300, episode_steps=4, checkpoints=[1, 7])
     exact = totals(np.stack([UNIFORM] * 4), 300)[[0, 6, 299]]

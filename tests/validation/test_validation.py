@@ -106,6 +106,7 @@ def test_a_failure_rate_gets_the_beta_interval(key):
         validation.monte_carlo(measured(), POLICY, key=key, episodes=500, interval="beta")
 
 
+@pytest.mark.thorough
 def test_importance_sampling_reaches_a_tail_of_a_continuous_problem(key):
     def rough(state, time):
         return jax.scipy.stats.norm.sf(12 - state, scale=jnp.sqrt(11 - time))
@@ -138,6 +139,7 @@ class Wear(adm.Problem):
         return state, 0, state >= 2
 
 
+@pytest.mark.thorough
 def test_importance_sampling_follows_listed_outcomes_to_any_scale(key, float32):
     def guide(state, time):
         return (5 - time) * jnp.where(state == 0, 1e-24 * (4 - time) / 2, 1e-12)
