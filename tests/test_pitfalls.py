@@ -174,6 +174,7 @@ LEARNERS = """
 
 @thorough
 @pytest.mark.parametrize("name", LEARNERS.split())
+@pytest.mark.sweep
 def test_no_learner_takes_an_unavailable_action(name):
     options = {"steps": 200, "episode_steps": 10, "checkpoints": 1}
     result = adm.learn(MASKED, getattr(rl, name)(), key=KEY, **options)

@@ -166,6 +166,7 @@ def test_solve_gives_an_equilibrium_of_the_whole_game(build, seed):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sweep
 def test_deeper_and_wider_equilibria_have_no_regret(seed, precision):
     for game, horizon in (zero_sum(seed), 3), (random_game(seed, *THREE, team=False), 2):
         policy = adm.solve(game, horizon=horizon).policy

@@ -272,7 +272,7 @@ def test_cloning_by_gradient_steps_finds_the_least_squares_fit(key):
 
 @thorough
 @pytest.mark.parametrize("method", ["behavioral_cloning", "dagger", "smile", "gail"])
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_networks_imitate_on_continuous_problems(method, key, float32):
     def balance(key, state):
         return (state @ jnp.array([0.1, 0.3, 3.0, 1.0]) > 0).astype(int)

@@ -48,6 +48,7 @@ def test_ids_cover_the_problems_of_one_player():
 
 @lenient
 @pytest.mark.parametrize("name", thorough_but(ids(), {"hex_world", "cart_pole"}))
+@pytest.mark.sweep
 def test_the_checker_passes(name):
     arguments = SIZES.get(name, {}) | REQUIRED.get(name, {})
     check_env(gymnasium.make(f"admjax/{name}-v0", unavailable_reward=-1, **arguments).unwrapped)

@@ -20,7 +20,7 @@ from tests.io.test_round_trip import NOTED
 
 # FUZZ_SEED gives another campaign.
 SEED = int(os.environ.get("FUZZ_SEED", 0))
-ROUNDS = pytest.mark.parametrize("rounds", [250, pytest.param(5000, marks=pytest.mark.thorough)])
+ROUNDS = pytest.mark.parametrize("rounds", [250, pytest.param(5000, marks=pytest.mark.slow)])
 
 NUMBERS = (
     "0 1 2 3 -1 -0 0.5 .5 1. 1e-400 1e39 1e308 -1e308 1e999 1000000000 nan inf 1_0 0x1 ² ٣ 1/0"

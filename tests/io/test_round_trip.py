@@ -155,7 +155,7 @@ def network(draw, rng):
 MODELS = {".mdp": mdp, ".pomdp": pomdp, ".dpomdp": team, ".nfg": game, ".bif": network}
 
 
-@pytest.mark.parametrize("examples", [25, pytest.param(600, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("examples", [25, pytest.param(600, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("suffix", MODELS)
 def test_any_model_reads_back_equal(tmp_path, suffix, examples):
     @settings(max_examples=examples, phases=[Phase.generate])

@@ -218,6 +218,7 @@ def test_a_horizon_over_pytree_states_that_list_their_outcomes(key):
 
 
 @pytest.mark.thorough
+@pytest.mark.slow
 def test_the_regulator_is_solved_to_its_horizon(key):
     model, space = adm.problems.simple_regulator(), adm.Box(-1.0, 1.0)
     quadratic = mdps.LinearRegression(space, 21, mdps.PolynomialFeatures(space, 2))

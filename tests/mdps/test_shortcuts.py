@@ -119,7 +119,7 @@ def test_extrapolation_shortens_a_slow_solve():
 
 @thorough
 @pytest.mark.parametrize("n", [300, 2**14])
-@pytest.mark.parametrize("gamma", [0.0, 0.9, 0.999, 0.9999])
+@pytest.mark.parametrize("gamma", [0.0, 0.9, 0.999, pytest.param(0.9999, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "moves", [QUEUE, PERIODIC, CONVEYOR], ids=["queue", "periodic", "conveyor"]
 )

@@ -246,6 +246,7 @@ def test_gap_search_on_an_mdp_and_with_fewer_actions(key):
         ),
     ],
 )
+@pytest.mark.sweep
 def test_an_agent_follows_the_optimal_plan_of_three_steps(kind, options, key):
     """It listens twice, and opens the far door if both agree."""
     tiger = adm.replace(P.tiger(gamma=1.0), horizon=3)

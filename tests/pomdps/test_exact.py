@@ -111,6 +111,7 @@ def test_endless_values_match_the_figures():
 
 
 @pytest.mark.thorough
+@pytest.mark.slow
 def test_slower_endless_values_match_the_figures():
     tiger = value_iteration(P.tiger())
     assert_figure("tiger.optimal_value", tiger.value)

@@ -65,6 +65,7 @@ QUICK = {"cart_pole", "tiger", "lake", "rover_grid", "hex_world", "park", "river
 
 
 @pytest.mark.parametrize("name", thorough_but(P.__all__, QUICK))
+@pytest.mark.sweep
 def test_contract(name):
     model = constructor(name)()
     if not isinstance(model, adm.Problem):

@@ -53,6 +53,7 @@ def test_mountain_car_episodes_shorten_as_published(capacity, published, key, fl
 
 
 @pytest.mark.thorough
+@pytest.mark.slow
 def test_the_default_network_balances_a_pole(key, float32):
     agent = GradientQLearning(
         epsilon=adm.rl.LinearSchedule(1.0, 0.05, 5000),

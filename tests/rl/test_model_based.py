@@ -214,6 +214,7 @@ def test_bad_input(agent, sizes, message):
 @pytest.mark.parametrize(
     "kind", [rl.RMax, rl.PosteriorSampling, rl.PSRL, rl.UCRL2, rl.IMEDRL, rl.BayesAdaptive]
 )
+@pytest.mark.sweep
 def test_each_keeps_to_the_mask_in_either_precision(key, precision, kind):
     result = adm.learn(CASE.table_free(0.9), kind(), key=key, steps=300, episode_steps=9, runs=2)
     assert result.memory.Q.dtype == precision

@@ -246,6 +246,7 @@ def test_runs_in_turn_equal_runs_together(key, precision, agent, monkeypatch):
         rl.PrioritizedReplayQLearning,
     ],
 )
+@pytest.mark.sweep
 def test_no_loop_copies_a_table_and_memory_does_not_grow_with_steps(key, kind):
     model = adm.problems.garnet(key, 5000, 6, 3)
     agent = kind(alpha=rl.HarmonicSchedule(), epsilon=rl.HarmonicSchedule())
