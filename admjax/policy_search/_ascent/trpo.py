@@ -66,7 +66,8 @@ def trpo(
     arguments are those of `ppo`.
 
     A hidden state makes the advantages noisier. So for a recurrent policy, or with `filter=`, the
-    defaults are `iterations=96`, `epsilon=0.01`, `damping=0.2` and `lam=0.85`.
+    defaults are `iterations=96`, `epsilon=0.01`, `damping=0.2` and `lam=0.7`. A recurrent policy
+    has `lam=0.85`, or it may settle on a guess before it has learned to remember.
 
     Args:
         iterations: By default 48.
@@ -78,7 +79,7 @@ def trpo(
         critic_minibatches: Its steps in each pass.
     """
     recurrent, hidden = recurrent_and_hidden(policy, recurrent, options)
-    defaults = (96, 0.01, 0.2, 0.85) if hidden else (48, 0.02, 0.1, 0.9)
+    defaults = (96, 0.01, 0.2, 0.85 if recurrent else 0.7) if hidden else (48, 0.02, 0.1, 0.9)
     count, limit, damped, trust = or_defaults((iterations, epsilon, damping, lam), defaults)
     method = _TRPO(
         Sampler(problem, critic, episodes, steps, episode_steps, gamma, trust, recurrent),
