@@ -154,7 +154,6 @@ def test_particles_and_pomcp_on_a_pump_agree_with_exact_inference_and_search(key
         assert plan.value == approx(pump_q(belief, 3).max(), abs=0.15)
 
 
-@pytest.mark.thorough
 @pytest.mark.slow
 def test_pomcp_earns_the_optimum_on_a_pump(key):
     class Brief(Pump):

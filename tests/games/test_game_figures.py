@@ -212,7 +212,6 @@ def test_figure(name):
     assert_figure(name, np.asarray(FIGURES[name](), float))
 
 
-@pytest.mark.thorough
 @pytest.mark.slow
 def test_a_batch_of_large_runs_of_fictitious_play_equals_single_ones():
     agent, sizes = games.FictitiousPlay(HUNT), {"steps": 300, "episode_steps": 10}

@@ -270,7 +270,6 @@ def test_cloning_by_gradient_steps_finds_the_least_squares_fit(key):
     np.testing.assert_allclose([fit.policy.gain, abs(fit.policy.sd)], expected, atol=0.005)
 
 
-@thorough
 @pytest.mark.parametrize("method", ["behavioral_cloning", "dagger", "smile", "gail"])
 @pytest.mark.slow
 def test_networks_imitate_on_continuous_problems(method, key, float32):

@@ -217,7 +217,6 @@ def test_a_horizon_over_pytree_states_that_list_their_outcomes(key):
         approximate_value_iteration(Tank(), mdps.MultilinearInterpolation(between, (3, 4)))
 
 
-@pytest.mark.thorough
 @pytest.mark.slow
 def test_the_regulator_is_solved_to_its_horizon(key):
     model, space = adm.problems.simple_regulator(), adm.Box(-1.0, 1.0)

@@ -67,7 +67,7 @@ def doubt_of(kind, case, seed):
     return {"lower": case.probs - below, "upper": case.probs + above}
 
 
-def slow(*values):
+def thorough(*values):
     return pytest.param(*values, marks=pytest.mark.thorough)
 
 
@@ -76,10 +76,10 @@ def slow(*values):
     [
         ("ball", "sparse"),
         ("intervals", "dense"),
-        slow("ball", "dense"),
-        slow("intervals", "sparse"),
-        slow("ball", "overflow"),
-        slow("ball", "dense by outcome"),
+        thorough("ball", "dense"),
+        thorough("intervals", "sparse"),
+        thorough("ball", "overflow"),
+        thorough("ball", "dense by outcome"),
     ],
 )
 def test_values_solve_the_equation_and_the_worst_model_earns_them(float32, kind, form):
@@ -110,7 +110,9 @@ def random_policy(case, seed):
     return weights / weights.sum(1, keepdims=True)
 
 
-@pytest.mark.parametrize("form", ["random", slow("actions"), slow("dense"), slow("horizon")])
+@pytest.mark.parametrize(
+    "form", ["random", thorough("actions"), thorough("dense"), thorough("horizon")]
+)
 def test_a_given_policy_has_its_own_worst_values(float32, form):
     for seed in range(4):
         case = random_case(seed)
@@ -153,7 +155,9 @@ def test_the_worst_value_of_a_random_policy_has_derivatives(gamma):
     np.testing.assert_allclose(jax.tree.leaves(found), jax.tree.leaves(truth), 1e-6)
 
 
-@pytest.mark.parametrize(("width", "shared"), [slow(20, False), slow(100, True), slow(100, False)])
+@pytest.mark.parametrize(
+    ("width", "shared"), [thorough(20, False), thorough(100, True), thorough(100, False)]
+)
 def test_wide_rows_with_ties_match_a_linear_program(float32, width, shared):
     rng = np.random.default_rng(width)
     probs = rng.dirichlet(np.ones(width), 8) * (rng.random((8, width)) < 0.7)

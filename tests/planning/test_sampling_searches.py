@@ -162,7 +162,6 @@ def test_a_proposal_sets_the_scale_of_the_candidates(key):
     assert abs(search.plan(key, 100.0).action + 100) < 0.4
 
 
-@pytest.mark.thorough
 @pytest.mark.slow
 def test_planners_balance_the_pole(key, float32):
     pole = adm.problems.cart_pole()

@@ -77,7 +77,6 @@ def test_the_defaults_balance_the_pole(method, seeds, float32):
     assert np.mean(scores(method, P.cart_pole(), seeds) >= 475) >= 0.9
 
 
-@thorough
 @pytest.mark.parametrize("method", [ps.ppo, ps.trpo])
 @pytest.mark.slow
 def test_the_defaults_regulate(method, float32):

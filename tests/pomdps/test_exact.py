@@ -110,7 +110,6 @@ def test_endless_values_match_the_figures():
     assert_figure("tiger.optimal_value_075", value_iteration(P.tiger(gamma=0.75), tol=5e-7).value)
 
 
-@pytest.mark.thorough
 @pytest.mark.slow
 def test_slower_endless_values_match_the_figures():
     tiger = value_iteration(P.tiger())

@@ -128,7 +128,6 @@ def test_float32_reproduces_the_optimal_figures(float32):
     assert_figure("collision_avoidance.optimal_risk", risk(found.policy))
 
 
-@pytest.mark.thorough
 @pytest.mark.slow
 def test_intervals_cover_the_optimal_risk():
     for estimate, episodes in (
@@ -142,7 +141,6 @@ def test_intervals_cover_the_optimal_risk():
         assert sum(run.interval[0] <= 0.00064161 <= run.interval[1] for run in runs) >= 33
 
 
-@pytest.mark.thorough
 @pytest.mark.slow
 def test_the_threshold_policies_have_27_on_their_front():
     policies = itertools.starmap(rule, itertools.product(range(25, 301, 25), range(5, 41, 5)))

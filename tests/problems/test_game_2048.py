@@ -108,7 +108,6 @@ def test_bad_input_is_refused(key):
         adm.problems.game_2048().available(np.zeros(16, int))
 
 
-@pytest.mark.thorough
 @pytest.mark.slow
 def test_planners_beat_random_play(key, float32):
     game, P = adm.problems.game_2048(), adm.planning

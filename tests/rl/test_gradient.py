@@ -39,7 +39,6 @@ def test_a_network_with_replay_and_a_target_learns_the_optimal_q(key):
     np.testing.assert_allclose(np.asarray(learned)[np.array(mask)], [1, 0.5, 2], atol=0.02)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(("capacity", "published"), [(None, 178), (10_000, 123)])
 @pytest.mark.slow
 def test_mountain_car_episodes_shorten_as_published(capacity, published, key, float32):
@@ -52,7 +51,6 @@ def test_mountain_car_episodes_shorten_as_published(capacity, published, key, fl
     assert np.diff(result.history.steps).mean() / 50 == pytest.approx(published, rel=0.1)
 
 
-@pytest.mark.thorough
 @pytest.mark.slow
 def test_the_default_network_balances_a_pole(key, float32):
     agent = GradientQLearning(

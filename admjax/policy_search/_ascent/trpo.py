@@ -79,7 +79,8 @@ def trpo(
         critic_minibatches: Its steps in each pass.
     """
     recurrent, hidden = recurrent_and_hidden(policy, recurrent, options)
-    defaults = (96, 0.01, 0.2, 0.85 if recurrent else 0.7) if hidden else (48, 0.02, 0.1, 0.9)
+    hidden_lam = 0.85 if recurrent else 0.7
+    defaults = (96, 0.01, 0.2, hidden_lam) if hidden else (48, 0.02, 0.1, 0.9)
     count, limit, damped, trust = or_defaults((iterations, epsilon, damping, lam), defaults)
     method = _TRPO(
         Sampler(problem, critic, episodes, steps, episode_steps, gamma, trust, recurrent),
